@@ -16,7 +16,14 @@ class BuildError(RuntimeError):
 
 
 class KernelError(RuntimeError):
-    """A binary does not load, or its launch returned an error."""
+    """A binary is malformed, or its launch returned an error."""
+
+
+class MachineError(RuntimeError):
+    """This machine cannot run or build a kernel now, through no fault of the kernel's. The message has the cause.
+
+    A binary that cannot be loaded here, a full disk, a shortage of memory and an old driver are such faults.
+    """
 
 
 def choose(what: str, name: str, known: Mapping[str, T]) -> T:

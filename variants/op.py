@@ -70,6 +70,7 @@ class Op(ABC):
     has_tangents = False  # if not, the baseline runs in forward mode
     always_prepares = False  # whether `operands` depends on more than sizes and strides
     baseline_binary: bytes | None = None  # what a row holds when the baseline has won
+    version = ""  # of a user's op: it changes whenever what the op computes may have changed
 
     @abstractmethod
     def baseline(self, *inputs: torch.Tensor) -> Tensors:
@@ -87,8 +88,8 @@ class Op(ABC):
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]: ...
 
     @abstractmethod
-    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Case:
-        """Typical input at the whole shape. Every trial is checked and timed on it."""
+    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
+        """Typical input at the whole shape. Every trial is timed on seed 0. Other seeds give other values."""
 
     @abstractmethod
     def gate_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:

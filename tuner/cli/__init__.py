@@ -24,7 +24,7 @@ from tuner.cli import (
 from tuner.cli.options import Parser
 from tuner.search.errors import SearchError
 from tuner.store.errors import FileError, StoreError, TableError
-from tuner.variants.errors import BuildError, InputError, KernelError
+from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 
 COMMANDS = (search, show, releases, trials, variants, source, check, bench, profile, replay, nightly, daemon, doctor)
 
@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except (InputError, FileError, TableError) as error:
         return _fail(" ".join(str(error).splitlines()), 2)
-    except (SearchError, StoreError, BuildError, KernelError) as error:
+    except (SearchError, StoreError, BuildError, KernelError, MachineError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return _fail("interrupted; what had finished is kept", 128 + ended_by)

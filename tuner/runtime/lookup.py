@@ -3,19 +3,20 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tuner.store.table import Row
 from tuner.variants.custom.op import carried_by
 from tuner.variants.devices import Device
-from tuner.variants.errors import InputError, KernelError, choose
+from tuner.variants.errors import InputError, KernelError, MachineError, choose
 from tuner.variants.family import Accuracy, family_of
 from tuner.variants.kernel import Kernel
 from tuner.variants.op import Op
 from tuner.variants.registry import OPS
 from tuner.variants.shape import Shape
+from tuner.variants.targets import Target
 
 Match = Literal["exact", "nearest", "fallback"]
 LEAST_EXPECTED_GAIN = 1.2  # over torch, for a row to serve what it was not timed on
@@ -26,6 +27,15 @@ class Choice:
     variant: str
     match: Match
     reason: str
+
+
+class Candidate(NamedTuple):
+    """A row whose range covers a call."""
+
+    row: Row
+    name: str  # for messages
+    exact: bool  # whether it was tuned at this very shape, device and thread count
+    objection: str | None  # why it may not serve the call; None if it may
 
 
 Found = tuple[Choice, Kernel | None]  # no kernel: call the library
@@ -55,50 +65,64 @@ class Lookup:
 
     def __call__(self, op: Op, shape: Shape, device: Device) -> Found:
         """The nearest usable row decides. A row that is not usable is skipped, and the first reason is kept."""
-        threads, reasons = device.threads(), []
+        reasons = []
+        for row, name, exact, objection in self.candidates(
+            op, shape, device.kind, device.name, device.target, device.threads()
+        ):
+            if objection:
+                reasons.append(f"{name} {objection}")
+                continue
+            if row.binary is None or row.variant == op.library.id:
+                if exact:
+                    return Choice(row.variant, "exact", f"torch won in {name}"), None
+                return fallback(op, f"torch won in {name}, the nearest")
+            try:
+                kernel = Kernel(op, row.binary, device)
+            except (KernelError, MachineError) as error:
+                reasons.append(f"{name} is unusable: {error}")
+                continue
+            if kernel.supports(shape):
+                said = f"{name} was {row.baseline_us / row.time_us:.2f}× torch" + (
+                    "" if exact else f", and covers {shape}"
+                )
+                return Choice(row.variant, "exact" if exact else "nearest", said), kernel
+            reasons.append(f"{name} does not support {shape}")
+        return fallback(op, reasons[0] if reasons else f"no {device.kind} row for {op.name} covers {shape}")
+
+    def candidates(
+        self, op: Op, shape: Shape, kind: str, device_name: str, target: Target, threads: int
+    ) -> Iterator[Candidate]:
+        """The rows whose ranges cover the shape, nearest first. It loads no kernel, so a search can ask too."""
         covering = [
             (row, tuned)
-            for row, tuned, ranges in self._rows_of(op, device)
+            for row, tuned, ranges in self._rows_of(op, kind)
             if all(low <= size <= high for size, (low, high) in zip(shape.sizes, ranges, strict=True))
         ]
         covering.sort(
             key=lambda pair: (
-                pair[0].device_name != device.name,
+                pair[0].device_name != device_name,
                 op.distance(pair[1], shape) + abs(math.log2(max(pair[0].threads, 1) / max(threads, 1))),
                 pair[0].time_us,
             )
         )
         for row, tuned in covering:
             name = f"the row for {tuned} on {row.device_name}" + (f" with threads={row.threads}" if row.threads else "")
-            exact = (tuned, row.device_name, row.threads) == (shape, device.name, threads)
+            exact = (tuned, row.device_name, row.threads) == (shape, device_name, threads)
+            objection = None
             if row.accuracy not in self._accuracies:
-                reasons.append(f"{name} has {row.accuracy} accuracy, which was not asked for")
+                objection = f"has {row.accuracy} accuracy, which was not asked for"
             elif not op.accepts(row.binary):
-                reasons.append(f"{name} was tuned for another version of the op's file")
+                objection = "was tuned for another version of the op's file"
             elif row.binary is None or row.variant == op.library.id:
-                if exact:
-                    return Choice(row.variant, "exact", f"torch won in {name}"), None
-                return fallback(op, f"torch won in {name}, the nearest")
-            elif not device.target.runs(row.target):
-                reasons.append(f"{name} is built for {row.target}, and this device is {device.target.name}")
+                pass  # torch runs anywhere, and need show no gain
+            elif not target.runs(row.target):
+                objection = f"is built for {row.target}, and this device is {target.name}"
             elif not exact and (gain := _expected_gain(op, row, tuned, shape, threads)) < LEAST_EXPECTED_GAIN:
-                reasons.append(f"{name} covers {shape}, but can be counted on for only {gain:.2f}× torch")
-            else:
-                try:
-                    kernel = Kernel(op, row.binary, device)
-                except KernelError as error:
-                    reasons.append(f"{name} is unusable: {error}")
-                    continue
-                if kernel.supports(shape):
-                    said = f"{name} was {row.baseline_us / row.time_us:.2f}× torch" + (
-                        "" if exact else f", and covers {shape}"
-                    )
-                    return Choice(row.variant, "exact" if exact else "nearest", said), kernel
-                reasons.append(f"{name} does not support {shape}")
-        return fallback(op, reasons[0] if reasons else f"no {device.kind} row for {op.name} covers {shape}")
+                objection = f"covers {shape}, but can be counted on for only {gain:.2f}× torch"
+            yield Candidate(row, name, exact, objection)
 
-    def _rows_of(self, op: Op, device: Device) -> list[tuple[Row, Shape, list[list[int]]]]:
-        key = (op.name, op.dtype_name, device.kind)
+    def _rows_of(self, op: Op, kind: str) -> list[tuple[Row, Shape, list[list[int]]]]:
+        key = (op.name, op.dtype_name, kind)
         if key not in self._parsed:
             parsed = ((row, json.loads(row.shape), json.loads(row.serves)) for row in self._rows.get(key, ()))
             self._parsed[key] = [

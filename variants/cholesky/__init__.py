@@ -50,8 +50,8 @@ class Cholesky(Op):
         info = Layout.contiguous(batch, torch.int32)
         return Layout(size, (*(step * n * n for step in info.stride), 1, n), self.dtype), info
 
-    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Case:
-        return gate.timing_case(shape["batch"], shape["n"], accuracy, device)
+    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
+        return gate.timing_case(shape["batch"], shape["n"], accuracy, device, seed)
 
     def gate_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
         return gate.hard_cases(shape["n"], accuracy, device)
@@ -74,8 +74,8 @@ class Cholesky(Op):
         return {"batch": (1, LARGEST_SIZE), "n": (low["n"], high["n"])}
 
     def memory(self, shape: Shape) -> int:
-        """Five copies of the batch for a checked run and its repeat, and ten matrices for the gate."""
-        return 4 * (shape["n"] ** 2 + 1) * (5 * shape["batch"] + 10)
+        """Seven copies of the batch for two inputs and their checked runs, and eight matrices for the gate."""
+        return 4 * (shape["n"] ** 2 + 1) * (7 * shape["batch"] + 8)
 
     def flops(self, shape: Shape) -> float:
         return shape["batch"] * shape["n"] ** 3 / 3

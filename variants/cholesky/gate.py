@@ -19,8 +19,8 @@ LARGEST_FORMED = 256  # above this n, the error matrix is probed and not formed
 Judge = Callable[[Tensors], Verdict]
 
 
-def timing_case(batch: int, n: int, accuracy: Accuracy, device: torch.device) -> Case:
-    a = with_flipped_signs(matrix("dense", n, device), batch)
+def timing_case(batch: int, n: int, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
+    a = with_flipped_signs(matrix("dense", n, device, seed), batch)
     return Case("the timing input", (a,), judge_for(a, accuracy))
 
 

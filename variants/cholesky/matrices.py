@@ -57,9 +57,9 @@ _KINDS: dict[str, Kind] = {
 KINDS = tuple(_KINDS)
 
 
-def matrix(kind: str, n: int, device: torch.device) -> torch.Tensor:
+def matrix(kind: str, n: int, device: torch.device, seed: int = 0) -> torch.Tensor:
     """One matrix, damped until torch can factor it with a tenth of the damping."""
-    random = torch.Generator(device).manual_seed(len(KINDS) * n + KINDS.index(kind))
+    random = torch.Generator(device).manual_seed(len(KINDS) * n + KINDS.index(kind) + (seed << 24))
     result, damping = _KINDS[kind](n, random)
     bare = result.diagonal().clone()
     for _ in range(20):

@@ -37,6 +37,7 @@ class CustomOp(Op):
         if unseen := [axis for axis in self.axes if all(axis not in each for each in self._inputs.values())]:
             raise file.mistake("AXES", f"has {unseen[0]!r}, which no input has, so a call could not tell its size")
         self._rtol, self._atol = file.tolerance
+        self.version = file.meaning
         self._reference = file.function("reference", file.names["reference"], len(self._inputs), ())
         self._example, self._flops = (
             file.names.get(name) and file.function(name, file.names[name], 0, self.axes)
@@ -87,8 +88,8 @@ class CustomOp(Op):
         shape = self.shape_of(*inputs)
         return tuple(Layout.contiguous(_size(each, shape), self.dtype) for each in self._outputs.values())
 
-    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Case:
-        return self._case("the timing input", shape, 0, device)
+    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
+        return self._case("the timing input", shape, seed, device)
 
     def gate_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
         return (self._case(f"the input of seed {seed}", shape, seed, device) for seed in range(1, SEEDS + 1))

@@ -53,8 +53,8 @@ class Tridiagonal(Op):
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         return (Layout.contiguous(size_of(*inputs), self.dtype),)
 
-    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Case:
-        return gate.timing_case(shape, device)
+    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
+        return gate.timing_case(shape, device, seed)
 
     def gate_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
         return gate.hard_cases(shape["n"], device)

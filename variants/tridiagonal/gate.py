@@ -14,16 +14,16 @@ LIMIT = 10.0
 _EPSILON = 2.0**-23
 
 
-def systems(batch: int, n: int, rhs: int, device: torch.device) -> Tensors:
+def systems(batch: int, n: int, rhs: int, device: torch.device, seed: int = 0) -> Tensors:
     """Random signs, and a diagonal that exceeds the rest of its row by 0.5 to 1.5."""
-    generator = torch.Generator().manual_seed(n)
+    generator = torch.Generator().manual_seed(n + (seed << 24))
     lower, upper, sign = torch.rand(3, batch, 1, n, generator=generator) * 2 - 1
     diagonal = (lower.abs() + upper.abs() + sign.abs() + 0.5).copysign(sign)
     return tuple(x.to(device) for x in (lower, diagonal, upper, torch.randn(batch, rhs, n, generator=generator)))
 
 
-def timing_case(shape: Shape, device: torch.device) -> Case:
-    return _case("the timing input", *systems(shape["batch"], shape["n"], shape["rhs"], device))
+def timing_case(shape: Shape, device: torch.device, seed: int) -> Case:
+    return _case("the timing input", *systems(shape["batch"], shape["n"], shape["rhs"], device, seed))
 
 
 def hard_cases(n: int, device: torch.device) -> Iterator[Case]:
