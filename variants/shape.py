@@ -1,5 +1,6 @@
 """An op's named axes, and the ways people write them."""
 
+import itertools
 import json
 import re
 import unicodedata
@@ -10,7 +11,8 @@ from numbers import Integral
 from tuner.variants.errors import InputError
 
 LARGEST_SIZE = 2**31 - 1
-_TIMES = re.compile(r"\s*[xX×✕*]\s*")
+_TIMES = re.compile(r"(?:(?<!\s)\s+)?[xX×✕*]\s*")  # the look-behind keeps a long run of spaces from taking minutes
+_NAMED_SIZE = r"([A-Za-z_][A-Za-z0-9_]{0,63})\s*=\s*([0-9]{1,18})(?![^\s,])"
 
 
 class Axes(tuple[str, ...]):
@@ -49,31 +51,50 @@ class Shape(Mapping[str, int]):
 
     @classmethod
     def parse(cls, axes: Axes, text: str) -> "Shape":
+        """From sizes in the op's order, as in `8x2048`, or by name in any order, as in `n=2048 batch=8`."""
+        if "=" in text:
+            shape, *others = itertools.islice(cls.parse_each(axes, text), 2)
+            if others:
+                raise InputError(f"shape {_shown(text)} is more than one shape")
+            return shape
         parts = _TIMES.split(unicodedata.normalize("NFKC", text).strip())
-        shown = repr(text if len(text) <= 60 else text[:60] + "…")
         if not len(axes.required) <= len(parts) <= len(axes) or not all(
             re.fullmatch(r"[0-9]{1,18}", part) for part in parts
         ):
             more = "".join(f", and perhaps {axis}" for axis in axes[len(axes.required) :])
             wanted = f"{len(axes.required)} whole numbers joined by x{more}"
-            raise InputError(f"shape {shown} is not {' x '.join(axes.required)}: {wanted}")
-        try:
-            return cls.of(axes, dict(zip(axes, map(int, parts), strict=False)))
-        except InputError as error:
-            raise InputError(f"shape {shown}: {error}") from None
+            raise InputError(f"shape {_shown(text)} is not {' x '.join(axes.required)}: {wanted}")
+        return cls._from_typed(axes, dict(zip(axes, map(int, parts), strict=False)), text)
 
     @classmethod
     def parse_all(cls, axes: Axes, text: str) -> list["Shape"]:
-        """Shapes with spaces between them, and perhaps around each x."""
+        return list(cls.parse_each(axes, text))
+
+    @classmethod
+    def parse_each(cls, axes: Axes, text: str) -> Iterator["Shape"]:
+        """Shapes with spaces between them, and perhaps around each x or =. Each is read when it is asked for."""
+        for written in written_shapes(text):
+            if isinstance(written, dict):
+                yield cls._from_typed(axes, written, text)
+                continue
+            try:
+                yield cls.parse(axes, written)
+            except InputError:
+                if "=" not in text:
+                    cls.parse(axes, text)  # raises, quoting what was typed
+                raise
+
+    @classmethod
+    def _from_typed(cls, axes: Axes, sizes: Mapping[str, int], text: str) -> "Shape":
         try:
-            return [cls.parse(axes, word) for word in _TIMES.sub("x", text).split() or [text]]
-        except InputError:
-            return [cls.parse(axes, text)]  # raises, quoting what was typed
+            return cls.of(axes, sizes)
+        except InputError as error:
+            raise InputError(f"shape {_shown(text)}: {error}") from None
 
     @property
     def key(self) -> str:
         """Canonical JSON: what the trial log and the table store."""
-        return json.dumps(dict(self), sort_keys=True, separators=(",", ":"))
+        return key_of(self)
 
     def with_sizes(self, **sizes: int) -> "Shape":
         return Shape.of(self.axes, {**self, **sizes})
@@ -93,7 +114,39 @@ class Shape(Mapping[str, int]):
         return count
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash(frozenset(zip(self, self.sizes, strict=False)))
 
     def __str__(self) -> str:
         return "x".join(map(str, self.values()))
+
+
+def key_of(sizes: Mapping[str, int]) -> str:
+    return json.dumps(dict(sizes), sort_keys=True, separators=(",", ":"))
+
+
+def written_shapes(text: str) -> Iterator[str | dict[str, int]]:
+    """Parts a text into shapes without knowing the op: a word such as `8x2048`, or the sizes of named axes.
+
+    A run of named sizes ends where an axis comes again.
+    """
+    if "=" not in text:
+        yield from _TIMES.sub("x", text).split() or [text]
+        return
+    sizes: dict[str, int] = {}
+    for found in re.finditer(rf"{_NAMED_SIZE}|[^\s,]+", text):
+        axis = (found[1] or "").lower()
+        if not axis and "=" in found[0]:
+            raise InputError(f"shape {_shown(text)}: {_shown(found[0])} is not an axis and its size, as in n=2048")
+        if sizes and (not axis or axis in sizes):
+            yield sizes
+            sizes = {}
+        if axis:
+            sizes[axis] = int(found[2])
+        else:
+            yield found[0]
+    if sizes:
+        yield sizes
+
+
+def _shown(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:60] + "…")
