@@ -1,17 +1,25 @@
 """Recorded workloads, and the lists of shapes that people write. See docs/runtime.md."""
 
+import functools
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from tuner.store.errors import FileError
 from tuner.store.files import write_atomically
+from tuner.store.headings import Heading, heading_of, is_title
+from tuner.store.numerals import Numerals, whole_text, without_commas
 from tuner.store.sheets import cells, csv_text, read_lines
 
 FORMAT_VERSION = 1
 MOST_UPLOADED = 2000  # uses at a time
-_SEPARATORS = ("\t", ";", ",", "|", " ")
+_MOST_ABOVE = 1000  # lines of titles and notes above the heading or the first shape
+_SAMPLED_ROWS = 2000  # the first rows of a sheet show how it writes numbers
+
+Remark = Callable[[str], object]
+Lines = Iterable[tuple[int, str]]
 
 
 @dataclass(frozen=True)
@@ -43,70 +51,141 @@ def write_workload(path: Path, uses: Sequence[Use]) -> None:
     write_atomically(path, csv_text(headings, rows).encode())
 
 
-def read_shapes(path: Path, axes: Sequence[str], optional: Sequence[str] = ()) -> list[Listed]:
-    """A sheet with a `shape` column or one for each axis, or else one shape to a line."""
-    lines = read_lines(path)
+def read_shapes(
+    path: Path, axes: Sequence[str], optional: Sequence[str] = (), remark: Remark | None = None
+) -> list[Listed]:
+    """All that `iterate_shapes` gives."""
+    return list(iterate_shapes(path, axes, optional, remark))
+
+
+def iterate_shapes(
+    path: Path, axes: Sequence[str], optional: Sequence[str] = (), remark: Remark | None = None
+) -> Iterator[Listed]:
+    """A sheet with a `shape` column or one for each axis, or else one shape to a line.
+
+    Lines are read as they are asked for, so a caller can stop at its limit. `remark` is told of the first time that
+    can be read in two ways. Without it, such a time is refused.
+    """
+    doubted = False
+
+    def doubt(number: int, text: str) -> None:
+        nonlocal doubted
+        if remark is None:
+            raise ValueError(text)
+        if not doubted:
+            remark(f"{path}, line {number}: {text}. The likelier reading is used.")
+        doubted = True
+
     try:
-        listed = list(_listed(lines, axes, optional))
+        listed = _listed(read_lines(path), axes, optional, doubt)
+        if not (first := next(listed, None)):
+            raise FileError(f"{path}: it lists no shape")
+        yield first
+        yield from listed
     except ValueError as error:
         raise FileError(f"{path}, {error}") from None
-    if not listed:
-        raise FileError(f"{path}: it lists no shape")
-    return listed
 
 
-def _listed(lines: list[tuple[int, str]], axes: Sequence[str], optional: Sequence[str]) -> Iterator[Listed]:
-    for place, (number, line) in enumerate(lines):
-        for separator in _SEPARATORS:
-            names = [_name(cell) for cell in cells(line, separator)]
-            # With only spaces between its words, a title could pass for headings.
-            if set(axes) <= set(names) or ("shape" in names and (separator != " " or "time_us" in names)):
-                if twice := [name for name in ("shape", *axes) if names.count(name) > 1]:
-                    raise ValueError(f"line {number}: two columns are named {twice[0]}")
-                if len(names) > 1 or separator == _SEPARATORS[0]:
-                    return _sheet(lines[place + 1 :], separator, names, [*axes, *filter(names.count, optional)])
-        if _starts_with_a_size(line):
-            return _plain(lines[place:], range(len(axes), len(axes) + len(optional) + 1))
-        if re.search(r"[0-9]\s*[xX×]\s*[0-9]", line):
-            raise ValueError(
-                f"line {number}: {line.strip()[:60]!r} is not a shape alone, and no heading names its columns"
-            )
+def _listed(
+    lines: Iterator[tuple[int, str]], axes: Sequence[str], optional: Sequence[str], doubt: Callable[[int, str], None]
+) -> Iterator[Listed]:
+    """Anything may stand above a heading. Where there is no heading, only titles may stand above the shapes."""
+    above: list[tuple[int, str]] = []
+    lengths = range(len(axes), len(axes) + len(optional) + 1)
+    for number, line in itertools.islice(lines, _MOST_ABOVE):
+        is_named = _has_named_sizes(line, axes)
+        try:
+            heading = None if is_named else heading_of(line, axes, optional)
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+        if heading:
+            first = list(itertools.islice(lines, 1))
+            rows = itertools.chain(first, lines)
+            if first and heading.is_title_of(first[0][1], axes):
+                return _plain(rows, lengths)
+            return _sheet(rows, heading, [axis for axis in (*axes, *optional) if axis in heading.places], doubt)
+        if is_named or _starts_with_a_size(line):
+            for earlier, text in above:
+                if not is_title(text, line, [*axes, *optional]):
+                    raise _not_understood(earlier, text, axes)
+            return _plain(itertools.chain([(number, line)], lines), lengths)
+        if re.search(r"[0-9]\s*[xX×]\s*[0-9]|^[0-9]+ by [0-9]+$", line):
+            raise _not_understood(*next((each for each in above if _has_cells(each[1])), (number, line)), axes)
+        above.append((number, line))
+    if above:
+        raise _not_understood(*next((each for each in above if _has_cells(each[1])), above[0]), axes)
     return iter(())
 
 
-def _sheet(lines: list[tuple[int, str]], separator: str, names: list[str], axes: Sequence[str]) -> Iterator[Listed]:
-    for number, line in lines:
-        values = cells(line, separator)
-        if [_name(value) for value in values] == names:
-            continue  # two files joined
-        if any(values[len(names) :]):
-            raise ValueError(f"line {number}: it has {len(values)} cells under {len(names)} headings")
-        row = dict.fromkeys(names, "") | dict(zip(names, values, strict=False))
-        if _whole(row.get("format_version") or "1") != str(FORMAT_VERSION):
-            raise ValueError(
-                f"line {number}: its format version is {row['format_version']}, and this package reads {FORMAT_VERSION}"
+def _not_understood(number: int, line: str, axes: Sequence[str]) -> ValueError:
+    example = "x".join(str(8 << place) for place in range(len(axes)))
+    return ValueError(
+        f"line {number}: {line.strip()[:60]!r} is neither a shape nor a heading: write {' x '.join(axes)} alone on each"
+        f" line, as in {example}, or head the columns {','.join(axes)} or shape. Start a comment with #"
+    )
+
+
+def _sheet(lines: Lines, heading: Heading, axes: Sequence[str], doubt: Callable[[int, str], None]) -> Iterator[Listed]:
+    by_axis = "shape" in axes or "shape" not in heading.places
+    rows = _rows(lines, heading)
+    sample = list(itertools.islice(rows, _SAMPLED_ROWS))
+    columns = {name: [row.get(name, "") for _, row in sample] for name in (*axes, "time_us")}
+    numerals = Numerals(columns, heading.separator)
+    for number, row in itertools.chain(sample, rows):
+        try:
+            version = row.get("format_version") or "1"
+            if whole_text(version) != str(FORMAT_VERSION):
+                raise ValueError(f"its format version is {version[:60]}, and this package reads {FORMAT_VERSION}")
+            spent = row.get("time_us") or "0"
+            yield Listed(
+                number,
+                "x".join(numerals.size(axis, row[axis]) for axis in axes) if by_axis else row["shape"],
+                row.get("op", "").lower(),
+                row.get("dtype", "").lower().removeprefix("torch."),
+                numerals.time(spent, functools.partial(doubt, number)),
+                row.get("device", "").lower(),
             )
-        spent = _whole(row.get("time_us") or "0").replace(",", ".")
-        if not re.fullmatch(r"[0-9]{1,20}\.?[0-9]*([eE][+-]?[0-9]{1,2})?", spent):
-            raise ValueError(f"line {number}: time_us is {row['time_us'][:60]!r}, not a number")
-        shape = row["shape"] if "shape" in row else "x".join(_whole(row[axis]) for axis in axes)
-        yield Listed(
-            number,
-            shape,
-            row.get("op", "").lower(),
-            row.get("dtype", "").lower().removeprefix("torch."),
-            float(spent),
-            row.get("device", "").lower(),
-        )
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
 
 
-def _plain(lines: list[tuple[int, str]], lengths: range) -> Iterator[Listed]:
+def _rows(lines: Lines, heading: Heading) -> Iterator[tuple[int, dict[str, str]]]:
+    """The cells of each row, by the name of their column."""
+    width = len(heading.cells)
     for number, line in lines:
-        parts = [part for part in (part.strip(" \"'()[]\xa0") for part in re.split(r"[,;\t|]", line)) if part]
-        parts = parts[0].split() if len(parts) == 1 and re.fullmatch(r"[0-9\s]+", parts[0]) else parts
-        if len(parts) in lengths and all(_whole(part).isdecimal() for part in parts):
-            parts = ["x".join(map(_whole, parts))]
-        yield from (Listed(number, part) for part in parts)
+        values = cells(line, heading.separator)
+        if heading.is_repeated_by(values):
+            continue  # two files joined
+        if any(values[width:]):
+            raise ValueError(f"line {number}: it has {len(values)} cells under {width} headings")
+        values += [""] * (width - len(values))
+        yield number, {name: values[place] for name, place in heading.places.items()}
+
+
+def _plain(lines: Lines, lengths: range) -> Iterator[Listed]:
+    for number, line in lines:
+        for text in _shapes_on(line, lengths):
+            yield Listed(number, text)
+
+
+def _shapes_on(line: str, lengths: range) -> list[str]:
+    """A line with no heading holds the sizes of one shape, or whole shapes. `lengths` is how many sizes a shape has."""
+    if "=" in line:  # sizes with their names, which belong together whatever separates them
+        return [re.sub(r"""[;|"'()\[\]]""", " ", line)]
+    if '"' in line or "\t" in line:  # then a comma may be inside a size
+        sizes = [without_commas(cell) for cell in cells(line, "\t" if "\t" in line else ",") if cell]
+        if len(sizes) in lengths and all(map(str.isdecimal, sizes)):
+            return ["x".join(sizes)]
+    parts = [stripped for part in re.split(r"[,;\t|]", line) if (stripped := part.strip(" \"'()[]\xa0"))]
+    if len(parts) == 1 and re.fullmatch(r"[0-9\s]+", parts[0]):
+        parts = parts[0].split()
+    if len(parts) in lengths and all(whole_text(part).isdecimal() for part in parts):
+        return ["x".join(map(whole_text, parts))]
+    return parts
+
+
+def _has_cells(line: str) -> bool:
+    return bool(re.search(r"\w.{0,2}[,;\t|].{0,2}\w", line))
 
 
 def _starts_with_a_size(line: str) -> bool:
@@ -116,17 +195,7 @@ def _starts_with_a_size(line: str) -> bool:
     )
 
 
-def _name(cell: str) -> str:
-    name = re.sub(r"[\s-]+", "_", cell.strip("\ufeff :").lower())
-    return {"shapes": "shape", "batch_size": "batch"}.get(name, name)
-
-
-def _whole(cell: str) -> str:
-    """A whole number without the grouping or the zero decimals that a spreadsheet adds."""
-    if re.fullmatch(r"[1-9][0-9]{0,2}([, '’\xa0\u202f.])[0-9]{3}(\1[0-9]{3})*", cell) and not re.fullmatch(
-        r"[0-9]+[.,]000", cell
-    ):
-        return re.sub(r"[^0-9]", "", cell)
-    if re.fullmatch(r"[0-9](\.[0-9]{1,9})?[eE]\+?0?[0-9]", cell) and float(cell).is_integer():
-        return str(int(float(cell)))
-    return re.sub(r"^([0-9]+)[.,]0{1,2}$", r"\1", cell)
+def _has_named_sizes(line: str, axes: Sequence[str]) -> bool:
+    """As in `n=64 batch=8`. A title may name a size too, but among other words."""
+    names_an_axis = "=" in line and re.search(rf"(?i)\b({'|'.join(axes)})\s*=", line)
+    return bool(names_an_axis) and not re.search(r"(?<![=\w])[^\W\d]\w*+(?!\s*=)", line)

@@ -1,11 +1,10 @@
 """The shapes to tune, from what was typed, listed in files, recorded, or named as a suite."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuner.store.workloads import read_shapes
+from tuner.store.workloads import Listed, Remark, iterate_shapes, read_shapes
 from tuner.variants.errors import InputError, choose
 from tuner.variants.shape import Shape
 
@@ -13,21 +12,22 @@ if TYPE_CHECKING:
     from tuner.variants.op import Op
 
 MOST_SHAPES = 1000
+TOO_MANY = f"there are more shapes than the limit of {MOST_SHAPES:,}"
 
 
-def gather(
-    op: "Op", typed: Iterable[str], files: Iterable[Path], suites: Iterable[str], remark: Callable[[str], object]
-) -> list[Shape]:
+def gather(op: "Op", typed: Iterable[str], files: Iterable[Path], suites: Iterable[str], remark: Remark) -> list[Shape]:
     """Each once: those typed, those in files with the most time spent first, then the suites'."""
-    spent: dict[Shape, float] = defaultdict(float)
+    spent: dict[Shape, float] = {}
     for path in files:
-        uses, passed_over = uses_in(op, path)
-        if not uses:
+        reader = _Reader(op, path)
+        for shape, listed in reader.shapes(iterate_shapes(path, *_axes(op), remark)):
+            spent[shape] = spent.get(shape, 0) + listed.time_us
+            if len(spent) > MOST_SHAPES:
+                raise InputError(f"{path}, line {listed.line}: {TOO_MANY}")
+        if not reader.known:
             raise InputError(f"{path}: none of its rows is of {op.name} in {op.dtype_name}")
-        if passed_over:
-            remark(f"{path}: rows that are not {op.name} in {op.dtype_name} were passed over: {passed_over}")
-        for shape, _, time_us in uses:
-            spent[shape] += time_us
+        if reader.passed_over:
+            remark(f"{path}: rows that are not {op.name} in {op.dtype_name} were passed over: {reader.passed_over}")
     shapes = [shape for text in typed for shape in Shape.parse_all(op.axes, text)]
     shapes += sorted(spent, key=lambda shape: -spent[shape])
     shapes += [Shape.parse(op.axes, text) for suite in suites for text in choose("suite", suite, op.suites)]
@@ -37,15 +37,40 @@ def gather(
     return shapes
 
 
-def uses_in(op: "Op", path: Path) -> tuple[list[tuple[Shape, str, float]], int]:
-    """Each row's shape, device and time, and how many rows are of another op or dtype."""
-    uses, passed_over = [], 0
-    for listed in read_shapes(path, op.axes.required, op.axes[len(op.axes.required) :]):
-        if listed.op not in ("", op.name) or listed.dtype not in ("", op.dtype_name):
-            passed_over += 1
-            continue
+def uses_in(op: "Op", path: Path, remark: Remark | None = None) -> tuple[list[tuple[Shape, str, float]], int]:
+    """Each row's shape, device and time, however many there are, and how many rows are of another op or dtype."""
+    reader, rows = _Reader(op, path), read_shapes(path, *_axes(op), remark)
+    uses = [(shape, listed.device, listed.time_us) for shape, listed in reader.shapes(rows)]
+    return uses, reader.passed_over
+
+
+def _axes(op: "Op") -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The required ones, and the optional ones."""
+    return op.axes.required, op.axes[len(op.axes.required) :]
+
+
+class _Reader:
+    """Turns the rows of one file into shapes of one op."""
+
+    def __init__(self, op: "Op", path: Path) -> None:
+        self._op, self._path = op, path
+        self.known: dict[str, list[Shape]] = {}  # by their text, so that a repeated row is parsed once
+        self.passed_over = 0  # rows of another op or dtype
+
+    def shapes(self, rows: Iterable[Listed]) -> Iterator[tuple[Shape, Listed]]:
+        op = self._op
+        for listed in rows:
+            if listed.op not in ("", op.name) or listed.dtype not in ("", op.dtype_name):
+                self.passed_over += 1
+                continue
+            for shape in self.known.get(listed.shape) or self._parse(listed):
+                yield shape, listed
+
+    def _parse(self, listed: Listed) -> Iterator[Shape]:
+        shapes = self.known[listed.shape] = []
         try:
-            uses += [(shape, listed.device, listed.time_us) for shape in Shape.parse_all(op.axes, listed.shape)]
+            for shape in Shape.parse_each(self._op.axes, listed.shape):
+                shapes.append(shape)
+                yield shape
         except InputError as error:
-            raise InputError(f"{path}, line {listed.line}: {error}") from None
-    return uses, passed_over
+            raise InputError(f"{self._path}, line {listed.line}: {error}") from None
