@@ -1,5 +1,6 @@
 """The TOML file of `tuner nightly` and `tuner serve`. See docs/daemon.md."""
 
+import json
 import re
 import tomllib
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tuner.search.shapes import MOST_SHAPES, TOO_MANY
 from tuner.store.sheets import read_text
 from tuner.texts import seconds_of
 from tuner.variants.catalog import DEFAULT_OP
@@ -17,6 +19,12 @@ from tuner.variants.registry import get_op, named_op
 from tuner.variants.shape import Shape
 
 DEFAULT_NAME = "tuner.toml"  # in the store
+_PATHS = ("op", "shape_files", "workloads", "report")  # keys
+_BACKSLASHES = "write a path with / or in 'single quotes'"
+_FORM = (
+    'Write key = value, with text in quotes and lists in brackets, as in shapes = ["8x2048"]. '
+    f"Use straight quotes, {_BACKSLASHES}, and start a title or comment with #"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ def read_config(path: Path | None) -> Config:
     try:
         found = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}, {_syntax(str(error), text)}") from None
+        raise InputError(f"{path}, {_with_its_line(error, text)}. {_FORM}") from None
     settings: dict[str, Any] = {}
     for spelt in sorted(found, key=lambda key: _key(key) != "op"):  # shapes and suites are the op's
         try:
@@ -59,6 +67,8 @@ def read_config(path: Path | None) -> Config:
             read = choose("key", _key(spelt), readers)
             if _key(spelt) in settings:
                 raise InputError(f"{_key(spelt)} is set twice")
+            if _key(spelt) in _PATHS and _has_escapes(found[spelt], text):
+                raise InputError(f'in "double quotes" a backslash starts an escape, such as \\t or \\n: {_BACKSLASHES}')
             settings[_key(spelt)] = read(found[spelt])
         except InputError as error:
             at = re.search(rf"""^[ \t\["']*{re.escape(spelt)}["' \t]*[=\].]""", text, re.MULTILINE)
@@ -81,13 +91,20 @@ def _readers(op: Op, folder: Path) -> dict[str, Callable[[object], object]]:
 
         return read_all
 
+    listed: set[Shape] = set()
+
     def shapes(value: object) -> str:
-        text = "x".join(map(str, value)) if isinstance(value, list) else _text(value)
-        return " ".join(map(str, Shape.parse_all(op.axes, text)))
+        text, texts = "x".join(map(str, value)) if isinstance(value, list) else _text(value), []
+        for shape in Shape.parse_each(op.axes, text):
+            listed.add(shape)
+            if len(listed) > MOST_SHAPES:
+                raise InputError(TOO_MANY)
+            texts.append(str(shape))
+        return " ".join(texts)
 
     return {
         "op": lambda value: named_op(_text(value), folder),
-        "shapes": each(shapes, ",;"),
+        "shapes": lambda value: each(shapes, ";" if "=" in str(value) else ",;")(value),  # commas may part named sizes
         "shape_files": each(path),
         "suites": each(among("suite", op.suites), ",;"),
         "workloads": each(path),
@@ -123,16 +140,21 @@ def _count(most: int) -> Callable[[object], int]:
     return read
 
 
-def _syntax(message: str, text: str) -> str:
-    lines, at = text.rstrip("\n").split("\n"), re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", message)
-    number = min(int(at[1]), len(lines)) if at and at[1] else len(lines)
-    line = lines[number - 1].strip()
-    if re.search("[\u201c\u201d\u2018\u2019]", line):
-        advice = "use straight quotes"
-    elif "\\" in line:
-        advice = "write a path with / or in 'single quotes'"
-    elif "=" not in line and "Expected '='" in message:
-        advice = "write key = value, and start a title or comment with #"
-    else:
-        advice = 'text goes in quotes and lists in brackets, as in shapes = ["8x2048", "64x256"]'
-    return f"line {number}: {message[: at.start()] if at else message} in {line[:60]!r}: {advice}"
+def _has_escapes(value: object, source: str) -> bool:
+    r"""Whether a path holds a control code that the file spells with a backslash, as "C:\temp" holds a tab.
+
+    A line break after the name of a list is no such slip: it parts two files.
+    """
+    if isinstance(value, list):
+        return any(_has_escapes(item, source) for item in value)
+    pieces = re.findall(r"(?<!\.csv|\.tsv|\.txt)[\b\t\n\f\r][^\n]*", str(value))
+    spellings = [json.dumps(piece, ensure_ascii=False)[1:-1] for piece in pieces if piece != "\n"]
+    return any(spelling in source for spelling in spellings)
+
+
+def _with_its_line(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """Before Python 3.14, tomllib gives the line only in its message, and none for the end of the file."""
+    lines, (cause, _, place) = text.rstrip("\n").split("\n"), str(error).rpartition(" (at ")
+    at = re.match(r"line (\d+)", place)
+    number = min(int(at[1]), len(lines)) if at else len(lines)
+    return f"line {number}: {cause} in {lines[number - 1].strip()[:60]!r}"

@@ -56,6 +56,25 @@ def test_what_is_wrong_is_named_with_its_line(read, content, cause):
         read(content)
 
 
+@pytest.mark.parametrize("key", ["workloads", "shape_files", "report", "op"])
+@pytest.mark.parametrize(
+    "value", [r'"C:\temp\new.csv"', r'"data\new.csv"', r'["a", "D:\runs\b.py"]', r'"\\nas\files"', r'"""C:\new"""']
+)
+def test_a_backslash_in_a_path_gets_advice(read, key, value):
+    with pytest.raises(InputError, match=r"line 2: .*with / or in 'single quotes'"):
+        read(f"\n{key} = {value}")
+
+
+@pytest.mark.parametrize("value", ['"""\na.csv\n\tb.csv\n"""', r'"a.csv\nb.csv"', '["a.csv", "b.csv"]'])
+def test_line_breaks_part_paths(read, value):
+    assert [path.name for path in read(f"workloads = {value}").workloads] == ["a.csv", "b.csv"]
+
+
+def test_too_many_shapes_are_refused_with_their_line(read):
+    with pytest.raises(InputError, match=r"line 1: shapes: .*limit of 1,000"):
+        read(f"shapes = {[f'1x{n}' for n in range(1, 1002)]}")
+
+
 @given(
     key=st.sampled_from(list(vars(Config()))),
     value=st.sampled_from(["1", "1.5", "true", '""', '"x"', "[]", "[1]", "[[]]", "{}", "2027-01-01", "nan"]),
