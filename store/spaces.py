@@ -1,21 +1,27 @@
-"""Recorded search spaces: a Parquet file with one row for each configuration. See docs/search.md."""
+"""Recorded search spaces: a Parquet, CSV or JSON file with one row for each configuration. See docs/search.md."""
 
+import itertools
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tuner.store.errors import FileError
 from tuner.store.files import write_atomically
+from tuner.store.sheets import csv_text, plain
 from tuner.store.trials import Outcome, Trial
 
 FORMAT_VERSION = 1  # a file without the column is of this version too
 MOST_ROWS = 2_000_000
 MOST_LEVELS = 1000  # over all parameters
 ABSENT = -1  # the family has no such parameter
+SUFFIXES = (".parquet", ".csv", ".tsv", ".json")  # a file with any other is Parquet
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _PREFIX, _WORDS = "param.", "word."
 _STATUS = {Outcome.OK: "ok", Outcome.BUILD_ERROR: "compile_error"}
 
@@ -51,26 +57,70 @@ def write_space(path: Path, trials: Sequence[Trial]) -> int:
         "setting": [" ".join(map(str, vars(trial.setting).values())).strip() for trial in latest],
         "format_version": [FORMAT_VERSION] * len(latest),
     }
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), sink)
-    write_atomically(path, bytes(sink.getvalue()))
+    write_atomically(path, _encoded(pa.table(columns), path.suffix.lower()))
     return len(latest)
 
 
+def _encoded(table: pa.Table, suffix: str) -> bytes:
+    if suffix in _SEPARATORS:
+        return csv_text(
+            table.column_names, (list(row.values()) for row in table.to_pylist()), _SEPARATORS[suffix]
+        ).encode()
+    if suffix == ".json":
+        return (json.dumps(table.to_pylist()) + "\n").encode()
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return bytes(sink.getvalue())
+
+
 def read_space(path: Path) -> Recorded:
+    suffix = ".parquet"
     try:
         if not path.is_file():
             raise ValueError("there is no such file")
-        with pq.ParquetFile(path) as file:
-            if not 1 <= file.metadata.num_rows <= MOST_ROWS:
-                raise ValueError(f"it has {file.metadata.num_rows:,} rows, and a space has from 1 to {MOST_ROWS:,}")
-            wanted = ("time_ms", "status", "setting", "format_version")
-            names = [name for name in file.schema_arrow.names if name in wanted or name.startswith((_PREFIX, _WORDS))]
-            return _recorded(file.read(names).to_pydict())
-    except (pa.ArrowException, OSError) as error:
-        raise FileError(f"{path}: it is not a whole Parquet file: {error}") from None
+        with path.open("rb") as file:
+            if file.read(4) != b"PAR1" and path.suffix.lower() in SUFFIXES:  # Parquet is read under any name
+                suffix = path.suffix.lower()
+        return _recorded(_decoded(path, suffix).to_pydict())
+    except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+        kind = "Parquet" if suffix == ".parquet" else suffix[1:].upper()
+        raise FileError(f"{path}: it is not a whole {kind} file: {plain(error)}") from None
     except ValueError as error:
         raise FileError(f"{path}: {error}") from None
+
+
+def _decoded(path: Path, suffix: str) -> pa.Table:
+    """Only the columns that a replay reads."""
+    if suffix == ".parquet":
+        with pq.ParquetFile(path) as file:
+            _check_length(file.metadata.num_rows)
+            return file.read(_wanted(file.schema_arrow.names))
+    if suffix == ".json":
+        rows = json.loads(path.read_bytes())
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise ValueError("a space in JSON is a list with an object for each row")
+        table = pa.table({name: [row.get(name) for row in rows] for name in _wanted(itertools.chain(*rows))})
+    else:
+        table = pyarrow.csv.read_csv(
+            path,
+            parse_options=pyarrow.csv.ParseOptions(delimiter=_SEPARATORS[suffix]),
+            convert_options=pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True),
+        )
+    _check_length(table.num_rows)
+    names = _wanted(table.column_names)
+    if twice := [name for name in names if table.column_names.count(name) > 1]:
+        raise ValueError(f"two columns are named {twice[0]!r}")
+    return table.select(names)
+
+
+def _wanted(names: Iterable[str]) -> list[str]:
+    fixed = ("time_ms", "status", "setting", "format_version")
+    return [name for name in dict.fromkeys(names) if name in fixed or name.startswith((_PREFIX, _WORDS))]
+
+
+def _check_length(rows: int) -> None:
+    if not 1 <= rows <= MOST_ROWS:
+        raise ValueError(f"it has {rows:,} rows, and a space has from 1 to {MOST_ROWS:,}")
 
 
 def _recorded(found: dict[str, list[object]]) -> Recorded:

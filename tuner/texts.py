@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tuner.store.sheets import plain
 from tuner.variants.catalog import AXES
 from tuner.variants.errors import InputError
 
@@ -19,17 +20,25 @@ def time_text(time_us: float | None) -> str:
     return f"{value:.{2 if value < 10 else 1}f} {unit}"
 
 
-def shape_text(key: str) -> str:
-    """A stored shape as it is typed."""
+def shape_text(key: str, op: str | None = None) -> str:
+    """A stored shape as it is typed. The store does not know the order of a user's axes, so those are named.
+
+    Without `op`, a shape that has the axes of one of our ops is taken to be of that op.
+    """
     sizes = json.loads(key)
-    for axes in AXES.values():
+    for axes in (axes for name, axes in AXES.items() if op in (None, name)):
         if set(axes[: len(sizes)]) == set(sizes) and len(sizes) >= len(axes.required):
             return "x".join(str(sizes[axis]) for axis in axes[: len(sizes)])
-    return " ".join(f"{axis}={size}" for axis, size in sizes.items())  # the store does not know their order
+    return one_line(" ".join(f"{axis}={size}" for axis, size in sizes.items()))
+
+
+def one_line(text: object) -> str:
+    """For a name from a file, which must neither drive the terminal nor pass for a line of our own."""
+    return plain(text).replace("\n", " ")
 
 
 def device_text(name: str, threads: int) -> str:
-    return f"{name}, {count(threads, 'thread')}" if threads else name
+    return one_line(f"{name}, {count(threads, 'thread')}" if threads else name)
 
 
 def count(number: int, noun: str) -> str:

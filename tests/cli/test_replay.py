@@ -85,6 +85,22 @@ def test_a_malformed_space_is_named(cli, write, changes, cause):
     assert cause in cli("replay", write(**changes), status=2)
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".json"])
+def test_a_space_reads_back_the_same_from_any_format(cli, tmp_path, suffix):
+    trials = [
+        replace(TRIAL, variant="op/a/1", params={"engine": "null", "tile": 64}),
+        replace(TRIAL, variant="op/b/2", params={}, finding=Finding(Outcome.BUILD_ERROR)),
+    ]
+    text, parquet = tmp_path / f"space{suffix}", tmp_path / "space.parquet"
+    for path in (text, parquet):
+        write_space(path, trials)
+    assert "time_ms" in text.read_text()
+    expected = read_space(parquet)
+    assert read_space(text) == expected == read_space(parquet.replace(text))
+    text.write_text('{"a,\tb\n1')
+    assert text.name in cli("replay", text, status=2)
+
+
 def test_exported_trials_have_integer_parameters_and_read_back(cli, tmp_path):
     trials = [
         replace(TRIAL, variant="op/a/1", params={"engine": "mma", "tile": 64}),

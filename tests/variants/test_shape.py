@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tuner.texts import shape_text
 from tuner.variants.errors import InputError
 from tuner.variants.shape import Axes, Shape
 
@@ -47,3 +48,23 @@ def test_an_optional_axis_of_1_is_left_out():
     short, long = Shape.parse(axes, "2x3"), Shape.parse(axes, "2x3x1")
     assert (short, str(long), long.key, short["k"]) == (long, "2x3", '{"m":2,"n":3}', 1)
     assert Shape.parse(axes, "2x3x4") == {"m": 2, "n": 3, "k": 4}
+
+
+@given(
+    st.lists(st.from_regex(r"[a-z_][a-z0-9_x]{0,5}", fullmatch=True), min_size=1, max_size=8, unique=True), st.data()
+)
+def test_a_printed_shape_can_be_typed_back(names, data):
+    axes = Axes(names)
+    shapes = [Shape.of(axes, {name: data.draw(st.integers(1, 10**9)) for name in names}) for _ in range(2)]
+    texts = [shape_text(shape.key, "mine") for shape in shapes]
+    assert Shape.parse(axes, texts[0]) == shapes[0]
+    assert Shape.parse_all(axes, " ".join([*texts, str(shapes[0])])) == [*shapes, shapes[0]]
+
+
+@pytest.mark.parametrize(
+    "text", ["n=8", "batch=8 m=8", "batch=8 n=", "batch=8 n=2,048", "batch=8 n=2.5", "=", "n=0 batch=1"]
+)
+def test_malformed_named_shapes_are_refused(text):
+    for parse in (Shape.parse, Shape.parse_all):
+        with pytest.raises(InputError, match="shape"):
+            parse(AXES, text)

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.cli.options import Commands, Options, add_config, add_work, command, op_of, required_shapes, whole
+from tuner.cli.options import Commands, Options, add_config, add_store, add_work, command, op_of, required_shapes, whole
 from tuner.cli.output import plain, print_json, print_table
 from tuner.store.files import store_folder
 from tuner.texts import job_detail, shape_text
@@ -31,15 +31,16 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--tls-cert", type=Path, metavar="FILE")
     parser.add_argument("--tls-key", type=Path, metavar="FILE")
 
-    submitting = command(commands, "submit", submit, "queue a search on a daemon", store=True)
+    submitting = command(commands, "submit", submit, "queue a search on a daemon")
     add_work(submitting)
     submitting.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: the daemon's")
     submitting.add_argument("--wait", action="store_true", help="until it ends; exit 1 unless it is done")
 
-    listing = command(commands, "jobs", jobs, "list a daemon's jobs, show one, or cancel it", store=True)
+    listing = command(commands, "jobs", jobs, "list a daemon's jobs, show one, or cancel it")
     listing.add_argument("id", type=whole(1, 10**18), nargs="?", metavar="ID")
     listing.add_argument("--cancel", action="store_true")
     for each in (submitting, listing):
+        add_store(each)
         each.add_argument("--url", help="default: $TUNER_URL, or else the store's daemon; the token is $TUNER_TOKEN")
 
 
@@ -104,7 +105,8 @@ def _client(options: Options) -> "Client":
 
 
 def _work(job: dict[str, Any]) -> str:
-    return " ".join(map(shape_text, job["request"].get("shapes", ()))) or job["kind"]
+    request = job["request"]
+    return " ".join(shape_text(key, request.get("op")) for key in request.get("shapes", ())) or job["kind"]
 
 
 def _print_job(job: dict[str, Any], options: Options) -> None:
@@ -114,4 +116,4 @@ def _print_job(job: dict[str, Any], options: Options) -> None:
     print(plain(f"Job {job['id']} ({_work(job)}): {job['state']}. {job['error'] or job_detail(job)}".strip()))
     for each in (job["result"] or {}).get("results", ()):
         gain = each["baseline_us"] / each["time_us"]
-        print(plain(f"  {shape_text(json.dumps(each['shape']))}: {each['variant']}, {gain:.2f}× torch"))
+        print(plain(f"  {shape_text(json.dumps(each['shape']), each.get('op'))}: {each['variant']}, {gain:.2f}× torch"))

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from tuner.cli.options import Commands, Options, add_config, command, outside_store
-from tuner.cli.output import plain, print_json
+from tuner.cli.output import plain, print_json, warn
 from tuner.cli.rows import print_rows
 from tuner.store.files import store_folder
 
@@ -42,7 +42,7 @@ def nightly(options: Options) -> int:
             + ("no new release." if night.release is None else f"published release {night.release}.")
         )
         if night.report:
-            print(f"Report: {night.report}")
+            print(plain(f"Report: {night.report}"))
     return STATUS[night.status]
 
 
@@ -50,6 +50,8 @@ def report(options: Options) -> None:
     from tuner.service.pages import write_report
 
     write_report(store_folder(options.store), outside_store(options.file, options))
+    if options.file.suffix.lower() not in ("", ".html", ".htm"):
+        warn(f"{options.file} holds HTML, whatever its name says")
     if options.json:
         print_json({"file": str(options.file.absolute())})
     else:

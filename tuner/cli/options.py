@@ -1,12 +1,15 @@
 """The options that commands share, and the reading of what people type."""
 
 import argparse
+import functools
+import os
 import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+from tuner.cli.output import plain, warn
 from tuner.search.defaults import DEFAULT_BUDGET_S, DEFAULT_TRIALS
 from tuner.search.shapes import gather
 from tuner.store.files import TABLE_NAME, store_folder
@@ -14,7 +17,7 @@ from tuner.texts import seconds_of
 from tuner.variants.catalog import AXES, DEFAULT_OP, is_file_name
 from tuner.variants.errors import InputError
 from tuner.variants.family import ACCURACIES
-from tuner.variants.shape import Shape
+from tuner.variants.shape import Shape, key_of, written_shapes
 
 if TYPE_CHECKING:
     from tuner.variants.op import Op
@@ -22,26 +25,56 @@ if TYPE_CHECKING:
 Options = argparse.Namespace
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
+# How the names of a store's own files start. SQLite keeps journals beside each database.
+_STORE_FILES = (TABLE_NAME, "trials.sqlite", "finals.sqlite", "jobs.sqlite", "workloads.sqlite")
+_DAEMON_FILES = ("tuner.toml", "token", "read-token", "night.json", "daemon.url", "daemon.lock", "running.lock")
+
+
+class _LastValue(argparse.Action):
+    """An option that takes one value. The last one counts, so that a script can override an alias, but not silently."""
+
+    def __call__(self, parser: argparse.ArgumentParser, options: Options, value: Any, flag: str | None = None) -> None:
+        given, before = vars(options).setdefault("given", set()), getattr(options, self.dest)
+        if self.dest in given and value != before:
+            warn(f"{flag} takes one value, so {value} is used and {before} is not")
+        given.add(self.dest)
+        setattr(options, self.dest, value)
+
 
 class Parser(argparse.ArgumentParser):
     """Reports bad usage in one line. It takes no abbreviations, which a new option could make ambiguous."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings, allow_abbrev=False)
+        self.register("action", None, _LastValue)
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message} (see {self.prog} --help)")
+        raise InputError(plain(f"{message} (see {self.prog} --help)"))
 
 
 def command(
     commands: Commands, name: str, run: Callable[[Options], int | None], summary: str, *, store: bool = False
 ) -> Parser:
     parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=functools.partial(_run_on_store, run) if store else run)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     if store:
-        parser.add_argument("--store", metavar="DIR", help="default: $TUNER_STORE, or else your data folder")
+        add_store(parser)
     return parser
+
+
+def add_store(parser: Parser) -> None:
+    parser.add_argument("--store", metavar="DIR", help="default: $TUNER_STORE, or else your data folder")
+
+
+def _run_on_store(run: Callable[[Options], int | None], options: Options) -> int | None:
+    """A mistyped store reads as an empty one. The warning comes last, because some commands make their store."""
+    status = run(options)
+    store = store_folder(options.store)
+    is_named = options.store or os.environ.get("TUNER_STORE")
+    if is_named and not any(os.path.lexists(store / name) for name in (*_STORE_FILES, *_DAEMON_FILES, "releases")):
+        warn(f"there is no store at {store}: check {'--store' if options.store else '$TUNER_STORE'}")
+    return status
 
 
 def add_shapes(parser: Parser, summary: str) -> None:
@@ -95,15 +128,18 @@ def shapes_of(options: Options, op: "Op") -> tuple[Shape, ...]:
         [" ".join(words) for words in options.shape],
         *(getattr(options, name, ()) for name in ("shapes", "suite")),
     )
-    return tuple(gather(op, typed, files, suites, lambda text: print(text, file=sys.stderr)))
+    return tuple(gather(op, typed, files, suites, lambda text: print(plain(text), file=sys.stderr)))
 
 
 def shape_keys(options: Options) -> list[str]:
     """Those of --shape as the store holds them, for a filter."""
-    if not options.shape:
-        return []
+    texts = [" ".join(words) for words in options.shape]
+    written = [shape for text in texts for shape in written_shapes(text)]
+    named = [sizes for sizes in written if isinstance(sizes, dict)]
+    if len(named) == len(written) and options.op not in AXES and not is_file_name(options.op or ""):
+        return list(map(key_of, named))  # named sizes need no op, so a user's need not be published or given
     axes = AXES.get(options.op or DEFAULT_OP) or op_of(options, published=True).axes
-    return [shape.key for words in options.shape for shape in Shape.parse_all(axes, " ".join(words))]
+    return [shape.key for text in texts for shape in Shape.parse_all(axes, text)]
 
 
 def required_shapes(options: Options, op: "Op") -> tuple[Shape, ...]:
@@ -116,8 +152,7 @@ def outside_store(path: Path, options: Options) -> Path:
     """An export must not replace the store's own files."""
     store, resolved = store_folder(options.store).resolve(), path.resolve()
     if resolved.parent == store / "releases" or (
-        resolved.parent == store
-        and resolved.name.startswith((TABLE_NAME, "trials.sqlite", "jobs.sqlite", "workloads.sqlite"))
+        resolved.parent == store and (resolved.name.startswith(_STORE_FILES) or resolved.name in _DAEMON_FILES)
     ):
         raise InputError(f"{path} belongs to the store: export to another file")
     return path

@@ -1,7 +1,6 @@
 """Tables and JSON on standard output. Nothing here reads markup, so any text stays text."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-_CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+from tuner.store.sheets import plain as plain
 
 
 def console(*, errors: bool = False) -> Console:
@@ -18,9 +17,8 @@ def console(*, errors: bool = False) -> Console:
     return Console(stderr=errors, markup=False, emoji=False, highlight=False, width=None if on_terminal else 1000)
 
 
-def plain(text: object) -> str:
-    """Without the control codes that a compiler's message or a table from elsewhere may hold."""
-    return _CONTROLS.sub(" ", str(text))
+def warn(text: str) -> None:
+    print(plain(f"tuner: warning: {text}"), file=sys.stderr)
 
 
 def print_json(document: object) -> None:

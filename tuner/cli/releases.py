@@ -90,7 +90,8 @@ def list_releases(options: Options) -> None:
     if holds:
         print("\nHeld back by rollbacks, until tuner rollback --lift:")
         print_table(
-            (">shape", "device", "variant"), ((shape_text(key.shape), _device(key), variant) for key, variant in holds)
+            (">shape", "device", "variant"),
+            ((shape_text(key.shape, key.op), _device(key), variant) for key, variant in holds),
         )
 
 
@@ -144,7 +145,7 @@ def export(options: Options) -> None:
     elif suffix == ".json":
         content = (json.dumps({"release": table.release, "rows": documents}, indent=2) + "\n").encode()
     else:
-        flat = [{**each, "shape": shape_text(json.dumps(each["shape"]))} for each in documents]
+        flat = [{**each, "shape": shape_text(json.dumps(each["shape"]), each["op"])} for each in documents]
         rows = ([json.dumps(cell) if isinstance(cell, dict) else cell for cell in each.values()] for each in flat)
         content = csv_text(list(flat[0]) if flat else [], rows).encode()
     if path is None:
@@ -195,7 +196,8 @@ def _print_changes(before: "Table", after: "Table", as_json: bool, more: dict[st
         print_json({**more, "from": before.release, "to": after.release, "changes": documents})
     elif changes:
         rows = (
-            (change, shape_text(key.shape), _device(key), _brief(was), _brief(now)) for change, key, was, now in changes
+            (change, shape_text(key.shape, key.op), _device(key), _brief(was), _brief(now))
+            for change, key, was, now in changes
         )
         print_table(("change", ">shape", "device", "before", "after"), rows)
     else:

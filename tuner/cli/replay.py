@@ -15,12 +15,12 @@ _MARKS = (10, 25, 50, 100, 200, 500)
 
 def add_to(commands: Commands) -> None:
     parser = command(commands, "replay", run, "score a sampler on a recorded space")
-    parser.add_argument("space", type=Path, metavar="SPACE.parquet")
+    parser.add_argument("space", type=Path, metavar="SPACE", help="Parquet, or what tuner trials --export wrote")
     parser.add_argument("--trials", type=whole(1, 10**6), default=100, metavar="N", help="in each run; default: 100")
     parser.add_argument("--seeds", type=whole(1, 10_000), default=20, metavar="N", help="runs; default: 20")
     parser.add_argument("--seed", type=SEED, default=0, metavar="N", help="of the first run")
     parser.add_argument("--sampler", choices=SAMPLERS, default="gp", help="default: gp, our own")
-    parser.add_argument("--prior", type=Path, metavar="OTHER.parquet", help="each run knows 100 random rows of it")
+    parser.add_argument("--prior", type=Path, metavar="OTHER", help="each run knows 100 random rows of it")
     parser.add_argument("--noise", type=_noise, default=0.0, metavar="0.03", help="relative, on what the sampler sees")
 
 

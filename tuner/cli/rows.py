@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tuner.cli.output import plain, print_table
-from tuner.texts import device_text, shape_text, time_text
+from tuner.cli.output import print_table
+from tuner.texts import device_text, one_line, shape_text, time_text
 
 if TYPE_CHECKING:
     from tuner.store.table import Row
@@ -17,13 +17,13 @@ def print_rows(rows: Sequence["Row"]) -> None:
         title = f"{row.op}, {row.dtype}, {row.accuracy}, on {device_text(row.device_name, row.threads)}"
         groups.setdefault(title, []).append(row)
     for title, group in groups.items():
-        print(plain(title))
+        print(one_line(title))
         print_table(
             (">shape", "winner", ">time", ">torch", ">speed-up", ">residual"),
             (
                 (
-                    shape_text(row.shape),
-                    row.variant.removeprefix(f"{row.op}/"),
+                    shape_text(row.shape, row.op),
+                    one_line(row.variant.removeprefix(f"{row.op}/")),
                     time_text(row.time_us),
                     time_text(row.baseline_us),
                     f"{row.baseline_us / row.time_us:.2f}×",

@@ -1,17 +1,21 @@
 """`tuner trials`."""
 
+import json
+import re
 from pathlib import Path
 
 from tuner.cli.options import Commands, Options, add_shapes, command, op_name, outside_store, shape_keys, whole
-from tuner.cli.output import plain, print_table
+from tuner.cli.output import print_table, warn
 from tuner.store.files import store_folder
 from tuner.store.trials import Filter, Outcome, Trial, TrialLog
-from tuner.texts import count, device_text, first_line, shape_text, time_text
+from tuner.texts import count, device_text, first_line, one_line, shape_text, time_text
 from tuner.variants.errors import InputError
 from tuner.variants.family import ACCURACIES
 
 SHOWN = 200  # in a table, unless --last says otherwise
 _PIECE = 100  # trials
+# Parquet under one of these names would fail in the program that opens it.
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".txt", ".md", ".html", ".xml", ".yaml", ".jsonl", ".ndjson", ".gz", ".zip")
 
 
 def add_to(commands: Commands) -> None:
@@ -26,7 +30,9 @@ def add_to(commands: Commands) -> None:
     parser.add_argument(
         "--last", type=whole(1, 10**9), metavar="N", help=f"the latest N; a table shows {SHOWN} by default"
     )
-    parser.add_argument("--export", type=Path, metavar="FILE", help="write them as a space for tuner replay")
+    parser.add_argument(
+        "--export", type=Path, metavar="FILE", help="write a space for tuner replay: .parquet, .csv, .tsv or .json"
+    )
 
 
 def run(options: Options) -> None:
@@ -54,11 +60,16 @@ def run(options: Options) -> None:
 
 
 def _export(trials: list[Trial], options: Options) -> None:
-    from tuner.store.spaces import write_space
+    from tuner.store.spaces import SUFFIXES, write_space
 
+    suffix = options.export.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise InputError(f"{options.export} must end in one of {', '.join(SUFFIXES)}")
     if not trials:
-        raise InputError("no trial matches, so there is nothing to export")
+        raise InputError(f"no trial in {store_folder(options.store)} matches, so there is nothing to export")
     rows = write_space(outside_store(options.export, options), trials)
+    if suffix and suffix not in SUFFIXES:
+        warn(f"{options.export} holds Parquet, as its name ends in none of {', '.join(SUFFIXES)}")
     if not options.json:
         print(f"Wrote {count(rows, 'row')} to {options.export}")
 
@@ -67,8 +78,15 @@ def _print_documents(documents: list[str]) -> None:
     """In pieces: as one text they may be a hundred megabytes, which printing would copy several times."""
     print('{"trials": [', end="")
     for at in range(0, len(documents), _PIECE):
-        print(",\n" * (at > 0), ",\n".join(documents[at : at + _PIECE]), sep="", end="")
+        print(",\n" * (at > 0), _escaped(",\n".join(documents[at : at + _PIECE])), sep="", end="")
     print("]}")
+
+
+def _escaped(text: str) -> str:
+    """SQLite's JSON leaves all but ASCII's control codes as they are, and a terminal obeys some of the others."""
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return re.sub(r"[^\x00-\x7e]", lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def _print(trials: list[Trial], total: int) -> None:
@@ -76,10 +94,10 @@ def _print(trials: list[Trial], total: int) -> None:
     for trial in trials:
         setting = trial.setting
         device = device_text(setting.device_name, setting.threads)
-        title = f"{setting.op} at {shape_text(setting.shape)}, {setting.accuracy}, on {device}"
+        title = f"{setting.op} at {shape_text(setting.shape, setting.op)}, {setting.accuracy}, on {device}"
         groups.setdefault(title, []).append(trial)
     for title, group in groups.items():
-        print(plain(title))
+        print(one_line(title))
         print_table(
             (">id", "variant", ">time", ">error/limit", "outcome"),
             (

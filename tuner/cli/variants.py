@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tuner.cli.options import Commands, Options, add_shapes, command, op_of, shapes_of
-from tuner.cli.output import print_json, print_table
+from tuner.cli.output import plain, print_json, print_table
 from tuner.variants.errors import InputError, choose
 from tuner.variants.family import family_of, objection
 from tuner.variants.shape import Shape
@@ -45,4 +45,4 @@ def run(options: Options) -> None:
     print_table(("variant", "meant for"), ((each["id"], each["accuracy"]) for each in listed))
     print(f"\n{len(legal):,} legal at {shape} on {target.name}.")
     for (family, reason), number in refused.items():
-        print(f"{number:,} of {family} left out: {reason}.")
+        print(plain(f"{number:,} of {family} left out: {reason}."))
