@@ -168,7 +168,7 @@ def test_a_matrix_has_the_same_bits_alone_as_in_a_full_vector(batch, n, threads)
     ("file", "old", "new"),
     [
         ("interleaved.hpp", "failed_ != 0 || value > 0", "failed_ != 0 || !(value <= 0)"),
-        ("lone.hpp", "!(column[j] > 0)", "column[j] <= 0"),
+        ("lone.hpp", "!(pivot > 0)", "pivot <= 0"),
     ],
     ids=["full vector", "left over"],
 )

@@ -19,11 +19,17 @@ class Blocks {
   static constexpr int kRows = Vectors * Lanes, kBlock = round_up(Block, kRows), kStrips = kBlock / kRows;
   using Copy = Strips<Lanes, kRows>;
 
-  // The strips, then the inverses of the diagonal.
-  static int64_t floats(int64_t n) { return round_up(Copy::floats(n) + round_up(n, kRows), 16); }
+  // The strips, then the inverses of the diagonal, then the sum of each row's squares.
+  static int64_t floats(int64_t n) { return round_up(Copy::floats(n) + 2 * round_up(n, kRows), 16); }
 
   Blocks(const Batch& batch, int64_t matrix, float* memory)
-      : n_(batch.n), a_(batch.input(matrix)), l_(batch.factor(matrix)), info_(batch.info(matrix)), strips_(memory, n_), inverses_(memory + Copy::floats(n_)) {}
+      : n_(batch.n),
+        a_(batch.input(matrix)),
+        l_(batch.factor(matrix)),
+        info_(batch.info(matrix)),
+        strips_(memory, n_),
+        inverses_(memory + Copy::floats(n_)),
+        squares_(inverses_ + round_up(n_, kRows)) {}
 
   // Where threads share the matrix, `finished` counts the blocks of each row that are done.
   // A failed pivot turns what follows it into NaN, but changes neither the loops nor the waits.
@@ -83,7 +89,7 @@ class Blocks {
     for (int64_t j = first, last = reach(strip, first); j < last; j += Columns) {
       one.step(), other.step();
       with_tile(strip, vectors, j, [&](auto& tile, int row) {
-        tile.reduce(strips_.column(strip, j) + row, strips_.column(strip, k) + row, strips_.element(j, k), depth);
+        tile.reduce(strips_.column(strip, j) + row, strips_.column(strip, 0) + row, strips_.element(j, 0), k, k + depth);
         tile.store(strips_.column(strip, j) + row);
       });
     }
@@ -93,6 +99,8 @@ class Blocks {
   TUNER_WHOLE void finish(int64_t strip, int64_t first, Ahead ahead) const {
     const int vectors = height(strip);
     const int64_t n = n_, i = strip * kRows;
+    if (first == 0) memset(squares_ + i, 0, kRows * sizeof(float));
+    if (i < first + kBlock) keep_diagonal(i);
     for (int64_t j = first, last = reach(strip, first); j < last; j += Columns) {
       ahead.step();
       if (i >= first + kBlock) clear_mirror(i, first, j - first);
@@ -100,12 +108,13 @@ class Blocks {
         for (int row = 0; row < kRows + 15; row += 16) __builtin_prefetch(l_ + (j + c) * n + i + lesser(row, kRows - 1), 1, 2);
       with_tile(strip, vectors, j, [&](auto& tile, int row) {
         float* const stored = strips_.column(strip, j) + row;
-        tile.reduce(stored, strips_.column(strip, first) + row, strips_.element(j, first), j - first);
+        tile.reduce(stored, strips_.column(strip, 0) + row, strips_.element(j, 0), first, j);
         if (j < i) {
-          tile.template solve<false>(stored, strips_.element(j, j), inverses_ + j);
-        } else if (const int failed = tile.template solve<true>(stored, strips_.element(j, j), inverses_ + j)) {
+          tile.template solve<false>(stored, strips_.element(j, j), inverses_ + j, squares_ + j);
+        } else if (const int failed = tile.template solve<true>(stored, strips_.element(j, j), inverses_ + j, squares_ + j)) {
           if (info_ == 0) info_ = j + failed;
         }
+        if (i < kRowsWithTwoPivots) tile.add_squares(squares_ + i + row);
       });
       if (j < i && i + kRows <= n) {
         TUNER_UNROLL
@@ -117,6 +126,12 @@ class Blocks {
         write_edge(strip, first, j);
       }
     }
+  }
+
+  // Until a pivot is known, the place of its inverse keeps A's own element, or −∞ if the pivot is not to use it.
+  void keep_diagonal(int64_t i) const {
+    const int64_t last = lesser(n_, kRowsWithTwoPivots);
+    for (int64_t row = i; row < i + kRows; ++row) inverses_[row] = row < last ? *a_.at(row, row) : -INFINITY;
   }
 
   // Writes a tile that meets the diagonal or the last row. One on the diagonal zeroes the block above it too.
@@ -147,7 +162,7 @@ class Blocks {
   float* const l_;
   int32_t& info_;
   const Copy strips_;
-  float* const inverses_;
+  float *const inverses_, *const squares_;
 };
 
 }  // namespace cholesky

@@ -6,6 +6,7 @@
 
 #include "lanes.hpp"
 #include "lone.hpp"
+#include "rounding.hpp"
 
 namespace cholesky {
 
@@ -35,7 +36,7 @@ class Interleaved : public tuner::CpuFamily {
       alignas(64) char local[kOnStack];
       char* const memory = bytes <= kOnStack ? local : static_cast<char*>(call.workspace) + member * bytes;
       if (member == 0)
-        for (int64_t matrix = batch.size - lone; matrix < batch.size; ++matrix) Lone<Lanes>::factor(batch, matrix, memory);
+        for (int64_t matrix = batch.size - lone; matrix < batch.size; ++matrix) Lone<Lanes, Columns>::factor(batch, matrix, memory);
       if (groups == 0) return;
       Interleaved own(batch, memory);
       for (int64_t first; (first = __atomic_fetch_add(&taken, run, __ATOMIC_RELAXED)) < groups;)
@@ -49,7 +50,7 @@ class Interleaved : public tuner::CpuFamily {
 
  private:
   static int64_t copy_bytes(int64_t n) {
-    const int64_t group = Group<Lanes>::bytes(n), lone = Lone<Lanes>::bytes(n);
+    const int64_t group = Group<Lanes>::bytes(n), lone = Lone<Lanes, Columns>::bytes(n);
     return group > lone ? group : lone;
   }
 
@@ -97,15 +98,65 @@ class Interleaved : public tuner::CpuFamily {
     if constexpr (Height > 0) i + Height == group_.n ? tile<Height, Width, false>(i, j) : rest<Height - 1, Width>(i, j);
   }
 
-  // Finishes the tile at (i, j). The products are summed from zero and subtracted once, which rounds less.
+  // Finishes the tile at (i, j). The products with its own columns come last, one by one.
   template <int Height, int Width, bool Diagonal>
   TUNER_INLINE void tile(int64_t i, int64_t j) {
     const int64_t pitch = group_.pitch;
-    Vector x[Width][Height] = {};
-    Vector* column = group_.elements;
+    Vector* const left = group_.elements + j * pitch;
+    Vector* const inverses = group_.inverses + j;
+    Vector x[Width][Height], squares[Width] = {};
+    const auto each = [&](auto visit) {
+      Vector* const corner = simd::afresh(left + i);
+      TUNER_UNROLL
+      for (int c = 0; c < Width; ++c) {
+        TUNER_UNROLL
+        for (int r = Diagonal ? c : 0; r < Height; ++r) visit(x[c][r], corner[c * pitch + r]);
+      }
+    };
+    // Until a pivot is known, the place of its inverse keeps A's own element.
+    if constexpr (Diagonal) {
+      TUNER_UNROLL
+      for (int c = 0; c < Width; ++c) inverses[c] = left[c * pitch + j + c];
+    }
+    each([](Vector& value, Vector& stored) { value = stored; });
+    int64_t k = lesser(j, end_of_run(0));
+    subtract<Diagonal>(x, squares, i, j, 0, k);
+    while (k < j) {
+      const int64_t end = lesser(j, end_of_run(k));
+      each([](Vector& value, Vector& stored) { stored = value, value = Vector{}; });
+      subtract<Diagonal>(x, squares, i, j, k, end);
+      each([](Vector& value, Vector& stored) { value += stored; });
+      k = end;
+    }
+    TUNER_UNROLL
+    for (int c = 0; c < Width; ++c) {
+      TUNER_UNROLL
+      for (int r = Diagonal ? c : 0; r < Height; ++r) {
+        Vector& value = x[c][r];
+        TUNER_UNROLL
+        for (int k = 0; k < c; ++k) value -= x[k][r] * (Diagonal ? x[k][c % Height] : left[k * pitch + j + c]);
+        if (Diagonal && r == c) {
+          TUNER_UNROLL
+          for (int k = 0; k < c; ++k) squares[c] += x[k][r] * x[k][r];
+          value = larger_pivot(value, inverses[c], squares[c]);
+          failed_ = failed_ != 0 || value > 0 ? failed_ : static_cast<int32_t>(j + c + 1);
+          value = simd::root(value);
+          inverses[c] = 1 / value;
+        } else {
+          value *= inverses[c];
+        }
+        left[c * pitch + i + r] = value;
+      }
+    }
+  }
+
+  // Subtracts the products of columns [first, last) from the tile at (i, j). One on the diagonal adds to its rows' squares.
+  template <bool Diagonal, int Height, int Width>
+  TUNER_INLINE void subtract(Vector (&x)[Width][Height], Vector (&squares)[Width], int64_t i, int64_t j, int64_t first, int64_t last) {
+    const int64_t pitch = group_.pitch;
     uintptr_t input = input_, output = output_;
     const uintptr_t step = step_;
-    for (const Vector* const end = column + j * pitch; column != end; column += pitch) {
+    for (const Vector *column = group_.elements + first * pitch, *end = group_.elements + last * pitch; column != end; column += pitch) {
       if (Prefetch) {
         __builtin_prefetch(reinterpret_cast<void*>(input += step), 0, 2);
         __builtin_prefetch(reinterpret_cast<void*>(output += step), 0, 2);
@@ -117,31 +168,13 @@ class Interleaved : public tuner::CpuFamily {
       for (int r = 0; r < Height; ++r) {
         Vector own = Diagonal ? pivots[r % Width] : column[i + r];
         simd::keep_in_register(own);
+        if constexpr (Diagonal) squares[r] += own * own;
         TUNER_UNROLL
         for (int c = 0; c < Width; ++c)
-          if (!Diagonal || c <= r) x[c][r] += own * pivots[c];
+          if (!Diagonal || c <= r) x[c][r] -= own * pivots[c];
       }
     }
     if (Prefetch) input_ = input, output_ = output;
-    Vector* const inverses = group_.inverses + j;
-    TUNER_UNROLL
-    for (int c = 0; c < Width; ++c) {
-      TUNER_UNROLL
-      for (int r = Diagonal ? c : 0; r < Height; ++r) {
-        Vector& value = x[c][r];
-        TUNER_UNROLL
-        for (int k = 0; k < c; ++k) value += x[k][r] * (Diagonal ? x[k][c % Height] : column[k * pitch + j + c]);
-        value = column[c * pitch + i + r] - value;
-        if (Diagonal && r == c) {
-          failed_ = failed_ != 0 || value > 0 ? failed_ : static_cast<int32_t>(j + c + 1);
-          value = simd::root(value);
-          inverses[c] = 1 / value;
-        } else {
-          value *= inverses[c];
-        }
-        column[c * pitch + i + r] = value;
-      }
-    }
   }
 
   const Batch& batch_;

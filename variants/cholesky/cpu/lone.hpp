@@ -6,33 +6,40 @@
 #include <math.h>
 #include <string.h>
 
-#include "batch.hpp"
+#include "rounding.hpp"
 
 namespace cholesky {
 
-template <int Lanes>
+template <int Lanes, int Columns>
 class Lone {
   using Vector = simd::Vector<Lanes>;
   static constexpr int kVectors = 4, kRows = kVectors * Lanes;  // a sum for each cycle of a multiply-add's latency
 
  public:
-  static int64_t bytes(int64_t n) { return round_up(n * pitch_of(n) * sizeof(float), 64); }
+  static int64_t bytes(int64_t n) { return round_up((n + 1) * pitch_of(n) * sizeof(float), 64); }
 
-  // The working copy is column-major. What lies above its diagonal or past row n is scratch.
+  // The working copy is column-major, and the rows' squares follow it. What lies above its diagonal or past row n is scratch.
   TUNER_WHOLE static void factor(const Batch& batch, int64_t matrix, void* memory) {
     const int64_t n = batch.n, pitch = pitch_of(n);
     const Input a = batch.input(matrix);
     float* const copy = static_cast<float*>(memset(memory, 0, bytes(n)));
+    float* const squares = copy + n * pitch;
     for (int64_t i = 0; i < n; ++i)
       for (int64_t j = 0; j <= i; ++j) copy[j * pitch + i] = *a.at(i, j);
     int32_t failed = 0;
     for (int64_t j = 0; j < n; ++j) {
       float* const column = copy + j * pitch;
       const int64_t top = j / Lanes * Lanes;
-      for (int64_t i = top; i < n; i += kRows) reduce(column + i, copy + i, copy + j, j, pitch);
-      if (!(column[j] > 0) && !failed) failed = j + 1;
-      const float root = sqrtf(column[j]), inverse = 1 / root;
-      for (int64_t i = top; i < n; i += Lanes) simd::store(column + i, simd::load<Lanes>(column + i) * inverse);
+      const int64_t left = j < n % Columns ? j : j - (j - n % Columns) % Columns;  // of a group's register tile
+      for (int64_t i = top; i < n; i += kRows) reduce(column + i, copy + i, copy + j, left, j, pitch);
+      const float pivot = larger_pivot(column[j], *a.at(j, j), squares[j]);
+      if (!(pivot > 0) && !failed) failed = j + 1;
+      const float root = sqrtf(pivot), inverse = 1 / root;
+      for (int64_t i = top; i < n; i += Lanes) {
+        const Vector solved = simd::load<Lanes>(column + i) * inverse;
+        simd::store(column + i, solved);
+        simd::store(squares + i, simd::load<Lanes>(squares + i) + solved * solved);
+      }
       float* const to = batch.factor(matrix) + j * n;
       memset(to, 0, j * sizeof(float));
       to[j] = root;
@@ -45,14 +52,27 @@ class Lone {
   // A tile may start at the last vector. An odd number of vectors spreads a row over the cache's sets.
   static int64_t pitch_of(int64_t n) { return ((ceil_div(n, Lanes) + kVectors - 1) | 1) * Lanes; }
 
-  TUNER_INLINE static void reduce(float* tile, const float* own, const float* pivot, int64_t depth, int64_t pitch) {
-    Vector sums[kVectors] = {};
-    for (int64_t k = 0; k < depth; ++k, own += pitch, pivot += pitch) {
-      TUNER_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[v] += simd::load<Lanes>(own + v * Lanes) * *pivot;
-    }
+  // Subtracts the products of the columns before `left` in runs, and from there to j one by one.
+  TUNER_INLINE static void reduce(float* tile, const float* own, const float* pivot, int64_t left, int64_t j, int64_t pitch) {
+    Vector x[kVectors];
+    const auto subtract = [&](Vector(&from)[kVectors], int64_t first, int64_t last) {
+      for (int64_t k = first; k < last; ++k) {
+        TUNER_UNROLL
+        for (int v = 0; v < kVectors; ++v) from[v] -= simd::load<Lanes>(own + k * pitch + v * Lanes) * pivot[k * pitch];
+      }
+    };
     TUNER_UNROLL
-    for (int v = 0; v < kVectors; ++v) simd::store(tile + v * Lanes, simd::load<Lanes>(tile + v * Lanes) - sums[v]);
+    for (int v = 0; v < kVectors; ++v) x[v] = simd::load<Lanes>(tile + v * Lanes);
+    subtract(x, 0, lesser(left, end_of_run(0)));
+    for (int64_t k = end_of_run(0); k < left; k = end_of_run(k)) {
+      Vector sums[kVectors] = {};
+      subtract(sums, k, lesser(left, end_of_run(k)));
+      TUNER_UNROLL
+      for (int v = 0; v < kVectors; ++v) x[v] += sums[v];
+    }
+    subtract(x, left, j);
+    TUNER_UNROLL
+    for (int v = 0; v < kVectors; ++v) simd::store(tile + v * Lanes, x[v]);
   }
 };
 

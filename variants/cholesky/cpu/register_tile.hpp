@@ -2,7 +2,7 @@
 #pragma once
 #include <math.h>
 
-#include "batch.hpp"
+#include "rounding.hpp"
 
 namespace cholesky {
 
@@ -14,23 +14,20 @@ struct RegisterTile {
 
   Vector x[Columns][Vectors];
 
-  // x = tile − own · pivotsᵀ over `depth` earlier columns. The products are summed from zero and
-  // subtracted once, which keeps the rounding error of a long row from growing with its length.
-  TUNER_INLINE void reduce(const float* tile, const float* own, const float* pivots, int64_t depth) {
-    for_each([&](Vector& value, int) { value = Vector{}; });
-    for_each([&](Vector&, int at) { __builtin_prefetch(tile + at, 1); });
-    _Pragma("GCC unroll 4")
-    for (int64_t k = 0; k < depth; ++k, own += Rows, pivots += Rows) {
-      Vector rows[Vectors];
-      TUNER_UNROLL
-      for (int v = 0; v < Vectors; ++v) rows[v] = simd::load<Lanes>(own + v * Lanes);
-      TUNER_UNROLL
-      for (int c = 0; c < Columns; ++c) {
-        TUNER_UNROLL
-        for (int v = 0; v < Vectors; ++v) x[c][v] += rows[v] * pivots[c];
+  // x = tile − own · pivotsᵀ over columns [first, last), in runs. `own` and `pivots` point into column 0.
+  TUNER_INLINE void reduce(float* tile, const float* own, const float* pivots, int64_t first, int64_t last) {
+    while (true) {
+      const int64_t end = lesser(last, end_of_run(first));
+      if (first == 0) {
+        for_each([from = simd::afresh(tile)](Vector& value, int at) { value = simd::load<Lanes>(from + at); });
+      } else {
+        for_each([](Vector& value, int) { value = Vector{}; });
       }
+      subtract(own, pivots, first, end);
+      if (first > 0) for_each([from = simd::afresh(tile)](Vector& value, int at) { value += simd::load<Lanes>(from + at); });
+      if ((first = end) == last) return;
+      store(simd::afresh(tile));
     }
-    for_each([&](Vector& value, int at) { value = simd::load<Lanes>(tile + at) - value; });
   }
 
   TUNER_INLINE void store(float* tile) {
@@ -38,10 +35,11 @@ struct RegisterTile {
   }
 
   // Solves against the Columns × Columns triangle at `pivots`, and stores the finished columns.
-  // A Diagonal tile contains that triangle and factors it on the way, filling `inverses`; it returns
-  // the first column, counted from 1, whose pivot is not positive, or 0.
+  // A Diagonal tile contains that triangle and factors it on the way. It finds A's diagonal in `inverses` and
+  // replaces it, and finds in `squares` its rows' sums left of the tile. It returns the first column, counted
+  // from 1, whose pivot is not positive, or 0.
   template <bool Diagonal>
-  TUNER_INLINE int solve(float* tile, float* pivots, float* inverses) {
+  TUNER_INLINE int solve(float* tile, float* pivots, float* inverses, const float* squares) {
     int failed = 0;
     TUNER_UNROLL
     for (int c = 0; c < Columns; ++c) {
@@ -49,8 +47,12 @@ struct RegisterTile {
       float root = 0;
       if constexpr (Diagonal) {
         store_column(tile, c);
-        if (!(below[c] > 0) && !failed) failed = c + 1;
-        root = sqrtf(below[c]);
+        float sum = squares[c];
+        TUNER_UNROLL
+        for (int k = 0; k < c; ++k) sum += pivots[k * Rows + c] * pivots[k * Rows + c];
+        const float pivot = larger_pivot(below[c], inverses[c], sum);
+        if (!(pivot > 0) && !failed) failed = c + 1;
+        root = sqrtf(pivot);
         inverses[c] = 1 / root;
       }
       TUNER_UNROLL
@@ -66,7 +68,33 @@ struct RegisterTile {
     return failed;
   }
 
+  // Adds the squares of each row's elements to its sum.
+  TUNER_INLINE void add_squares(float* sums) const {
+    TUNER_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      Vector sum = simd::load<Lanes>(sums + v * Lanes);
+      TUNER_UNROLL
+      for (int c = 0; c < Columns; ++c) sum += x[c][v] * x[c][v];
+      simd::store(sums + v * Lanes, sum);
+    }
+  }
+
  private:
+  TUNER_INLINE void subtract(const float* own, const float* pivots, int64_t first, int64_t last) {
+    own += first * Rows, pivots += first * Rows;
+    _Pragma("GCC unroll 4")
+    for (int64_t k = first; k < last; ++k, own += Rows, pivots += Rows) {
+      Vector rows[Vectors];
+      TUNER_UNROLL
+      for (int v = 0; v < Vectors; ++v) rows[v] = simd::load<Lanes>(own + v * Lanes);
+      TUNER_UNROLL
+      for (int c = 0; c < Columns; ++c) {
+        TUNER_UNROLL
+        for (int v = 0; v < Vectors; ++v) x[c][v] -= rows[v] * pivots[c];
+      }
+    }
+  }
+
   TUNER_INLINE void store_column(float* tile, int c) {
     TUNER_UNROLL
     for (int v = 0; v < Vectors; ++v) simd::store(tile + c * Rows + v * Lanes, x[c][v]);

@@ -46,6 +46,14 @@ TUNER_INLINE void keep_in_register(Any& value) {
 #endif
 }
 
+// The same address, which the compiler no longer knows. It would otherwise keep what it has stored there, or
+// will load from there, in registers that a loop needs, and then on the stack.
+template <class Any>
+TUNER_INLINE Any* afresh(Any* address) {
+  asm volatile("" : "+r"(address));
+  return address;
+}
+
 // Vector types have no square root of their own, but the compiler makes one instruction of this.
 template <class Any>
 TUNER_INLINE Any root(Any value) {
