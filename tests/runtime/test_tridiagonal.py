@@ -1,7 +1,10 @@
 """`dispatch.tridiagonal`, beside a dense solve."""
 
 import math
+from decimal import Decimal
+from fractions import Fraction
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -47,6 +50,27 @@ def test_numbers_are_coefficients_and_a_scaled_identity_launches_nothing(dispatc
     assert torch.equal(dispatch.tridiagonal(0, 3, 0.0, rhs), rhs / 3)
     assert len(launches) == 1
     torch.testing.assert_close(dispatch.tridiagonal(0.5, 2, 0.5, torch.tensor([5, 5])), torch.tensor([2.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    "number", [np.float32, np.float16, np.longdouble, np.int64, np.uint8, np.array, Fraction, Decimal]
+)
+def test_any_kind_of_number_is_a_coefficient(dispatch, launches, number):
+    rhs = torch.randn(4, 6)
+    assert torch.equal(dispatch.tridiagonal(number(1), number(3), 1, rhs), dispatch.tridiagonal(1, 3, 1, rhs))
+    assert len(launches) == 2
+    torch.testing.assert_close(dispatch.tridiagonal(number(0), number(3), np.False_, rhs), rhs / 3)
+
+
+def test_a_complex_number_keeps_its_imaginary_part(dispatch):
+    rhs = torch.randn(4, 6)
+    torch.testing.assert_close(dispatch.tridiagonal(1, np.complex64(3j), 1, rhs), dense(1 + 0j, 3j, 1 + 0j, rhs + 0j))
+
+
+def test_a_numpy_scalar_compiles(dispatch):
+    rhs, diagonal = torch.randn(4, 6), np.float32(2.5)
+    compiled = torch.compile(lambda b: dispatch.tridiagonal(-1, diagonal, -1, b), backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(rhs), dense(-1.0, 2.5, -1.0, rhs))
 
 
 def test_other_dtypes_go_to_torch(dispatch, launches):
