@@ -4,7 +4,6 @@ import contextlib
 import socket
 import ssl
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -93,9 +92,19 @@ def test_the_size_limit(server, monkeypatch, length):
 def test_a_server_that_drips_times_out(server, monkeypatch):
     server.start()
     monkeypatch.setattr(http, "TIME_LIMIT_S", 0.2)
-    server.answer = lambda handler: [(handler.wfile.write(b"H"), time.sleep(0.05)) for _ in range(30)]
-    with pytest.raises(TableError, match="timed out"):
-        load_dispatch(server.url)
+    over = threading.Event()
+
+    def drip(handler):
+        """It outlasts the client however slow that is, so only the client's limit can end the exchange."""
+        while not over.wait(0.01):
+            handler.wfile.write(b"H")
+
+    server.answer = drip
+    try:
+        with pytest.raises(TableError, match="timed out"):
+            load_dispatch(server.url)
+    finally:
+        over.set()
 
 
 def test_a_redirect_gets_no_token_and_must_be_safe_too(server):

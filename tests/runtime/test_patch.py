@@ -58,16 +58,19 @@ def test_it_opens_and_closes_while_other_threads_call(dispatch):
     code = """
 import threading, torch, tuner
 dispatch, done, counts = tuner.load_dispatch(), threading.Event(), []
+called = threading.Event()
 def work(a):
     expected = torch.eye(len(a), dtype=a.dtype) * 2
     while not done.is_set():
         counts.append(torch.equal(torch.linalg.cholesky(a), expected))
+        called.set()
     counts.append(None)
 threads = [threading.Thread(target=work, args=(4 * a,)) for a in (torch.eye(40), torch.eye(90), torch.eye(30).double())]
 [thread.start() for thread in threads]
 for _ in range(300):
     with dispatch.patch_torch():
-        done.wait(0.001)
+        called.clear()
+        assert called.wait(120)
 done.set()
 [thread.join() for thread in threads]
 print(counts.count(None), counts.count(False), counts.count(True) > 10)
@@ -76,7 +79,9 @@ print(counts.count(None), counts.count(False), counts.count(True) > 10)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_an_unmodified_gpytorch_model_trains_to_the_same_loss(dispatch, launches):
+def test_an_unmodified_gpytorch_model_trains_to_the_same_loss(dispatch, launches, monkeypatch):
+    if not hasattr(torch.jit, "script"):  # GPyTorch decorates two functions with it, which run as plain Python too
+        monkeypatch.setattr(torch.jit, "script", lambda function: function, raising=False)
     gpytorch = pytest.importorskip("gpytorch")
     x = torch.linspace(0, 1, 50)
     y = torch.sin(6 * x) + 0.2 * torch.randn(50)

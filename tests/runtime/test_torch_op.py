@@ -105,11 +105,16 @@ def test_forward_mode_under_compile_is_not_zero(dispatch):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_trace_and_a_graph_that_outlives_its_table_stay_right(dispatch):
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
+def test_a_trace_stays_right(dispatch):
     a = spd(4)
     torch.testing.assert_close(
         torch.jit.trace(lambda x: dispatch.cholesky_ex(x)[0], 2 * a)(a), torch.linalg.cholesky(a)
     )
+
+
+def test_a_graph_with_no_table_stays_right(dispatch):
+    a = spd(4)
     assert torch.equal(torch_op.call("cholesky", -1, [a])[0], torch.linalg.cholesky(a))
 
 
