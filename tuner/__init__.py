@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from tuner.runtime.importing import import_after as _import_after
+
 if TYPE_CHECKING:
     from tuner.runtime.loading import load_dispatch
     from tuner.store.errors import TableError
@@ -10,6 +12,9 @@ if TYPE_CHECKING:
 __all__ = ["TableError", "load_dispatch"]
 
 _HOMES = {"TableError": "tuner.store.errors", "load_dispatch": "tuner.runtime.loading"}
+
+# An exported program names our operator, and must load after no more than `import tuner`.
+_import_after("torch", "tuner.runtime.schema")
 
 
 def __getattr__(name: str) -> object:

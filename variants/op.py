@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch._functorch.eager_transforms import enable_inplace_requires_grad
 
 from tuner.variants.errors import InputError, choose
 from tuner.variants.family import Accuracy, Family, Variant, has_binary, objection
@@ -24,8 +25,19 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 class Run(Protocol):
-    def __call__(self, inputs: Tensors, library: Callable[[], Tensors], adapt: Callable[..., Tensors]) -> Tensors:
-        """`adapt` of our kernel's outputs, or `library()` where the table has no kernel."""
+    def __call__(
+        self,
+        inputs: Tensors,
+        library: Callable[[], Tensors],
+        adapt: Callable[..., Tensors],
+        transposed: bool,
+        checked_as: str,
+    ) -> Tensors:
+        """`adapt` of our kernel's outputs, or `library()` where the table has no kernel or the call fails.
+
+        `transposed` says that the inputs are transposes of the caller's own. If the caller wants a failure raised,
+        `checked_as` is the name that torch gives the function in that error, and otherwise it is empty.
+        """
 
 
 # Called with a Run, torch's own kernel, and then the operator's arguments.
@@ -68,6 +80,8 @@ class Op(ABC):
     check_shapes: tuple[str, ...]  # small, both round and ragged, for `tuner check`
     broadcasts = False  # whether the inputs may have any leading dimensions, which broadcast
     has_tangents = False  # if not, the baseline runs in forward mode
+    has_info = False  # whether the last output is int32, and not zero for each problem that a kernel gave up on
+    checking_operators: tuple[str, ...] = ()  # those of aten that call an overridden one, and then read its info
     always_prepares = False  # whether `operands` depends on more than sizes and strides
     baseline_binary: bytes | None = None  # what a row holds when the baseline has won
     version = ""  # of a user's op: it changes whenever what the op computes may have changed
@@ -130,14 +144,29 @@ class Op(ABC):
         """Outputs with the right sizes and strides, for tensors that have no data."""
         return self.baseline(*inputs)
 
+    def transposed_baseline(self, *inputs: torch.Tensor) -> Tensors:
+        """The baseline's outputs, as the library rounds them for a caller who gave it the inputs' transposes."""
+        return self.baseline(*inputs)
+
+    def rescue(self, inputs: Tensors, outputs: Tensors, transposed: bool) -> bool:
+        """Overwrites the results that a kernel gave up on with the library's. False: it needs the whole call."""
+        return False
+
     def saved(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         """What the two derivatives need."""
         return inputs
 
     def gradients(self, again: Again, saved: Tensors, cotangents: Tensors) -> Tensors:
         """Reverse mode: one for each input, from differentiable calls. By default they are the baseline's."""
-        found: Tensors = torch.func.vjp(self.baseline, *saved)[1](cotangents)
-        return found
+        # Views keep apart two inputs that are one tensor, and shed the wrappers of a finished torch.func call.
+        with torch.inference_mode(False), torch.enable_grad():
+            saved = tuple(x.view_as(x) for x in saved)
+        hooked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        with torch._C._DisableAutocast():  # as in the forward pass
+            if torch._C._are_functorch_transforms_active() and not hooked:
+                found: Tensors = torch.func.vjp(self.baseline, *saved)[1](cotangents)
+                return found
+            return _pulled_back(self.baseline, saved, cotangents)
 
     def tangents(self, again: Again, saved: Tensors, tangents: Tensors) -> tuple[torch.Tensor | None, ...]:
         """Forward mode: one for each output. It is asked for only if `has_tangents`."""
@@ -213,3 +242,16 @@ class Op(ABC):
         if missing := [key for key in family.parameters if key not in params]:
             raise InputError(f"variant {text!r} does not set {', '.join(missing)}")
         return family.variant(params)
+
+
+def _pulled_back(function: Callable[..., Tensors], inputs: Tensors, cotangents: Tensors) -> Tensors:
+    """As `torch.func.vjp`, which refuses to run under saved-tensor hooks such as those of `save_on_cpu`."""
+    create_graph = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.enable_grad():
+        with enable_inplace_requires_grad(True):  # under vmap too
+            inputs = tuple(x if x.requires_grad else x.detach().requires_grad_() for x in inputs)
+        pairs = [(y, cotangent) for y, cotangent in zip(function(*inputs), cotangents, strict=True) if y.requires_grad]
+    if not pairs:
+        return tuple(map(torch.zeros_like, inputs))
+    outputs, cotangents = zip(*pairs, strict=True)
+    return torch.autograd.grad(outputs, inputs, cotangents, create_graph=create_graph, materialize_grads=True)

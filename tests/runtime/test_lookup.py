@@ -38,6 +38,7 @@ def _two_threads(_same_threads_and_seed):
         ({"op": "gemm"}, "4x48", "fallback", "no cpu row"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*is unusable")
 def test_select_says_what_a_call_does(publish, launches, changes, asked, match, words):
     row = row_for("4x48")
     dispatch, sizes = publish(replace(row, **changes)), shape(asked)

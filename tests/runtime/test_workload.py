@@ -1,17 +1,25 @@
+import itertools
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from tests.support.emulated_gpu import Driver
+from tests.support.own_ops import own_op, row_of
 from tests.support.parts import CHOLESKY, spd
+from tests.variants.tridiagonal.test_families import OP as TRIDIAGONAL
+from tests.variants.tridiagonal.test_families import SIMD
+from tuner import load_dispatch
 from tuner.runtime import workload as recording
 from tuner.store.workloads import read_shapes
 from tuner.variants.devices import Gpu
+from tuner.variants.shape import Shape
 
 
-def test_every_way_of_calling_is_counted_once_and_ranked_by_time(dispatch, tmp_path):
-    small, large = spd(1, 8), spd(2, 3, 500)
+def test_every_way_of_calling_is_counted_once_and_ranked_by_time(dispatch, tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "time", SimpleNamespace(perf_counter=itertools.count().__next__))  # 1 s a call
+    small, large = spd(1, 8), spd(2, 3, 100)
     dispatch.cholesky(small)
     with dispatch.record() as workload:
         dispatch.cholesky_ex(small[0])
@@ -25,13 +33,43 @@ def test_every_way_of_calling_is_counted_once_and_ranked_by_time(dispatch, tmp_p
             dispatch.record()
     dispatch.cholesky(small)
     uses = [(use.shape, use.dtype, use.match, use.calls) for use in workload.uses]
-    assert uses[0] == ("6x500", "float32", "fallback", 10)
+    assert uses[0] == ("6x100", "float32", "fallback", 10)
     assert sorted(uses[1:]) == [("1x8", "float32", "exact", 3), ("1x8", "float64", "fallback", 1)]
-    assert str(workload).splitlines()[1].split()[:6] == ["cholesky", "float32", "cpu", "6x500", "fallback", "10"]
+    assert str(workload).splitlines()[1].split()[:6] == ["cholesky", "float32", "cpu", "6x100", "fallback", "10"]
     assert workload.histogram().splitlines()[0].endswith("%  " + "#" * 40)
     workload.save(tmp_path / "shapes.csv")
     saved = read_shapes(tmp_path / "shapes.csv", CHOLESKY.axes)
     assert [(each.shape, each.time_us) for each in saved] == [(use.shape, round(use.time_us)) for use in workload.uses]
+
+
+@pytest.mark.parametrize("patch", [False, True])
+@pytest.mark.parametrize("gradient", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.int64], ids=str)
+def test_any_op_is_counted_once_whatever_its_inputs(publish, tmp_path, patch, gradient, dtype):
+    own = own_op(tmp_path)
+    dispatch = publish(
+        row_of(own, "whole/order=left", Shape.parse(own.axes, "5x3")),
+        row_of(TRIDIAGONAL, SIMD.id, Shape.parse(TRIDIAGONAL.axes, "5x3")),
+    )
+    with dispatch.record() as workload, dispatch.patch_torch() if patch else torch.enable_grad():
+        for width in (3, 50):
+            x, other = torch.ones(5, width, requires_grad=gradient), torch.full((width,), 4, dtype=dtype)
+            dispatch.call("scaled", x, other)
+            dispatch.tridiagonal(x, other, x, x)
+    tuned = "exact" if dtype == torch.float32 else "fallback"
+    assert sorted((use.op, use.shape, use.match, use.calls) for use in workload.uses) == [
+        (op, shape, match, 1)
+        for op in ("scaled", "tridiagonal")
+        for shape, match in (("5x3", tuned), ("5x50", "fallback"))
+    ]
+
+
+def test_a_call_is_counted_by_its_own_dispatch_under_the_patch_of_another(dispatch):
+    other = load_dispatch()
+    with dispatch.record() as ours, other.record() as theirs, dispatch.patch_torch(), other.patch_torch():
+        dispatch.cholesky(spd(100))
+        dispatch.cholesky(torch.eye(3, dtype=torch.complex64, requires_grad=True))
+    assert ([use.calls for use in ours.uses], theirs.uses) == ([1, 1], [])
 
 
 def test_threads_lose_no_count(dispatch):

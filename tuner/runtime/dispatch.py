@@ -10,13 +10,19 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._C import _are_functorch_transforms_active, _has_torch_function_unary, _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _has_torch_function_unary,
+    _is_any_autocast_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 
 from tuner.runtime import torch_op
 from tuner.runtime.lookup import Choice, Lookup, Only
 from tuner.runtime.patch import patched
-from tuner.runtime.router import MOST_CACHED, Router
+from tuner.runtime.router import MOST_CACHED, PLAIN_TYPES, Router
 from tuner.runtime.source import Loaded, Source
 from tuner.runtime.workload import Workload
 from tuner.store.errors import TableError
@@ -24,11 +30,11 @@ from tuner.variants.cholesky import parity
 from tuner.variants.errors import InputError
 from tuner.variants.kernel import Kernel, alone_if_one
 from tuner.variants.op import Tensors
+from tuner.variants.registry import OPS
 from tuner.variants.shape import Shape
 from tuner.variants.tridiagonal import arguments
 from tuner.variants.tridiagonal.arguments import Coefficient
 
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _NAMED: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex"]
 _NAMED_OUT: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex_out"]
 
@@ -117,28 +123,41 @@ class Dispatch:
         inputs: Tensors,
         library: Callable[[], Tensors] | None = None,
         adapt: Callable[..., Tensors] | None = None,
+        transposed: bool = False,
+        checked_as: str = "",
     ) -> Tensors:
-        if not torch.compiler.is_compiling():
+        compiling = torch.compiler.is_compiling()
+        if not compiling:
             for x in inputs:
                 # A subclass may know torch's operator and cannot know ours. A trace must load without us.
-                if type(x) not in _PLAIN_TYPES or _is_tracing():
+                if type(x) not in PLAIN_TYPES or _is_tracing():
                     return library() if library else self._router.op(op).baseline(*inputs)
                 if (x.requires_grad and torch.is_grad_enabled()) or _has_torch_function_unary(x):
                     break
             else:
                 if not (
-                    forward_ad._current_level >= 0 or _are_functorch_transforms_active() or _len_torch_dispatch_stack()
+                    forward_ad._current_level >= 0
+                    or _are_functorch_transforms_active()
+                    or _len_torch_dispatch_stack()
+                    or (op not in OPS and _is_any_autocast_enabled())
                 ):
-                    return self._router.run(op, inputs, library, adapt)
+                    return self._router.run(op, inputs, library, adapt, transposed, checked_as)
+        version = "" if op in OPS else torch_op.version_of(op, self._router.edition)
         if not all(x.dtype in (torch.float32, torch.float64) and x.layout == torch.strided for x in inputs):
+            if not compiling:
+                return self._router.pass_on(op, inputs, library)
             return library() if library else self._router.op(op).baseline(*inputs)
-        outputs = tuple(torch_op.call(op, self._number, list(inputs)))
-        return outputs if adapt is None else adapt(*outputs)
+        outputs = tuple(torch_op.call(op, self._number, list(inputs), version, transposed, checked_as))
+        result = outputs if adapt is None else adapt(*outputs)
+        if checked_as:  # last, because torch fills `out` before it raises
+            parity.check(outputs[-1], checked_as)
+        return result
 
 
 def opened(source: Source, loaded: Loaded | None) -> Dispatch:
     lookup = Lookup(loaded.table.rows if loaded else (), source.accuracy)
     dispatch = Dispatch(Router(lookup, relaxed=source.accuracy == "relaxed"), source, loaded)
+    torch_op.offer(dispatch._router)
     if source.refresh_s:
         threading.Thread(
             target=_follow, args=(weakref.ref(dispatch), source.refresh_s), name="tuner", daemon=True
@@ -147,7 +166,10 @@ def opened(source: Source, loaded: Loaded | None) -> Dispatch:
 
 
 def call_of(kernel: Kernel, inputs: Tensors) -> Callable[[], object]:
-    """Ours are called through the runtime, so that its cost counts. The baseline is called directly."""
+    """Ours are called through the runtime, so that its cost counts. The baseline is called directly.
+
+    torch never stands in for the kernel: its own `info` and its errors reach the caller.
+    """
     if kernel.is_baseline:
         return partial(kernel.op.baseline, *inputs)
     return partial(Dispatch(Router(Only(kernel), lambda _: kernel.device)).call, kernel.op.name, *inputs)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -46,11 +47,16 @@ def fallback(op: Op, reason: str) -> Found:
 
 
 class Lookup:
+    forgives = True  # whether torch stands in for a kernel that gives up or cannot run
+
     def __init__(self, rows: Iterable[Row], accuracy: Accuracy) -> None:
         self._rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
         self._accuracies = {"strict", accuracy}
         self._parsed: dict[tuple[str, str, str], list[tuple[Row, Shape, list[list[int]]]]] = {}
         self._own_ops: dict[str, Op] = {}
+        self._rows_behind: weakref.WeakKeyDictionary[Kernel, Candidate] = weakref.WeakKeyDictionary()
+        self._faults: dict[Row, str] = {}  # why each row that cannot run on this machine is out of use
+        self._reported = False
         for row in rows:
             self._rows[row.op, row.dtype, row.device].append(row)
 
@@ -63,12 +69,33 @@ class Lookup:
         latest = max((row for row in reversed(rows) if row.op == name), key=lambda row: row.tuned_at)
         return self._own_ops.setdefault(name, carried_by(latest.binary))
 
+    def redefines(self, earlier: "Lookup") -> bool:
+        """Whether a user's op that was called through the earlier table is different in this one, or missing."""
+        try:
+            return any(self.op(name).version != op.version for name, op in list(earlier._own_ops.items()))
+        except (InputError, KernelError, MachineError):
+            return True
+
+    def retire(self, kernel: Kernel, error: Exception) -> None:
+        """Takes the row behind a kernel out of use."""
+        if candidate := self._rows_behind.get(kernel):
+            self._faults[candidate.row] = f"{candidate.name} is unusable: {error}"
+
+    def unreported_fault(self) -> str | None:
+        """The table's first fault, once. One cause, such as an old driver, often spoils every row."""
+        if self._reported or not self._faults:
+            return None
+        self._reported = True
+        return next(iter(self._faults.values()))
+
     def __call__(self, op: Op, shape: Shape, device: Device) -> Found:
         """The nearest usable row decides. A row that is not usable is skipped, and the first reason is kept."""
         reasons = []
-        for row, name, exact, objection in self.candidates(
-            op, shape, device.kind, device.name, device.target, device.threads()
-        ):
+        for candidate in self.candidates(op, shape, device.kind, device.name, device.target, device.threads()):
+            row, name, exact, objection = candidate
+            if fault := self._faults.get(row):
+                reasons.append(fault)
+                continue
             if objection:
                 reasons.append(f"{name} {objection}")
                 continue
@@ -79,9 +106,10 @@ class Lookup:
             try:
                 kernel = Kernel(op, row.binary, device)
             except (KernelError, MachineError) as error:
-                reasons.append(f"{name} is unusable: {error}")
+                reasons.append(self._faults.setdefault(row, f"{name} is unusable: {error}"))
                 continue
             if kernel.supports(shape):
+                self._rows_behind[kernel] = candidate
                 said = f"{name} was {row.baseline_us / row.time_us:.2f}× torch" + (
                     "" if exact else f", and covers {shape}"
                 )
@@ -140,7 +168,10 @@ class Lookup:
 class Only(Lookup):
     """One kernel for every call, so that it can be measured as a program would call it."""
 
+    forgives = False
+
     def __init__(self, kernel: Kernel) -> None:
+        super().__init__((), "strict")
         self._kernel = kernel
 
     def op(self, name: str) -> Op:

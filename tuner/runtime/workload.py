@@ -24,8 +24,9 @@ class Tally:
     def __init__(self) -> None:
         self.calls = self.timed = 0
         self.timed_us = 0.0
+        self.rescues_us = 0.0  # torch's time on what a kernel gave up on, which is never sampled
 
-    def time(self, call: Callable[..., Tensors], inputs: Tensors) -> Tensors:
+    def time(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         start = time.perf_counter()
         outputs = call(*inputs)
         spent = time.perf_counter() - start
@@ -35,7 +36,7 @@ class Tally:
         return outputs
 
     def total_us(self) -> float:
-        return self.timed_us / self.timed * self.calls if self.timed else 0.0
+        return self.rescues_us + (self.timed_us / self.timed * self.calls if self.timed else 0.0)
 
 
 class GpuTally(Tally):
@@ -48,11 +49,15 @@ class GpuTally(Tally):
         self._index = index
         self._events: list[tuple[Any, Any]] = []
 
-    def time(self, call: Callable[..., Tensors], inputs: Tensors) -> Tensors:
-        self.calls += 1
+    def time(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
+        number = self.calls + 1
+        skipped = (number > 4 and number % self.EVERY) or Gpu.cuda.is_current_stream_capturing()
+        outputs = call(*inputs) if skipped else self._between_events(call, inputs)
+        self.calls += 1  # a launch that raises is counted where it falls back
+        return outputs
+
+    def _between_events(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         cuda = Gpu.cuda
-        if (self.calls > 4 and self.calls % self.EVERY) or cuda.is_current_stream_capturing():
-            return call(*inputs)
         self._collect(wait=False)
         stream, (start, end) = cuda.current_stream(self._index), (cuda.Event(enable_timing=True) for _ in range(2))
         start.record(stream)

@@ -29,11 +29,29 @@ class Cholesky(Op):
     families = (*CUDA_FAMILIES, INTERLEAVED, PACKED, LIBRARY)
     suites = {"cholesky9": _SMALL, "cholesky15": _SMALL + _LARGE}  # noqa: RUF012
     check_shapes = ("5x17", "3x45", "2x128", "3x203")
-    broadcasts = has_tangents = True
+    broadcasts = has_tangents = has_info = True
+    checking_operators = ("linalg_cholesky", "linalg_cholesky.out")
 
     def baseline(self, *inputs: torch.Tensor) -> Tensors:
         outputs: Tensors = torch.linalg.cholesky_ex(*inputs)
         return outputs
+
+    def transposed_baseline(self, *inputs: torch.Tensor) -> Tensors:
+        upper, info = torch.linalg.cholesky_ex(inputs[0].mT, upper=True)
+        return upper.clone(memory_format=torch.contiguous_format).mT, info
+
+    def rescue(self, inputs: Tensors, outputs: Tensors, transposed: bool) -> bool:
+        (a,), (factor, info) = inputs, outputs
+        failed = info != 0
+        if failed.all():
+            return False
+        redone, still_failed = (self.transposed_baseline if transposed else self.baseline)(a[failed])
+        # torch's rounding depends on a matrix's place in its batch, so it may yet succeed in the caller's own.
+        if still_failed.any():
+            return False
+        factor[failed] = redone
+        info.zero_()
+        return True
 
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
         (a,) = inputs

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from tuner.variants.op import Run, Tensors
 
 Library = Callable[..., Tensors]
+_EX = "linalg.cholesky_ex"
 
 
 def cholesky_ex(
@@ -20,7 +21,7 @@ def cholesky_ex(
     ask = partial(library, a, upper=upper, check_errors=check_errors)
     if not _is_ordinary(a, upper, check_errors):
         return ask()
-    return run((a.mT if upper else a,), ask, partial(_finish, upper, "linalg.cholesky_ex" if check_errors else None))
+    return run((a.mT if upper else a,), ask, partial(_finish, upper), upper, _EX if check_errors else "")
 
 
 def cholesky_ex_into(
@@ -36,12 +37,11 @@ def cholesky_ex_into(
         return ask()
 
     def store(*outputs: torch.Tensor) -> Tensors:
-        for target, value in zip((out["L"], out["info"]), _finish(upper, None, *outputs), strict=True):
+        for target, value in zip((out["L"], out["info"]), _finish(upper, *outputs), strict=True):
             _stored(target, value)
-        _finish(False, "linalg.cholesky_ex" if check_errors else None, *outputs)  # torch fills `out` before it raises
         return out["L"], out["info"]
 
-    return run((a.mT if upper else a,), ask, store)
+    return run((a.mT if upper else a,), ask, store, upper, _EX if check_errors else "")
 
 
 def cholesky_ex_as_called(run: Run, a: torch.Tensor, upper: bool, check_errors: bool, out: Tensors | None) -> Tensors:
@@ -65,12 +65,17 @@ def cholesky(run: Run, a: torch.Tensor, *, upper: bool = False, out: torch.Tenso
         )
 
     def store(*outputs: torch.Tensor) -> Tensors:
-        factor, _ = _finish(upper, "linalg.cholesky", *outputs)
+        factor, _ = _finish(upper, *outputs)
         return (factor if out is None else _stored(out, factor),)
 
     if not _is_ordinary(a, upper, False) or (out is not None and not _fits(out, a, a.dtype, a.shape)):
         return ask()[0]
-    return run((a.mT if upper else a,), ask, store)[0]
+    return run((a.mT if upper else a,), ask, store, upper, "linalg.cholesky")[0]
+
+
+def check(info: torch.Tensor, checked_as: str) -> None:
+    """Raises torch's error for the first matrix that failed."""
+    torch.ops.aten._linalg_check_errors.default(info, checked_as, is_matrix=info.dim() == 0)
 
 
 def _stored(target: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
@@ -79,9 +84,7 @@ def _stored(target: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     return target.copy_(value)
 
 
-def _finish(upper: bool, checked_as: str | None, factor: torch.Tensor, info: torch.Tensor) -> Tensors:
-    if checked_as is not None:
-        torch.ops.aten._linalg_check_errors.default(info, checked_as, is_matrix=info.dim() == 0)
+def _finish(upper: bool, factor: torch.Tensor, info: torch.Tensor) -> Tensors:
     # torch's upper factor is column-major too.
     return (factor.clone(memory_format=torch.contiguous_format).mT if upper else factor), info
 

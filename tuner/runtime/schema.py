@@ -1,0 +1,32 @@
+"""Declares the operator `tuner::call`, so that torch can load an exported program that holds it.
+
+This runs as soon as both torch and `tuner` are imported, which may be halfway through importing any module of ours.
+So it imports only torch, and each kernel imports the rest of the runtime when it is called.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_library = torch.library.Library("tuner", "DEF")
+# Saved programs name these arguments, so a new one comes last and has a default. No kernel reads `version`: it is there
+# because torch's cache of compiled graphs knows an operator only by its arguments, and not by what its backward traces.
+_library.define(
+    'call(str op, int router, Tensor[] inputs, str version="", bool transposed=False, str checked_as="") -> Tensor[]',
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+call = torch.ops.tuner.call.default
+
+
+def _kernel(name: str) -> Callable[..., Any]:
+    return lambda *arguments: getattr(importlib.import_module("tuner.runtime.torch_op"), name)(*arguments)
+
+
+_library.impl("call", _kernel("compute"), "CompositeExplicitAutograd")
+_library.impl("call", _kernel("differentiate"), "Autograd")
+_library.impl("call", _kernel("autocast"), "AutocastCPU")
+_library.impl("call", _kernel("autocast"), "AutocastCUDA")
+torch.library.register_fake("tuner::call", _kernel("fake"), lib=_library)
+torch.library.register_vmap("tuner::call", _kernel("mapped"), lib=_library)
