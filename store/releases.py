@@ -1,4 +1,15 @@
-"""Numbered, immutable tables, the current one, and what a rollback holds back."""
+"""Numbered, immutable tables, the current one, and what a rollback holds back.
+
+A release is made in three steps:
+
+1. Its table is staged beside the current one, as `dispatch.parquet.000007.next`.
+2. Its receipt and its own file are written in `releases/`.
+3. The staged table is renamed to `dispatch.parquet`.
+
+The release does not exist while its staged table does, so the one rename both makes it current and makes it exist.
+The receipt is an empty file, which says that the release was made in this way. A store may also hold release files
+with no receipt, and only their notes tell whether they ever became current.
+"""
 
 import contextlib
 import json
@@ -11,7 +22,7 @@ from filelock import FileLock
 
 from tuner.store.database import timestamp
 from tuner.store.errors import StoreError, TableError
-from tuner.store.files import TABLE_NAME, make_folder, write_atomically
+from tuner.store.files import TABLE_NAME, make_folder, move_durably, sync_folder, write_atomically
 from tuner.store.table import (
     LARGEST_TABLE,
     Entry,
@@ -23,6 +34,7 @@ from tuner.store.table import (
     entries_of,
     filtered,
     merged,
+    read_label,
     read_table,
 )
 
@@ -44,8 +56,14 @@ class Note:
     @classmethod
     def of(cls, table: Table) -> "Note | None":
         """None if the table was saved again without its metadata."""
+        return cls.parse(table.note)
+
+    @classmethod
+    def parse(cls, text: str) -> "Note | None":
         try:
-            found = json.loads(table.note)
+            found = json.loads(text)
+            if not isinstance(found["previous"], int | None):
+                return None
             holds = frozenset((Key(*key), variant) for key, variant in found["holds"])
             return cls(found["action"], found["previous"], holds, found["created"])
         except (ValueError, TypeError, LookupError):
@@ -62,15 +80,16 @@ class Releases:
         return read_table(self.current_path) if self.current_path.exists() else Table()
 
     def numbers(self) -> list[int]:
-        return sorted(int(path.stem) for path in self.folder.glob("*.parquet") if path.stem.isdecimal())
+        """Of the releases that are kept. Each has been the current table."""
+        written = _numbers(self.folder, "", ".parquet") - self._unfinished()
+        return sorted(written - self._never_current(written))
 
     def path(self, number: int) -> Path:
         return self.folder / f"{number:06}.parquet"
 
     def read(self, number: int) -> Table:
         """Release 0 is the empty table that precedes the first."""
-        if number and not self.path(number).exists():
-            known = self.numbers()
+        if number and number not in (known := self.numbers()):
             raise TableError(
                 f"there is no release {number} in {self.folder}: "
                 + (f"the latest is {known[-1]}" if known else "it is empty")
@@ -143,13 +162,13 @@ class Releases:
             needed = (current.release, self.note(current).previous)
             old = [each for each in self.numbers()[:-keep] if each not in needed]
             for number in old:
-                self.path(number).unlink()
+                self._delete(number)
             return old
 
     def _latest(self) -> Table:
         for number in reversed(self.numbers()):
             with contextlib.suppress(TableError):
-                return self.read(number)
+                return read_table(self.path(number))
         return Table()
 
     def _add(self, current: Table, rows: pa.Table, action: str) -> int | None:
@@ -167,9 +186,58 @@ class Releases:
         content = encode(table, number, note.text())
         if len(content) > LARGEST_TABLE:
             raise StoreError(f"{self.current_path} would pass the limit of {LARGEST_TABLE >> 20} MiB")
-        write_atomically(self.path(number), content)
-        write_atomically(self.current_path, content)
+        try:
+            write_atomically(self._staged(number), content)
+            write_atomically(self._receipt(number), b"")
+            write_atomically(self.path(number), content)
+            move_durably(self._staged(number), self.current_path)
+        finally:
+            with contextlib.suppress(OSError):  # the next publisher tries again
+                self._discard_unfinished()
         return number
+
+    def _staged(self, number: int) -> Path:
+        return self.current_path.with_name(f"{TABLE_NAME}.{number:06}.next")
+
+    def _receipt(self, number: int) -> Path:
+        return self.folder / f".{number:06}.receipt"
+
+    def _unfinished(self) -> set[int]:
+        return _numbers(self.current_path.parent, f"{TABLE_NAME}.", ".next")
+
+    def _never_current(self, written: set[int]) -> set[int]:
+        """The files with no receipt that the current table, or a later release, passed over."""
+        if not (doubtful := written - _numbers(self.folder, ".", ".receipt")):
+            return set()
+        labels = {number: label for number in written if (label := read_label(self.path(number)))}
+        notes = {number: note for number, (_, text) in labels.items() if (note := Note.parse(text))}
+        gaps = [_passed_over(number, notes) for number in doubtful & notes.keys()]
+        proven = {note.previous for note in notes.values() if note.previous} | (written - doubtful)
+        if current := read_label(self.current_path):
+            proven.add(current[0])
+            if current == labels.get(current[0]):
+                gaps.append({number for number in written if number > current[0]})
+        # If one release in a gap is known to have been current, the gap came from copying an old table back by hand.
+        return {number for gap in gaps if not gap & proven for number in gap}
+
+    def _discard_unfinished(self) -> None:
+        for number in self._unfinished():
+            self._delete(number)
+            sync_folder(self.folder)  # the staged table must outlast the file that it disowns
+            self._staged(number).unlink()
+
+    def _delete(self, number: int) -> None:
+        self.path(number).unlink(missing_ok=True)
+        self._receipt(number).unlink(missing_ok=True)
+
+    def _tidy(self) -> None:
+        """Clears up after publishers that failed or were killed."""
+        for abandoned in (*self.folder.glob(".*.part"), *self.folder.parent.glob(f".{TABLE_NAME}.*.part")):
+            abandoned.unlink()
+        self._discard_unfinished()
+        # Notes are good evidence but no proof, so these files are kept under another name.
+        for number in self._never_current(_numbers(self.folder, "", ".parquet")):
+            self.path(number).replace(self.path(number).with_suffix(".unpublished"))
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -177,8 +245,22 @@ class Releases:
         make_folder(self.folder)
         try:
             with FileLock(self.folder / ".lock"):
-                for abandoned in (*self.folder.glob(".*.part"), *self.folder.parent.glob(f".{TABLE_NAME}.*.part")):
-                    abandoned.unlink()
+                self._tidy()
                 yield
         except OSError as error:
             raise StoreError(f"cannot publish in {self.folder}: {error.strerror}") from None
+
+
+def _passed_over(number: int, notes: dict[int, Note]) -> set[int]:
+    """The earlier releases that were not current when this one was made, as far as its note shows."""
+    note = notes[number]
+    if note.action in ("search", "merge"):
+        return {each for each in notes if (note.previous or number) < each < number}
+    # A rollback does not name the release that it replaced, but one that took effect is not made twice in a row.
+    return {number - 1} if number - 1 in notes and notes[number - 1].action == note.action else set()
+
+
+def _numbers(folder: Path, prefix: str, suffix: str) -> set[int]:
+    """Those in the names of the files that have this prefix and suffix."""
+    middles = (path.name[len(prefix) : -len(suffix)] for path in folder.glob(f"{prefix}*{suffix}"))
+    return {int(middle) for middle in middles if middle.isdecimal() and middle == f"{int(middle):06}"}

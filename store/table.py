@@ -173,6 +173,15 @@ def read_table(path: Path) -> Table:
     return decode(read_bytes(path), str(path))
 
 
+def read_label(path: Path) -> tuple[int, str] | None:
+    """A table's release number and note, from its footer alone. None if they are gone or cannot be read."""
+    try:
+        metadata = pq.read_metadata(path).metadata or {}
+        return int(metadata[_RELEASE]), metadata[_NOTE].decode()
+    except (pa.ArrowException, OSError, ValueError, LookupError):
+        return None
+
+
 def decode(content: bytes, name: str) -> Table:
     """Checks everything that can be checked without loading a binary."""
     try:

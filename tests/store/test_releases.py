@@ -1,7 +1,8 @@
-import functools
+import errno
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,9 @@ import pytest
 
 from tests.support.parts import row_for
 from tuner import TableError
-from tuner.store.releases import Releases
+from tuner.store.errors import StoreError
+from tuner.store.releases import Note, Releases
+from tuner.store.table import Table, arrow_of, encode
 
 
 @pytest.fixture
@@ -91,37 +94,130 @@ def test_merging_takes_other_devices_and_the_later_of_one_key(releases, tmp_path
     assert releases.merge([other.current()]) is None
 
 
-def die_at(step, action):
-    """SIGKILL, just before the given line of the store's own code is run."""
-    lines = itertools.count()
+ACTIONS = {
+    "publish": lambda releases, row: releases.publish([row]),
+    "merge": lambda releases, row: releases.merge([Table(whole=arrow_of([replace(row, tuned_at="2027")]))]),
+    "rollback": lambda releases, row: releases.rollback(),
+}
 
-    def trace(frame, event, _):
-        if not frame.f_code.co_filename.endswith(("store/files.py", "store/releases.py")):
-            return None
-        if event == "line" and next(lines) == step:
+
+@pytest.fixture
+def two_releases(releases, store, tmp_path):
+    """Makes stores in which release 1 has variant a, and release 2 has b."""
+    for name in "ab":
+        releases.publish([named(name)])
+    return lambda name: Releases(shutil.copytree(store, tmp_path / str(name)))
+
+
+def assert_only_what_was_current_exists(releases):
+    """Returns the current table's variants and its number of holds."""
+    current = releases.current()
+    state = (*variants(releases), len(releases.note(current).holds))
+    assert releases.numbers() == list(range(1, current.release + 1))
+    with pytest.raises(TableError, match="there is no release"):
+        releases.read(current.release + 1)
+    releases.current_path.write_bytes(b"damaged")
+    assert releases.rollback() == current.release + 1
+    assert releases.current().rows == current.rows
+    assert sorted(path.name for path in releases.current_path.parent.iterdir()) == ["dispatch.parquet", "releases"]
+    assert list(releases.folder.glob(".*.part")) == []
+    return state
+
+
+def die_at(step, action, *given):
+    """SIGKILL, just before the given use of a file."""
+    uses = itertools.count()
+
+    def hook(event, arguments):
+        if event in ("open", "os.rename", "os.remove") and next(uses) == step:
             os.kill(os.getpid(), signal.SIGKILL)
-        return trace
 
-    sys.settrace(trace)
-    action()
+    sys.addaudithook(hook)
+    action(*given)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("action", ["publish", "rollback"])
-def test_a_publisher_killed_at_any_line_leaves_the_old_release_or_the_new(tmp_path, action):
-    rows, seen = {name: named(name) for name in "abc"}, []
+def test_a_publisher_killed_at_any_step_leaves_the_old_release_or_the_new(two_releases, action):
+    seen, row = [], named("c")
     for step in itertools.count():
-        releases = Releases(tmp_path / str(step))
-        releases.publish([rows["a"]])
-        releases.publish([rows["b"]])
-        act = releases.rollback if action == "rollback" else functools.partial(releases.publish, [rows["c"]])
-        child = multiprocessing.get_context("fork").Process(target=die_at, args=(step, act))
+        releases = two_releases(step)
+        child = multiprocessing.get_context("fork").Process(target=die_at, args=(step, ACTIONS[action], releases, row))
         child.start()
         child.join(60)
-        seen.append((*variants(releases), len(releases.note(releases.current()).holds)))
-        assert releases.publish([replace(rows["a"], threads=77)])
-        assert list(releases.current_path.parent.rglob("*.part")) == []
+        seen.append(assert_only_what_was_current_exists(releases))
         if child.exitcode == 0:
             break
         assert child.exitcode == -signal.SIGKILL
     assert [state for state, _ in itertools.groupby(seen)] == [("b", 0), ("a", 1) if action == "rollback" else ("c", 0)]
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_a_disk_that_fills_at_any_write_leaves_only_what_was_current(two_releases, action, monkeypatch):
+    for step in itertools.count():
+        releases, writes = two_releases(step), itertools.count()
+
+        def sync(_, step=step, writes=writes):
+            if next(writes) == step:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", sync)
+            try:
+                ACTIONS[action](releases, named("c"))
+                break
+            except StoreError as error:
+                cause = str(error)
+        assert "No space left" in cause
+        assert len(list(releases.folder.glob("*.parquet"))) == releases.current().release
+        assert_only_what_was_current_exists(releases)
+    assert step > 2
+
+
+def without_receipts(releases, history, current):
+    """Each entry of the history is a release's action and the `previous` of its note."""
+    releases.folder.mkdir(parents=True)
+    for number, (action, previous) in enumerate(history, 1):
+        releases.path(number).write_bytes(encode(arrow_of([named(str(number))]), number, Note(action, previous).text()))
+    shutil.copyfile(releases.path(current), releases.current_path)
+
+
+FIRST_TWO = [("search", None), ("search", 1)]
+
+
+@pytest.mark.parametrize(
+    ("later", "current", "expected"),
+    [
+        pytest.param([("rollback to 1", None)], 2, [1, 2], id="a failed rollback"),
+        pytest.param([("search", 2), ("merge", 2)], 2, [1, 2], id="two failures"),
+        pytest.param([("rollback to 1", None), ("search", 2)], 4, [1, 2, 4], id="a failure, then a search"),
+        pytest.param([("rollback to 1", None)] * 2, 4, [1, 2, 4], id="a failure, then the same rollback"),
+        pytest.param([("rollback to 1", None), ("search", 3)], 4, [1, 2, 3, 4], id="no failure"),
+        pytest.param([("search", None)], 3, [1, 2, 3], id="the table was deleted"),
+        pytest.param([("search", 2)], 1, [1, 2, 3], id="an old table was copied back"),
+    ],
+)
+def test_files_with_no_receipt_exist_if_they_were_current(releases, later, current, expected):
+    without_receipts(releases, FIRST_TWO + later, current)
+    written = {path.read_bytes() for path in releases.folder.iterdir()}
+    assert releases.numbers() == expected
+    for number in set(range(1, 6)) - set(expected):
+        with pytest.raises(TableError, match="there is no release"):
+            releases.rollback(number)
+    number = releases.publish([named("new")])
+    assert releases.numbers() == [*expected, number]
+    assert written <= {path.read_bytes() for path in releases.folder.iterdir()}
+
+
+def test_a_repair_passes_over_a_file_with_no_receipt_that_was_never_current(releases):
+    without_receipts(releases, [*FIRST_TWO, ("rollback to 1", None)], 2)
+    with releases.current_path.open("r+b") as file:
+        file.write(bytes(200))
+    releases.rollback()
+    assert variants(releases) == ["2"]
+
+
+def test_copying_an_old_table_back_loses_no_release(two_releases):
+    releases = two_releases("copy")
+    shutil.copyfile(releases.path(1), releases.current_path)
+    assert (releases.publish([named("c")]), releases.numbers()) == (3, [1, 2, 3])
