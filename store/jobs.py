@@ -2,12 +2,14 @@
 
 import json
 import sqlite3
+from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from tuner.store import columns
 from tuner.store.database import Database, timestamp
 
 FORMAT_VERSION = 1
@@ -48,7 +50,54 @@ class Job:
     error: str | None
 
 
+def _is_sendable(found: object) -> bool:
+    """Python reads NaN and half a surrogate pair, which no answer can carry."""
+    return isinstance(found, dict) and bool(json.dumps(found, allow_nan=False, ensure_ascii=False).encode())
+
+
+def _is_request(found: Any) -> bool:
+    """As far as a listing needs. The job's own process checks the rest."""
+    shapes = found.get("shapes", [])
+    return _is_sendable(found) and isinstance(shapes, list) and all(map(columns.is_shape, shapes))
+
+
+def _is_result(found: Any) -> bool:
+    return found is None or (
+        _is_sendable(found)
+        and "release" in found
+        and all(
+            columns.is_shape(json.dumps(each["shape"]))
+            and each["variant"]
+            and each["time_us"] > 0 < each["baseline_us"]
+            for each in found.get("results", ())
+        )
+    )
+
+
+NO_PROGRESS = {"shape": "", "trials": 0, "most": 0, "doing": ""}
+_READERS: dict[str, columns.Reader] = {
+    "kind": columns.one_of(("search", "nightly")),
+    "request": columns.document("a request", _is_request),
+    "state": columns.one_of(list(State)),
+    "created": columns.moment,
+    "started": columns.optional(columns.moment),
+    "finished": columns.optional(columns.moment),
+    "starts": columns.whole,
+    "progress": columns.document("a report of progress", _is_sendable),
+    "result": columns.document("a result", _is_result),
+    "error": columns.optional(columns.text),
+}
+_ENDED = (State.DONE, State.FAILED, State.CANCELLED)
+_HAS_ENDED = f"coalesce(state, '') IN {tuple(map(str, _ENDED))}"
+# The rows themselves are asked, since a bad byte can set the index at odds with them.
+_SELECT = f"SELECT id, {', '.join(_READERS)} FROM jobs NOT INDEXED"
+
+
 class Jobs(Database):
+    """A job whose row is damaged reads as failed, with the cause as its error. It holds up no other job."""
+
+    _text_factory = staticmethod(columns.text_or_bytes)
+
     def __init__(self, store: Path) -> None:
         super().__init__(store / "jobs.sqlite", "the job queue", FORMAT_VERSION, _SCHEMA)
 
@@ -59,52 +108,54 @@ class Jobs(Database):
             return _insert(database, kind, request) if waiting < MOST_QUEUED else None
 
     def get(self, number: int) -> Job | None:
-        return next(map(_decode, self._read("SELECT * FROM jobs WHERE id = ?", [number])), None)
+        return next(map(_decode, self._read(f"{_SELECT} WHERE id = ?", [number])), None)
 
     def latest(self, count: int) -> list[Job]:
-        return list(map(_decode, self._read("SELECT * FROM jobs ORDER BY id DESC LIMIT ?", [count])))
+        return list(map(_decode, self._read(f"{_SELECT} ORDER BY id DESC LIMIT ?", [count])))
 
     def counts(self) -> dict[str, int]:
-        return dict(map(tuple, self._read("SELECT state, count(*) FROM jobs GROUP BY state")))
+        ended = self._read(f"SELECT state, count(*) FROM jobs NOT INDEXED WHERE {_HAS_ENDED} GROUP BY state")
+        return dict(Counter(dict(map(tuple, ended))) + Counter(job.state for job in self._open()))
 
     def claim(self) -> Job | None:
         """Marks the oldest waiting job as running."""
-        if not (waiting := self._read("SELECT id FROM jobs WHERE state = 'queued' ORDER BY id LIMIT 1")):
+        if (number := next((job.id for job in self._open() if job.state is State.QUEUED), None)) is None:
             return None
-        number = waiting[0]["id"]
         claimed = self._change(
             number, "state = 'running', started = ?, starts = starts + 1, error = NULL", [timestamp()], "queued"
         )
         return self.get(number) if claimed else None
 
-    def report(self, number: int, **columns: object) -> None:
+    def report(self, number: int, **parts: object) -> None:
         """The job's own process writes its `progress`, `result` and `error`. Only the daemon changes its state."""
-        values = [value if name == "error" else json.dumps(value) for name, value in columns.items()]
-        self._change(number, ", ".join(f"{name} = ?" for name in columns), values, "running")
+        values = [_storable(value) if name == "error" else json.dumps(value) for name, value in parts.items()]
+        self._change(number, ", ".join(f"{name} = ?" for name in parts), values, "running")
 
     def finish(self, number: int, state: State, error: str | None = None) -> None:
         """An error that the job reported itself is kept. A job that has ended stays as it ended."""
         settings = "state = ?, finished = ?, error = coalesce(error, ?)"
-        self._change(number, settings, [state, timestamp(), error], "queued", "running")
+        self._change(number, settings, [state, timestamp(), _storable(error)], "queued", "running")
 
     def put_back(self, number: int) -> None:
         """For a clean stop, which is not held against the job."""
         self._change(number, "state = 'queued', starts = starts - 1", [], "running")
 
     def recover(self) -> None:
-        """Queues again what was running when a daemon died."""
-        with self._writing() as database:
-            cause = f"the daemon died {MOST_STARTS} times while it ran"
-            failing = (
-                "UPDATE jobs SET state = 'failed', finished = ?, error = ? WHERE state = 'running' AND starts >= ?"
-            )
-            database.execute(failing, [timestamp(), cause, MOST_STARTS])
-            database.execute("UPDATE jobs SET state = 'queued' WHERE state = 'running'")
+        """Queues again what was running when a daemon died, and records the failure of damaged jobs."""
+        for job in self._open():
+            if job.state is State.FAILED:
+                self._change(job.id, "state = 'failed', finished = ?, error = ?", [timestamp(), job.error])
+            elif job.state is State.RUNNING and job.starts >= MOST_STARTS:
+                self.finish(job.id, State.FAILED, f"the daemon died {MOST_STARTS} times while it ran")
+            elif job.state is State.RUNNING:
+                self._change(job.id, "state = 'queued'", [], "running")
 
     def scheduled_since(self, rule: str, now: datetime) -> datetime:
-        """When the rule last fired. A new rule starts now, and owes no night."""
-        if known := self._read("SELECT since FROM schedule WHERE rule = ?", [rule]):
-            return datetime.fromisoformat(known[0]["since"])
+        """When the rule last fired. A new rule starts now, and owes no night. So does one whose time is damaged."""
+        for row in self._read("SELECT since FROM schedule WHERE rule = ?", [rule]):
+            found, fault = columns.read_columns(row, {"since": columns.moment})
+            if not fault and (since := datetime.fromisoformat(found["since"])) < now + timedelta(days=1):
+                return since
         with self._writing() as database:
             database.execute("DELETE FROM schedule")
             database.execute("INSERT INTO schedule VALUES (?, ?)", [rule, timestamp(now)])
@@ -119,18 +170,36 @@ class Jobs(Database):
             ).fetchone():
                 _insert(database, "nightly", {})
 
+    def _open(self) -> list[Job]:
+        """The jobs that are not stored as ended, oldest first."""
+        return list(map(_decode, self._read(f"{_SELECT} WHERE NOT {_HAS_ENDED} ORDER BY id")))
+
     def _change(self, number: int, settings: str, values: list[Any], *states: str) -> bool:
-        with self._writing() as database:
-            query = f"UPDATE jobs SET {settings} WHERE id = ? AND state IN ({', '.join('?' * len(states))})"
-            return database.execute(query, [*values, number, *states]).rowcount > 0
+        """Only if the job is in one of the states, where any are given."""
+        condition = f" AND state IN ({', '.join('?' * len(states))})" if states else ""
+        query = f"UPDATE jobs NOT INDEXED SET {settings} WHERE id = ?{condition}"
+        return self._write_with_whole_indexes(
+            lambda database: database.execute(query, [*values, number, *states]).rowcount > 0
+        )
+
+
+def _storable(error: object) -> str | None:
+    """A message may quote a file name that is not UTF-8."""
+    return None if error is None else str(error).encode(errors="replace").decode()
 
 
 def _insert(database: sqlite3.Connection, kind: str, request: dict[str, Any]) -> Job:
     query = "INSERT INTO jobs (kind, request, state, created) VALUES (?, ?, 'queued', ?)"
     number = database.execute(query, [kind, json.dumps(request), timestamp()]).lastrowid
-    return _decode(database.execute("SELECT * FROM jobs WHERE id = ?", [number]).fetchone())
+    return _decode(database.execute(f"{_SELECT} WHERE id = ?", [number]).fetchone())
 
 
 def _decode(row: sqlite3.Row) -> Job:
-    nested = {name: json.loads(row[name]) for name in ("request", "progress", "result")}
-    return Job(**{**dict(row), **nested, "state": State(row["state"])})
+    found, fault = columns.read_columns(row, _READERS)
+    if found.get("progress"):
+        found["progress"] = NO_PROGRESS | found["progress"]
+    if fault:
+        blank = dict.fromkeys(_READERS) | {"kind": "unknown", "request": {}, "created": "", "starts": 0, "progress": {}}
+        state = found["state"] if found.get("state") in _ENDED else State.FAILED
+        found = blank | found | {"state": state, "error": f"the job is damaged: {fault}"}
+    return Job(id=row["id"], **found)

@@ -9,6 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from tuner.store import columns
 from tuner.store.database import Database, timestamp
 
 FORMAT_VERSION = 1
@@ -87,7 +88,7 @@ class Trial:
     @property
     def point(self) -> dict[str, Any]:
         """Its place in a space of several families."""
-        return {"family": self.variant.split("/")[1], **self.params}
+        return {"family": self.variant.partition("/")[2].partition("/")[0], **self.params}
 
 
 @dataclass(frozen=True)
@@ -119,14 +120,50 @@ class Summary:
 
 
 _SETTING = [each.name for each in fields(Setting)]
-_AS_JSON = ("shape", "params", "samples_us")
+_AS_JSON = {"shape": "{", "params": "{", "samples_us": "["}  # with the character that each starts with
 _COLUMNS = ["id", "created", *_SETTING, "toolchain", "source_hash", "variant", "params", "build_s", "time_us"]
 _COLUMNS += [each.name for each in fields(Finding)]
+_SETTING_READERS = dict.fromkeys(_SETTING, columns.text) | {"shape": columns.shape, "threads": columns.whole}
+_READERS: dict[str, columns.Reader] = {
+    **_SETTING_READERS,
+    **dict.fromkeys(("created", "toolchain", "source_hash", "variant", "message"), columns.text),
+    **dict.fromkeys(("time_us", "error", "residual", "build_s"), columns.optional(columns.number)),
+    "id": columns.whole,
+    "outcome": columns.one_of(list(Outcome)),
+    "params": columns.document("parameters", lambda found: all(isinstance(each, int | str) for each in found.values())),
+    "samples_us": columns.document(
+        "a list of times", lambda found: isinstance(found, list) and all(0 <= each < 1e30 for each in found)
+    ),
+}
+# The part of what the readers ask that SQLite can test quickly.
+_PLAUSIBLE = " AND ".join(
+    [
+        f"outcome IN {tuple(map(str, Outcome))} AND typeof(threads) = 'integer'",
+        *(f"json_valid({name}) AND unicode({name}) = {ord(start)}" for name, start in _AS_JSON.items()),
+    ]
+)
+_PIECE = 10_000  # trials that are verified at a time
 
 
 class TrialLog(Database):
+    """Reading a damaged trial raises DamageError, which names it."""
+
+    _text_factory = staticmethod(columns.text_or_bytes)
+
     def __init__(self, store: Path) -> None:
         super().__init__(store / "trials.sqlite", "the trial log", FORMAT_VERSION, _SCHEMA)
+
+    def create(self) -> None:
+        """A damaged log is refused before a search starts, since writing to it could lose more."""
+        super().create()
+        self._check_pages("quick_check")
+
+    def verify(self) -> None:
+        """Reads every trial too."""
+        super().verify()
+        query, after = f"SELECT {', '.join(_COLUMNS)} FROM trials WHERE id > ? ORDER BY id LIMIT {_PIECE}", 0
+        while trials := [self._decode(row) for row in self._read(query, [after])]:
+            after = trials[-1].id or 0
 
     def add(self, trial: Trial) -> Trial:
         values = {**vars(trial), **vars(trial.setting), **_encode(trial.finding), "params": json.dumps(trial.params)}
@@ -144,12 +181,17 @@ class TrialLog(Database):
 
     def find(self, only: Filter | None = None, *, last: int | None = None, **equal: object) -> list[Trial]:
         """Oldest first. Keywords are short for a filter on equal columns."""
-        return [_decode(row) for row in self._select("*", only or Filter(equal), last)]
+        return [self._decode(row) for row in self._select(", ".join(_COLUMNS), only or Filter(equal), last)]
 
     def documents(self, only: Filter, last: int | None = None) -> list[str]:
         """Each trial as a JSON object. SQLite writes them several times faster than Python would."""
         pairs = ", ".join(f"'{name}', {f'json({name})' if name in _AS_JSON else name}" for name in _COLUMNS)
-        return [text for (text,) in self._select(f"json_object({pairs})", only, last)]
+        rows = self._select(f"id, CASE WHEN {_PLAUSIBLE} THEN json_object({pairs}) END", only, last)
+        for number, document in rows:
+            if not isinstance(document, str):
+                self.find(id=number)  # raises, with the column at fault
+                raise self._damage(f"trial {number} cannot be read")
+        return [document for _, document in rows]
 
     def count(self, only: Filter) -> int:
         where, values = only.sql()
@@ -161,29 +203,38 @@ class TrialLog(Database):
     def summaries(self) -> list[Summary]:
         """One for each setting, the most recently tried first."""
         names = ", ".join(_SETTING)
-        query = f"SELECT {names}, count(*), sum(outcome != 'ok'), min(id), max(id) FROM trials GROUP BY {names}"
-        return [Summary(Setting(*row[:-4]), *row[-4:]) for row in self._read(f"{query} ORDER BY max(id) DESC")]
+        query = f"SELECT {names}, count(*), sum(outcome IS NOT 'ok'), min(id), max(id) FROM trials GROUP BY {names}"
+        rows = self._read(f"{query} ORDER BY max(id) DESC")
+        return [Summary(Setting(**self._checked(row[-1], row, _SETTING_READERS)), *row[-4:]) for row in rows]
 
     def _select(self, what: str, only: Filter, last: int | None) -> list[Any]:
         where, values = only.sql()
         chosen = f"SELECT id FROM trials WHERE {where} ORDER BY id DESC LIMIT ?"
-        return self._read(f"SELECT {what} FROM trials WHERE id IN ({chosen}) ORDER BY id", [*values, last or -1])
+        # A trial that the index lists and the table has lost comes back as nulls, and so is noticed.
+        query = f"SELECT {what} FROM ({chosen}) LEFT JOIN trials USING (id) ORDER BY id"
+        return self._read(query, [*values, last or -1])
+
+    def _checked(self, number: int, row: sqlite3.Row, readers: dict[str, columns.Reader]) -> dict[str, Any]:
+        values, fault = columns.read_columns(row, readers)
+        if fault:
+            remedy = f'run "DELETE FROM trials WHERE id = {number}" on it with sqlite3, restore it from a backup'
+            raise self._damage(f"trial {number}: {fault}", remedy)
+        return values
+
+    def _decode(self, row: sqlite3.Row) -> Trial:
+        found = self._checked(row["id"], row, _READERS)
+        return Trial(
+            Setting(*(found[name] for name in _SETTING)),
+            found["variant"],
+            found["params"],
+            found["toolchain"],
+            found["source_hash"],
+            Finding(found["outcome"], found["message"], tuple(found["samples_us"]), found["error"], found["residual"]),
+            found["build_s"],
+            found["created"],
+            row["id"],
+        )
 
 
 def _encode(finding: Finding) -> dict[str, Any]:
     return {**vars(finding), "samples_us": json.dumps(finding.samples_us), "time_us": finding.time_us}
-
-
-def _decode(row: sqlite3.Row) -> Trial:
-    samples = tuple(json.loads(row["samples_us"]))
-    return Trial(
-        Setting(*(row[name] for name in _SETTING)),
-        row["variant"],
-        json.loads(row["params"]),
-        row["toolchain"],
-        row["source_hash"],
-        Finding(Outcome(row["outcome"]), row["message"], samples, row["error"], row["residual"]),
-        row["build_s"],
-        row["created"],
-        row["id"],
-    )

@@ -1,10 +1,12 @@
 """The workloads that programs have sent to the daemon."""
 
+import sqlite3
 from collections.abc import Sequence
 from dataclasses import astuple
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from tuner.store import columns
 from tuner.store.database import Database, timestamp
 from tuner.store.workloads import Use
 
@@ -25,24 +27,34 @@ CREATE INDEX uses_by_age ON uses (received);
 class Uploads(Database):
     """A use's shape is canonical JSON here."""
 
+    _text_factory = staticmethod(columns.text_or_bytes)
+
     def __init__(self, store: Path) -> None:
         super().__init__(store / "workloads.sqlite", "the uploaded workloads", FORMAT_VERSION, _SCHEMA)
 
     def replace(self, workload: str, uses: Sequence[Use]) -> None:
         """A program sends its counts so far, so a later upload takes the place of its earlier one."""
-        with self._writing() as database:
+
+        def store(database: sqlite3.Connection) -> None:
             database.execute("DELETE FROM uses WHERE workload = ? OR received < ?", [workload, _oldest()])
             rows = [(workload, timestamp(), *astuple(use)) for use in uses]
             database.executemany("INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
             edge = "SELECT rowid FROM uses ORDER BY rowid DESC LIMIT 1 OFFSET ?"
             database.execute(f"DELETE FROM uses WHERE rowid <= ({edge})", [MOST_KEPT])
 
+        self._write_with_whole_indexes(store)
+
     def time_spent(self, op: str, dtype: str) -> list[tuple[str, str, float]]:
-        """Shape, device and microseconds."""
+        """Shape, device and microseconds. A damaged use is left out."""
         query = (
-            "SELECT shape, device, total(time_us) FROM uses WHERE op = ? AND dtype = ? AND received >= ? GROUP BY 1, 2"
+            "SELECT shape, device, total(time_us) FROM uses NOT INDEXED "
+            "WHERE op = ? AND dtype = ? AND received >= ? AND time_us BETWEEN 0 AND 1e18 GROUP BY 1, 2"
         )
-        return list(map(tuple, self._read(query, [op, dtype, _oldest()])))
+        return [
+            (shape, device, time_us)
+            for shape, device, time_us in self._read(query, [op, dtype, _oldest()])
+            if isinstance(shape, str) and columns.is_shape(shape) and isinstance(device, str)
+        ]
 
 
 def _oldest() -> str:

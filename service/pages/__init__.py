@@ -12,10 +12,11 @@ import jinja2
 
 from tuner import texts
 from tuner.service.pages.studies import study_of
+from tuner.store import columns
 from tuner.store.database import timestamp
-from tuner.store.errors import TableError
+from tuner.store.errors import DamageError, TableError
 from tuner.store.files import write_atomically
-from tuner.store.jobs import Jobs
+from tuner.store.jobs import Job, Jobs
 from tuner.store.releases import Note, Releases
 from tuner.store.table import Key, Table, changes, read_table
 from tuner.store.trials import Filter, Summary, TrialLog
@@ -66,16 +67,33 @@ def current_table(store: Path) -> tuple[Table, str]:
 
 
 def last_night(store: Path) -> dict[str, Any] | None:
+    """None if there is no record of one that can be shown."""
     try:
         night: dict[str, Any] = json.loads((store / "night.json").read_bytes())
-    except (OSError, ValueError):
+        columns.moment(night["started"])
+        lists = all(isinstance(night[name], list) for name in ("results", "skipped", "errors", "remarks"))
+        whole = (
+            lists and "status" in night and all({"shape", "device", "why"} <= set(each) for each in night["skipped"])
+        )
+    except (OSError, ValueError, TypeError, LookupError):
         return None
-    return night
+    return night if whole else None
 
 
 def _overview(store: Path, *, live: bool) -> str:
+    """A live page shows what it can, with the cause of what is missing. A report is whole, or is not written."""
     log, (table, problem) = TrialLog(store), current_table(store)
-    summaries = log.summaries()
+    log_problem = queue_problem = ""
+    try:
+        summaries, failures = log.summaries(), log.find(Filter(failed=True), last=MOST_FAILURES)[::-1]
+    except DamageError as error:
+        if not live:
+            raise
+        summaries, failures, log_problem = [], [], str(error)
+    try:
+        jobs: list[Job] = Jobs(store).latest(MOST_JOBS) if live else []
+    except DamageError as error:
+        jobs, queue_problem = [], str(error)
     shown = summaries[: MOST_LISTED if live else MOST_REPORTED]
     links = {each.first_id: f"/studies/{each.first_id}" if live else f"#study-{each.first_id}" for each in shown}
     rows = sorted(
@@ -86,7 +104,8 @@ def _overview(store: Path, *, live: bool) -> str:
         live=live,
         now=timestamp(),
         table=table,
-        problem=problem,
+        problems=[each for each in (problem, log_problem, queue_problem) if each],
+        has_log=not log_problem,
         night=last_night(store),
         groups=[
             list(group)
@@ -102,10 +121,10 @@ def _overview(store: Path, *, live: bool) -> str:
         summaries=summaries,
         shown=shown,
         studies=[] if live else [study_of(log, each, MOST_LISTED) for each in shown],
-        failures=log.find(Filter(failed=True), last=MOST_FAILURES)[::-1],
+        failures=failures,
         releases=_releases(Releases(store)),
         most_changes=MOST_CHANGES,
-        jobs=Jobs(store).latest(MOST_JOBS) if live else [],
+        jobs=jobs,
     )
 
 

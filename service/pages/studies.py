@@ -11,7 +11,7 @@ from tuner.texts import time_text
 
 MOST_DRAWN = 2000  # the latest trials
 MOST_FAILURES = 20
-_LEAST_ERROR = 1e-3  # an exact result is drawn here
+_LEAST_ERROR, _GREATEST_ERROR = 1e-3, 1e30  # an exact result and an infinite error are drawn at these
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def study_of(log: TrialLog, summary: Summary, most: int = MOST_DRAWN) -> StudyVi
     timed = [
         (at, trial, statistics.median(trial.finding.samples_us))
         for at, trial in enumerate(trials, first)
-        if trial.finding.samples_us
+        if trial.finding.samples_us and min(trial.finding.samples_us) > 0
     ]
     good = [(at, trial, time) for at, trial, time in timed if trial.finding.ok]
     failures = [trial for trial in reversed(trials) if not trial.finding.ok][:MOST_FAILURES]
@@ -53,7 +53,7 @@ def study_of(log: TrialLog, summary: Summary, most: int = MOST_DRAWN) -> StudyVi
     )
 
     errors = [
-        _dot(max(trial.finding.error, _LEAST_ERROR), trial, time)
+        _dot(min(max(trial.finding.error, _LEAST_ERROR), _GREATEST_ERROR), trial, time)
         for _, trial, time in timed
         if trial.finding.error is not None
     ]

@@ -16,7 +16,7 @@ from tuner.texts import count, device_text, first_line
 from tuner.variants import toolchain
 from tuner.variants.build import build, cache_folder
 from tuner.variants.catalog import DEFAULT_OP
-from tuner.variants.errors import BuildError, InputError, KernelError
+from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,14 @@ def _examine(store: Path) -> Iterator[Item]:
     yield _item("compute-sanitizer", _sanitizer, needed=False)
     yield _item("daemon", _service, needed=False)
     yield _item("build cache", lambda: _writable(cache_folder(), "$TUNER_CACHE"))
-    yield _item("store", lambda: _store(store))
+    yield _store(store)
     yield _item("trial build", _trial_build)
 
 
 def _item(name: str, probe: Callable[[], str], *, needed: bool = True) -> Item:
     try:
         return Item(name, "ok", probe())
-    except (BuildError, InputError, KernelError, StoreError) as error:
+    except (BuildError, InputError, KernelError, MachineError, OSError, StoreError) as error:
         return Item(name, "missing" if needed else "absent", first_line(str(error)))
 
 
@@ -116,27 +116,48 @@ def _writable(folder: Path, setting: str) -> str:
     return f"{folder}, {shutil.disk_usage(existing).free / 2**30:.0f} GiB free"
 
 
-def _store(store: Path) -> str:
-    from tuner.store.releases import Releases
-    from tuner.store.trials import TrialLog
+def _store(store: Path) -> Item:
+    """Every file is checked, whatever is wrong with another."""
+    from tuner.store.verification import faults_of
 
-    place = _writable(store, "--store or $TUNER_STORE")
-    TrialLog(store).find(last=1)
+    place = _item("store", lambda: _writable(store, "--store or $TUNER_STORE"))
+    faults = [] if place.state == "ok" else [place.detail]
+    if faults := faults + list(faults_of(store)):
+        return Item("store", "missing", "\n".join(faults))
+    return _item("store", lambda: f"{place.detail}; {_published(store)}")
+
+
+def _published(store: Path) -> str:
+    from tuner.store.releases import Releases
+
     table = Releases(store).current()
-    return f"{place}; " + (
-        f"release {table.release}, {count(len(table.rows), 'row')}" if table.release else "nothing published"
-    )
+    return f"release {table.release}, {count(len(table.rows), 'row')}" if table.release else "nothing published"
 
 
 def _trial_build() -> str:
-    """A compiler that answers may still lack OpenMP or the GPU's target, and a temporary folder may forbid code."""
+    """Builds a kernel, launches it and checks its result.
+
+    A compiler that answers may still lack OpenMP or the GPU's target, a temporary folder may forbid code, and under a
+    driver that is too old a binary loads and then fails at every launch.
+    """
     from tuner.variants.devices import open_device
+    from tuner.variants.family import has_binary
     from tuner.variants.kernel import Kernel
     from tuner.variants.recipe import recipe_for
     from tuner.variants.registry import get_op
     from tuner.variants.shape import Shape
 
     op, device = get_op(DEFAULT_OP), open_device("auto")
-    variant = op.legal(Shape.parse(op.axes, op.check_shapes[0]), device.target)[0]
-    Kernel(op, build(recipe_for(variant, device.target)), device)
-    return f"{variant.family} builds for {device.target.name} and loads"
+    shape = Shape.parse(op.axes, op.check_shapes[0])
+    variant = next(filter(has_binary, op.legal(shape, device.target)))
+    kernel = Kernel(op, build(recipe_for(variant, device.target)), device)
+    built = f"{variant.family} builds for {device.target.name}"
+    try:
+        case = op.timing_case(shape, "strict", device.place)
+        outputs = kernel.plan(*case.inputs)(*case.inputs)
+        device.synchronize()
+    except RuntimeError as error:  # as torch's errors and our own are
+        raise MachineError(f"{built}, but does not run: {first_line(str(error))}") from None
+    if fault := case.judge(outputs).fault:
+        raise KernelError(f"{built}, but its result is wrong: {fault}")
+    return f"{built}, runs, and gives the right result"

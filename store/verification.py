@@ -1,0 +1,47 @@
+"""Opens every file of a store, for `tuner doctor`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.store.database import Database
+from tuner.store.errors import StoreError, TableError
+from tuner.store.jobs import Jobs
+from tuner.store.releases import Releases
+from tuner.store.table import read_table
+from tuner.store.trials import TrialLog
+from tuner.store.uploads import Uploads
+
+
+def faults_of(store: Path) -> Iterator[str]:
+    """One line for each file that cannot be used, with the cause and what to do."""
+    try:
+        yield from _database_faults(store)
+        yield from _table_faults(Releases(store))
+    except OSError as error:
+        yield f"cannot read {store}: {error.strerror}"
+
+
+def _database_faults(store: Path) -> Iterator[str]:
+    known = {each.path: each for each in (TrialLog(store), Jobs(store), Uploads(store))}
+    for path in sorted(store.glob("*.sqlite")):
+        try:
+            known.get(path, Database(path, "the database", sys.maxsize, "")).verify()
+        except StoreError as error:
+            yield str(error)
+        if os.access(store, os.W_OK) and not os.access(path, os.W_OK):
+            yield f"{path} cannot be written to: change its owner or its mode"
+
+
+def _table_faults(releases: Releases) -> Iterator[str]:
+    try:
+        releases.current()
+    except TableError as error:
+        yield f"{error}; tuner rollback restores the latest whole release"
+    for path in map(releases.path, releases.numbers()):
+        try:
+            read_table(path)
+        except TableError as error:
+            if path.exists():  # a night may have just pruned it
+                yield f"{error}; restore this release from a backup, or delete it"
