@@ -1,6 +1,6 @@
 """The web application: the API, the pages, metrics and the sign-in, behind one guard."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,10 +19,10 @@ from tuner.service import api, pages
 from tuner.service.config import Config
 from tuner.service.guard import COOKIE, Guard
 from tuner.service.tokens import SESSION_S, Tokens
-from tuner.store.errors import StoreError
+from tuner.store.errors import DamageError, StoreError
 from tuner.store.jobs import Jobs, State
 from tuner.store.trials import Outcome, TrialLog
-from tuner.variants.errors import BuildError, InputError
+from tuner.variants.errors import BuildError, InputError, MachineError
 
 
 class Metrics(Collector):
@@ -32,14 +32,19 @@ class Metrics(Collector):
         self._store = store
 
     def collect(self) -> Iterator[Metric]:
-        jobs, outcomes = Jobs(self._store).counts(), TrialLog(self._store).outcomes()
-        by_state = GaugeMetricFamily("tuner_jobs", "Jobs in each state", labels=["state"])
-        for state in State:
-            by_state.add_metric([state], jobs.get(state, 0))
-        by_outcome = CounterMetricFamily("tuner_trials", "Trials with each outcome", labels=["outcome"])
-        for outcome in Outcome:
-            by_outcome.add_metric([outcome], outcomes.get(outcome, 0))
-        yield from (by_state, by_outcome)
+        jobs, outcomes = _unless_damaged(Jobs(self._store).counts), _unless_damaged(TrialLog(self._store).outcomes)
+        if jobs is not None:
+            by_state = GaugeMetricFamily("tuner_jobs", "Jobs in each state", labels=["state"])
+            for state in State:
+                by_state.add_metric([state], jobs.get(state, 0))
+            yield by_state
+        if outcomes is not None:
+            by_outcome = CounterMetricFamily("tuner_trials", "Trials with each outcome", labels=["outcome"])
+            for outcome in Outcome:
+                by_outcome.add_metric([outcome], outcomes.get(outcome, 0))
+            yield by_outcome
+        yield GaugeMetricFamily("tuner_queue_readable", "0 if the jobs cannot be counted", jobs is not None)
+        yield GaugeMetricFamily("tuner_trial_log_readable", "0 if the trials cannot be counted", outcomes is not None)
         table, problem = pages.current_table(self._store)
         yield GaugeMetricFamily("tuner_table_readable", "0 if the current table is damaged", not problem)
         yield GaugeMetricFamily("tuner_release", "The current release, or 0", table.release or 0)
@@ -52,7 +57,14 @@ class Metrics(Collector):
             )
 
 
-def make_app(store: Path, config: Config, tokens: Tokens) -> FastAPI:
+def _unless_damaged(count: Callable[[], dict[str, int]]) -> dict[str, int] | None:
+    try:
+        return count()
+    except DamageError:
+        return None
+
+
+def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callable[[], str | None]) -> FastAPI:
     # The interactive documentation would load scripts from the network.
     app = FastAPI(title="variant-tuner", version="1", docs_url=None, redoc_url=None)
     app.add_middleware(Guard, tokens=tokens)
@@ -65,7 +77,7 @@ def make_app(store: Path, config: Config, tokens: Tokens) -> FastAPI:
     registry = CollectorRegistry()
     registry.register(Metrics(store))
 
-    for kind, status in ((InputError, 422), (StoreError, 503), (BuildError, 503)):
+    for kind, status in ((InputError, 422), (StoreError, 503), (BuildError, 503), (MachineError, 503)):
         app.add_exception_handler(kind, lambda _, error, status=status: _problem(status, str(error)))
 
     @app.exception_handler(RequestValidationError)
@@ -73,8 +85,10 @@ def make_app(store: Path, config: Config, tokens: Tokens) -> FastAPI:
         causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
         return _problem(422, "; ".join(causes))
 
-    @app.get("/healthz")
+    @app.get("/healthz", responses=api.problems(503))
     async def health() -> dict[str, str]:
+        if problem := runner_problem():
+            raise HTTPException(503, problem)
         return {"status": "ok"}
 
     @app.get("/metrics", response_class=PlainTextResponse, **guarded)

@@ -21,7 +21,7 @@ from tuner.service.runner import Runner
 from tuner.service.schedule import Schedule
 from tuner.service.tokens import FILES, Tokens
 from tuner.store.database import timestamp
-from tuner.store.errors import StoreError
+from tuner.store.errors import DamageError, StoreError
 from tuner.store.files import make_folder, write_atomically
 from tuner.store.jobs import Jobs
 from tuner.store.trials import TrialLog
@@ -63,12 +63,17 @@ def serve(
         except Timeout:
             raise StoreError(f"another daemon is serving {store}") from None
         tokens = Tokens.of(store)
-        for database in (Jobs(store), TrialLog(store), Uploads(store)):
-            database.create()
+        Jobs(store).create()
+        Uploads(store).create()
+        try:
+            TrialLog(store).create()
+        except DamageError as error:  # programs can still fetch the table
+            notes.append(str(error))
+        runner = Runner(store, config_file, schedule)
         listener = stack.enter_context(_listen(host, port))
         server = Server(
             uvicorn.Config(
-                make_app(store, config, tokens),
+                make_app(store, config, tokens, runner.problem),
                 ssl_certfile=tls and tls[0],
                 ssl_keyfile=tls and tls[1],
                 ws="none",
@@ -89,7 +94,7 @@ def serve(
         notes.append(f"next nightly run: {timestamp(schedule.after(datetime.now(UTC)))}" if schedule else "no schedule")
         announce(url, notes)
 
-        server.runner = Runner(store, config_file, schedule)
+        server.runner = runner
         server.runner.start()
         stack.callback(server.runner.join)
         stack.callback(server.runner.stopping.set)

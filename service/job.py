@@ -8,10 +8,12 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tuner.search.driver import device_type_of, search
 from tuner.search.errors import SearchError
@@ -19,17 +21,39 @@ from tuner.search.request import Progress, Request
 from tuner.service.config import Config, read_config
 from tuner.service.nightly import run_night
 from tuner.store.errors import StoreError
-from tuner.store.jobs import Job, Jobs
+from tuner.store.jobs import NO_PROGRESS, Job, Jobs, State
 from tuner.store.trials import Trial
-from tuner.variants.errors import BuildError, InputError
+from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
+from tuner.variants.family import Accuracy
 from tuner.variants.registry import get_op
 from tuner.variants.shape import Shape
+
+
+class StoredRequest(BaseModel):
+    """What the API queues for a search."""
+
+    model_config = ConfigDict(strict=True)
+
+    op: str
+    shapes: list[str] = Field(min_length=1)
+    accuracy: Accuracy
+    device: Literal["auto", "cpu", "cuda"]
+    trials: int | None = Field(ge=1)
+    budget_s: float | None = Field(gt=0)
+
+    @classmethod
+    def of(cls, job: Job) -> "StoredRequest":
+        try:
+            return cls.model_validate(job.request)
+        except ValidationError as error:
+            causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            raise StoreError(f"the job's request is damaged: {'; '.join(causes)}") from None
 
 
 class Reported(Progress):
     def __init__(self, jobs: Jobs, number: int) -> None:
         self._jobs, self._number = jobs, number
-        self._state: dict[str, Any] = {}
+        self._state: dict[str, Any] = dict(NO_PROGRESS)
 
     def exploring(self, shape: Shape, device_name: str, reused: int, most: int) -> None:
         self._update(shape=str(shape), device=device_name, trials=reused, most=max(most, reused), doing="exploring")
@@ -50,16 +74,17 @@ def perform(job: Job, store: Path, config: Config, progress: Progress) -> tuple[
     if job.kind == "nightly":
         night = run_night(config, store, progress)
         return night.document(), "\n".join(night.errors) or None
-    asked, op = job.request, get_op(job.request["op"])
+    asked = StoredRequest.of(job)
+    op = get_op(asked.op)
     request = Request(
         op,
-        tuple(Shape.of(op.axes, json.loads(key)) for key in asked["shapes"]),
+        tuple(Shape.of(op.axes, json.loads(key)) for key in asked.shapes),
         store,
-        device_type_of(asked["device"], config.ray_address),
+        device_type_of(asked.device, config.ray_address),
         threads=config.threads,
-        accuracy=asked["accuracy"],
-        trials=asked["trials"],
-        budget_s=asked["budget_s"],
+        accuracy=asked.accuracy,
+        trials=asked.trials,
+        budget_s=asked.budget_s,
         ray_address=config.ray_address,
     )
     return search(request, progress).document(), None
@@ -78,11 +103,16 @@ def main(store: Path, number: int, config: Path | None) -> int:
     try:
         with FileLock(store / "running.lock"):  # a killed daemon's job may still be stopping
             job = jobs.get(number)
-            assert job is not None
+            if job is None or job.state is not State.RUNNING:  # it was cancelled or damaged meanwhile
+                return 1
             result, error = perform(job, store, read_config(config), Reported(jobs, number))
             jobs.report(number, result=result, error=error)
-    except (BuildError, InputError, SearchError, StoreError) as failure:
+    except (BuildError, InputError, KernelError, MachineError, OSError, SearchError, StoreError) as failure:
         jobs.report(number, error=str(failure))
+        return 1
+    except Exception as failure:  # noqa: BLE001
+        traceback.print_exc()
+        jobs.report(number, error=f"unexpected {type(failure).__name__}: {failure}")
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -1,21 +1,18 @@
 """The routes and their guard, against a real daemon."""
 
-import contextlib
 import hashlib
 import re
 import stat
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from filelock import FileLock
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.commands import run, tuner
-from tests.support.daemon import READ_TOKEN, TOKEN, Daemon
+from tests.support.commands import run, tuner, wait_until
+from tests.support.daemon import READ_TOKEN, TOKEN, idle_daemon
 from tests.support.parts import row_for
 from tuner import load_dispatch
 from tuner.service import tokens
@@ -23,14 +20,6 @@ from tuner.store.jobs import MOST_QUEUED
 from tuner.store.releases import Releases
 from tuner.store.table import decode
 from tuner.store.uploads import Uploads
-
-
-@contextlib.contextmanager
-def idle_daemon(store, *arguments, **options):
-    """Its jobs wait for a lock that the test holds, so none does any work."""
-    store.mkdir(exist_ok=True)
-    with FileLock(store / "running.lock"), Daemon(store, *arguments, **options) as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
@@ -148,22 +137,26 @@ def test_fifty_clients_each_get_a_whole_release_during_publications(daemon):
     assert daemon.request("GET", "/v1/dispatch").status == 404
     releases.publish(rows[:1])
 
+    bodies = set()
+
     def fetch(_):
-        seen = set()
-        while not (seen and done.is_set()):
+        while True:
             reply = daemon.request("GET", "/v1/dispatch", token=READ_TOKEN)
             assert reply.headers["etag"] == f'"{hashlib.sha256(reply.body).hexdigest()}"'
-            seen.add(reply.body)
-        return seen
+            bodies.add(reply.body)
+            if done.is_set():
+                return
 
     with ThreadPoolExecutor(50) as threads:
         fetched = threads.map(fetch, range(50))
-        for row in rows[1:]:
-            time.sleep(0.2)
-            releases.publish([row])
-        done.set()
-        bodies = set().union(*fetched)
-    assert len(bodies) > 1
+        try:
+            for row in rows[1:]:
+                wait_until(lambda: releases.current_path.read_bytes() in bodies)
+                releases.publish([row])
+        finally:
+            done.set()
+        list(fetched)
+    assert len(bodies) >= len(rows) - 1
     assert all(body == releases.path(decode(body, "").release).read_bytes() for body in bodies)
     tag = daemon.request("GET", "/v1/dispatch").headers["etag"]
     assert [

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.commands import environment, tuner, tuner_json, wait_until
 from tests.support.daemon import TOKEN, Daemon
+from tests.support.damage import execute
 from tuner.store.jobs import Jobs
 from tuner.store.trials import TrialLog
 
@@ -27,16 +28,19 @@ while True:
 
 
 def test_recorded_shapes_go_in_and_a_running_program_follows_release_and_rollback(store):
-    with Daemon(store, config='schedule = "* * * * * *"\nbudget = "8s"') as daemon:
+    """One night runs, when the test makes it overdue. Whichever variant wins it, torch included, is published."""
+    with Daemon(store, config='schedule = "0 0 29 2 *"\nbudget = "4s"') as daemon:
         command = ["timeout", "300", sys.executable, "-W", "ignore", "-c", PROGRAM, daemon.url]
         with subprocess.Popen(
             command, env=environment(TUNER_TOKEN=TOKEN, TUNER_STORE=store / "unused"), stdout=subprocess.PIPE, text=True
         ) as program:
             try:
-                assert [program.stdout.readline() for _ in range(2)] == ["fallback\n", "exact\n"]
-                wait_until(
-                    lambda: any(job.result and job.result["status"] == "improved" for job in Jobs(store).latest(99))
-                )
+                assert program.stdout.readline() == "fallback\n"
+                wait_until(lambda: execute(Jobs(store).path, "UPDATE schedule SET since = '2000-01-01T00:00:00+00:00'"))
+                wait_until(lambda: Jobs(store).get(1))
+                night = daemon.ended(1)
+                assert (night["error"], night["result"]["status"]) == (None, "improved")
+                assert program.stdout.readline() == "exact\n"
                 tuner("rollback", 0)
                 assert program.stdout.readline() == "fallback\n"
             finally:

@@ -1,10 +1,13 @@
 """A real daemon on loopback, and plain HTTP to it."""
 
+import contextlib
 import http.client
 import json
 import ssl
 from types import SimpleNamespace
 from urllib.parse import urlsplit
+
+from filelock import FileLock
 
 from tests.support.commands import Running, wait_until
 
@@ -60,3 +63,11 @@ class Daemon(Running):
     def others(self):
         """Its job and Ray's processes."""
         return [each for each in self.processes() if each.pid != self.process.pid]
+
+
+@contextlib.contextmanager
+def idle_daemon(store, *arguments, **options):
+    """Its jobs wait for a lock that the test holds, so none does any work."""
+    store.mkdir(exist_ok=True)
+    with FileLock(store / "running.lock"), Daemon(store, *arguments, **options) as started:
+        yield started
