@@ -123,7 +123,10 @@ _SETTING = [each.name for each in fields(Setting)]
 _AS_JSON = {"shape": "{", "params": "{", "samples_us": "["}  # with the character that each starts with
 _COLUMNS = ["id", "created", *_SETTING, "toolchain", "source_hash", "variant", "params", "build_s", "time_us"]
 _COLUMNS += [each.name for each in fields(Finding)]
-_SETTING_READERS = dict.fromkeys(_SETTING, columns.text) | {"shape": columns.shape, "threads": columns.whole}
+_SETTING_READERS: dict[str, columns.Reader] = dict.fromkeys(_SETTING, columns.text) | {
+    "shape": columns.shape,
+    "threads": columns.whole,
+}
 _READERS: dict[str, columns.Reader] = {
     **_SETTING_READERS,
     **dict.fromkeys(("created", "toolchain", "source_hash", "variant", "message"), columns.text),
