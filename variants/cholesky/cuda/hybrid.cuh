@@ -1,5 +1,5 @@
 // The panel kernel of `hybrid`: `dataflow` on one wide block column. hybrid_driver.py has made the products
-// with the columns to its left.
+// with the columns to its left, but for the leading ones.
 //
 //   dims     batch, n, the block column's first column, its width, the pitch, whether to leave SMs free
 //   buffers  A, L, info, then three column-major batches of that pitch:
@@ -19,7 +19,11 @@ struct BetweenProducts {
 
   __device__ __forceinline__ void before(const Tile& tile, const Problem& problem, int matrix) const {
     if (problem.done == 0) return;
-    __syncthreads();  // the tile and its units are whole
+    Stage<Update::kSpan>& stage = Update::shared().stages[0];
+    read_leading(stage, tile, problem, matrix);
+    __syncthreads();  // the tile, its units and the stage are whole
+    Update::subtract_leading(tile, stage);
+    __syncthreads();  // the tile has had the leading columns
     tile.each([&](Square& square, int i, int j, int lane) {
       if (i + lane >= problem.size) return;
       const float* from = &products.matrix(matrix)(i + lane, j);
@@ -46,6 +50,20 @@ struct BetweenProducts {
         high[at] = halves.high, low[at] = halves.low;
       }
     });
+  }
+
+ private:
+  // From L, a thread to each of the tile's rows and to each of its columns. Rows past the matrix are zero.
+  __device__ __forceinline__ static void read_leading(Stage<Update::kSpan>& stage, const Tile& tile, const Problem& problem, int matrix) {
+    const int side = threadIdx.x / Update::kSpan, own = threadIdx.x % Update::kSpan, row = (side ? tile.j : tile.i) + own;
+    const float* from = &problem.factor.matrix(matrix)(row, -problem.done);
+#pragma unroll 2
+    for (int p = 0; p < kLeading / 4; ++p) {
+      Piece piece;
+#pragma unroll
+      for (int e = 0; e < 4; ++e, from += problem.factor.column_stride) piece.at[e] = row < problem.size ? *from : 0.0f;
+      (side ? stage.columns : stage.rows)(own, p) = piece;
+    }
   }
 };
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+LEADING = 32  # columns whose products the panel kernel subtracts itself: kLeading in problem.cuh
+
 
 def run(host: Any, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) -> None:
     (batch, n, _), params = a.shape, host.params
@@ -21,14 +23,14 @@ def run(host: Any, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) ->
     high, low = host.scratch((2, used if halved else 0, pitch, pitch), torch.float16)
 
     def add_products(target: torch.Tensor, first: int, since: int, until: int) -> None:
-        """Of columns [since, until), for the block column at `first`. Columns from 0 overwrite the target."""
+        """Of columns [since, until), for the block column at `first`. The first of all overwrite the target."""
         last, whole = min(first + width, n), high if halved else factor.mT
         # Tensor cores truncate as they add. So the small products come first, and each large one is short.
         terms = [(low, high, since, until), (high, low, since, until)] if halved else []
         terms += [(whole, whole, k, min(k + depth, until)) for k in range(since, until, depth)]
         out = target[:, : last - first, first:n]
         for number, (left, right, k, end) in enumerate(terms):
-            _multiply(out, left[:, k:end, first:last].mT, right[:, k:end, first:n], add=since > 0 or number > 0)
+            _multiply(out, left[:, k:end, first:last].mT, right[:, k:end, first:n], add=since > LEADING or number > 0)
 
     for step, first in enumerate(columns):
         own, following, after = sums[step % len(sums)], sums[(step + 1) % len(sums)], first + width
@@ -39,10 +41,10 @@ def run(host: Any, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) ->
         host.launch((batch, n, first, width, pitch, early), a.stride(), a, factor, info, own, high, low)
         if early:
             with host.beside(0):
-                add_products(following, after, 0, first)
+                add_products(following, after, LEADING, first)
             host.join()
         if after < n:
-            add_products(following, after, first if early else 0, after)
+            add_products(following, after, first if early else LEADING, after)
 
 
 def _multiply(out: torch.Tensor, left: torch.Tensor, right: torch.Tensor, *, add: bool) -> None:

@@ -54,17 +54,23 @@ struct LeftLooking {
     char* const own = workspace + matrix * layout.bytes();
     const auto operands = [&](int row, int k) { return reinterpret_cast<Operand*>(own + layout.operands_at(row)) + k * kChunks; };
     Square* const factored = reinterpret_cast<Square*>(own) + j * kSquares;
+    const bool has_leading = problem.done == 0, leading = has_leading && j == 0;
 
     tile.read(problem.input.matrix(matrix), size);
     Update::find_units(tile, problem.input.matrix(matrix), size);
+    if (i == j) tile.keep_diagonal(problem.input.matrix(matrix), size);
     outside.before(tile, problem, matrix);
+    if (has_leading && j > 0) {
+      order.finished(i, j, 0);
+      update.subtract_leading(tile, operands(i, 0), operands(j, 0));
+    }
 #pragma unroll 1
     for (int k = 0; k < j;) {
       typename Update::Sums sums;
 #pragma unroll 1
       for (const int last = lesser(j, k + kLongestSum); k < last;) {
         const int ready = lesser(last, order.finished(i, j, k));
-        update.add(sums, operands(i, k), operands(j, k), (ready - k) * kSpan);
+        update.add(sums, operands(i, 0), operands(j, 0), has_leading && k == 0 ? kLeading : k * kSpan, ready * kSpan);
         k = ready;
       }
       update.subtract(sums, tile);
@@ -72,15 +78,15 @@ struct LeftLooking {
 
     if (i == j) {
       __syncthreads();  // the tile has had every update
-      const int failed = factor_tile<Rank, kThreads>(tile);
+      const int failed = factor_tile<Rank, kThreads>(tile, leading);
       if (threadIdx.x == 0) problem.report(matrix, tile.j, failed);
       if (i + 1 < layout.down) copy_squares<kSquares, kThreads>(factored, tile.squares);
     } else {
       order.finished(j, j, j);
       copy_squares<kSquares, kThreads>(diagonal.squares, factored);
       __syncthreads();  // the diagonal tile is whole
-      solve_tile<kThreads>(tile, diagonal);
-      if (j + 1 < layout.across) Update::pack(tile, operands(i, j));
+      solve_tile<kThreads>(tile, diagonal, leading);
+      if (j + 1 < layout.across) Update::pack(tile, operands(i, j), leading);
     }
     order.finish(i);  // no other tile reads L, so writing it stays off the critical path
     tile.write(problem.factor.matrix(matrix), size);

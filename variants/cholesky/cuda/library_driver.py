@@ -4,6 +4,10 @@ from typing import Any
 
 import torch
 
+# In a nearly singular matrix, so many columns cancel most of A. A float32 product would round at A's size all along
+# its sum, so they are a block column of their own, and all that involves them is done in float64.
+LEADING = 32
+
 
 def run(host: Any, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) -> None:
     if host.params["method"] == "streams":
@@ -25,13 +29,22 @@ def _on_streams(host: Any, streams: int, a: torch.Tensor, factor: torch.Tensor, 
 def _in_blocks(width: int, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) -> None:
     """Left-looking. A failed matrix goes on as garbage, and keeps its first `info`."""
     info.zero_()
-    for first in range(0, a.shape[-1], width):
+    leading = _solve(a[:, :, :LEADING].double(), 0, info)
+    factor[:, :, :LEADING] = leading
+    for first in range(LEADING, a.shape[-1], width):
         own = slice(first, first + width)
         factor[:, :first, own].zero_()
-        panel = factor[:, first:, own].copy_(a[:, first:, own])
-        if first:
-            panel.baddbmm_(factor[:, first:, :first], factor[:, own, :first].mT, alpha=-1)
-        diagonal, failed = torch.linalg.cholesky_ex(panel[:, :width])
-        info.copy_(torch.where((info == 0) & (failed > 0), failed + first, info))
-        panel[:, :width] = diagonal
-        panel[:, width:] = torch.linalg.solve_triangular(diagonal.mT, panel[:, width:], upper=True, left=False)
+        panel = factor[:, first:, own]
+        panel.copy_(a[:, first:, own].double().baddbmm_(leading[:, first:], leading[:, own].mT, alpha=-1))
+        panel.baddbmm_(factor[:, first:, LEADING:first], factor[:, own, LEADING:first].mT, alpha=-1)
+        _solve(panel, first, info)
+
+
+def _solve(panel: torch.Tensor, first: int, info: torch.Tensor) -> torch.Tensor:
+    """Turns the block column at `first`, which has had every update, into L in place."""
+    width = panel.shape[-1]
+    diagonal, failed = torch.linalg.cholesky_ex(panel[:, :width])
+    info.copy_(torch.where((info == 0) & (failed > 0), failed + first, info))
+    panel[:, :width] = diagonal
+    panel[:, width:] = torch.linalg.solve_triangular(diagonal.mT, panel[:, width:], upper=True, left=False)
+    return panel

@@ -17,6 +17,15 @@ struct Chunk {
   __device__ __forceinline__ const Piece& operator()(int row, int p) const { return pieces[cuda::swizzled(row, p)]; }
 };
 
+// 32 rows of a chunk of plain floats, as an operand of subtract_half.
+template <int Span>
+struct Band {
+  const Chunk<Span>& chunk;
+  int first;
+
+  __device__ __forceinline__ Piece quad(int r, int k) const { return (&chunk(r % 8, k / 4))[(first + r / 8 * 8) * 8]; }  // the swizzle repeats
+};
+
 // The sums gain rows · columnsᵀ.
 template <int Span>
 struct Stage {

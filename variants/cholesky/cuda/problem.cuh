@@ -13,6 +13,11 @@ using tuner::lesser;
 constexpr int kWarp = 32;
 constexpr uint32_t kAllLanes = ~0u;
 
+// A matrix's leading columns are subtracted from A product by product, on the fp32 cores. In a nearly singular
+// matrix they cancel most of A, and a sum from zero would go on rounding at A's size. Later products are summed
+// from zero, a square or a chunk at a time, because in other matrices the element stays large and they are small.
+constexpr int kLeading = kWarp;
+
 // Through a shuffle, so that the compiler knows that a branch on it keeps the warp whole. Nor
 // does it then work out addresses ahead of every loop, and hold them in registers.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }

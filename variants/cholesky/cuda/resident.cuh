@@ -10,8 +10,9 @@ __global__ void __launch_bounds__(Threads, 512 / Threads) resident_kernel(const 
   const int edge = ceil_div(problem.size, kWarp);
   const Tile tile{&cuda::shared_memory<Square>(), 0, 0, edge, edge, edge};
   tile.read(problem.input.matrix(blockIdx.x), problem.size);
+  tile.keep_diagonal(problem.input.matrix(blockIdx.x), problem.size);
   __syncthreads();  // the matrix is whole
-  const int failed = factor_tile<Rank, Threads>(tile);
+  const int failed = factor_tile<Rank, Threads>(tile, true);
   if (threadIdx.x == 0) problem.report(blockIdx.x, 0, failed);
   tile.write(problem.factor.matrix(blockIdx.x), problem.size);
 }

@@ -42,22 +42,24 @@ struct RightLooking {
   __device__ __forceinline__ void panel(unsigned piece) const {
     const int size = problem.size, matrix = piece / slabs(size), slab = piece % slabs(size);
     const Tile diagonal = Update::diagonal(lesser(size, Width)), tile = Update::tile(Width + slab * kSpan, 0, size, Width);
-    if (problem.done == 0) {
+    const bool leading = problem.done == 0;
+    if (leading) {
       diagonal.read(problem.input.matrix(matrix), size);
+      diagonal.keep_diagonal(problem.input.matrix(matrix), size);
     } else {
       copy_squares<kSquares, kThreads>(diagonal.squares, next_diagonal(matrix));
     }
     if (!is_last()) read(tile, matrix);
     __syncthreads();  // both tiles are whole
-    const int failed = factor_tile<Rank, kThreads>(diagonal);
-    if (slab == 0) {
-      if (threadIdx.x == 0) problem.report(matrix, 0, failed);
-      diagonal.write(problem.factor.matrix(matrix), size);
+    const int failed = factor_tile<Rank, kThreads>(diagonal, leading);
+    if (slab == 0 && threadIdx.x == 0) problem.report(matrix, 0, failed);
+    if (!is_last()) {
+      solve_tile<kThreads>(tile, diagonal, leading);
+      Update::pack(tile, operands(matrix, slab), leading);
     }
-    if (is_last()) return;
-    solve_tile<kThreads>(tile, diagonal);
-    Update::pack(tile, operands(matrix, slab));
-    tile.write(problem.factor.matrix(matrix), size);
+    // A loop, so that one copy of the code serves both tiles.
+#pragma unroll 1
+    for (int part = slab > 0; part < (is_last() ? 1 : 2); ++part) Tile(part ? tile : diagonal).write(problem.factor.matrix(matrix), size);
   }
 
   // Subtracts panel · panelᵀ from one tile of the lower triangle that is left.
@@ -66,9 +68,15 @@ struct RightLooking {
     const Place at = place_in_triangle(piece % tiles);
     const Tile tile = Update::tile(Width + at.row * kSpan, Width + at.column * kSpan, size);
     read(tile, matrix);
-    typename Update::Sums sums;
-    update.add(sums, operands(matrix, at.row), operands(matrix, at.column), Width);
-    update.subtract(sums, tile);
+    if (at.row == 0) tile.keep_diagonal(problem.input.matrix(matrix), size);
+    const Operand *rows = operands(matrix, at.row), *columns = operands(matrix, at.column);
+    const int since = problem.done == 0 ? kLeading : 0;
+    if (since > 0) update.subtract_leading(tile, rows, columns);
+    if (since < Width) {
+      typename Update::Sums sums;
+      update.add(sums, rows, columns, since, Width);
+      update.subtract(sums, tile);
+    }
     __syncthreads();  // the tile is updated
     if (at.row == 0) copy_squares<kSquares, kThreads>(next_diagonal(matrix), tile.squares);
     tile.write(problem.factor.matrix(matrix), size, false);

@@ -5,12 +5,15 @@
 namespace cholesky {
 
 // Row-major. With four floats of padding, eight lanes that each take 16 bytes of their own row cover all
-// banks. The padding of a factored diagonal square holds the inverses of its diagonal.
+// banks. The padding of a factored diagonal square holds the inverses of its diagonal. Below those it
+// keeps, for each row's pivot, A's own element and the sum of the row's squares so far.
 template <int Edge>
 struct alignas(16) SquareOf {
   float at[Edge][Edge + 4];
 
   __device__ __forceinline__ float& inverse(int c) { return at[c / 4][Edge + c % 4]; }
+  __device__ __forceinline__ float& given(int r) { return inverse(Edge + r); }
+  __device__ __forceinline__ float& squares(int r) { return inverse(2 * Edge + r); }
   __device__ __forceinline__ Floats<4> inverses(int first) const { return cuda::load<4>(&at[first / 4][Edge]); }
 
   template <int Count>
@@ -21,6 +24,7 @@ struct alignas(16) SquareOf {
   }
 
   __device__ __forceinline__ Floats<Edge> row(int r) const { return cuda::load<Edge>(at[r]); }
+  __device__ __forceinline__ Floats<4> quad(int r, int k) const { return cuda::load<4>(&at[r][k]); }
 
   // From the square at (i, j) of a matrix with `size` rows, past which the identity continues. What lands
   // above the diagonal is garbage, and never reaches an element below it.

@@ -24,9 +24,19 @@ __device__ __forceinline__ void eliminate(Floats<Edge>& row, const SquareOf<Edge
   }
 }
 
+template <int Count>
+__device__ __forceinline__ void add_squares(float& sum, const Floats<Count>& solved) {
+#pragma unroll
+  for (int c = 0; c < Count; ++c) sum = fmaf(solved.at[c], solved.at[c], sum);
+}
+
 // Each group of Edge lanes factors its own square in place.
 // Returns the first column, counted from 1, whose pivot is not positive, or 0.
 // With Ahead, updates fill the gaps in the chain. That takes registers, and other warps may do it instead.
+//
+// A pivot is worked out in two ways, and the larger is kept: as every other element is, and as A's own element
+// less the row's squares summed from zero. The second is LAPACK's way with a small matrix. It rounds away the tiny
+// squares that are only noise, and so lasts longer on smooth kernels. The first lasts longer on repeated rows.
 template <int Rank, bool Ahead, int Edge>
 __device__ __forceinline__ int factor_square(SquareOf<Edge>& square) {
   static_assert(Edge % Rank == 0, "a square is a whole number of pivot blocks");
@@ -36,9 +46,10 @@ __device__ __forceinline__ int factor_square(SquareOf<Edge>& square) {
   for (int first = 0; first < Edge; first += Rank) {
     Pivot<Rank> pivot;
     Floats<Rank> solved;
+    const float other = square.given(lane) - square.squares(lane);
 #pragma unroll
     for (int c = 0; c < Rank; ++c) {
-      solved.at[c] = row.at[first + c];
+      solved.at[c] = lane == first + c ? fmaxf(row.at[first + c], other) : row.at[first + c];
 #pragma unroll
       for (int r = c; r < Rank; ++r) pivot.below[r].at[c] = __shfl_sync(kAllLanes, solved.at[c], first + r, Edge);
     }
@@ -47,6 +58,7 @@ __device__ __forceinline__ int factor_square(SquareOf<Edge>& square) {
     pivot.substitute(solved);
 #pragma unroll
     for (int c = 0; c < Rank; ++c) row.at[first + c] = solved.at[c];
+    add_squares(square.squares(lane), solved);
     cuda::store(&square.at[lane][first], solved);
     if (lane == 0) square.keep_inverses(first, pivot.inverse);
     __syncwarp();  // these columns are whole
@@ -59,7 +71,8 @@ __device__ __forceinline__ int factor_square(SquareOf<Edge>& square) {
 }
 
 // square = square · diagonal⁻ᵀ, by substitution: an explicit inverse would lose accuracy.
-__device__ __forceinline__ void solve_square(Square& square, const Square& diagonal) {
+// Returns `squares` with those of the lane's row added.
+__device__ __forceinline__ float solve_square(Square& square, const Square& diagonal, float squares = 0.0f) {
   const int lane = threadIdx.x % kWarp;
   Floats<kWarp> row = square.row(lane);
 #pragma unroll
@@ -75,10 +88,12 @@ __device__ __forceinline__ void solve_square(Square& square, const Square& diago
       if (c > 0) pivot.below[c] = cuda::load<4>(&diagonal.at[first + c][first]);
     }
     pivot.substitute(solved);
+    add_squares(squares, solved);
 #pragma unroll
     for (int c = 0; c < 4; ++c) row.at[first + c] = solved.at[c];
   }
   cuda::store(square.at[lane], row);
+  return squares;
 }
 
 // In an outer product on the fp32 cores, a lane owns rows g + 8i and columns t + 4j. Lanes that differ in
@@ -87,30 +102,30 @@ struct OuterLane {
   const int g = threadIdx.x / 2 % 8, t = threadIdx.x % 2 + threadIdx.x / 16 % 2 * 2;
 };
 
-__device__ __forceinline__ void add_dot(float& sum, const Floats<4>& a, const Floats<4>& b) {
-#pragma unroll
-  for (int k = 0; k < 4; ++k) sum = fmaf(a.at[k], b.at[k], sum);
-}
-
-// target −= rows · columnsᵀ, in the left or the right half of the target.
-__device__ __forceinline__ void subtract_half(Square& target, const Square& rows, const Square& columns, int half) {
+// target −= rows · columnsᵀ, in the left or the right half of the target. The products of `leading` columns come
+// straight off it. `rows` and `columns` give quad(r, k): four elements of row r, from column k on.
+template <int Unroll = 2, class Operand>
+__device__ __forceinline__ void subtract_half(Square& target, const Operand& rows, const Operand& columns, int half, bool leading) {
   const OuterLane lane;
   const int first = 16 * half + lane.t;
-  float sums[4][4] = {};
-#pragma unroll 2
+  const auto element = [&](int e) -> float& { return target.at[lane.g + e / 4 * 8][first + e % 4 * 4]; };
+  float x[16];
+#pragma unroll
+  for (int e = 0; e < 16; ++e) x[e] = leading ? element(e) : 0.0f;
+#pragma unroll Unroll
   for (int k = 0; k < kWarp; k += 4) {
     Floats<4> b[4];
 #pragma unroll
-    for (int j = 0; j < 4; ++j) b[j] = cuda::load<4>(&columns.at[first + 4 * j][k]);
+    for (int j = 0; j < 4; ++j) b[j] = columns.quad(first + 4 * j, k);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Floats<4> a = cuda::load<4>(&rows.at[lane.g + 8 * i][k]);
+      const Floats<4> a = rows.quad(lane.g + 8 * i, k);
 #pragma unroll
-      for (int j = 0; j < 4; ++j) add_dot(sums[i][j], a, b[j]);
+      for (int e = 0; e < 16; ++e) x[4 * i + e / 4] = fmaf(-a.at[e % 4], b[e / 4].at[e % 4], x[4 * i + e / 4]);
     }
   }
 #pragma unroll
-  for (int e = 0; e < 16; ++e) target.at[lane.g + e / 4 * 8][first + e % 4 * 4] -= sums[e / 4][e % 4];
+  for (int e = 0; e < 16; ++e) element(e) = leading ? x[e] : x[e] + element(e);
 }
 
 }  // namespace cholesky

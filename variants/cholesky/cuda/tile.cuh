@@ -15,7 +15,9 @@ struct Tile {
   __device__ __forceinline__ Square& lower(int a, int b) const { return squares[triangle(a) + b]; }
 
   __device__ __forceinline__ Square& operator()(int a, int b) const {
-    return squares[a >= b ? triangle(a) + b : triangle(edge) + triangle(b - 1) + a];
+    // With no branch, so that the compiler works out a square's place once for all of its elements.
+    const int above = a < b;
+    return squares[triangle(a + above * (b - 1 - a)) + b + above * (triangle(edge) + a - b)];
   }
 
   // Calls visit(square, its first row, its first column, lane) on each square that is not above the diagonal.
@@ -31,6 +33,13 @@ struct Tile {
 
   __device__ __forceinline__ void read(const View& a, int size) const {
     each([&](Square& square, int row, int column, int lane) { square.read(a, row, column, size, lane); });
+  }
+
+  // A tile on the diagonal notes A's own elements there, for its pivots.
+  __device__ __forceinline__ void keep_diagonal(const View& a, int size) const {
+#pragma unroll 1
+    for (int r = threadIdx.x; r < down * kWarp; r += blockDim.x)
+      lower(r / kWarp, r / kWarp).given(r % kWarp) = i + r < size ? a(i + r, i + r) : 1.0f;
   }
 
   // A finished tile also zeroes its mirror image, so L needs no pass of its own for that.

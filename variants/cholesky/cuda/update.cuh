@@ -2,6 +2,7 @@
 #pragma once
 #include "engines/engine.cuh"
 #include "loader.cuh"
+#include "sweep.cuh"
 #include "tile.cuh"
 
 namespace cholesky {
@@ -71,31 +72,50 @@ class Update {
   }
 
   // Writes a solved tile as operands. Rows past the matrix are garbage, which feeds only sums past it.
-  __device__ __forceinline__ static void pack(const Tile& tile, Operand* to) {
-    const int r = threadIdx.x / 8, p = threadIdx.x % 8;
+  // A matrix's leading columns stay floats, in the first of the chunks that they would have had.
+  __device__ __forceinline__ static void pack(const Tile& tile, Operand* to, bool leading) {
+    if (leading) pack_chunk(tile, 0, *to, [](const float* row, int p, float) { return cuda::load<4>(row + 4 * p); });
 #pragma unroll 1
-    for (int column = 0; column < tile.across * kWarp; column += kDepth, ++to) {
-#pragma unroll
-      for (int first = 0; first < Span; first += kThreads / 8) {
-        const float* from = &tile(first / kWarp, column / kWarp).at[first % kWarp + r][column % kWarp];
-        (*to)(first + r, p) = Engine::piece(from, p, scale(first + r));
-      }
-    }
+    for (int column = leading ? kLeading : 0; column < tile.across * kWarp; column += kDepth)
+      pack_chunk(tile, column, to[column / kDepth], Engine::piece);
   }
 
-  // Adds the products of `depth` columns, after a barrier of the caller's. It ends with one of its own.
-  __device__ __forceinline__ void add(Sums& sums, const Operand* rows, const Operand* columns, int depth) {
-    stream<Engine::kReadsAsync>(access_, shared().stages, rows, columns, depth / kDepth,
+  // Adds the products of columns [since, until), after a barrier of the caller's. It ends with one of its own.
+  __device__ __forceinline__ void add(Sums& sums, const Operand* rows, const Operand* columns, int since, int until) {
+    stream<Engine::kReadsAsync>(access_, shared().stages, rows + since / kDepth, columns + since / kDepth, (until - since) / kDepth,
                                 [&](const Stage<Span>& stage) { engine_.multiply(sums, stage); });
   }
 
+  // Subtracts the products of the matrix's leading columns, between barriers as `add` is.
+  __device__ __forceinline__ void subtract_leading(const Tile& tile, const Operand* rows, const Operand* columns) {
+    stream<false>(access_, shared().stages, rows, columns, 1, [&](const Stage<Span>& stage) { subtract_leading(tile, stage); });
+  }
+
+  __device__ __forceinline__ static void subtract_leading(const Tile& tile, const Stage<Span>& stage) {
+#pragma unroll 1
+    for (int half = warp_index(); half < 2 * tile.down * kEdge; half += kThreads / kWarp) {
+      const int a = half / 2 / kEdge, b = half / 2 % kEdge;
+      subtract_half<1>(tile(a, b), Band<Span>{stage.rows, a * kWarp}, Band<Span>{stage.columns, b * kWarp}, half % 2, true);
+    }
+  }
+
   __device__ __forceinline__ void subtract(Sums& sums, const Tile& tile) {
-    engine_.each(sums, [&](int a, int b, int r, int c, float sum) {
-      tile(a, b).at[r][c] -= unscaled(sum, a * kWarp + r, b * kWarp + c);
-    });
+    // In a pass of its own, because after each store the units would be loaded again.
+    if constexpr (kScaled) engine_.each(sums, [&](int a, int b, int r, int c, float& sum) { sum = unscaled(sum, a * kWarp + r, b * kWarp + c); });
+    engine_.each(sums, [&](int a, int b, int r, int c, float sum) { tile(a, b).at[r][c] -= sum; });
   }
 
  private:
+  template <class Format>
+  __device__ __forceinline__ static void pack_chunk(const Tile& tile, int column, Operand& to, Format piece) {
+    const int r = threadIdx.x / 8, p = threadIdx.x % 8;
+#pragma unroll
+    for (int first = 0; first < Span; first += kThreads / 8) {
+      const float* from = &tile(first / kWarp, column / kWarp).at[first % kWarp + r][column % kWarp];
+      to(first + r, p) = piece(from, p, scale(first + r));
+    }
+  }
+
   Engine engine_;
   AccessOf<Span> access_;
 };

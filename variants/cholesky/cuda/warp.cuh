@@ -26,22 +26,25 @@ __global__ void __launch_bounds__(Warps * kWarp, (Wide ? 12 : Rank < 8 ? kReside
 
 #pragma unroll 1
   for (int s = 0; s < kSquares; ++s) squares[s].read(input, s ? Edge : 0, s / 2 * Edge, rows, lane);
+  __syncwarp();  // the squares are whole
+#pragma unroll
+  for (int s = 0; s < kSquares; s += 2) squares[s].given(lane) = squares[s].at[lane][lane], squares[s].squares(lane) = 0.0f;
   int failed = 0;
 #pragma unroll 1
   for (int s = 0; s < kSquares; s += 2) {
     const int corner = s / 2 * Edge;
-    __syncwarp();  // the diagonal square is whole
     const int column = factor_square<Rank, Wide>(squares[s]);
     if (column && !failed) failed = corner + column;
     squares[s].write(factor, corner, corner, rows, lane);
     if constexpr (Wide) {
       if (s > 0) break;
-      solve_square(squares[1], squares[0]);
+      squares[2].squares(lane) = solve_square(squares[1], squares[0]);
       squares[1].write(factor, Edge, 0, rows, lane);
       clear_mirror(factor, Edge, 0, rows, lane);
       __syncwarp();  // the solved square is whole
 #pragma unroll 1
-      for (int half = 0; half < 2; ++half) subtract_half(squares[2], squares[1], squares[1], half);
+      for (int half = 0; half < 2; ++half) subtract_half(squares[2], squares[1], squares[1], half, true);
+      __syncwarp();  // the second diagonal square is ready
     }
   }
   if (lane == 0 && rows) problem.report(matrix, 0, failed);

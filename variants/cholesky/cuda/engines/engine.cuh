@@ -5,7 +5,7 @@
 //   piece(row, p, scale)       piece p of a chunk's row, from kDepth floats
 //   Sums                       zero when made
 //   multiply(sums, stage)      the stage may be reused after the next barrier
-//   each(sums, visit)          calls visit(square's row, square's column, row in it, column in it, sum)
+//   each(sums, visit)          calls visit(square's row, square's column, row in it, column in it, sum); if kScaled, visit may change the sum
 #pragma once
 #include "operand.cuh"
 
@@ -25,7 +25,7 @@ struct Engine {
 
 // Visits a warp's 16 rows from `row` on, held as one mma.m16n8 result after another from square `across`.
 template <int Count, class Visit>
-__device__ __forceinline__ void each_in_band(const float (&sums)[Count], int row, int across, Visit visit) {
+__device__ __forceinline__ void each_in_band(float (&sums)[Count], int row, int across, Visit visit) {
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
 #pragma unroll
   for (int e = 0; e < Count; ++e)

@@ -5,6 +5,11 @@
 
 namespace cholesky::engine {
 
+__device__ __forceinline__ void add_dot(float& sum, const Floats<4>& a, const Floats<4>& b) {
+#pragma unroll
+  for (int k = 0; k < 4; ++k) sum = fmaf(a.at[k], b.at[k], sum);
+}
+
 template <int Span, bool Split>
 struct fma : Engine {
   static_assert(!Split, "split_tf32 belongs to the TF32 engines");
@@ -18,6 +23,7 @@ struct fma : Engine {
   __device__ __forceinline__ static Piece piece(const float* row, int p, float) { return cuda::load<4>(row + 4 * p); }
 
   __device__ __forceinline__ void multiply(Sums& sums, const Stage<Span>& stage) {
+    Sums chunk;  // summed apart, so that a long sum rounds once for each chunk
     const OuterLane lane;
     const int warp = threadIdx.x / kWarp, row = warp % 2 * Span / 2 + lane.g, column = warp / 2 * kWarp + lane.t;
 #pragma unroll 2
@@ -29,9 +35,11 @@ struct fma : Engine {
       for (int i = 0; i < kRows; ++i) {
         const Piece a = (&stage.rows(row, p))[i * 64];
 #pragma unroll
-        for (int j = 0; j < 8; ++j) add_dot(sums.at[i][j], a, b[j]);
+        for (int j = 0; j < 8; ++j) add_dot(chunk.at[i][j], a, b[j]);
       }
     }
+#pragma unroll
+    for (int e = 0; e < 8 * kRows; ++e) sums.at[e / 8][e % 8] += chunk.at[e / 8][e % 8];
   }
 
   template <class Visit>

@@ -36,7 +36,7 @@ struct WarpProduct : Engine {
   }
 
   template <class Visit>
-  __device__ __forceinline__ void each(const Sums& sums, Visit visit) {
+  __device__ __forceinline__ void each(Sums& sums, Visit visit) {
     const int warp = warp_index() & 7;
 #pragma unroll
     for (int band = 0; band < kBands; ++band) each_in_band(sums.at[band], warp % 2 * Span / 2 + 16 * band, warp / 2, visit);

@@ -26,7 +26,7 @@ struct wgmma : Engine, Tf32<Split> {
   }
 
   template <class Visit>
-  __device__ __forceinline__ void each(const Sums& sums, Visit visit) {
+  __device__ __forceinline__ void each(Sums& sums, Visit visit) {
     each_in_band(sums.at, 16 * (warp_index() & 7), 0, visit);
   }
 
