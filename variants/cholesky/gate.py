@@ -6,8 +6,8 @@ from functools import partial
 
 import torch
 
-from tuner.variants.cholesky.matrices import KINDS, matrix, with_flipped_signs
-from tuner.variants.cholesky.residuals import probed_error, residual, touches_upper
+from tuner.variants.cholesky.matrices import KINDS, matrix, nearly_constant, with_flipped_signs
+from tuner.variants.cholesky.residuals import EPSILON, probed_error, residual, touches_upper
 from tuner.variants.family import Accuracy
 from tuner.variants.op import Case, Tensors, Verdict
 
@@ -15,6 +15,8 @@ SCALES = (1.0, 1e-20, 1e20)
 RELAXED_LIMIT = 20.0
 MARGIN = 10.0  # over torch's own error
 LARGEST_FORMED = 256  # above this n, the error matrix is probed and not formed
+JITTER_MARGIN = 1.5  # over the least jitter that torch needs
+LARGEST_SHARP = 128  # above this n, torch itself may need as much jitter as a careless kernel
 
 Judge = Callable[[Tensors], Verdict]
 
@@ -28,12 +30,36 @@ def hard_cases(n: int, accuracy: Accuracy, device: torch.device) -> Iterator[Cas
     if accuracy == "strict":
         for kind in KINDS:
             yield from _at_each_scale(kind, matrix(kind, n, device)[None])
+        yield nearly_singular(3, min(n, LARGEST_SHARP), device)
+        if n > LARGEST_SHARP:
+            yield nearly_singular(1, n, device)
     dense = matrix("dense", n, device)[None]
     judge = judge_for(dense, accuracy)
     yield Case("NaN above the diagonal", (torch.full_like(dense, math.nan).triu_(1).add_(dense),), judge)
     yield Case("column-major input", (dense.mT,), judge)
     yield _beside_a_failure("negative pivots", dense, judge, 0, [(n // 2, n // 2), (n - 1, n - 1)], -1.0)
     yield _beside_a_failure("a NaN in the last row", dense, judge, 1, [(n - 1, 0)], math.nan)
+
+
+def nearly_singular(count: int, n: int, device: torch.device) -> Case:
+    """Singular matrices with little more jitter than torch needs, and never less than `jitter_floor`."""
+    a = nearly_constant(count, n, device)
+    diagonal = a.diagonal(dim1=1, dim2=2)
+    bare, jitter = diagonal.clone(), jitter_floor(n)
+
+    def torch_factors(added: float) -> bool:
+        diagonal.copy_(bare + added)
+        # On a GPU, torch has one algorithm for a batch and another for a single matrix.
+        return not any(torch.linalg.cholesky_ex(each).info.any() for each in ((a, *a) if count > 1 else (a,)))
+
+    while jitter < 1 and not (torch_factors(jitter / JITTER_MARGIN) and torch_factors(jitter)):
+        jitter *= 1.25
+    return Case(f"nearly singular input with n = {n} and a jitter of {jitter:.2g}", (a,), judge_for(a, "strict"))
+
+
+def jitter_floor(n: int) -> float:
+    """Twice what the rounding of the input itself calls for, so that a lucky run of torch's fails no sound kernel."""
+    return (0.6 * math.sqrt(n) + 0.5) * EPSILON
 
 
 def repeated(case: Case, lanes: int) -> Case:

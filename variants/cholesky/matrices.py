@@ -71,8 +71,22 @@ def matrix(kind: str, n: int, device: torch.device, seed: int = 0) -> torch.Tens
     if kind == "scaled rows":
         scales = _powers(-3, 3, n, random)[torch.randperm(n, generator=random, device=device)]
         result.mul_(scales).mul_(scales[:, None])
-    # Rounding may have left the two triangles unequal.
-    return result.tril_().add_(result.tril(-1).mT)
+    return _symmetric(result)
+
+
+def nearly_constant(count: int, n: int, device: torch.device) -> torch.Tensor:
+    """Singular matrices like a smooth kernel's: the first column cancels nearly all, and many small ones the rest.
+
+    Each element is rounded only once at its full size, so that a kernel's own rounding stands out.
+    """
+    random, rank = torch.Generator(device).manual_seed(n), min(n // 2, 64)
+    x = _normal(count * n, rank, random).view(count, n, rank)
+    return _symmetric(_gram(x).div_(256 * max(rank, 1)).add_(0.75))
+
+
+def _symmetric(a: torch.Tensor) -> torch.Tensor:
+    """Rounding may have left the two triangles unequal."""
+    return a.tril_().add_(a.tril(-1).mT)
 
 
 def with_flipped_signs(one: torch.Tensor, batch: int) -> torch.Tensor:

@@ -13,7 +13,7 @@ CPU = torch.device("cpu")
 @pytest.mark.parametrize("n", [1, 2, 9, 256, 300])
 def test_a_factor_from_float64_passes_every_case(n):
     cases = list(gate.hard_cases(n, "strict", CPU))
-    assert len(cases) == 6 * 3 + 4
+    assert len(cases) == 6 * 3 + 4 + (2 if n > gate.LARGEST_SHARP else 1)
     for case in cases:
         low, info = torch.linalg.cholesky_ex(case.inputs[0].double())
         assert case.judge((low.float(), info)).fault is None, case.name
