@@ -94,7 +94,7 @@ def least_jitter(factor: Factor, a: torch.Tensor) -> float:
 
 
 def variants_for(device: Device) -> dict[str, str]:
-    """By label, a strict variant of each family. The tiled ones share their arithmetic, and the engines between them."""
+    """By label, strict variants that have every family and every engine between them."""
     if device.target.platform == "cpu":
         lanes = device.target.lanes
         return {
