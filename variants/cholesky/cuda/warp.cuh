@@ -6,10 +6,11 @@
 namespace cholesky {
 
 // Warps that an SM is to hold: enough for 4,096 matrices of 32 rows in one wave on an H100 or a B200.
-#if __CUDA_ARCH__ >= 1000
-constexpr int kResidentWarps = 28;
-#else
+// Other GPUs have too few SMs for that, and are better off with the registers.
+#if __CUDA_ARCH__ == 900
 constexpr int kResidentWarps = 32;
+#else
+constexpr int kResidentWarps = 28;
 #endif
 
 // A matrix is one square, or with Wide the three of a 2 × 2 triangle.

@@ -26,7 +26,7 @@ struct fma : Engine {
     Sums chunk;  // summed apart, so that a long sum rounds once for each chunk
     const OuterLane lane;
     const int warp = threadIdx.x / kWarp, row = warp % 2 * Span / 2 + lane.g, column = warp / 2 * kWarp + lane.t;
-#pragma unroll 2
+#pragma unroll 1
     for (int p = 0; p < 8; ++p) {
       Piece b[8];
 #pragma unroll
