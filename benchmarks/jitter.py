@@ -167,13 +167,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu, emulator or cuda")
     parser.add_argument("--variant", nargs="+", help="ids, in the place of one for each family")
-    parser.add_argument("--n", type=int, nargs="+", default=list(SIZES))
+    parser.add_argument("--n", type=int, nargs="+", help="by default from 8 to 1024, or to 512 on the emulator")
     parser.add_argument("--rows", type=int, help="for each kind and n, matrices with so many rows in all; 64 at most")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     device = open_device(options.device)
     variants = {text: text for text in options.variant} if options.variant else variants_for(device)
-    compare(device, variants, options.n, options.rows or (256 if device.target.is_emulator else 4096), options.seed)
+    sizes, rows = (SIZES[:-1], 512) if device.target.is_emulator else (SIZES, 4096)
+    compare(device, variants, options.n or list(sizes), options.rows or rows, options.seed)
 
 
 if __name__ == "__main__":
