@@ -106,11 +106,12 @@ class Interleaved : public tuner::CpuFamily {
     Vector* const inverses = group_.inverses + j;
     Vector x[Width][Height], squares[Width] = {};
     const auto each = [&](auto visit) {
-      Vector* const corner = simd::afresh(left + i);
+      Vector* stored = left + i;
       TUNER_UNROLL
-      for (int c = 0; c < Width; ++c) {
+      for (int c = 0; c < Width; ++c, stored += pitch) {
+        stored = simd::afresh(stored);
         TUNER_UNROLL
-        for (int r = Diagonal ? c : 0; r < Height; ++r) visit(x[c][r], corner[c * pitch + r]);
+        for (int r = Diagonal ? c : 0; r < Height; ++r) visit(x[c][r], stored[r]);
       }
     };
     // Until a pivot is known, the place of its inverse keeps A's own element.
@@ -118,18 +119,20 @@ class Interleaved : public tuner::CpuFamily {
       TUNER_UNROLL
       for (int c = 0; c < Width; ++c) inverses[c] = left[c * pitch + j + c];
     }
-    each([](Vector& value, Vector& stored) { value = stored; });
+    each([](Vector& value, Vector& kept) { value = kept; });
     int64_t k = lesser(j, end_of_run(0));
     subtract<Diagonal>(x, squares, i, j, 0, k);
     while (k < j) {
       const int64_t end = lesser(j, end_of_run(k));
-      each([](Vector& value, Vector& stored) { stored = value, value = Vector{}; });
+      each([](Vector& value, Vector& kept) { kept = value, value = Vector{}; });
       subtract<Diagonal>(x, squares, i, j, k, end);
-      each([](Vector& value, Vector& stored) { value += stored; });
+      each([](Vector& value, Vector& kept) { value += kept; });
       k = end;
     }
+    Vector* stored = left + i;
     TUNER_UNROLL
-    for (int c = 0; c < Width; ++c) {
+    for (int c = 0; c < Width; ++c, stored += pitch) {
+      stored = simd::afresh(stored);
       TUNER_UNROLL
       for (int r = Diagonal ? c : 0; r < Height; ++r) {
         Vector& value = x[c][r];
@@ -145,7 +148,7 @@ class Interleaved : public tuner::CpuFamily {
         } else {
           value *= inverses[c];
         }
-        left[c * pitch + i + r] = value;
+        stored[r] = value;
       }
     }
   }
