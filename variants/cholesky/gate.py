@@ -58,8 +58,11 @@ def nearly_singular(count: int, n: int, device: torch.device) -> Case:
 
 
 def jitter_floor(n: int) -> float:
-    """Twice what the rounding of the input itself calls for, so that a lucky run of torch's fails no sound kernel."""
-    return (0.6 * math.sqrt(n) + 0.5) * EPSILON
+    """About twice what a sound kernel needs, so that a lucky run of torch's cannot fail one.
+
+    The input's own rounding calls for jitter that grows as √n. Without fused multiply-add, the need grows faster.
+    """
+    return max(0.6 * math.sqrt(n) + 0.5, n / 20) * EPSILON
 
 
 def repeated(case: Case, lanes: int) -> Case:
