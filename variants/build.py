@@ -13,8 +13,8 @@ from pathlib import Path
 
 import platformdirs
 
-from tuner.variants import archive
-from tuner.variants.errors import BuildError
+from tuner.variants import archive, faults
+from tuner.variants.errors import BuildError, MachineError
 from tuner.variants.recipe import UNIT, Recipe
 from tuner.variants.toolchain import Compiler, compiler_for, find_ninja
 
@@ -39,7 +39,7 @@ def build(recipe: Recipe) -> bytes:
     try:
         return _read(entry) or _build(recipe, compiler, entry)
     except OSError as error:
-        raise BuildError(f"cannot build in {entry.parent}: {error.strerror or error}") from None
+        raise MachineError(f"cannot build in {entry.parent}: {error.strerror or error}") from None
 
 
 def prune_cache(days: float) -> int:
@@ -82,7 +82,11 @@ def _build(recipe: Recipe, compiler: Compiler, entry: Path) -> bytes:
         )
         output = folder / _OUTPUT
         if done.returncode != 0 or not output.exists():
-            raise BuildError(_complaint(done, command))
+            complaint = _complaint(done, command)
+            for line in complaint.splitlines():
+                if fault := faults.machine_fault(f"cannot build in {entry.parent}: {line}"):
+                    raise fault
+            raise BuildError(complaint)
         binary = output.read_bytes()
         output.write_bytes(binary + hashlib.sha256(binary).digest())
         output.replace(entry)

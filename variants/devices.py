@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,9 @@ from tuner.variants.targets import Target, cpu_info, cuda_target, get_target, ho
 
 _IMPORTED_IN = os.getpid()
 _CAPTURING = -1  # the side stream that graphs are captured on
+_CHECKING = -2  # the side stream that is held up
+_HOLD_UP_PASSES = 256  # over twice the L2: some milliseconds, in which the host can queue a whole call
+_EMULATED_STREAM = 0xE000
 _side_streams: dict[tuple[int, int, int], Any] = {}  # kept, because cuBLAS has a workspace for each stream
 
 
@@ -67,6 +70,10 @@ class Device:
     def order(self, side: int | None, after: int | None) -> None:
         """Has one side stream wait for what is now on another. None is the current stream."""
 
+    def held_up(self) -> contextlib.AbstractContextManager[object]:
+        """Inside, work goes to a stream that starts late, so that work on any other is seen to be out of order."""
+        return contextlib.nullcontext()
+
     def can_capture(self) -> bool:
         return False
 
@@ -90,6 +97,10 @@ class Device:
                 limits.append(int(Path(file).read_text()))
         return min(limits)
 
+    def memory_allocated(self) -> int:
+        """Bytes that this process has in use on the device, if that is not the host."""
+        return 0
+
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.kind, self.name, self.target.name, self.threads(), self.driver())
 
@@ -106,6 +117,9 @@ class Emulator(Device):
 
     def threads(self) -> int:
         return 0
+
+    def stream(self) -> int:
+        return _EMULATED_STREAM  # not 0, so that a launch on the default stream shows
 
 
 class Gpu(Device):
@@ -153,6 +167,16 @@ class Gpu(Device):
             _side_streams[key] = self.cuda.Stream(self.index)
         return _side_streams[key]
 
+    @contextlib.contextmanager
+    def held_up(self) -> Iterator[None]:
+        ballast = torch.zeros(self.properties.L2_cache_size // 2, dtype=torch.float32, device=self.place)
+        self.synchronize()
+        with self.current(), self.beside(_CHECKING):
+            for _ in range(_HOLD_UP_PASSES):
+                ballast.add_(1)
+            yield
+        self.synchronize()
+
     def can_capture(self) -> bool:
         with self.current():
             return not self.cuda.is_current_stream_capturing()
@@ -185,6 +209,9 @@ class Gpu(Device):
 
     def memory(self) -> int:
         return int(self.properties.total_memory)
+
+    def memory_allocated(self) -> int:
+        return torch.cuda.memory_allocated(self.index) if self.place.type == "cuda" else 0
 
 
 def open_device(name: str | torch.device) -> Device:

@@ -26,6 +26,10 @@ class MachineError(RuntimeError):
     """
 
 
+class OpFileWarning(UserWarning):
+    """An op file works, but perhaps not as its author meant."""
+
+
 def choose(what: str, name: str, known: Mapping[str, T]) -> T:
     """Looks up a name that a person typed."""
     if name in known:

@@ -45,6 +45,7 @@ class Family:
     headers: tuple[str, ...] = ()
     driver: Path | None = None  # see host.py
     archived: Mapping[str, str] = field(default_factory=dict)  # further texts that its binary carries
+    imports: str = ""  # a digest of the modules that its op file imports, which its binary does not carry
     constraints: tuple[Constraint, ...] = ()
     # Variants worth trying before any other. Those that are not legal are passed over.
     starts: Callable[[Shape, Target], Iterable[Params]] = lambda shape, target: ()

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from tuner.variants import archive
+from tuner.variants import archive, faults
 from tuner.variants.custom.opfile import run_file
 from tuner.variants.devices import Device
-from tuner.variants.errors import InputError, KernelError
+from tuner.variants.errors import InputError, KernelError, MachineError
 from tuner.variants.host import Allocate, Host, products_are_exact
 from tuner.variants.library import Library, integers, load_library
 from tuner.variants.op import Layout, Op, Tensors, as_tuple
@@ -65,17 +65,17 @@ def _unpacked(binary: bytes) -> Code:
         families = run_file(members[archive.OP_FILE].decode(), archive.OP_FILE).names["FAMILIES"]
         return Code(function=families[entries["family"]]["function"], params=entries["params"])
     except Exception as error:
-        raise KernelError(f"the archive's Python does not load: {error!r}") from error
+        raise faults.failure(f"the archive's Python does not load: {error!r}") from error
 
 
 @contextlib.contextmanager
 def _blamed(what: str) -> Iterator[None]:
     try:
         yield
-    except (KernelError, torch.AcceleratorError, torch.OutOfMemoryError):
+    except (KernelError, MachineError, torch.AcceleratorError, torch.OutOfMemoryError):
         raise
-    except Exception as error:
-        raise KernelError(f"the {what} failed: {error!r}") from error
+    except (Exception, SystemExit) as error:
+        raise faults.failure(f"the {what} failed: {type(error).__name__}: {error}") from error
 
 
 class Kernel:
@@ -128,6 +128,7 @@ class Kernel:
         pack = struct.Struct(f"{len(inputs) + len(layouts)}P").pack
         run, address_of, on_host = library.run, torch.Tensor.data_ptr, device.kind != "cuda"
         plain = on_host and allocate is torch.empty_strided
+        host_stream = ctypes.c_void_p(device.stream()) if device.kind == "emulator" else None
         keeps = plain and scratch <= LARGEST_KEPT
 
         def call(*given: torch.Tensor) -> Tensors:
@@ -145,7 +146,7 @@ class Kernel:
                 address = ctypes.c_void_p(workspace.data_ptr())
             buffers = pack(*map(address_of, given + outputs))
             if on_host:
-                status = run(buffers, dims, strides, address, None, threads)
+                status = run(buffers, dims, strides, address, host_stream, threads)
             else:
                 with device.current():
                     status = run(buffers, dims, strides, address, ctypes.c_void_p(device.stream()), threads)

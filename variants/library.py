@@ -2,13 +2,16 @@
 
 import ctypes
 import hashlib
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tuner.variants.errors import KernelError
+from tuner.variants import faults
+from tuner.variants.errors import KernelError, MachineError
 
 ABI_VERSION = 1
+_MALFORMED = re.compile(r"undefined symbol|ELF|file too short")  # the loader's words for a binary's own faults
 _loaded: dict[str, "Library"] = {}
 
 
@@ -26,14 +29,17 @@ class Library:
             self.supports, self.workspace = library.tuner_supports, library.tuner_workspace
             self.run, self.describe = library.tuner_run, library.tuner_describe
         except (OSError, AttributeError) as error:
-            raise KernelError(f"the binary does not load: {error}") from None
+            message = f"the binary does not load: {error}"
+            otherwise = KernelError if _MALFORMED.search(str(error)) else MachineError
+            raise faults.machine_fault(message) or otherwise(message) from None
         self.supports.argtypes = [pointer]
         self.workspace.argtypes, self.workspace.restype = [pointer, integer], ctypes.c_int64
         # `run` has no argtypes, which would add half a microsecond. Give it no pointer as a bare integer.
         self.describe.argtypes, self.describe.restype = [integer], ctypes.c_char_p
 
-    def failure(self, status: int) -> KernelError:
-        return KernelError(f"the launch failed with status {status}: {self.describe(status).decode()}")
+    def failure(self, status: int) -> KernelError | MachineError:
+        said = (self.describe(status) or b"").decode(errors="replace")
+        return faults.failure(f"the launch failed with status {status}: {said}")
 
 
 def load_library(binary: bytes) -> Library:

@@ -1,30 +1,32 @@
 import itertools
-import threading
-import time
+from types import SimpleNamespace
 
+from tests.support import emulated_gpu
 from tests.support.emulated_gpu import EmulatedGpu
 from tuner.measure import timing
-from tuner.measure.turns import turn
 
 
-def test_a_gpu_call_is_timed_between_events_after_a_flush_has_drained():
+def test_a_gpu_call_is_timed_between_events_after_a_flush_has_drained(monkeypatch):
     gpu = EmulatedGpu()
     clock, calls = timing.clock_for(gpu), gpu.cuda.calls
     assert clock._ballast.nbytes == 2 * gpu.properties.L2_cache_size
     clock._ballast.sum = lambda: calls.append("flush")
     calls.clear()
-    assert clock(lambda: (calls.append("call"), time.sleep(0.002)), 2) >= 2000
+    monkeypatch.setattr(emulated_gpu, "time", SimpleNamespace(perf_counter=lambda: 0.25 * calls.count("call")))
+    assert clock(lambda: calls.append("call"), 2) == 250_000
     assert calls == ["enter 0", *2 * ["flush", "synchronize", "record", "call", "record", "wait"], "leave"]
 
 
-def test_a_clearly_slow_call_is_made_once():
+def test_a_clearly_slow_call_is_made_once(monkeypatch):
     calls = []
+    monkeypatch.setattr(timing, "monotonic", lambda: 0.02 * len(calls))
 
-    def slow():
-        calls.append(time.sleep(0.02))
+    def clock(call, repeats):
+        calls.append(call)
+        return 20_000.0
 
-    assert len(timing.sample(timing.HostClock(), slow, give_up_us=10_000)) == len(calls) == 1
-    assert len(timing.sample(timing.HostClock(), slow)) >= 5
+    assert len(timing.sample(clock, "slow", give_up_us=10_000)) == len(calls) == 1
+    assert len(timing.sample(clock, "slow")) >= 5
 
 
 def test_rounds_give_each_call_one_turn_in_changing_order():
@@ -39,16 +41,3 @@ def test_rounds_give_each_call_one_turn_in_changing_order():
     rounds = [tuple(order[at + 1 : at + 4]) for at, entry in enumerate(order) if entry == "round"]
     assert len(rounds) == len(samples[0]) >= timing.FEWEST_ROUNDS
     assert set(rounds) == set(itertools.permutations(range(3)))
-
-
-def test_timing_waits_for_builds_and_builds_share():
-    entered = threading.Event()
-
-    def time_it():
-        with turn("a-test-device"):
-            entered.set()
-
-    with turn("a-test-device", shared=True), turn("a-test-device", shared=True):
-        threading.Thread(target=time_it).start()
-        assert not entered.wait(0.2)
-    assert entered.wait(30)

@@ -13,6 +13,7 @@ from tuner.variants.targets import get_target
 
 STREAM = 0x5EED0
 _numbers = itertools.count(1)
+_behind = {}  # for each stream, the work that it has put off
 
 
 class Driver:
@@ -55,6 +56,8 @@ class Driver:
 
     def synchronize(self, index):
         self.calls.append("synchronize")
+        for stream in list(_behind):
+            stream.catch_up()
 
     def Event(self, enable_timing):
         return Event(self.calls)
@@ -66,6 +69,15 @@ class Stream:
 
     def wait_stream(self, other):
         self.calls.append((self.cuda_stream, "waits for", other.cuda_stream))
+        other.catch_up()
+
+    def put_off(self, work):
+        """The work is done only when something waits for this stream."""
+        _behind.setdefault(self, []).append(work)
+
+    def catch_up(self):
+        for work in _behind.pop(self, ()):
+            work()
 
 
 class Event:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 from tests.support.parts import row_for
 from tuner.variants.archive import kind_of
@@ -107,3 +108,10 @@ def row_of(op, variant, shape, **changes):
     serves = json.dumps(op.served(*op.ends(shape)))
     row = replace(row_for(), op=op.name, shape=shape.key, serves=serves, variant=variant.id)
     return replace(row, params=json.dumps(variant.params), kind=kind_of(binary), binary=binary, **changes)
+
+
+def planted_op(folder, *ways):
+    """The op of planted_op.py with these of its functions. Its text is new, so it shares no state with another."""
+    text = Path(__file__).with_name("planted_op.py").read_text().replace('("plain",)', repr(ways))
+    (path := folder / "planted.py").write_text(f"{text}# {folder}\n")
+    return read_op(path)

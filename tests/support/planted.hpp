@@ -1,10 +1,13 @@
-// `packed` with one fault planted, or none. Delay is how many times it does its work.
+// `packed` with one fault planted, or none. Delay is the time that it states to the tests' clock.
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
+
+#include <string>
 
 #include "packed.hpp"
 
-enum class Fault { none, crash, hang, no_build, status, half, negate, small_rows, input, overrun, upper, flaky, odd_n };
+enum class Fault { none, crash, hang, no_build, status, half, negate, small_rows, input, overrun, upper, flaky, odd_n, old_driver };
 
 template <Fault fault, int Delay>
 struct Planted : cholesky::Packed<4, 1, 4, 48, 64, cholesky::Sharing::matrices> {
@@ -16,13 +19,15 @@ struct Planted : cholesky::Packed<4, 1, 4, 48, 64, cholesky::Sharing::matrices> 
     if (fault == Fault::crash) *static_cast<volatile int*>(nullptr) = 0;
     while (fault == Fault::hang) pause();
     if (fault == Fault::status) return 7;
+    if (fault == Fault::old_driver) return 35;
 
     tuner::Call changed = call;
     if (fault == Fault::half) {
       changed.dims = half;
       memset(call.buffers[2], 0, batch * sizeof(int32_t));
     }
-    for (int round = 0; round < Delay; ++round) Packed::run(changed);
+    Packed::run(changed);
+    setenv("STATED_TIME_US", std::to_string(Delay).c_str(), 1);
 
     static int calls = 0;
     if (fault == Fault::negate)
@@ -37,6 +42,10 @@ struct Planted : cholesky::Packed<4, 1, 4, 48, 64, cholesky::Sharing::matrices> 
     if (fault == Fault::flaky && ++calls % 2) l[0] = nextafterf(l[0], 0);
     if (fault == Fault::odd_n && n % 2) l[0] *= 1.01f;
     return tuner::kOk;
+  }
+
+  static const char* describe(int status) {
+    return status == 35 ? "CUDA driver version is insufficient for CUDA runtime version" : "planted";
   }
 
   static float largest_diagonal(const float* a, int64_t n) {

@@ -1,7 +1,6 @@
-"""The op `cholesky` with families made for a test, and a baseline as slow as the test needs."""
+"""The op `cholesky` with families made for a test."""
 
 import shutil
-import time
 from pathlib import Path
 
 from tuner.variants.cholesky import LIBRARY, Cholesky
@@ -12,12 +11,8 @@ from tuner.variants.family import Constraint, Family
 class TestOp(Cholesky):
     __test__ = False
 
-    def __init__(self, family, baseline_delay_s=0.0):
-        self.families, self.delay_s = (family, LIBRARY), baseline_delay_s
-
-    def baseline(self, *inputs):
-        time.sleep(self.delay_s)
-        return super().baseline(*inputs)
+    def __init__(self, family):
+        self.families = (family, LIBRARY)
 
 
 def planted_family(folder, faults=("none",), delays=(1,), only=lambda params: True):

@@ -17,7 +17,7 @@ from tests.support.parts import (
     spd,
 )
 from tuner.measure.examiner import Examiner, Job
-from tuner.variants.errors import KernelError
+from tuner.variants.errors import MachineError
 from tuner.variants.kernel import Kernel
 
 
@@ -28,7 +28,7 @@ def workspace_bytes(kernel, a):
         sizes.extend(size if dtype == torch.uint8 else ())
         return torch.empty_strided(size, stride, dtype=dtype, device=device)
 
-    with pytest.raises(KernelError):
+    with pytest.raises(MachineError):
         kernel.plan(a, allocate=allocate)(a)
     return sizes
 
@@ -40,12 +40,13 @@ def workspace_bytes(kernel, a):
 def test_a_real_build_loads_and_reports_the_missing_driver(nvcc, variant, workspace):
     binary = binary_of(variant, "sm_90")
     kernel = Kernel(CHOLESKY, binary, EmulatedGpu())
-    with pytest.raises(KernelError, match=r"status (35: CUDA driver version is insufficient|100: no CUDA-capable)"):
+    with pytest.raises(MachineError, match=r"status (35: CUDA driver version is insufficient|100: no CUDA-capable)"):
         kernel(spd(2, 190))
     assert workspace_bytes(kernel, spd(2, 190)) == workspace
     assert kernel.supports(shape("10000000x32"))
     assert not kernel.supports(shape("2000000000x2048"))
-    assert Examiner(Job(CHOLESKY, shape("2x8"), "strict"), EmulatedGpu()).trial(binary).outcome == "launch_error"
+    with pytest.raises(MachineError, match=r"update NVIDIA's driver|nvidia-smi"):
+        Examiner(Job(CHOLESKY, shape("2x8"), "strict"), EmulatedGpu()).trial(binary)
 
 
 @pytest.mark.parametrize("variant", [*ON_THE_EMULATOR[:-1], hybrid(lookahead=0)], ids=str)

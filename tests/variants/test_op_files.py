@@ -138,10 +138,8 @@ def test_a_bad_function_fails_with_its_cause(tmp_path, body, outcome, said):
     assert (finding.outcome, said in finding.message) == (outcome, True), finding
 
 
-def test_running_out_of_memory_fails_a_trial_and_reaches_a_program_as_torchs_error(tmp_path):
+def test_running_out_of_memory_reaches_a_program_as_torchs_error(tmp_path):
     op = own_op(tmp_path, ("def at_once(x, s, order):", "def at_once(x, s, order):\n    raise torch.OutOfMemoryError"))
-    finding = gate(op, "whole/order=right", Device())
-    assert (finding.outcome, "out of memory" in finding.message) == ("launch_error", True)
     kernel = Kernel(op, build(recipe_for(op.variant("whole/order=right"), Device().target)), Device())
     with pytest.raises(torch.OutOfMemoryError):
         kernel(torch.ones(5, 3), torch.ones(3))

@@ -1,7 +1,9 @@
 """Runs a kernel once under suspicion: poisoned outputs, guard bytes, and inputs compared afterwards."""
 
+import contextlib
+import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
@@ -10,10 +12,18 @@ from tuner.variants.op import Tensors
 
 POISON = 0xFF  # NaN as a float, and −1 as an integer
 GUARD_BYTES = 1 << 16
+_GLANCED = 256  # elements of an output
+_ODD_TRAITS: dict[str, Callable[[torch.Tensor], bool]] = {
+    "has attributes of its own": lambda x: bool(vars(x)),
+    "is not dense": lambda x: x.layout != torch.strided or x.is_nested,
+    "is a lazy view": lambda x: x.is_neg() or x.is_conj() or x._is_zerotensor(),
+    "requires a gradient": lambda x: x.requires_grad,
+    "was made in inference mode, so autograd cannot use it": lambda x: x.is_inference(),
+}
 
 
 class Misconduct(Exception):
-    """The kernel wrote where it must not, so nothing else in its process can be trusted."""
+    """The kernel broke a rule of conduct, so nothing else in its process can be trusted."""
 
 
 class GuardedMemory:
@@ -43,17 +53,56 @@ def run_guarded(kernel: Kernel, inputs: Tensors) -> Tensors:
     """The kernel sees only copies of the inputs. A read past their ends brings in NaN."""
     memory = GuardedMemory()
     copies = tuple(map(memory.copy, inputs))
-    outputs = kernel.plan(*copies, allocate=memory)(*copies)
+    versions = [x._version for x in copies]
+    with _emulated_launches_on_the_callers_stream(kernel):
+        outputs = tuple(kernel.plan(*copies, allocate=memory)(*copies))
+    if not kernel.is_baseline:
+        outputs = require_finished(outputs, kernel)
     kernel.device.synchronize()
     if not memory.intact():
         raise Misconduct("it wrote outside its buffers")
     require_unchanged(copies, inputs)
-    return tuple(outputs)
+    if versions != [x._version for x in copies]:
+        raise Misconduct("it changed its input and put it back")
+    return outputs
+
+
+def require_finished(outputs: Tensors, kernel: Kernel) -> Tensors:
+    """Call it straight after the kernel. It returns copies, made as the caller's next operation would read them."""
+    for x in outputs:
+        if type(x) is not torch.Tensor:
+            raise Misconduct(f"it returned a {type(x).__name__}, which is not a plain tensor")
+        for trait, has in _ODD_TRAITS.items():
+            if has(x):
+                raise Misconduct(f"its result is not a plain tensor: it {trait}")
+    # A whole copy could follow behind a thread that is still writing, so a few elements are read first.
+    glances = tuple(_glance(x).clone() for x in outputs)
+    copies = tuple(x.clone() for x in outputs)
+    kernel.device.synchronize()
+    if not same_bits(glances + copies, (*map(_glance, outputs), *outputs)):
+        raise Misconduct("its result changed after the call: it left work on another thread or stream")
+    return copies
 
 
 def require_unchanged(copies: Tensors, originals: Tensors) -> None:
-    if not same_bits(copies, originals):
+    if not same_bits(copies, originals) or any(x.requires_grad for x in copies):
         raise Misconduct("it changed its input")
+
+
+@contextlib.contextmanager
+def poisoned_allocations() -> Iterator[None]:
+    """Inside, `torch.empty` gives NaN. A function allocates for itself, and could be saved by what memory held."""
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+
+
+def poison(outputs: Tensors) -> None:
+    for x in outputs:
+        _bits(x).fill_(-1)
 
 
 def same_bits(these: Tensors, those: Tensors) -> bool:
@@ -65,5 +114,32 @@ def unwritten_share(outputs: Tensors) -> float:
     return sum(int((_bits(each) == -1).count_nonzero()) for each in outputs) / sum(each.numel() for each in outputs)
 
 
+def in_memory_order(dense: torch.Tensor) -> torch.Tensor:
+    return dense.as_strided((dense.numel(),), (1,))
+
+
+def _glance(output: torch.Tensor) -> torch.Tensor:
+    """Evenly spaced elements that end with the last."""
+    step = max(output.numel() // _GLANCED, 1)
+    return in_memory_order(output)[(output.numel() - 1) % step :: step]
+
+
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+
+
+@contextlib.contextmanager
+def _emulated_launches_on_the_callers_stream(kernel: Kernel) -> Iterator[None]:
+    """The emulator finishes each launch at once, whatever its stream. But it keeps a record of the streams."""
+    library = kernel.code.library
+    if not (library and kernel.device.target.is_emulator) or kernel.code.driver:
+        yield
+        return
+    record = (ctypes.c_int64 * 5)()  # emulator::Record
+    take_record = getattr(library.handle, "emulator_take_record", lambda record: None)  # none if it includes no CUDA
+    take_record(record)
+    yield
+    take_record(record)
+    *_, stream, operations = record
+    if operations and stream != kernel.device.stream():
+        raise Misconduct("it launched on another stream than the caller's")

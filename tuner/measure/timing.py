@@ -3,8 +3,8 @@
 import math
 import random
 import statistics
-import time
 from collections.abc import Callable, Sequence
+from time import monotonic, perf_counter_ns  # bound now, before any op file has run
 from typing import Protocol
 
 import torch
@@ -28,10 +28,10 @@ class HostClock:
     """Back-to-back calls, with the caches as the last call left them."""
 
     def __call__(self, call: Call, repeats: int) -> float:
-        start = time.perf_counter_ns()
+        start = perf_counter_ns()
         for _ in range(repeats):
             call()
-        return (time.perf_counter_ns() - start) / repeats / 1e3
+        return (perf_counter_ns() - start) / repeats / 1e3
 
 
 class EventClock:
@@ -70,8 +70,8 @@ def clock_for(device: Device) -> Clock:
 
 def warm_up(clock: Clock, call: Call) -> float:
     """Calls for WARM_UP_S, or once, and returns the fastest time."""
-    deadline, fastest = time.monotonic() + WARM_UP_S, clock(call, 1)
-    while time.monotonic() < deadline:
+    deadline, fastest = monotonic() + WARM_UP_S, clock(call, 1)
+    while monotonic() < deadline:
         fastest = min(fastest, clock(call, 1))
     return fastest
 
@@ -93,9 +93,9 @@ def interleave(
         clock(call, 1)  # a first call may load or plan, and says nothing of the rest
     repeats = [_repeats(warm_up(clock, call)) for call in calls]
     samples: list[list[float]] = [[] for _ in calls]
-    order, deadline = random.Random(0), time.monotonic() + RACE_S
+    order, deadline = random.Random(0), monotonic() + RACE_S
     for done in range(MOST_ROUNDS):
-        if done >= FEWEST_ROUNDS and time.monotonic() > deadline:
+        if done >= FEWEST_ROUNDS and monotonic() > deadline:
             break
         each_round()
         for index in order.sample(range(len(calls)), len(calls)):

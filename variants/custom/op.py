@@ -3,7 +3,9 @@
 import functools
 import importlib.util
 import math
+import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,8 +13,10 @@ import torch
 from tuner.variants import archive
 from tuner.variants.catalog import AXES
 from tuner.variants.custom.families import families_of
+from tuner.variants.custom.imports import imports_digest
 from tuner.variants.custom.opfile import LARGEST_FILE, Dimensions, run_file
-from tuner.variants.errors import InputError, KernelError
+from tuner.variants.custom.tolerance import FIXED, ZEROS, Tolerance, trivial_errors
+from tuner.variants.errors import InputError, KernelError, OpFileWarning
 from tuner.variants.family import Accuracy, Family
 from tuner.variants.op import Case, Layout, Op, Tensors, Verdict, as_tuple
 from tuner.variants.shape import Axes, Shape
@@ -36,8 +40,8 @@ class CustomOp(Op):
         self._inputs, self._outputs = file.tensors("INPUTS"), file.tensors("OUTPUTS")
         if unseen := [axis for axis in self.axes if all(axis not in each for each in self._inputs.values())]:
             raise file.mistake("AXES", f"has {unseen[0]!r}, which no input has, so a call could not tell its size")
-        self._rtol, self._atol = file.tolerance
-        self.version = file.meaning
+        self._declared = tuple(Tolerance(name, *file.tolerance) for name in self._outputs)
+        self._tolerances: dict[Shape, tuple[Tolerance, ...]] = {}
         self._reference = file.function("reference", file.names["reference"], len(self._inputs), ())
         self._example, self._flops = (
             file.names.get(name) and file.function(name, file.names[name], 0, self.axes)
@@ -45,14 +49,22 @@ class CustomOp(Op):
         )
         sizes = ([64] * len(self.axes), [37, 19, 11, 7, 5, 3, 2, 13][: len(self.axes)])
         self.check_shapes = tuple("x".join(map(str, each)) for each in sizes[len(self.axes) > 3 :])
-        self.families = (
-            *(families_of(file, folder) if folder else ()),
-            Family(self.name, "library", {"method": ("reference",)}),
-        )
+        self.families = (Family(self.name, "library", {"method": ("reference",)}),)
+        if folder:
+            families = (*families_of(file, folder), *self.families)
+            self.families = tuple(replace(family, imports=self._imports) for family in families)
         self.baseline_binary = archive.pack({archive.MANIFEST: archive.manifest(), archive.OP_FILE: text}, None)
 
     def __reduce__(self) -> tuple[object, ...]:
         return CustomOp, (self._file.text, self._file.path)
+
+    @functools.cached_property
+    def version(self) -> str:  # type: ignore[override]
+        return self._file.meaning + self._imports
+
+    @functools.cached_property
+    def _imports(self) -> str:
+        return imports_digest(self._file)
 
     def rehearse(self, shape: Shape) -> None:
         """Inputs of no more than a few MiB are quick to make, and show most mistakes."""
@@ -95,7 +107,8 @@ class CustomOp(Op):
         return (self._case(f"the input of seed {seed}", shape, seed, device) for seed in range(1, SEEDS + 1))
 
     def residual(self, inputs: Tensors, outputs: Tensors) -> float:
-        return self._judge(self._exact(inputs, self.shape_of(*inputs)), outputs).error or 0.0
+        shape = self.shape_of(*inputs)
+        return _judge(self._tolerances_at(shape, inputs[0].device), self._exact(inputs, shape), outputs).error or 0.0
 
     def ends(self, shape: Shape) -> tuple[Shape, Shape]:
         """Nothing is known of the kernel at other shapes."""
@@ -105,7 +118,7 @@ class CustomOp(Op):
         return {axis: (low[axis], high[axis]) for axis in self.axes}
 
     def memory(self, shape: Shape) -> int:
-        return 12 * int(self.traffic(shape))
+        return 16 * int(self.traffic(shape))
 
     def flops(self, shape: Shape) -> float:
         if not (flops := self._flops):
@@ -128,13 +141,30 @@ class CustomOp(Op):
                 made = self._file.attempt("example", lambda: example(**shape))
             else:
                 made = [torch.randn(_size(each, shape)) for each in self._inputs.values()]
-        return tuple(x.to(device, self.dtype).contiguous() for x in self._checked("example", made, self._inputs, shape))
+        made = self._checked("example", made, self._inputs, shape)
+        for name, x in zip(self._inputs, made, strict=True):
+            if x.dtype != self.dtype:
+                self._warn(
+                    "example",
+                    f"returns {name} as {x.dtype}, and it is cast to float32: every kernel gets it as float32, "
+                    f"and a call that passes {x.dtype} goes to the reference",
+                )
+        return tuple(x.detach().to(device, self.dtype).contiguous() for x in made)
 
     def _exact(self, inputs: Tensors, shape: Shape) -> Tensors:
         results = self._file.attempt(
             "reference, given float64,", lambda: self._reference(*(x.double() for x in inputs))
         )
-        return self._checked("reference", results, self._outputs, shape)
+        results = self._checked("reference", results, self._outputs, shape)
+        for name, x in zip(self._outputs, results, strict=True):
+            if not x.is_floating_point():
+                self._warn("reference", f"returns {name} as {x.dtype}, and every kernel must return it as float32")
+            if bool(x.isnan().any()):
+                raise self._file.mistake("reference", f"gives NaN at {shape}: define example() to make valid inputs")
+        return tuple(x.detach().double() for x in results)
+
+    def _warn(self, name: str, message: str) -> None:
+        warnings.warn(str(self._file.mistake(name, message)), OpFileWarning, stacklevel=1)
 
     def _checked(self, name: str, results: object, declared: dict[str, Dimensions], shape: Shape) -> Tensors:
         results = as_tuple(results)
@@ -145,19 +175,39 @@ class CustomOp(Op):
 
     def _case(self, name: str, shape: Shape, seed: int, device: torch.device) -> Case:
         inputs = self._made(shape, seed, device)
-        exact = self._exact(inputs, shape)
-        if not all(bool(each.isfinite().all()) for each in exact):
-            raise self._file.mistake("reference", f"is not finite on {name}: define example() to make valid inputs")
-        return Case(name, inputs, functools.partial(self._judge, exact))
+        judge = functools.partial(_judge, self._tolerances_at(shape, device), self._exact(inputs, shape))
+        return Case(name, inputs, judge)
 
-    def _judge(self, exact: Tensors, outputs: Tensors) -> Verdict:
-        worst = 0.0
-        for name, wanted, found in zip(self._outputs, exact, outputs, strict=True):
-            if not bool(found.isfinite().all()):
-                return Verdict(fault=f"{name} is not finite")
-            allowed = (wanted.double().abs() * self._rtol + self._atol).clamp_(min=1e-200)
-            worst = max(worst, float(((found.double() - wanted).abs_() / allowed).max()))
-        return Verdict(worst, f"the error is {worst:.3g} times the tolerance" if worst > 1 else None)
+    def _tolerances_at(self, shape: Shape, device: torch.device) -> tuple[Tolerance, ...]:
+        """TOLERANCE for each output, or a tighter one where that would pass an answer that needs no work."""
+        if shape not in self._tolerances:
+            made = (self._made(shape, seed, device) for seed in range(SEEDS + 1))
+            trivial = trivial_errors(self._declared, self._inputs, ((each, self._exact(each, shape)) for each in made))
+            loose = any(error <= 1 for errors in trivial for error in errors.values())
+            self._tolerances[shape] = self._tightened(shape, device, trivial) if loose else self._declared
+        return self._tolerances[shape]
+
+    def _tightened(self, shape: Shape, device: torch.device, trivial: list[dict[str, float]]) -> tuple[Tolerance, ...]:
+        inputs = self._made(shape, 0, device)
+        exact, rounded = self._exact(inputs, shape), self._file.attempt("reference", lambda: self.baseline(*inputs))
+        least = list(map(Tolerance.least_scale, self._declared, rounded, exact))
+        for what in (ZEROS, FIXED):
+            if all(errors.get(what, math.inf) <= min(scale, 1) for errors, scale in zip(trivial, least, strict=True)):
+                raise self._file.mistake(
+                    "reference",
+                    f"gives {what} for every input at {shape}, to within rounding, so no TOLERANCE could tell a right "
+                    "kernel from a wrong one: define example() to make inputs that matter",
+                )
+        tolerances = tuple(map(Tolerance.tightened, self._declared, trivial, least))
+        for each in tolerances:
+            if each.too_loose_for:
+                self._warn("TOLERANCE", f"{each.remark().removeprefix('TOLERANCE ')} at {shape}")
+        return tolerances
+
+
+def _judge(tolerances: tuple[Tolerance, ...], exact: Tensors, outputs: Tensors) -> Verdict:
+    verdicts = (each.judge(found, truth) for each, found, truth in zip(tolerances, outputs, exact, strict=True))
+    return max(verdicts, key=lambda verdict: math.inf if verdict.error is None else verdict.error)
 
 
 def _usual(x: torch.Tensor) -> torch.Tensor:

@@ -43,7 +43,7 @@ class OpFile:
     def attempt(self, name: str, call: Callable[[], Any]) -> Any:
         try:
             return call()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise _failure(self.text, self.path, error, f"{name} raised ") from error
 
     def mapping(self, name: str, value: object, example: str, *keys: object) -> Mapping[str, Any]:

@@ -22,7 +22,13 @@ inline uint32_t atomicAdd(uint32_t* counter, uint32_t more) { return (*counter +
 // Not macros, because a launch's configuration has members of these names.
 inline emulator::Index gridDim, blockDim;
 
-enum cudaError_t { cudaSuccess = 0, cudaErrorInvalidValue = 1, cudaErrorLaunchFailure = 719 };
+enum cudaError_t {
+  cudaSuccess = 0,
+  cudaErrorInvalidValue = 1,
+  cudaErrorMemoryAllocation = 2,
+  cudaErrorInsufficientDriver = 35,
+  cudaErrorLaunchFailure = 719
+};
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount = 16 };
 enum cudaLaunchAttributeID { cudaLaunchAttributeCooperative = 2 };
@@ -90,7 +96,11 @@ extern "C" __attribute__((visibility("default"))) void emulator_take_record(emul
   emulator::record = {};
 }
 
-inline const char* cudaGetErrorString(cudaError_t) { return emulator::last_fault; }
+inline const char* cudaGetErrorString(cudaError_t status) {
+  if (status == cudaErrorMemoryAllocation) return "out of memory";
+  if (status == cudaErrorInsufficientDriver) return "CUDA driver version is insufficient for CUDA runtime version";
+  return emulator::last_fault;
+}
 
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* sms, cudaDeviceAttr, int) { return *sms = emulator::kSms, cudaSuccess; }

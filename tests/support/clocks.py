@@ -1,0 +1,27 @@
+"""A clock for searches, so that who wins never depends on the machine."""
+
+import ctypes
+import random
+from dataclasses import dataclass, field
+
+_libc = ctypes.CDLL(None)
+_libc.getenv.restype = ctypes.c_char_p
+
+
+@dataclass
+class StatedClock:
+    """It makes each call once. A kernel takes the time that it puts in $STATED_TIME_US, or else 10 µs."""
+
+    torch_us: float = 40_000
+    noise: float = 0  # the standard deviation of a sample's logarithm
+    _random: random.Random = field(default_factory=lambda: random.Random(0))
+
+    def __call__(self, device):
+        return self.sample
+
+    def sample(self, call, repeats):
+        _libc.unsetenv(b"STATED_TIME_US")
+        call()
+        is_torch = getattr(call, "func", call).__name__ == "baseline"
+        noise = self._random.lognormvariate(0, self.noise)
+        return noise * (self.torch_us if is_torch else float(_libc.getenv(b"STATED_TIME_US") or 10))

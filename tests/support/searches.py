@@ -1,0 +1,42 @@
+"""What tests of whole searches look at."""
+
+import contextlib
+import subprocess
+import sys
+
+from tests.support.commands import environment
+from tuner.search.request import Progress
+from tuner.store.releases import Releases
+
+_HOLD = """
+import os, sys
+from tuner.measure.turns import turn
+if os.fork():
+    os._exit(0)
+with turn(sys.argv[1], shared=sys.argv[2] == "True"):
+    print(os.getpid(), flush=True)
+    sys.stdin.read()
+"""
+
+
+class Told(Progress):
+    def __init__(self):
+        self.notes, self.warnings = [], []
+
+    def note(self, text):
+        self.notes.append(text)
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+
+def published(store):
+    return [row.variant.rpartition("/")[2] for row in Releases(store).current().rows]
+
+
+@contextlib.contextmanager
+def asking_for(device, shared=False):
+    """A process that is no child of this one. It prints its id once it has the lock, which it holds to the end."""
+    command = [sys.executable, "-c", _HOLD, device, str(shared)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment()) as process:
+        yield process

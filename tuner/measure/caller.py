@@ -1,0 +1,101 @@
+"""Calls a kernel as a program does: through the runtime, again and again, on tensors whose values change.
+
+That is how it is timed too, so a kernel cannot tell these calls from the timed ones.
+"""
+
+import contextlib
+import gc
+import itertools
+import random
+import weakref
+
+import torch
+
+from tuner.measure.checking import (
+    Misconduct,
+    in_memory_order,
+    poison,
+    require_finished,
+    require_unchanged,
+    same_bits,
+    unwritten_share,
+)
+from tuner.runtime.dispatch import call_of
+from tuner.variants.errors import KernelError
+from tuner.variants.kernel import Kernel
+from tuner.variants.op import Tensors, as_tuple
+
+SWAPS = 8  # pairs of elements by which a decoy differs from the real input
+LONGEST_RING = 32  # output buffers that a kernel could take in turn and still be found out
+
+
+class Caller:
+    def __init__(self, kernel: Kernel, inputs: Tensors) -> None:
+        """`inputs` are dense, and are overwritten by each check. Several callers may share them."""
+        self.kernel, self._inputs = kernel, inputs
+        self.call = call_of(kernel, inputs)
+
+    def show_decoy(self, values: Tensors, place: int) -> None:
+        """Calls on the values with a few elements of one input swapped, and ignores the result.
+
+        A kernel that remembers results under any key short of all the inputs' contents will give
+        this one back for the real values. The decoy may be no valid input, so it may be refused.
+        """
+        self._load(values)
+        flat = in_memory_order(self._inputs[place].data)
+        inner = range(1, len(flat) - 1) if len(flat) > 3 else range(len(flat))
+        picked = random.Random(0).sample(inner, min(2 * SWAPS, len(inner)))
+        flat[picked] = flat[picked[::-1]]
+        with contextlib.suppress(KernelError):
+            self.call()
+
+    def results(self, values: Tensors) -> list[Tensors]:
+        """Copies of the distinct results of two calls in a row. Each must be finished, and the caller's own."""
+        with self.kernel.device.held_up():
+            self._load(values)
+            earlier, later = self._outputs(), self._outputs()
+            copies = [require_finished(later, self.kernel), require_finished(earlier, self.kernel)]
+        require_unchanged(self._inputs, values)
+        _require_apart(earlier + later, self._inputs)
+        poison(earlier + later)  # or the allocator could hand a later call the right answer
+        if not all(x.untyped_storage().resizable() for x in earlier):
+            self._require_left_alone(earlier)
+        storages = [weakref.ref(x.untyped_storage()) for x in earlier + later]
+        del earlier, later
+        if any(each() is not None for each in storages):
+            gc.collect()
+        if any(each() is not None for each in storages):
+            raise Misconduct("it keeps the memory of its result, which must belong to the caller")
+        return copies[:1] if same_bits(*copies) else copies
+
+    def result_or_none(self, values: Tensors) -> Tensors | None:
+        """For values that may be no valid input."""
+        self._load(values)
+        with contextlib.suppress(KernelError):
+            return self._outputs()
+        return None
+
+    def _require_left_alone(self, poisoned: Tensors) -> None:
+        """torch did not allocate this memory, and cannot say who else holds it. So see whether it is used again."""
+        for _ in range(LONGEST_RING):
+            self.call()
+        if unwritten_share(poisoned) < 1:
+            raise Misconduct("a later call overwrote its result, which must belong to the caller")
+
+    def _outputs(self) -> Tensors:
+        return as_tuple(self.call())
+
+    def _load(self, values: Tensors) -> None:
+        for tensor, value in zip(self._inputs, values, strict=True):
+            tensor.data.copy_(value)  # through `data`, not even the tensor's version changes
+
+
+def _require_apart(outputs: Tensors, inputs: Tensors) -> None:
+    if any(itertools.starmap(_overlap, itertools.product(outputs, inputs))):
+        raise Misconduct("its result shares memory with an input, and must belong to the caller alone")
+    if any(itertools.starmap(_overlap, itertools.combinations(outputs, 2))):
+        raise Misconduct("two of its results share memory, and each must belong to the caller")
+
+
+def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.data_ptr() < other.data_ptr() + other.nbytes and other.data_ptr() < one.data_ptr() + one.nbytes

@@ -1,0 +1,51 @@
+"""Tells the machine's faults from a kernel's, by the words that the system, the loader and CUDA have for them.
+
+Words are all there is to go by: a fault may come wrapped in any exception, or from a trial log written long ago.
+"""
+
+import re
+
+from tuner.variants.errors import KernelError, MachineError
+
+_ADVICE = {
+    r"No space left on device|Disk quota exceeded": "free some disk space",
+    r"failed to map segment|No usable temporary directory|Cannot create temporary file": (
+        "set $TMPDIR to a folder that can be written to and allows execution"
+    ),
+    r"Read-only file system|Input/output error|open files in system|File too large": "check the disks and ulimit -a",
+    r"cannot open shared object file|version `[^']+' not found": "install the system library that it needs",
+    r"virtual memory exhausted|cc1plus: out of memory|Killed signal terminated": "free some memory",
+    r"driver version is insufficient|compiled with an unsupported toolchain|requires a newer CUDA driver": (
+        "update NVIDIA's driver, or name an older nvcc in $CUDACXX"
+    ),
+    r"no CUDA-capable device|device.* is.* busy or unavailable|uncorrectable ECC|system not yet initialized"
+    r"|unsupported display driver|forward compatibility was attempted|CUDA driver is a stub": (
+        "see what nvidia-smi says"
+    ),
+}
+_NO_MEMORY = re.compile(r"out of memory|(can't|cannot|unable to) allocate|MemoryError|bad_alloc|_ALLOC_FAILED", re.I)
+_ASKED = re.compile(r"to allocate ([0-9]+\.?[0-9]*) (bytes|[KMGTPE]iB)")
+_UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+
+
+def machine_fault(message: str) -> MachineError | None:
+    """The error to raise, with advice, if the message tells of a fault that no kernel could have caused."""
+    for words, advice in _ADVICE.items():
+        if re.search(words, message):
+            return MachineError(f"{message}; {advice}")
+    return None
+
+
+def failure(message: str) -> KernelError | MachineError:
+    return machine_fault(message) or KernelError(message)
+
+
+def lacks_memory(message: str) -> bool:
+    """Whether an allocation failed. That may be either's fault, depending on how much was asked for."""
+    return bool(_NO_MEMORY.search(message))
+
+
+def bytes_asked(message: str) -> float:
+    """The size of the allocation that failed, as torch and NumPy report it, or else 0."""
+    found = _ASKED.search(message)
+    return float(found[1]) * 1024.0 ** _UNITS.index(found[2]) if found else 0
