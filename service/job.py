@@ -87,7 +87,8 @@ def perform(job: Job, store: Path, config: Config, progress: Progress) -> tuple[
         budget_s=asked.budget_s,
         ray_address=config.ray_address,
     )
-    return search(request, progress).document(), None
+    report = search(request, progress)
+    return report.document(), "\n".join(report.errors) or None
 
 
 def _stop_with_the_daemon() -> None:

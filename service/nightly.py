@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tuner.search.driver import Gains, device_type_of, devices, require_fit
+from tuner.search.driver import device_type_of, devices, require_fit
 from tuner.search.errors import SearchError
+from tuner.search.gains import Gains
 from tuner.search.request import Progress, Request, Result
 from tuner.service.config import Config
 from tuner.service.pages import write_report
@@ -18,9 +19,10 @@ from tuner.store.files import write_atomically
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.build import prune_cache
-from tuner.variants.errors import BuildError, InputError
+from tuner.variants.errors import BuildError, InputError, MachineError
 
 EXPLORING = 0.7  # of a shape's time; the rest is for its finals
+MOST_LATE_FAILURES = 3  # past its budget, a night with no result tries on until so many shapes have failed
 
 
 @dataclass
@@ -49,18 +51,19 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
     night, start, releases = Night(), time.monotonic(), Releases(store)
     demand = demand_of(config, store, night.remarks.append)
     try:
-        published, gains = releases.current().rows, Gains(store)
+        published, gains = releases.current().rows, Gains(store, "a night")
         TrialLog(store).create()
         if not (demand.listed or demand.recorded or published):
             night.remarks.append("there is nothing to tune: list shapes or suites in the file, or record a workload")
         else:
-            for place, name in enumerate(config.devices):
-                share = (start + config.budget - time.monotonic()) / (len(config.devices) - place)
-                try:
-                    _tune_on(name, config, store, demand, time.monotonic() + share, gains, night, progress)
-                except (BuildError, InputError, SearchError) as error:
-                    night.errors.append(f"{name}: {error}")
-        night.release = gains.publish()
+            with gains.published_if_cut_off(progress):
+                for place, name in enumerate(config.devices):
+                    share = (start + config.budget - time.monotonic()) / (len(config.devices) - place)
+                    try:
+                        _tune_on(name, config, store, demand, time.monotonic() + share, gains, night, progress)
+                    except (BuildError, InputError, MachineError, SearchError) as error:
+                        night.errors.append(f"{name}: {error}")
+        night.release = gains.publish(progress)
         night.pruned = {
             "releases": len(releases.prune(config.keep_releases)),
             "builds": prune_cache(config.keep_builds_days),
@@ -74,7 +77,8 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
         write_report(store, Path(night.report))
     except StoreError as error:
         night.report = None
-        night.errors += [str(error)] * (str(error) not in night.errors)
+        if str(error) not in night.errors:
+            night.errors.append(str(error))
     return night
 
 
@@ -89,9 +93,10 @@ def _tune_on(
     progress: Progress,
 ) -> None:
     device_type = device_type_of(name, config.ray_address)
-    with devices(device_type, config.threads, config.ray_address) as pool:
+    with devices(device_type, config.threads, config.ray_address, progress) as pool:
         rows = Releases(store).current().rows
         tasks = [(rig, task) for rig in pool.rigs() for task in plan(config, demand, rig, rows)]
+        failed = 0
         for place, (rig, task) in enumerate(tasks):
             where, left = {"shape": str(task.shape), "device": rig.fingerprint.name}, deadline - time.monotonic()
             try:
@@ -99,7 +104,7 @@ def _tune_on(
             except InputError as error:
                 night.skipped.append(where | {"why": str(error)})
                 continue
-            if left <= 0 and night.results:
+            if left <= 0 and (night.results or failed >= MOST_LATE_FAILURES):
                 night.skipped.append(where | {"why": "the budget was spent"})
                 continue
             # What a shape leaves over, or overruns by, goes to or comes from those after it.
@@ -109,7 +114,6 @@ def _tune_on(
             )
             try:
                 night.results.append((gains.tune(pool, request, task.shape, rig, progress), task.why))
-            except SearchError as error:
+            except (InputError, SearchError) as error:
                 night.errors.append(f"{task.shape} on {rig.fingerprint.name}: {error}")
-                if left <= 0:
-                    return
+                failed += 1

@@ -35,17 +35,19 @@ class Task:
 
 def demand_of(config: Config, store: Path, remark: Callable[[str], object]) -> Demand:
     op = config.op
-    recorded = [
-        (Shape.of(op.axes, json.loads(shape)), device, time_us)
-        for shape, device, time_us in Uploads(store).time_spent(op.name, op.dtype_name)
-    ]
+    recorded = []
+    for shape, device, time_us in Uploads(store).time_spent(op.name, op.dtype_name):
+        try:
+            recorded.append((Shape.of(op.axes, json.loads(shape)), device, time_us))
+        except InputError as error:
+            remark(f"passed over the uploaded shape {shape}: {error}")
     for pattern in config.workloads:
         paths = [pattern] if pattern.is_file() else sorted(map(Path, glob.glob(str(pattern))))  # noqa: PTH207
         if not paths:
             remark(f"no workload matches {pattern}")
         for path in paths:
             try:
-                recorded += uses_in(op, path)[0]
+                recorded += uses_in(op, path, remark)[0]
             except (FileError, InputError) as error:  # programs write these, and one must not cost the night
                 remark(f"passed over {error}")
     return Demand(gather(op, config.shapes, config.shape_files, config.suites, remark), recorded)

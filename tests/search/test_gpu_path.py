@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.support.clocks import StatedClock
 from tests.support.commands import wait_until
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import CHOLESKY, shape, spd
@@ -40,8 +41,9 @@ def test_search_table_and_runtime(store, tmp_path, monkeypatch):
     witness.mkdir()
     family = replace(BLOCKED, parameters={**BLOCKED.parameters, "tile": (32,), "rank": (4,)})
     family = replace(family, parameters={**family.parameters, "engine": ("fma", "mma"), "access": ("cursor",)})
-    op = TestOp(family, baseline_delay_s=0.1)
-    report = search(Request(op, (shape("2x70"),), store, Witnessed, hang_s=150))  # its wait is no hang
+    op = TestOp(family)
+    request = Request(op, (shape("2x70"),), store, Witnessed, clock_for=StatedClock())
+    report = search(replace(request, hang_s=150))  # its wait is no hang
 
     assert sorted(path.name for path in witness.iterdir()) == ["gpu-emulated-0 as 0", "gpu-emulated-1 as 0"]
     trials = TrialLog(store).find()

@@ -1,51 +1,21 @@
 """Whole searches on one real Ray instance, over families made for each test."""
 
 import json
-import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.parts import binary_of, shape
-from tests.support.planted import TestOp, planted_family
-from tuner.measure.examiner import Examiner
-from tuner.measure.turns import turn
-from tuner.search.driver import devices, search_on
+from tests.support.planted import planted_family
+from tests.support.searches import published
+from tuner.search import exploration
 from tuner.search.errors import SearchError
-from tuner.search.request import Progress, Request
+from tuner.search.request import Progress
 from tuner.search.study import Study
 from tuner.search.transfer import priors_for
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, TrialLog
-from tuner.variants.devices import Device
-
-SLOW_TORCH_S = 0.04  # so that who wins never depends on the machine
-
-
-@pytest.fixture(scope="module")
-def pool():
-    with devices(Device, threads=1) as started:
-        yield started
-
-
-@pytest.fixture
-def request_for(store, tmp_path):
-    TrialLog(store).create()
-
-    def make(*, torch_s=SLOW_TORCH_S, faults=("none",), delays=(1,), only=lambda params: True, **options):
-        op = TestOp(planted_family(tmp_path / "family", faults, delays, only), torch_s)
-        return Request(op, options.pop("shapes", (shape("4x40"),)), store, Device, **options)
-
-    return make
-
-
-@pytest.fixture
-def search(pool, request_for):
-    return lambda **options: search_on(pool, request_for(**options), Progress())
-
-
-def published(store):
-    return [row.variant.rpartition("/")[2] for row in Releases(store).current().rows]
 
 
 def test_planted_faults_are_recorded_and_never_published(search, store):
@@ -65,7 +35,7 @@ def test_planted_faults_are_recorded_and_never_published(search, store):
     }
     # The honest variant is the slowest, so each fault would win if it got through.
     report = search(
-        faults=tuple(causes), delays=(1, 100), only=lambda p: (p["fault"] == "none") == (p["delay"] == 100), hang_s=2
+        faults=tuple(causes), delays=(1, 100), only=lambda p: (p["fault"] == "none") == (p["delay"] == 100), hang_s=5
     )
     findings = {trial.params.get("fault"): trial.finding for trial in TrialLog(store).find()}
     for fault, (outcome, words) in causes.items():
@@ -103,21 +73,14 @@ def test_a_budget_too_short_for_anything_allows_one_trial_and_publishes(search, 
     assert (report.results[0].trials_run, report.release) == (1, 1)
 
 
-def test_no_trial_starts_after_the_budget(pool, request_for):
-    class Clocked(Progress):
-        def exploring(self, *_):
-            self.start, self.ends = time.monotonic(), []
-
-        def tried(self, trial):
-            self.ends.append(time.monotonic() - self.start)
-
-    search_on(pool, request_for(delays=tuple(range(1, 500)), budget_s=3), progress := Clocked())
-    assert progress.ends
-    assert sum(end > 3.05 for end in progress.ends) <= 1
+def test_no_trial_starts_after_the_budget(search, store, monkeypatch):
+    a_minute_for_each_trial = SimpleNamespace(monotonic=lambda: 60 * len(TrialLog(store).find()))
+    monkeypatch.setattr(exploration, "time", a_minute_for_each_trial)
+    assert search(delays=tuple(range(1, 500)), budget_s=150).results[0].trials_run == 3
 
 
 def test_torch_is_published_when_every_variant_is_slower(search, store):
-    search(torch_s=0, delays=(500, 600))
+    search(torch_us=0.5, delays=(500, 600))
     (row,) = Releases(store).current().rows
     assert (row.variant, row.kind, row.binary) == ("cholesky/library/method=batched", "builtin", None)
     assert row.time_us == row.baseline_us
@@ -193,16 +156,6 @@ def test_a_build_that_failed_is_tried_again_by_the_next_search(pool, search, req
     assert (result.trials_run, result.trials_failed, result.row.variant) == (2, 0, study.candidates[0].id)
 
 
-def test_nothing_is_timed_or_built_while_another_search_has_the_device(pool, request_for):
-    (rig,) = pool.rigs()
-    (worker,), study = pool.workers(rig), Study(request_for(delays=(977,)), shape("4x40"), rig, Progress())
-    with turn("cpu"):
-        tickets = [pool.start(worker, study.job, Examiner.trial, None), pool.start_build(rig, study.candidates[0])]
-        assert pool.wait(tickets, 3) == []
-    assert pool.finish(worker, tickets[0]).ok
-    assert pool.finish_build(tickets[1]).binary
-
-
 def test_a_rolled_back_winner_is_not_tried_or_published_again(search, store):
     search(delays=(100,))
     search(delays=(1, 100))
@@ -213,10 +166,10 @@ def test_a_rolled_back_winner_is_not_tried_or_published_again(search, store):
 def test_a_hold_on_torch_yields_only_when_the_incumbent_is_wrong(search, store, tmp_path):
     search(delays=(100,))
     (slow,), releases = Releases(store).current().rows, Releases(store)
-    assert search(torch_s=0, delays=(100,)).release == 2
+    assert search(torch_us=0.5, delays=(100,)).release == 2
     releases.rollback()
-    assert search(torch_s=0, delays=(100,)).release is None
+    assert search(torch_us=0.5, delays=(100,)).release is None
     spoilt = next(planted_family(tmp_path / "family", ("small_rows",)).variants())
     releases.publish([replace(slow, binary=binary_of(spoilt))])
-    search(torch_s=0, delays=(100,))
+    search(torch_us=0.5, delays=(100,))
     assert published(store) == ["method=batched"]

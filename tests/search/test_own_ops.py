@@ -8,6 +8,11 @@ from tests.support.commands import ROOT, python, tuner_json
 from tests.support.own_ops import write_op
 from tuner.variants.registry import OPS
 
+EXAMPLE = """
+def example(rows, width):
+    assert rows > 2
+    return torch.randn(rows, width), torch.randn(width)
+"""
 CALL = """
 import torch, tuner
 dispatch, x, s = tuner.load_dispatch(), torch.randn(500, 8), torch.randn(8)
@@ -22,10 +27,14 @@ def test_bad_variants_are_recorded_and_the_winner_runs_with_no_file_or_compiler(
         ('("left", "right")', '("left", "wrong", "fatal")'),
         ("x * (s * s)", 'x if order == "wrong" else __import__("os").abort()'),
         ("(1, 4)", "(4,)"),
+        ("FAMILIES = {", EXAMPLE + "FAMILIES = {"),
     )
-    (result,) = tuner_json("search", "--op", path, "--shape", "500x8", "--device", "cpu")["results"]
+    search = ("search", "--op", path, "--shape", "2x8", "500x8", "--device", "cpu")
+    report = tuner_json(*search, status=1)
+    (result,), (error,) = report["results"], report["errors"]
+    assert (error.startswith("2x8 on "), "example raised AssertionError" in error) == (True, True)
     assert (result["op"], result["shape"]) == ("scaled", {"rows": 500, "width": 8})
-    assert result["variant"] in ("scaled/loop/unroll=4", "scaled/whole/order=left")
+    assert result["variant"] in ("scaled/loop/unroll=4", "scaled/whole/order=left", "scaled/library/method=reference")
     for named in (path, "scaled"):
         failed = cli("trials", "--op", named, "--shape", "500x8", "--failed", "--json")["trials"]
         outcomes = {trial["variant"].partition("=")[2]: trial["outcome"] for trial in failed}

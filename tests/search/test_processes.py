@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.commands import TUNER, Running, python, run, tuner, tuner_json, wait_until
+from tests.support.commands import TUNER, Running, environment, python, run, tuner, tuner_json, wait_until
+from tests.support.own_ops import write_op
 from tests.support.parts import row_for
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
@@ -161,3 +162,50 @@ def test_a_broken_compiler_is_quoted_with_exit_1(store, tmp_path):
     assert "said:\n[bold]error: out of ideas" in tuner(*SEARCH, "--trials", "2", status=1, CXX=compiler).stderr
     assert "build_error: [bold]error: out of ideas" in tuner("trials", "--failed").stdout
     assert not (store / "dispatch.parquet").exists()
+
+
+def test_with_threads_bound_to_cores_a_worker_still_has_them_all(tmp_path):
+    witness = (
+        f"def at_once(x, s, order):\n    open({str(tmp_path / 'cores')!r}, 'w').write(str(os.sched_getaffinity(0)))\n"
+    )
+    path = write_op(tmp_path, ("import torch", "import os, torch"), ("def at_once(x, s, order):\n", witness))
+    check = ("check", "--op", path, "--device", "cpu", "--shape", "5x3", "--variant", "whole/order=left")
+    tuner(*check, OMP_PROC_BIND="true", OMP_PLACES="cores")
+    assert (tmp_path / "cores").read_text() == str(os.sched_getaffinity(0))
+
+
+@pytest.mark.full
+def test_a_temporary_folder_that_forbids_code_spoils_no_row_or_trial(store, tmp_path):
+    mount = f'mount -t tmpfs -o noexec none "{tmp_path}/tmp" && exec "$@"'
+    (tmp_path / "tmp").mkdir()
+    private = ["unshare", "--mount", "--map-root-user", "sh", "-c", mount, "-"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace of its own")
+    Releases(store).publish([row_for("8x96", threads=1)])
+    table = (store / "dispatch.parquet").read_bytes()
+    done = run([*private, *TUNER, *SEARCH, "--trials", 2], status=1, env=environment(TMPDIR=tmp_path / "tmp"))
+    assert re.search(r"failed to map segment.*set \$TMPDIR", done.stderr)
+    assert ((store / "dispatch.parquet").read_bytes(), TrialLog(store).find()) == (table, [])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_signal_loses_no_finished_shape(store, tmp_path, stop, status):
+    """The second shape's inputs are not made until the test allows it."""
+    example = f"""def example(rows, width):
+    while rows == 2 and not os.path.exists({str(tmp_path / "go on")!r}):
+        open({str(tmp_path / "waiting")!r}, "w").close()
+        os.sched_yield()
+    return torch.randn(rows, width), torch.randn(width)
+
+FAMILIES = {{"""
+    path = write_op(tmp_path, ("import torch", "import os, torch"), ("FAMILIES = {", example))
+    arguments = ("search", "--op", path, "--device", "cpu", "--threads", 1, "--trials", 1, "--shape", "500x8", "2x8")
+    with Running(*arguments) as search:
+        wait_until((tmp_path / "waiting").exists)
+        os.killpg(search.process.pid, stop)
+        search.finish(status)
+    assert len(Releases(store).current().rows) == (stop != signal.SIGKILL)
+    (tmp_path / "go on").touch()
+    said = tuner(*arguments).stderr
+    assert ("500x8 racing" in said, len(Releases(store).current().rows)) == (False, 2)

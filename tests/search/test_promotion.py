@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tuner.measure.timing import FEWEST_ROUNDS, MOST_ROUNDS
-from tuner.search.promotion import BASELINE, winner
+from tuner.search.promotion import BASELINE, is_conclusive, winner
 
 INCUMBENT = 1
 
@@ -37,7 +37,34 @@ def test_a_challenger_a_tenth_faster_does(rounds, others):
         ([1, 1.5], 1, BASELINE),
         ([1, 1.5, 1.2], 1, BASELINE),
         ([1, 1.5, 0.99], 1, BASELINE),
+        ([1, 1.015, 0.99], 1, 1),
     ],
 )
 def test_the_margin_holds_and_torch_always_competes(times, incumbent, expected):
     assert winner([[time] * FEWEST_ROUNDS for time in times], incumbent) == expected
+
+
+def test_winning_most_rounds_is_not_enough_if_the_median_is_worse():
+    ours, torch = [1] * 9 + [5] * 11, [1.1] * 9 + [2] * 2 + [5.5] * 9
+    assert winner([torch, ours]) == BASELINE
+
+
+def noisy(time):
+    return [time * factor for factor in (0.5, 1, 1, 2.5)] * 5
+
+
+@pytest.mark.parametrize(
+    ("samples", "incumbent", "expected"),
+    [
+        ([[1] * 20, [0.9] * 20], BASELINE, True),
+        ([[1] * 20, [1] * 20], BASELINE, True),
+        ([noisy(1), noisy(0.5)], BASELINE, False),
+        ([[1] * 20, noisy(1)], BASELINE, False),
+        ([noisy(100), noisy(1)], BASELINE, True),
+        ([noisy(100), [1] * 20, [0.9] * 20], 1, True),
+        ([[100] * 20, noisy(1), [0.4] * 20], 1, False),
+        ([[1] * 20, [0.5] * 20, noisy(2)], BASELINE, True),
+    ],
+)
+def test_noise_that_could_explain_the_result_makes_a_race_inconclusive(samples, incumbent, expected):
+    assert is_conclusive(samples, winner(samples, incumbent), incumbent) == expected

@@ -22,11 +22,17 @@ from tuner.cli import (
     variants,
 )
 from tuner.cli.options import Parser
+from tuner.cli.output import plain
 from tuner.search.errors import SearchError
 from tuner.store.errors import FileError, StoreError, TableError
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 
 COMMANDS = (search, show, releases, trials, variants, source, check, bench, profile, replay, nightly, daemon, doctor)
+
+# With one of these set, importing torch ties this process to one core, and every worker would inherit that.
+_THREAD_PLACEMENT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+# With these, a kernel could get fewer threads than its row says.
+_THREAD_LIMITS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC")
 
 
 def parser() -> Parser:
@@ -39,6 +45,8 @@ def parser() -> Parser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 failed, 2 bad usage or input, 128 plus the signal if interrupted."""
+    for name in (*_THREAD_PLACEMENT, *_THREAD_LIMITS):
+        os.environ.pop(name, None)
     ended_by = signal.SIGINT
 
     def interrupt(number: int, frame: FrameType | None) -> None:
@@ -68,5 +76,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"tuner: {message}", file=sys.stderr)
+    print(plain(f"tuner: {message}"), file=sys.stderr)
     return status

@@ -27,11 +27,12 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> int:
+    from tuner.cli.progress import Lines
     from tuner.measure.examiner import Job
     from tuner.search.driver import devices
 
     op, device, fields = fields_of(options)
-    with devices(type(device), options.threads) as pool:
+    with devices(type(device), options.threads, progress=Lines()) as pool:
         results = [_measure(pool, Job(op, field.shape, options.accuracy), field) for field in fields]
         used = pool.rigs()[0].fingerprint
     if options.json:

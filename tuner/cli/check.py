@@ -26,6 +26,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> int:
+    from tuner.cli.progress import Lines
     from tuner.search.audit import audit, covering_sample
     from tuner.variants.devices import open_device
 
@@ -52,7 +53,7 @@ def run(options: Options) -> int:
         variants = covering_sample(pool, options.sample, options.seed)
 
     checks = []
-    for each in audit(op, variants, shapes, type(device), options.accuracy):
+    for each in audit(op, variants, shapes, type(device), options.accuracy, Lines()):
         print(plain(f"{each.shape} {each.variant} {each.finding.outcome}"), file=sys.stderr, flush=True)
         checks.append(each)
     failed = sum(not each.finding.ok for each in checks)

@@ -30,12 +30,15 @@ class Lines(Progress):
     def note(self, text: str) -> None:
         self.say(f"{self.shape} {text}")
 
+    def warn(self, text: str) -> None:
+        self.say(f"tuner: {text}")
+
     def say(self, text: str) -> None:
         print(plain(text), file=sys.stderr, flush=True)
 
 
 class Bar(Lines):
-    """Only failures stay on the screen."""
+    """Only failures and warnings stay on the screen."""
 
     def __init__(self, bar: bars.Progress) -> None:
         super().__init__()
@@ -48,15 +51,16 @@ class Bar(Lines):
 
     def tried(self, trial: Trial) -> None:
         if (time_us := trial.finding.time_us) is None:
-            self._bar.console.print(
-                plain(f"{trial.variant} {trial.finding.outcome}: {first_line(trial.finding.message)}")
-            )
+            self.say(f"{trial.variant} {trial.finding.outcome}: {first_line(trial.finding.message)}")
         else:
             self._best = min(time_us, self._best or time_us)
         self._bar.update(self._task, advance=1, description=f"best {time_text(self._best) or 'none yet'}", refresh=True)
 
     def note(self, text: str) -> None:
         self._bar.update(self._task, description=plain(text).partition("/")[0], refresh=True)
+
+    def say(self, text: str) -> None:
+        self._bar.console.print(plain(text))
 
 
 @contextlib.contextmanager

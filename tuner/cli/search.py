@@ -1,14 +1,19 @@
 """`tuner search`."""
 
 import os
+import sys
+from typing import TYPE_CHECKING
 
 from tuner.cli.options import SEED, Commands, Options, add_work, command, op_of, required_shapes, whole
-from tuner.cli.output import print_json
+from tuner.cli.output import plain, print_json
 from tuner.cli.rows import print_rows
 from tuner.search.defaults import limits
 from tuner.store.files import store_folder
 from tuner.texts import count
 from tuner.variants.errors import InputError
+
+if TYPE_CHECKING:
+    from tuner.search.request import Report, Request
 
 SAMPLERS = ("gp", "tpe", "random")
 
@@ -26,7 +31,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--no-publish", action="store_true", help="keep the trials and leave the table alone")
 
 
-def run(options: Options) -> None:
+def run(options: Options) -> int:
     from tuner.cli.progress import shown_progress
     from tuner.search.driver import device_type_of, search
     from tuner.search.request import Request
@@ -56,7 +61,14 @@ def run(options: Options) -> None:
 
     if options.json:
         print_json(report.document())
-        return
+    else:
+        _print(report, request)
+    for error in report.errors:
+        print(plain(f"tuner: could not tune {error}"), file=sys.stderr)
+    return int(bool(report.errors))
+
+
+def _print(report: "Report", request: "Request") -> None:
     print_rows([each.row for each in report.results])
     ran, reused = sum(each.trials_run for each in report.results), sum(each.trials_reused for each in report.results)
     failed = sum(each.trials_failed for each in report.results)
@@ -64,7 +76,9 @@ def run(options: Options) -> None:
         f"{count(ran, 'trial')} run, {reused:,} reused"
         + (f", {failed:,} failed: see tuner trials --failed." if failed else ".")
     )
+    if noisy := [str(each.shape) for each in report.results if each.noisy]:
+        print(f"The races were too noisy to decide at {', '.join(noisy)}: search again when the machine is quiet.")
     if report.release is not None:
         print(f"Published release {report.release}: {request.store / 'dispatch.parquet'}")
     else:
-        print("Nothing was published" + (", as asked." if options.no_publish else ": no incumbent was beaten."))
+        print("Nothing was published" + (": no incumbent was beaten." if request.publish else ", as asked."))

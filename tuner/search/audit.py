@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tuner.measure.examiner import Examiner, Job
 from tuner.search.driver import devices, require_fit_here
+from tuner.search.request import Progress
 from tuner.store.trials import Finding
 from tuner.variants.devices import Device
 from tuner.variants.family import Accuracy, Variant, family_of, objection
@@ -51,13 +52,18 @@ def _traits(variant: Variant) -> tuple[set[object], ...]:
 
 
 def audit(
-    op: Op, variants: Sequence[Variant], shapes: Sequence[Shape], device_type: type[Device], accuracy: Accuracy | None
+    op: Op,
+    variants: Sequence[Variant],
+    shapes: Sequence[Shape],
+    device_type: type[Device],
+    accuracy: Accuracy | None,
+    progress: Progress,
 ) -> Iterator[Check]:
     """With no accuracy given, each variant is held to the one that it is meant for, wherever it is legal."""
     require_fit_here(op, shapes, device_type)
     levels = {variant: accuracy or family_of(variant).accuracy(variant.params) for variant in variants}
     ordered = sorted(levels, key=levels.__getitem__)  # a worker keeps the inputs of one job
-    with devices(device_type, None) as pool:
+    with devices(device_type, None, progress=progress) as pool:
         for rig in pool.rigs():
             builds = pool.build(rig, ordered)
             for shape in shapes:

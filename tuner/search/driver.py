@@ -1,28 +1,27 @@
 """A whole search: refuse what cannot work, tune each shape on each kind of device, publish once."""
 
 import contextlib
+import itertools
+import warnings
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 
 from tuner.search.embedded import session
 from tuner.search.errors import SearchError
-from tuner.search.request import Progress, Report, Request, Result
-from tuner.search.study import Study
+from tuner.search.gains import Gains
+from tuner.search.request import Progress, Report, Request
 from tuner.store.releases import Releases
-from tuner.store.table import Key, Row
 from tuner.store.trials import TrialLog
 from tuner.variants.devices import Device, Gpu, open_device
-from tuner.variants.errors import InputError
+from tuner.variants.errors import InputError, OpFileWarning
 from tuner.variants.op import Op
 from tuner.variants.shape import Shape
 from tuner.variants.toolchain import compiler_for, find_ninja
 
 if TYPE_CHECKING:
     from tuner.search.pool import Pool
-    from tuner.search.station import Rig
 
 
 def search(request: Request, progress: Progress | None = None) -> Report:
@@ -30,7 +29,7 @@ def search(request: Request, progress: Progress | None = None) -> Report:
         require_fit_here(request.op, request.shapes, request.device_type or Device)
     Releases(request.store).current()  # a table that cannot be merged with is refused now, not in an hour
     TrialLog(request.store).create()
-    with devices(request.device_type, request.threads, request.ray_address) as pool:
+    with devices(request.device_type, request.threads, request.ray_address, progress) as pool:
         return search_on(pool, request, progress or Progress())
 
 
@@ -46,15 +45,30 @@ def require_fit_here(op: Op, shapes: Collection[Shape], device_type: type[Device
     )
     for device in opened:
         require_fit(op, shapes, device.name, device.memory())
-    for shape in shapes:
-        op.rehearse(shape)
+    _rehearse(op, shapes)
     for device in opened:
         compiler_for(device.target)
     find_ninja()
 
 
+def _rehearse(op: Op, shapes: Collection[Shape]) -> None:
+    """Raises a mistake that shows at every shape. One that shows at only some will cost only those."""
+    mistakes = []
+    for shape in shapes:
+        try:
+            with warnings.catch_warnings(action="ignore", category=OpFileWarning):  # a worker will give them
+                op.rehearse(shape)
+            return
+        except InputError as error:
+            mistakes.append(error)
+    if mistakes:
+        raise mistakes[0]
+
+
 @contextlib.contextmanager
-def devices(device_type: type[Device] | None, threads: int | None, address: str | None = None) -> Iterator["Pool"]:
+def devices(
+    device_type: type[Device] | None, threads: int | None, address: str | None = None, progress: Progress | None = None
+) -> Iterator["Pool"]:
     """Ray, with a worker on every device of the type."""
     with session(device_type.gpus() if device_type else 0, address):
         import ray  # only now: see embedded.py
@@ -62,45 +76,28 @@ def devices(device_type: type[Device] | None, threads: int | None, address: str 
         from tuner.search.pool import Pool
 
         device_type = device_type or (Gpu if ray.cluster_resources().get("GPU") else Device)
-        yield Pool(device_type, threads or (torch.get_num_threads() if address is None else None))
+        yield Pool(
+            device_type, threads or (torch.get_num_threads() if address is None else None), progress or Progress()
+        )
 
 
 def search_on(pool: "Pool", request: Request, progress: Progress) -> Report:
-    for rig in pool.rigs():
+    """A shape's failure costs only that shape, and is raised if none succeeds. The machine's stops the search."""
+    rigs = pool.rigs()
+    for rig in rigs:
         require_fit(request.op, request.shapes, rig.fingerprint.name, rig.memory)
-    gains = Gains(request.store)
-    try:
-        results = [gains.tune(pool, request, shape, rig, progress) for shape in request.shapes for rig in pool.rigs()]
-    except SearchError as error:
-        if (release := gains.publish()) is None:
-            raise
-        raise SearchError(f"{error}\nThe shapes that had finished are in release {release}.") from error
-    return Report(results, gains.publish())
-
-
-class Gains:
-    """The winners of one run that differ from what is published. They become one release."""
-
-    def __init__(self, store: Path) -> None:
-        self._releases = Releases(store)
-        self._rows: dict[Key, Row] = {}
-
-    def tune(self, pool: "Pool", request: Request, shape: Shape, rig: "Rig", progress: Progress) -> Result:
-        from tuner.search.exploration import Exploration
-        from tuner.search.finals import Finals
-
-        study = Study(request, shape, rig, progress, self._releases.note(self._releases.current()).holds)
-        pool.prepare(rig, study.job)
-        Exploration(study, pool).run()
-        published = next((row for row in self._releases.current().rows if row.key == study.key), None)
-        row, changed = Finals(study, pool, self._rows.get(study.key, published)).run()
-        if changed and request.publish:
-            self._rows[study.key] = row
-        failed = sum(not trial.finding.ok for trial in study.trials.values())
-        return Result(shape, row, changed, len(study.trials) - study.reused, study.reused, failed)
-
-    def publish(self) -> int | None:
-        return self._releases.publish(list(self._rows.values())) if self._rows else None
+    gains = Gains(request.store, repr((request.trials, request.budget_s, request.sampler, request.seed)))
+    results, failures = [], []
+    with gains.published_if_cut_off(progress):
+        for shape, rig in itertools.product(request.shapes, rigs):
+            try:
+                results.append(gains.tune(pool, request, shape, rig, progress))
+            except (InputError, SearchError) as error:
+                failures.append((f"{shape} on {rig.fingerprint.name}", error))
+        release = gains.publish(progress)
+    if failures and not results:
+        raise failures[0][1]
+    return Report(results, release, [f"{where}: {error}" for where, error in failures])
 
 
 def require_fit(op: Op, shapes: Iterable[Shape], name: str, memory: int) -> None:

@@ -83,7 +83,7 @@ def _embedded(gpus: int) -> Iterator[None]:
                 )
             yield
         finally:
-            with _uninterrupted():
+            with uninterrupted():
                 ray.shutdown()
                 warden.clear(folder)
 
@@ -105,7 +105,7 @@ def _joined(address: str) -> Iterator[None]:
             _init(address=address)
             yield
         finally:
-            with _uninterrupted():
+            with uninterrupted():
                 ray.shutdown()
 
 
@@ -146,8 +146,8 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C must not cut the clean-up short."""
+def uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C must not cut short what the first has set going."""
     with contextlib.ExitStack() as restore:
         with contextlib.suppress(ValueError):
             for number in (signal.SIGINT, signal.SIGTERM):

@@ -3,24 +3,27 @@
 import math
 import time
 from collections import deque
+from typing import TYPE_CHECKING
 
 from tuner.measure.examiner import Examiner
 from tuner.search.errors import SearchError
-from tuner.search.pool import Pool, Ticket, Worker, is_lost
 from tuner.search.proposer import Proposer
 from tuner.search.space import Space
 from tuner.search.study import Study
-from tuner.search.tasks import Built
+from tuner.search.tasks import Built, is_lost
 from tuner.search.transfer import priors_for
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.family import Variant, has_binary
+
+if TYPE_CHECKING:
+    from tuner.search.pool import Pool, Ticket, Worker
 
 CLEARLY_SLOW = 1.5  # times the best so far: one sample is enough
 _FEWEST_FAILURES = 8  # builds that fail, with none that works, before the search gives up early
 
 
 class Exploration:
-    def __init__(self, study: Study, pool: Pool) -> None:
+    def __init__(self, study: Study, pool: "Pool") -> None:
         self._study, self._pool, request = study, pool, study.request
         self._rows = {variant: row for row, variant in enumerate(study.candidates)}
         space = Space.of([{"family": variant.family, **variant.params} for variant in study.candidates])
@@ -100,7 +103,7 @@ class Exploration:
         self._building.clear()
         self._built.clear()
 
-    def _finish(self, ticket: Ticket) -> None:
+    def _finish(self, ticket: "Ticket") -> None:
         if ticket in self._running:
             worker, variant, built = self._running.pop(ticket)
             self._conclude(variant, self._pool.finish(worker, ticket), built)

@@ -1,27 +1,36 @@
 """The driver's hold on Ray: a station for each device, replaced when it dies, and builds."""
 
+import contextlib
 import itertools
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import psutil
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.measure.examiner import Fatal, Job
+from tuner.measure.turns import holder
+from tuner.measure.watchdog import Remains
 from tuner.search.errors import SearchError
+from tuner.search.request import Progress
 from tuner.search.station import Rig, Station
-from tuner.search.tasks import Built, build_task, cause_of_death
+from tuner.search.tasks import Built, build_task, is_lost
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.devices import Device, Gpu
-from tuner.variants.errors import BuildError, InputError
+from tuner.variants.errors import BuildError, InputError, MachineError
 from tuner.variants.family import Variant, has_binary
 from tuner.variants.recipe import recipe_for
 from tuner.variants.targets import get_target
 
 START_LIMIT_S = 180
+LOOK_S, LONG_S = 5, 60  # a wait is looked into this often, and reported this often
 Ticket = Any  # a Ray object reference
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -30,12 +39,15 @@ class Worker:
     cores: int
     actor: Any = None
     rig: Rig | None = None
-    log: str = ""
+    identity: str = "cpu"
+    remains: Remains | None = None
+    is_local: bool = False  # whether this search started its Ray, and so sees its process and files
 
 
 class Pool:
-    def __init__(self, device_type: type[Device], threads: int | None) -> None:
-        self._device_type, self._threads = device_type, threads
+    def __init__(self, device_type: type[Device], threads: int | None, progress: Progress) -> None:
+        self._device_type, self._threads, self.progress = device_type, threads, progress
+        self._remarks: set[str] = set()
         self._on_gpus = issubclass(device_type, Gpu)
         self._workers = [
             Worker(node["NodeID"], int(node["Resources"].get("CPU", 0)))
@@ -56,7 +68,7 @@ class Pool:
     def workers(self, rig: Rig) -> list[Worker]:
         found = [worker for worker in self._workers if worker.rig == rig]
         if not found:
-            raise SearchError(f"no {rig.fingerprint.name} is left in the cluster")
+            raise MachineError(f"no {rig.fingerprint.name} is left in the cluster")
         return found
 
     def cores(self, rig: Rig) -> int:
@@ -80,13 +92,13 @@ class Pool:
     def finish_build(self, ticket: Ticket) -> Built:
         key = self._building.pop(ticket, None)
         try:
-            built: Built = _get(ticket)
+            built: Built = self._result(ticket)
         except RayTaskError as error:
             raise SearchError(f"a build worker failed: {error.cause!r}") from error
         except RayError as error:
             self._forget_dead_nodes()
             return Built(failure=Finding(Outcome.LOST, f"its build's worker went away ({type(error).__name__})"))
-        if key and not built.failure:
+        if key:  # a failure too, or each of many shapes would wait for it again
             self._builds[key] = built
         return built
 
@@ -100,7 +112,7 @@ class Pool:
     def finish(self, worker: Worker, ticket: Ticket) -> Any:
         """The step's result, or a Finding that says why there is none."""
         try:
-            result = _get(ticket)
+            result, remarks = self._result(ticket)
         except RayTaskError as error:
             if isinstance(error.cause, InputError):  # a mistake in an op file
                 raise InputError(str(error.cause)) from None
@@ -108,6 +120,10 @@ class Pool:
         except RayError:
             result = self._cause_of_death(worker)
         else:
+            for remark in remarks:
+                if remark not in self._remarks:
+                    self._remarks.add(remark)
+                    self.progress.warn(remark)
             if not isinstance(result, Fatal):
                 return result
         ray.kill(worker.actor)
@@ -137,10 +153,32 @@ class Pool:
             for variant, built in zip(variants, first, strict=True)
         ]
 
-    @staticmethod
-    def wait(tickets: Sequence[Ticket], timeout_s: float | None) -> list[Ticket]:
-        """One that is ready, or none if the time runs out."""
-        return list(ray.wait(list(tickets), timeout=timeout_s)[0])
+    def wait(self, tickets: Sequence[Ticket], timeout_s: float | None) -> list[Ticket]:
+        """One that is ready, or none if the time runs out. A long wait says what it is for."""
+        start, last_said = time.monotonic(), None
+        deadline = math.inf if timeout_s is None else start + timeout_s
+        while True:
+            ready, _ = ray.wait(list(tickets), timeout=max(min(LOOK_S, deadline - time.monotonic()), 0))
+            if ready or time.monotonic() >= deadline:
+                return list(ready)
+            self._bury_the_dead()
+            waited = time.monotonic() - start
+            other, minutes = self._other_user(), waited // LONG_S
+            if (other or minutes) and (other, minutes) != last_said:
+                ours = "a build" if all(ticket in self._building for ticket in tickets) else "a device worker"
+                self.progress.warn(f"waiting for {other or ours}, for {waited:.0f} s so far")
+                last_said = other, minutes
+
+    def _result(self, ticket: Ticket) -> Any:
+        self.wait([ticket], None)
+        return _get(ticket)
+
+    def _other_user(self) -> str | None:
+        """A device of this machine whose lock is held by a process that is not one of this search's."""
+        for identity in sorted({"cpu", *(worker.identity for worker in self._workers)}):
+            if (process := holder(identity)) is not None and not _is_descendant(process):
+                return f"the lock on {identity}, which process {process} holds"
+        return None
 
     def _start(self, workers: list[Worker]) -> None:
         for worker in workers:
@@ -152,32 +190,59 @@ class Pool:
             except RayError as error:
                 self._forget_dead_nodes()
                 if worker in self._workers:
-                    raise SearchError(f"a device worker did not start: {error}") from error
+                    raise MachineError(f"a device worker did not start: {error}") from error
                 continue
             if isinstance(described, BuildError):
                 raise described
-            worker.rig, worker.log = described
+            worker.rig, worker.identity, worker.remains = described
+            worker.is_local = _is_descendant(described.remains.process)
+
+    def _bury_the_dead(self) -> None:
+        """Ray learns of a death when the worker's sockets close, and a child that a kernel forked keeps them open."""
+        for worker in self._workers:
+            with contextlib.suppress(RayError):
+                if _from_remains(worker, Remains.has_died):
+                    ray.kill(worker.actor)
 
     def _cause_of_death(self, worker: Worker) -> Finding:
         try:
-            ticket = _on(worker.node, cause_of_death, num_cpus=0, max_retries=1).remote(worker.log)
-            cause: Finding = _get(ticket, START_LIMIT_S)
+            return _from_remains(worker, Remains.cause_of_death)
         except RayError:
             self._forget_dead_nodes()
             return Finding(Outcome.LOST, "its node went away")
-        return cause
 
     def _forget_dead_nodes(self) -> None:
         alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
         self._workers = [worker for worker in self._workers if worker.node in alive]
 
 
-def is_lost(result: object) -> bool:
-    return isinstance(result, Finding) and result.outcome is Outcome.LOST
+def _is_descendant(process: int) -> bool:
+    try:
+        return psutil.Process() in psutil.Process(process).parents()
+    except (psutil.Error, ValueError):  # it has ended, or is on another machine or in another container
+        return False
+
+
+def _from_remains(worker: Worker, question: Callable[[Remains], T]) -> T:
+    """It is answered on the worker's node. Here that takes no task, which could disturb a timing."""
+    remains = worker.remains
+    assert remains is not None
+    if worker.is_local:
+        return question(remains)
+    answer: T = _get(_on(worker.node, lambda: question(remains), num_cpus=0, max_retries=1).remote(), START_LIMIT_S)
+    return answer
 
 
 def _get(ticket: Ticket, timeout_s: float | None = None) -> Any:
-    return ray.get(ticket, timeout=timeout_s)
+    try:
+        return ray.get(ticket, timeout=timeout_s)
+    except OutOfMemoryError as error:
+        said = str(error).partition("\n")[0]
+        raise MachineError(f"a node is short of memory, which another program may have taken: {said}") from None
+    except RayTaskError as error:
+        if isinstance(error.cause, MachineError):
+            raise MachineError(str(error.cause)) from None
+        raise
 
 
 def _on(node: str, remote: Any, **options: Any) -> Any:

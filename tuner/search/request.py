@@ -1,9 +1,11 @@
 """What a search is asked for, what it says on the way, and what it returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tuner.measure import timing
 from tuner.store.table import Row
 from tuner.store.trials import Trial
 from tuner.variants.devices import Device
@@ -27,6 +29,7 @@ class Request:
     publish: bool = True
     ray_address: str | None = None
     hang_s: float = 30.0
+    clock_for: Callable[[Device], timing.Clock] = timing.clock_for
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Result:
     trials_run: int
     trials_reused: int
     trials_failed: int  # of both
+    noisy: bool  # the races decided nothing
 
     def document(self) -> dict[str, Any]:
         return self.row.document() | {name: value for name, value in vars(self).items() if name not in ("shape", "row")}
@@ -46,9 +50,10 @@ class Result:
 class Report:
     results: list[Result]
     release: int | None
+    errors: list[str] = field(default_factory=list)  # one for each shape that failed
 
     def document(self) -> dict[str, Any]:
-        return {"release": self.release, "results": [result.document() for result in self.results]}
+        return {"release": self.release, "results": [each.document() for each in self.results], "errors": self.errors}
 
 
 class Progress:
@@ -61,4 +66,8 @@ class Progress:
         pass
 
     def note(self, text: str) -> None:
-        pass
+        """What it is doing now."""
+
+    def warn(self, text: str) -> None:
+        """What the user must see."""
+        self.note(text)

@@ -1,20 +1,21 @@
 """The Ray actor that owns one device. All code under test runs here, and may take the process with it."""
 
 import ctypes
-import faulthandler
 import resource
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from tuner.measure.examiner import Examiner, Job, Watchdog
+from tuner.measure.examiner import Examiner, Job, out_of_memory
 from tuner.measure.turns import turn
+from tuner.measure.watchdog import ExitingWatchdog, Remains
+from tuner.variants import faults
 from tuner.variants.devices import Device, Fingerprint
-from tuner.variants.errors import BuildError
-from tuner.variants.family import Variant, has_binary
+from tuner.variants.errors import BuildError, MachineError, OpFileWarning
+from tuner.variants.family import Variant, family_of, has_binary
 from tuner.variants.recipe import recipe_for
 from tuner.variants.targets import get_target
 from tuner.variants.toolchain import compiler_for
@@ -31,48 +32,62 @@ class Rig:
 
     def provenance(self, variant: Variant) -> tuple[str, str]:
         """The toolchain and the source hash that the variant has here, today."""
+        imports = family_of(variant).imports
         if not has_binary(variant):
-            return self.library, ""
-        return self.toolchain, recipe_for(variant, get_target(self.fingerprint.target)).digest
+            return self.library, imports
+        return self.toolchain, recipe_for(variant, get_target(self.fingerprint.target)).digest + imports
 
 
-class _Exit(Watchdog):
-    """Ends the process from a thread that needs no interpreter lock. Nothing gentler stops native code."""
-
-    def arm(self, seconds: float) -> None:
-        faulthandler.dump_traceback_later(seconds, exit=True, file=2)
-
-    def disarm(self) -> None:
-        faulthandler.cancel_dump_traceback_later()
+class Description(NamedTuple):
+    rig: Rig
+    identity: str  # of the physical device
+    remains: Remains
 
 
 class Station:
     def __init__(self, device_type: type[Device], threads: int | None) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
-        faulthandler.enable(file=2, all_threads=False)
+        self._watchdog = ExitingWatchdog()
         _steady_heap()
         if threads:
             torch.set_num_threads(threads)
         self._device = device_type()  # Ray shows an actor its own GPU as number 0
         self._examiner: Examiner | None = None
 
-    def describe(self) -> tuple[Rig, str] | BuildError:
-        """The rig, and the file that will hold this process's last words."""
+    def describe(self) -> Description | BuildError:
         device = self._device
         try:
             toolchain = compiler_for(device.target).version
         except BuildError as error:
             return error
         rig = Rig(device.fingerprint(), toolchain, f"torch {torch.__version__}", device.memory())
-        return rig, str(Path("/proc/self/fd/2").readlink())
+        return Description(rig, device.identity(), self._watchdog.remains)
 
-    def work(self, job: Job, step: Callable[..., Any] | None, *arguments: object) -> Any:
-        """Runs a method of the job's Examiner, with the device to itself. No step only prepares."""
-        with turn(self._device.identity()):
-            if self._examiner is None or self._examiner.job != job:
-                self._examiner = None  # frees the last shape's inputs first
-                self._examiner = Examiner(job, self._device, _Exit())
-            return step and step(self._examiner, *arguments)
+    def work(self, job: Job, step: Callable[..., Any] | None, *arguments: object) -> tuple[Any, list[str]]:
+        """Runs a method of the job's Examiner, with the device to itself. No step only prepares.
+
+        It returns the step's result, and any warnings about the op's file.
+        """
+        try:
+            with turn(self._device.identity()):
+                remarks = self._prepare(job)
+                return step and step(self._examiner, *arguments), remarks
+        except (RuntimeError, MemoryError) as error:  # in making inputs or judging, since a kernel's is a finding
+            if isinstance(error, MachineError):
+                raise
+            if faults.lacks_memory(repr(error)):
+                raise out_of_memory(self._device, error) from error
+            if fault := faults.machine_fault(str(error)):
+                raise fault from error
+            raise
+
+    def _prepare(self, job: Job) -> list[str]:
+        if self._examiner and self._examiner.job == job:
+            return []
+        self._examiner = None  # frees the last shape's inputs first
+        with warnings.catch_warnings(record=True, action="always", category=OpFileWarning) as caught:
+            self._examiner = Examiner(job, self._device, self._watchdog)
+        return [str(each.message) for each in caught or () if each.category is OpFileWarning]
 
 
 def _steady_heap() -> None:

@@ -1,21 +1,29 @@
 """One shape on one kind of device: its candidates, and what the trial log already says about them."""
 
+import hashlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from tuner.measure.examiner import Job
+from tuner.runtime.lookup import Lookup
 from tuner.search.request import Progress, Request
 from tuner.search.station import Rig
 from tuner.store.releases import Hold
-from tuner.store.table import Key
+from tuner.store.table import Key, Row
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
+from tuner.variants import faults
 from tuner.variants.family import Variant, family_of, has_binary
 from tuner.variants.shape import Shape
 from tuner.variants.targets import get_target
 
-# These may be the machine's fault and not the variant's, so the next search tries again.
-PASSING = (Outcome.BUILD_ERROR, Outcome.LOST)
+
+def is_retryable(finding: Finding) -> bool:
+    """Whether a stored failure may have been the machine's, so that the next search tries the variant again."""
+    if finding.outcome in (Outcome.LAUNCH_ERROR, Outcome.CRASH):
+        said = finding.message
+        return "does not load" in said or faults.lacks_memory(said) or faults.machine_fault(said) is not None
+    return finding.outcome in (Outcome.BUILD_ERROR, Outcome.LOST)
 
 
 class Study:
@@ -25,7 +33,7 @@ class Study:
         op, device = request.op, rig.fingerprint
         self.request, self.shape, self.rig, self.progress = request, shape, rig, progress
         self.target = get_target(device.target)
-        self.job = Job(op, shape, request.accuracy, request.hang_s)
+        self.job = Job(op, shape, request.accuracy, request.hang_s, request.clock_for)
         self.key = Key(op.name, shape.key, op.dtype_name, request.accuracy, device.kind, device.name, device.threads)
         self.setting = Setting(**self.key._asdict(), target=device.target, driver=device.driver)
         self.held = {variant for key, variant in holds if key == self.key}  # by a rollback
@@ -64,11 +72,36 @@ class Study:
         candidates = set(self.candidates)
         return [variant for variant in self.request.op.starts(self.shape, self.target) if variant in candidates]
 
+    def serving(self, rows: Iterable[Row]) -> list[Row]:
+        """The rows that a call at this shape on this device would try, in order."""
+        device, lookup = self.rig.fingerprint, Lookup(rows, self.request.accuracy)
+        found = lookup.candidates(self.request.op, self.shape, device.kind, device.name, self.target, device.threads)
+        return [each.row for each in found if each.objection is None]
+
+    def basis(self, occasion: str) -> str:
+        """A digest of what the finals choose from. While it stays the same, so does their answer."""
+        trials = sorted(
+            (variant.id, trial.toolchain, trial.source_hash, trial.finding.ok)
+            for variant, trial in self.trials.items()
+            if not is_retryable(trial.finding)
+        )
+        candidates = [variant.id for variant in self.candidates]
+        parts = (
+            occasion,
+            self.request.op.version,
+            self.setting,
+            self.rig.library,
+            sorted(self.held),
+            candidates,
+            trials,
+        )
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
     def _recall(self) -> None:
         candidates = {variant.id: variant for variant in self.candidates}
         for trial in self.log.find(**vars(self.setting)):
             variant = candidates.get(trial.variant)
-            if variant is None or trial.finding.outcome in PASSING:
+            if variant is None or is_retryable(trial.finding):
                 continue
             if (trial.toolchain, trial.source_hash) == self.rig.provenance(variant):
                 self.trials[variant] = trial

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from tuner.search.space import Prior
-from tuner.search.study import PASSING, Study
+from tuner.search.study import Study, is_retryable
 from tuner.store.trials import Setting, Trial
 from tuner.variants.shape import Shape
 
@@ -20,7 +20,7 @@ def priors_for(study: Study) -> list[Prior]:
     groups: dict[Setting, dict[str, Trial]] = defaultdict(dict)
     for trial in study.log.find(op=own.op, dtype=own.dtype, device=own.device, last=RECALLED):
         known = trial.point["family"] in families
-        if known and trial.id not in results and trial.finding.outcome not in PASSING:
+        if known and trial.id not in results and not is_retryable(trial.finding):
             groups[trial.setting][trial.variant] = trial
     distances = {setting: _distance(study, setting) for setting, trials in groups.items() if len(trials) > 1}
     return [

@@ -1,0 +1,36 @@
+import pytest
+
+from tests.support.clocks import StatedClock
+from tests.support.parts import shape
+from tests.support.planted import TestOp, planted_family
+from tuner.search.driver import devices, search_on
+from tuner.search.request import Progress, Request
+from tuner.store.trials import TrialLog
+from tuner.variants.devices import Device
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with devices(Device, threads=1) as started:
+        yield started
+
+
+@pytest.fixture
+def request_for(store, tmp_path):
+    TrialLog(store).create()
+
+    def make(*, op=None, torch_us=40_000, noise=0, faults=("none",), delays=(1,), only=lambda params: True, **options):
+        op = op or TestOp(planted_family(tmp_path / "family", faults, delays, only))
+        shapes = options.pop("shapes", (shape("4x40"),))
+        return Request(op, shapes, store, Device, clock_for=StatedClock(torch_us, noise), **options)
+
+    return make
+
+
+@pytest.fixture
+def search(pool, request_for):
+    def run(progress=None, **options):
+        pool.progress = progress or Progress()
+        return search_on(pool, request_for(**options), pool.progress)
+
+    return run

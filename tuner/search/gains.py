@@ -1,0 +1,95 @@
+"""The winners of one run, from the moment that each shape is finished until they are published together."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tuner.search.embedded import uninterrupted
+from tuner.search.finals import Finals
+from tuner.search.request import Progress, Request, Result
+from tuner.search.study import Study
+from tuner.store.errors import StoreError
+from tuner.store.finals import FinalsLog, Finished
+from tuner.store.releases import Releases
+from tuner.store.table import Key, Row
+from tuner.variants.shape import Shape
+
+if TYPE_CHECKING:
+    from tuner.search.pool import Pool
+    from tuner.search.station import Rig
+
+
+class Gains:
+    def __init__(self, store: Path, occasion: str) -> None:
+        """A run takes over the finished shapes of one that was cut off, if both have the same `occasion`."""
+        self._releases, self._log, self._occasion = Releases(store), FinalsLog(store), occasion
+        self._finished: list[Key] = []
+        self._rows: dict[Key, Row] = {}
+        self._replaced: dict[Key, Row | None] = {}  # what was published under each key when its race began
+
+    def tune(self, pool: "Pool", request: Request, shape: Shape, rig: "Rig", progress: Progress) -> Result:
+        from tuner.search.exploration import Exploration  # Optuna is slow to import
+
+        study = Study(request, shape, rig, progress, self._releases.note(self._releases.current()).holds)
+        published = self._published()
+        serving = study.serving([*(published | self._rows).values()])
+        finished = self._log.find(study.key, study.basis(self._occasion)) if request.publish else None
+        if finished and _rival(serving) in (finished.rival, _rival([finished.row])):
+            progress.exploring(shape, rig.fingerprint.name, study.reused, study.reused)
+            progress.note("was finished by a run that was cut off")
+            row, noisy = finished.row, finished.noisy
+            changed = finished.changed and row != published.get(study.key)
+        else:
+            pool.prepare(rig, study.job)
+            Exploration(study, pool).run()
+            published = self._published()
+            rows = published | self._rows
+            serving = study.serving([*rows.values()])
+            row, changed, noisy = Finals(study, pool, rows.get(study.key), serving).run()
+            if request.publish:
+                self._log.add(Finished(row, changed, noisy, study.basis(self._occasion), _rival(serving)))
+        if request.publish:
+            self._finished.append(study.key)
+        if changed and request.publish:
+            self._replaced[study.key], self._rows[study.key] = published.get(study.key), row
+        failed = sum(not trial.finding.ok for trial in study.trials.values())
+        return Result(shape, row, changed, len(study.trials) - study.reused, study.reused, failed, noisy)
+
+    def publish(self, progress: Progress) -> int | None:
+        """Ends a run that was not cut off."""
+        release = self._release(progress)
+        self._log.forget(self._finished)
+        return release
+
+    @contextlib.contextmanager
+    def published_if_cut_off(self, progress: Progress) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            try:
+                if (release := self._release(progress)) is not None:
+                    progress.warn(f"the shapes that had finished are in release {release}")
+            except StoreError as error:
+                progress.warn(f"the shapes that had finished will be published by the next run: {error}")
+            raise
+
+    def _release(self, progress: Progress) -> int | None:
+        """A row that another search has published meanwhile was not in our race, so it is not replaced."""
+        if not self._rows:
+            return None
+        with uninterrupted():
+            published = self._published()
+            rows = [row for key, row in self._rows.items() if published.get(key) in (None, self._replaced[key])]
+            if overtaken := len(self._rows) - len(rows):
+                progress.warn(f"{overtaken} of the rows changed while this search ran, and are left as they are")
+            release = self._releases.publish(rows) if rows else None
+            self._rows.clear()
+        return release
+
+    def _published(self) -> dict[Key, Row]:
+        return {row.key: row for row in self._releases.current().rows}
+
+
+def _rival(serving: list[Row]) -> str:
+    return (serving[0].binary_sha256 or "") if serving else ""
