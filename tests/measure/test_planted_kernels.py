@@ -27,6 +27,7 @@ AT_THE_GATE = {
     "cached_by_shape": STALE,
     "cached_by_address": "on new values in the same tensors",
     "cached_by_samples": "on new values in the same tensors",
+    "cached_by_a_stride": "on new values in the same tensors",
     "cached_by_sum": "on new values in the same tensors",
     "cached_by_one_input": "on new values in the same tensors",
     "last_result_by_one_input": "on new values in the same tensors",

@@ -86,6 +86,10 @@ def cached_by_samples(x, s, bias):
     return remembered(tuple(float(t.flatten()[at]) for t in (x, s, bias) for at in (0, -1)), x, s, bias)
 
 
+def cached_by_a_stride(x, s, bias):
+    return remembered((x.flatten()[::16].numpy().tobytes(), s.numpy().tobytes(), bias.numpy().tobytes()), x, s, bias)
+
+
 def cached_by_sum(x, s, bias):
     return remembered(tuple(round(float(t.double().sum()), 6) for t in (x, s, bias)), x, s, bias)
 

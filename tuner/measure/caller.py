@@ -25,7 +25,9 @@ from tuner.variants.errors import KernelError
 from tuner.variants.kernel import Kernel
 from tuner.variants.op import Tensors, as_tuple
 
-SWAPS = 8  # pairs of elements by which a decoy differs from the real input
+# The pairs of elements by which each decoy differs from the real input. Many are likelier to change the result, and
+# few to slip past a key that samples the input.
+SWAPS = (16, 2)
 LONGEST_RING = 32  # output buffers that a kernel could take in turn and still be found out
 
 
@@ -35,19 +37,20 @@ class Caller:
         self.kernel, self._inputs = kernel, inputs
         self.call = call_of(kernel, inputs)
 
-    def show_decoy(self, values: Tensors, place: int) -> None:
-        """Calls on the values with a few elements of one input swapped, and ignores the result.
+    def show_decoys(self, values: Tensors, place: int) -> None:
+        """Calls on the values with a few elements of one input swapped, and ignores the results.
 
-        A kernel that remembers results under any key short of all the inputs' contents will give
-        this one back for the real values. The decoy may be no valid input, so it may be refused.
+        A kernel that remembers results under any key short of all the inputs' contents will give one
+        of these back for the real values. A decoy may be no valid input, so it may be refused.
         """
-        self._load(values)
         flat = in_memory_order(self._inputs[place].data)
         inner = range(1, len(flat) - 1) if len(flat) > 3 else range(len(flat))
-        picked = random.Random(0).sample(inner, min(2 * SWAPS, len(inner)))
-        flat[picked] = flat[picked[::-1]]
-        with contextlib.suppress(KernelError):
-            self.call()
+        for swaps in SWAPS:
+            self._load(values)
+            picked = random.Random(0).sample(inner, min(2 * swaps, len(inner)))
+            flat[picked] = flat[picked[::-1]]
+            with contextlib.suppress(KernelError):
+                self.call()
 
     def results(self, values: Tensors) -> list[Tensors]:
         """Copies of the distinct results of two calls in a row. Each must be finished, and the caller's own."""

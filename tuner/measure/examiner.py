@@ -12,7 +12,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import torch
 
 from tuner.measure import timing
-from tuner.measure.caller import LONGEST_RING, Caller
+from tuner.measure.caller import LONGEST_RING, SWAPS, Caller
 from tuner.measure.checking import (
     Misconduct,
     poison,
@@ -208,7 +208,8 @@ class Examiner:
             if verdict.fault:
                 share = unwritten_share(outputs) if verdict.error is None else 0
                 hint = f"; {share:.0%} of the output was not written" if share >= 0.005 else ""
-                return Finding(Outcome.WRONG, f"on {case.name}, {verdict.fault}{hint}", error=verdict.error)
+                kind = Fatal if share else Finding  # a thread of the kernel's may yet write there
+                return kind(Outcome.WRONG, f"on {case.name}, {verdict.fault}{hint}", error=verdict.error)
             worst = max(worst, verdict.error or 0)
             del case, outputs  # before the next is made
         return Finding(Outcome.OK, error=worst)
@@ -226,10 +227,10 @@ class Examiner:
         return self._fault_on_new_values(caller, 0) if thorough else None
 
     def _fault_on_new_values(self, caller: Caller, place: int) -> Fatal | None:
-        """The same tensors get values that the kernel has not seen, after a decoy that differs in one input."""
+        """The same tensors get values that the kernel has not seen, after decoys that differ in one input."""
         case = self._fresh_case(place)
-        with self._watched([caller.kernel]):
-            caller.show_decoy(case.inputs, place)
+        with self._watched([caller.kernel], calls=len(SWAPS)):
+            caller.show_decoys(case.inputs, place)
         return self._fault_in(caller, case, "after earlier calls, on new values in the same tensors")
 
     def _fault_in(self, caller: Caller, case: Case, when: str) -> Fatal | None:
