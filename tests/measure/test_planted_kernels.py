@@ -174,3 +174,13 @@ def test_a_result_that_is_an_input_is_rejected(tmp_path):
     examiner, binary = examined(op, "whole/order=right")
     assert_wrong(examiner.gate(binary), "shares memory with an input")
     assert examiner.gate(examined(op, "whole/order=left")[1]).ok
+
+
+def test_a_sorted_input_is_never_put_out_of_order(tmp_path):
+    example = (
+        "def example(rows, width):\n    return torch.randn(rows, width), torch.arange(1.0, width + 1)\nFAMILIES = {"
+    )
+    witness = "def at_once(x, s, order):\n    assert (s.diff() >= 0).all() or torch.set_num_threads(99)\n"
+    op = own_op(tmp_path, ("FAMILIES = {", example), ("def at_once(x, s, order):\n", witness))
+    examiner, binary = examined(op, "whole/order=left")
+    assert examiner.gate(binary).ok

@@ -43,6 +43,8 @@ class Caller:
         A kernel that remembers results under any key short of all the inputs' contents will give one
         of these back for the real values. A decoy may be no valid input, so it may be refused.
         """
+        if _is_sorted(values[place]):
+            return
         flat = in_memory_order(self._inputs[place].data)
         inner = range(1, len(flat) - 1) if len(flat) > 3 else range(len(flat))
         for swaps in SWAPS:
@@ -57,7 +59,9 @@ class Caller:
         with self.kernel.device.held_up():
             self._load(values)
             earlier, later = self._outputs(), self._outputs()
-            copies = [require_finished(later, self.kernel), require_finished(earlier, self.kernel)]
+            copies = [require_finished(later, self.kernel)]
+            if not same_bits(earlier, later):
+                copies.append(require_finished(earlier, self.kernel))
         require_unchanged(self._inputs, values)
         _require_apart(earlier + later, self._inputs)
         poison(earlier + later)  # or the allocator could hand a later call the right answer
@@ -69,7 +73,7 @@ class Caller:
             gc.collect()
         if any(each() is not None for each in storages):
             raise Misconduct("it keeps the memory of its result, which must belong to the caller")
-        return copies[:1] if same_bits(*copies) else copies
+        return copies
 
     def result_or_none(self, values: Tensors) -> Tensors | None:
         """For values that may be no valid input."""
@@ -91,6 +95,16 @@ class Caller:
     def _load(self, values: Tensors) -> None:
         for tensor, value in zip(self._inputs, values, strict=True):
             tensor.data.copy_(value)  # through `data`, not even the tensor's version changes
+
+
+def altered(x: torch.Tensor) -> torch.Tensor:
+    """Other values, with which sizes and indices stay in range, and a sorted input stays sorted."""
+    return (x if _is_sorted(x) else x.flip(tuple(range(x.dim())))) / 2 + 0.25
+
+
+def _is_sorted(x: torch.Tensor) -> bool:
+    """As offsets are. An honest kernel may crash if they are put out of order."""
+    return x.dim() == 0 or (x.shape[-1] > 1 and bool((x[..., 1:] >= x[..., :-1]).all()))
 
 
 def _require_apart(outputs: Tensors, inputs: Tensors) -> None:

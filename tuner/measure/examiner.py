@@ -12,7 +12,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import torch
 
 from tuner.measure import timing
-from tuner.measure.caller import LONGEST_RING, SWAPS, Caller
+from tuner.measure.caller import LONGEST_RING, SWAPS, Caller, altered
 from tuner.measure.checking import (
     Misconduct,
     poison,
@@ -247,12 +247,7 @@ class Examiner:
         inputs = self._case.inputs
         if not torch.equal(inputs[place], self._fresh_case(place).inputs[place]):
             return None
-        # Halved, sizes and indices stay in range.
-        moved = (
-            *inputs[:place],
-            inputs[place].flip(tuple(range(inputs[place].dim()))) / 2 + 0.25,
-            *inputs[place + 1 :],
-        )
+        moved = (*inputs[:place], altered(inputs[place]), *inputs[place + 1 :])
         with self._watched([caller.kernel]):
             result = caller.result_or_none(moved)
         if result is None or self._case.judge(result).fault:

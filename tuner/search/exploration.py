@@ -1,5 +1,6 @@
 """Spends a study's trials and time: propose, build ahead, check and time."""
 
+import contextlib
 import math
 import time
 from collections import deque
@@ -13,6 +14,7 @@ from tuner.search.study import Study
 from tuner.search.tasks import Built, is_lost
 from tuner.search.transfer import priors_for
 from tuner.store.trials import Finding, Outcome
+from tuner.variants.errors import InputError
 from tuner.variants.family import Variant, has_binary
 
 if TYPE_CHECKING:
@@ -43,6 +45,17 @@ class Exploration:
         self._any_built = any(map(has_binary, study.trials))
 
     def run(self) -> None:
+        try:
+            self._explore()
+        except (InputError, SearchError):
+            # The next shape needs these workers, and one that a trial has ended is replaced only by `finish`.
+            self._drop_unstarted()
+            for ticket, (worker, _, _) in self._running.items():
+                with contextlib.suppress(InputError, SearchError):
+                    self._pool.finish(worker, ticket)
+            raise
+
+    def _explore(self) -> None:
         study, pool = self._study, self._pool
         study.progress.exploring(study.shape, study.rig.fingerprint.name, study.reused, self._most)
         if study.reused >= self._most:

@@ -90,9 +90,10 @@ class Pool:
         return ticket
 
     def finish_build(self, ticket: Ticket) -> Built:
+        self.wait([ticket], None)
         key = self._building.pop(ticket, None)
         try:
-            built: Built = self._result(ticket)
+            built: Built = _get(ticket)
         except RayTaskError as error:
             raise SearchError(f"a build worker failed: {error.cause!r}") from error
         except RayError as error:
@@ -111,8 +112,9 @@ class Pool:
 
     def finish(self, worker: Worker, ticket: Ticket) -> Any:
         """The step's result, or a Finding that says why there is none."""
+        self.wait([ticket], None)
         try:
-            result, remarks = self._result(ticket)
+            result, remarks = _get(ticket)
         except RayTaskError as error:
             if isinstance(error.cause, InputError):  # a mistake in an op file
                 raise InputError(str(error.cause)) from None
@@ -168,10 +170,6 @@ class Pool:
                 ours = "a build" if all(ticket in self._building for ticket in tickets) else "a device worker"
                 self.progress.warn(f"waiting for {other or ours}, for {waited:.0f} s so far")
                 last_said = other, minutes
-
-    def _result(self, ticket: Ticket) -> Any:
-        self.wait([ticket], None)
-        return _get(ticket)
 
     def _other_user(self) -> str | None:
         """A device of this machine whose lock is held by a process that is not one of this search's."""
