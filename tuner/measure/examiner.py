@@ -38,7 +38,7 @@ PATIENCE = 100  # a call may take this many times torch's time, on top of the jo
 REPEATS = 2
 MEMORY_SHARE = 1 / 4  # of the device's memory: what a kernel may take, beyond what the op says that checking needs
 _KEPT_SHARE = 1 / 16  # likewise, for the gate's inputs
-_SMALL_BYTES = 1 << 24  # of a call's traffic; a larger trial leaves the costlier checks to the finals
+_SMALL_BYTES = 1 << 24  # of a call's traffic; above it, results are judged after a race but not after a trial
 _FRESH_SEED = 100  # and up: no other check uses these, so a kernel meets the decoy of such an input first
 
 P = ParamSpec("P")
@@ -132,7 +132,7 @@ class Examiner:
             samples = timing.sample(self._clock, caller.call, give_up_us)
         require_unchanged(inputs, self._case.inputs)
         is_small = self.job.op.traffic(self.job.shape) <= _SMALL_BYTES
-        return self._fault_after_timing(caller, leaks, thorough=is_small) or replace(finding, samples_us=samples)
+        return self._fault_after_timing(caller, leaks, results=is_small) or replace(finding, samples_us=samples)
 
     @_faults_as_findings
     def gate(self, binary: bytes | None) -> Finding:
@@ -176,7 +176,7 @@ class Examiner:
             samples = timing.interleave(self._clock, [caller.call for caller in callers], renew)
         require_unchanged(inputs, self._case.inputs)
         for place, caller in enumerate(callers):
-            if fault := self._fault_after_timing(caller, leaks, thorough=True):
+            if fault := self._fault_after_timing(caller, leaks, results=True):
                 return Disqualified(fault.outcome, fault.message, error=fault.error, place=place)
         return samples
 
@@ -215,16 +215,17 @@ class Examiner:
         return Finding(Outcome.OK, error=worst)
 
     @_faults_as_findings
-    def _fault_after_timing(self, caller: Caller, leaks: LeakGauge, *, thorough: bool) -> Fatal | None:
+    def _fault_after_timing(self, caller: Caller, leaks: LeakGauge, *, results: bool) -> Fatal | None:
+        """Looks for a leak, and with `results` judges further calls too."""
         if caller.kernel.is_baseline:
             return None
         # In the second round, the memory that the timed calls used no longer holds the right answer.
-        for _ in range(2 if thorough else 1):
+        for _ in range(2 if results else 0):
             if fault := self._fault_in(caller, self._case, "after timing"):
                 return fault
         with self._watched([caller.kernel], calls=16):
             leaks.require_none(caller.call)
-        return self._fault_on_new_values(caller, 0) if thorough else None
+        return self._fault_on_new_values(caller, 0) if results else None
 
     def _fault_on_new_values(self, caller: Caller, place: int) -> Fatal | None:
         """The same tensors get values that the kernel has not seen, after decoys that differ in one input."""
