@@ -27,7 +27,8 @@ class Told(Progress):
         self.notes.append(text)
 
     def warn(self, text):
-        self.warnings.append(text)
+        if not text.startswith("waiting for"):  # as when another test has the CPU's lock
+            self.warnings.append(text)
 
 
 def published(store):
