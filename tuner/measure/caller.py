@@ -111,7 +111,7 @@ def _require_apart(outputs: Tensors, inputs: Tensors) -> None:
     if any(itertools.starmap(_overlap, itertools.product(outputs, inputs))):
         raise Misconduct("its result shares memory with an input, and must belong to the caller alone")
     if any(itertools.starmap(_overlap, itertools.combinations(outputs, 2))):
-        raise Misconduct("two of its results share memory, and each must belong to the caller")
+        raise Misconduct("it returned one buffer twice, and each result must belong to the caller")
 
 
 def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
