@@ -25,6 +25,11 @@ def plain(text: object) -> str:
     return re.sub(_CONTROLS, " ", str(text))
 
 
+def one_line(text: object) -> str:
+    """For a name from a file, which must neither drive the terminal nor pass for a line of our own."""
+    return plain(text).replace("\n", " ")
+
+
 def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]], separator: str = ",") -> str:
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator="\n")
@@ -35,7 +40,7 @@ def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]], separato
 
 def _text_cell(text: str) -> str:
     """One line. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    line = plain(text).replace("\n", " ")
+    line = one_line(text)
     return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 

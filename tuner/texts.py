@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.store.sheets import plain
+from tuner.store.sheets import one_line
 from tuner.variants.catalog import AXES
 from tuner.variants.errors import InputError
 
@@ -30,11 +30,6 @@ def shape_text(key: str, op: str | None = None) -> str:
         if set(axes[: len(sizes)]) == set(sizes) and len(sizes) >= len(axes.required):
             return "x".join(str(sizes[axis]) for axis in axes[: len(sizes)])
     return one_line(" ".join(f"{axis}={size}" for axis, size in sizes.items()))
-
-
-def one_line(text: object) -> str:
-    """For a name from a file, which must neither drive the terminal nor pass for a line of our own."""
-    return plain(text).replace("\n", " ")
 
 
 def device_text(name: str, threads: int) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tuner.cli.output import print_table
-from tuner.texts import device_text, one_line, shape_text, time_text
+from tuner.store.sheets import one_line
+from tuner.texts import device_text, shape_text, time_text
 
 if TYPE_CHECKING:
     from tuner.store.table import Row

@@ -219,10 +219,11 @@ class Examiner:
         """Looks for a leak, and with `results` judges further calls too."""
         if caller.kernel.is_baseline:
             return None
-        # In the second round, the memory that the timed calls used no longer holds the right answer.
-        for _ in range(2 if results else 0):
-            if fault := self._fault_in(caller, self._case, "after timing"):
-                return fault
+        if results:
+            # In the second round, the memory that the timed calls used no longer holds the right answer.
+            for _ in range(2):
+                if fault := self._fault_in(caller, self._case, "after timing"):
+                    return fault
         with self._watched([caller.kernel], calls=16):
             leaks.require_none(caller.call)
         return self._fault_on_new_values(caller, 0) if results else None
