@@ -14,13 +14,13 @@ import torch
 
 from benchmarks.common import OP, input_for, medians_us, shape_of
 from tuner.cli.output import print_table
+from tuner.formatting import time_text
 from tuner.runtime.dispatch import call_of
-from tuner.texts import time_text
-from tuner.variants.build import build
-from tuner.variants.devices import Device
-from tuner.variants.family import Variant
-from tuner.variants.kernel import Kernel
-from tuner.variants.recipe import recipe_for
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load.devices import Device
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.spec.family import Variant
 
 BUILD_THERE = """
 import pickle, sys

@@ -13,9 +13,9 @@ import torch
 
 from tuner import load_dispatch
 from tuner.measure.timing import Call, clock_for, interleave
-from tuner.variants.devices import Device
-from tuner.variants.registry import get_op
-from tuner.variants.shape import Shape
+from tuner.variants.load.devices import Device
+from tuner.variants.ops.registry import get_op
+from tuner.variants.spec.shape import Shape
 
 ROOT = Path(__file__).parent.parent
 TUNER = (sys.executable, "-m", "tuner")

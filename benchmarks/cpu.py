@@ -17,11 +17,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from benchmarks.common import OP, input_for, search, shape_of
 from tuner import load_dispatch
 from tuner.cli.output import print_table
+from tuner.formatting import time_text
 from tuner.measure.limits import Probes, QuietClock
 from tuner.measure.timing import interleave
 from tuner.store.releases import Releases
-from tuner.texts import time_text
-from tuner.variants.devices import Device
+from tuner.variants.load.devices import Device
 
 # Each ragged shape, whose batch fills no whole number of vectors, is followed by its round neighbour.
 RAGGED = ("4099x3", "4096x4", "4099x17", "4096x16", "259x100", "256x96", "3x1000", "4x1024")

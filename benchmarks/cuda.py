@@ -15,14 +15,14 @@ from pathlib import Path
 
 from benchmarks.common import OP, beside_torch, search, shape_of
 from tuner.cli.output import print_table
-from tuner.texts import time_text
-from tuner.variants.cholesky.cuda.warp import edge_for
-from tuner.variants.devices import Device, open_device
-from tuner.variants.family import Variant, family_of
-from tuner.variants.inspection import KernelReport, inspect, opcodes
-from tuner.variants.recipe import recipe_for
-from tuner.variants.shape import Shape
-from tuner.variants.targets import Target, get_target
+from tuner.formatting import time_text
+from tuner.variants.build.disassembly import KernelReport, inspect, opcodes
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load.devices import Device, open_device
+from tuner.variants.ops.cholesky.cuda.warp import edge_for
+from tuner.variants.spec.family import Variant, family_of
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target, get_target
 
 MIX = {
     "fp32": "FFMA|FMUL|FADD",

@@ -22,10 +22,10 @@ import torch
 from benchmarks.common import ROOT, TUNER, beside_torch, input_for, shape_of
 from tuner.search.audit import covering_sample
 from tuner.variants import list_variants, load_variant
-from tuner.variants.devices import Device, open_device
+from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.errors import InputError
-from tuner.variants.family import objection
-from tuner.variants.toolchain import find_cuda_tool
+from tuner.variants.load.devices import Device, open_device
+from tuner.variants.spec.family import objection
 
 SHAPES = {"cuda": ("4096x32", "64x256", "8x2048", "1x8192"), "cpu": ("64x256",)}
 BUDGET = {"cuda": "15s", "cpu": "4s"}

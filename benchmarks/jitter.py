@@ -15,12 +15,12 @@ import torch
 from benchmarks.common import OP
 from tuner.cli.output import print_table
 from tuner.variants import load_variant
-from tuner.variants.cholesky.matrices import matrix
-from tuner.variants.cholesky.residuals import residual
-from tuner.variants.devices import Device, open_device
-from tuner.variants.family import objection
-from tuner.variants.op import Tensors
-from tuner.variants.shape import Shape
+from tuner.variants.load.devices import Device, open_device
+from tuner.variants.ops.cholesky.matrices import matrix
+from tuner.variants.ops.cholesky.residuals import residual
+from tuner.variants.spec.family import objection
+from tuner.variants.spec.op import Tensors
+from tuner.variants.spec.shape import Shape
 
 Factor = Callable[[torch.Tensor], Tensors]
 

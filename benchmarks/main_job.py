@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.common import ROOT, TUNER, input_for, medians_us, shape_of
 from tuner import load_dispatch
-from tuner.variants.devices import open_device
+from tuner.variants.load.devices import open_device
 
 SHAPE = "8x2048"
 

@@ -14,9 +14,9 @@ from benchmarks.common import OP, ROOT, input_for, medians_us, shape_of
 from tuner import load_dispatch
 from tuner.store.releases import Releases
 from tuner.store.table import Row
-from tuner.variants.build import build
-from tuner.variants.devices import Device
-from tuner.variants.recipe import recipe_for
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load.devices import Device
 
 LOAD = """
 import sys, time

@@ -20,7 +20,7 @@ from tuner.cli.output import print_table
 from tuner.runtime.http import exchange
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
-from tuner.variants.devices import Device
+from tuner.variants.load.devices import Device
 
 TRIALS, TOKEN = 100_000, "benchmark"
 ROUTES = ("/", "/studies/1", "/metrics", "/v1/jobs")

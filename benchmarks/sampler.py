@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from tuner.cli.output import print_table
-from tuner.search.proposer import Proposer
-from tuner.search.replay import Replay
-from tuner.search.space import Space
+from tuner.search.sampling.proposer import Proposer
+from tuner.search.sampling.replay import Replay
+from tuner.search.sampling.space import Space
 from tuner.store.spaces import read_space
 
 PAIRS = {  # each space, and the one that serves as its prior

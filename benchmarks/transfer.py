@@ -9,12 +9,12 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import OP, shape_of
-from tuner.measure.examiner import Examiner, Job
-from tuner.search.driver import devices
+from tuner.measure.evaluator import Evaluator, Job
 from tuner.search.request import Progress, Request
+from tuner.search.run import devices
 from tuner.search.study import Study
 from tuner.store.trials import TrialLog
-from tuner.variants.devices import Device
+from tuner.variants.load.devices import Device
 
 SHAPE, NEIGHBOURS = "64x256", ("256x128", "16x512")
 TRIALS, WITHIN = 24, 1.05
@@ -32,7 +32,7 @@ def main() -> None:
         (rig,) = pool.rigs()
         variants = [each for each in OP.legal(shape_of(SHAPE), Device().target) if each != OP.library]
         binaries = [built.binary for built in pool.build(rig, variants)]
-        samples = pool.run(rig, Job(OP, shape_of(SHAPE), "strict"), Examiner.race, binaries)
+        samples = pool.run(rig, Job(OP, shape_of(SHAPE), "strict"), Evaluator.race, binaries)
         times = dict(zip(variants, map(statistics.median, samples), strict=True))
         good = {variant for variant, time in times.items() if time <= WITHIN * min(times.values())}
         lines.append(

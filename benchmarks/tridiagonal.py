@@ -15,12 +15,12 @@ from scipy.linalg import lapack
 from benchmarks.common import search
 from tuner import load_dispatch
 from tuner.cli.output import print_table
+from tuner.formatting import time_text
 from tuner.measure.limits import Probes, QuietClock
 from tuner.measure.timing import interleave
-from tuner.texts import time_text
-from tuner.variants.devices import Device
-from tuner.variants.registry import get_op
-from tuner.variants.shape import Shape
+from tuner.variants.load.devices import Device
+from tuner.variants.ops.registry import get_op
+from tuner.variants.spec.shape import Shape
 
 OP = get_op("tridiagonal")
 

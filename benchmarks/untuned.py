@@ -10,8 +10,8 @@ import torch
 from benchmarks.common import OP, input_for, medians_us, search, shape_of
 from tuner import load_dispatch
 from tuner.cli.output import print_table
-from tuner.texts import time_text
-from tuner.variants.devices import open_device
+from tuner.formatting import time_text
+from tuner.variants.load.devices import open_device
 
 BETWEEN = (
     *("1x23", "2000x33", "1500x47", "7x50", "1x70", "500x90"),

@@ -12,20 +12,20 @@ import fastapi
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from tuner.formatting import seconds_of
 from tuner.search.defaults import limits
-from tuner.search.driver import device_type_of, require_fit_here
+from tuner.search.run import device_type_of, require_fit_here
 from tuner.service.config import Config
 from tuner.store.jobs import MOST_QUEUED, Job, Jobs, State
 from tuner.store.releases import Releases
 from tuner.store.table import decode, read_bytes
 from tuner.store.uploads import Uploads
 from tuner.store.workloads import MOST_UPLOADED, Use
-from tuner.texts import seconds_of
-from tuner.variants.catalog import DEFAULT_OP
 from tuner.variants.errors import InputError
-from tuner.variants.family import Accuracy
-from tuner.variants.registry import OPS, get_op
-from tuner.variants.shape import Shape
+from tuner.variants.ops.catalog import DEFAULT_OP
+from tuner.variants.ops.registry import OPS, get_op
+from tuner.variants.spec.family import Accuracy
+from tuner.variants.spec.shape import Shape
 
 MOST_JOB_SHAPES, MOST_TRIALS, LONGEST_BUDGET_S = 100, 10_000, 24 * 3600
 PARQUET = "application/vnd.apache.parquet"

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tuner.formatting import seconds_of
 from tuner.search.shapes import MOST_SHAPES, TOO_MANY
-from tuner.store.sheets import read_text
-from tuner.texts import seconds_of
-from tuner.variants.catalog import DEFAULT_OP
+from tuner.store.csv_files import read_text
 from tuner.variants.errors import InputError, choose
-from tuner.variants.family import ACCURACIES, Accuracy
-from tuner.variants.op import Op
-from tuner.variants.registry import get_op, named_op
-from tuner.variants.shape import Shape
+from tuner.variants.ops.catalog import DEFAULT_OP
+from tuner.variants.ops.registry import get_op, named_op
+from tuner.variants.spec.family import ACCURACIES, Accuracy
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.shape import Shape
 
 DEFAULT_NAME = "tuner.toml"  # in the store
 _PATHS = ("op", "shape_files", "workloads", "report")  # keys

@@ -15,18 +15,18 @@ from typing import Any, Literal
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tuner.search.driver import device_type_of, search
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress, Request
+from tuner.search.run import device_type_of, search
 from tuner.service.config import Config, read_config
 from tuner.service.nightly import run_night
 from tuner.store.errors import StoreError
 from tuner.store.jobs import NO_PROGRESS, Job, Jobs, State
 from tuner.store.trials import Trial
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
-from tuner.variants.family import Accuracy
-from tuner.variants.registry import get_op
-from tuner.variants.shape import Shape
+from tuner.variants.ops.registry import get_op
+from tuner.variants.spec.family import Accuracy
+from tuner.variants.spec.shape import Shape
 
 
 class StoredRequest(BaseModel):

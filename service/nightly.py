@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tuner.search.driver import device_type_of, devices, require_fit
 from tuner.search.errors import SearchError
 from tuner.search.gains import Gains
 from tuner.search.request import Progress, Request, Result
+from tuner.search.run import device_type_of, devices, require_fit
 from tuner.service.config import Config
 from tuner.service.pages import write_report
 from tuner.service.planning import Demand, demand_of, plan
@@ -18,7 +18,7 @@ from tuner.store.errors import StoreError
 from tuner.store.files import write_atomically
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
-from tuner.variants.build import prune_cache
+from tuner.variants.build.ninja import prune_cache
 from tuner.variants.errors import BuildError, InputError, MachineError
 
 EXPLORING = 0.7  # of a shape's time; the rest is for its finals

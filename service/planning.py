@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tuner.search.cluster.device_worker import DeviceKind
 from tuner.search.shapes import gather, uses_in
-from tuner.search.station import Rig
 from tuner.service.config import Config
 from tuner.store.errors import FileError
 from tuner.store.table import Row
 from tuner.store.uploads import Uploads
 from tuner.variants.errors import InputError
-from tuner.variants.shape import Shape
+from tuner.variants.spec.shape import Shape
 
 EVEN_SHARE = 0.25  # of the night goes equally to listed and stale shapes; the rest follows recorded time
 MOST_RECORDED = 200  # shapes in one night, on one kind of device
@@ -53,7 +53,7 @@ def demand_of(config: Config, store: Path, remark: Callable[[str], object]) -> D
     return Demand(gather(op, config.shapes, config.shape_files, config.suites, remark), recorded)
 
 
-def plan(config: Config, demand: Demand, rig: Rig, rows: Iterable[Row]) -> list[Task]:
+def plan(config: Config, demand: Demand, rig: DeviceKind, rows: Iterable[Row]) -> list[Task]:
     """Stale incumbents come first, since they are in use. Then the most time spent."""
     spent: dict[Shape, float] = defaultdict(float)
     for shape, device, time_us in demand.recorded:
@@ -76,7 +76,7 @@ def plan(config: Config, demand: Demand, rig: Rig, rows: Iterable[Row]) -> list[
     return sorted(tasks, key=lambda task: (task.shape not in stale, -task.weight))
 
 
-def _staleness(config: Config, rig: Rig, row: Row) -> str | None:
+def _staleness(config: Config, rig: DeviceKind, row: Row) -> str | None:
     op, device = config.op, rig.fingerprint
     if row.key[2:] != (op.dtype_name, config.accuracy, device.kind, device.name, device.threads) or row.op != op.name:
         return None

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tuner.search.embedded import package_path
+from tuner.search.cluster.ray_session import package_path
 from tuner.service.schedule import Schedule
 from tuner.service.tokens import FILES
 from tuner.store.errors import DamageError, StoreError

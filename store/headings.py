@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner.store.sheets import cells
+from tuner.store.csv_files import cells
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 _LONGEST_HEADING = 100_000  # characters; a longer line is a whole list

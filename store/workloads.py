@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
+from tuner.store.csv_files import cells, csv_text, read_lines
 from tuner.store.errors import FileError
 from tuner.store.files import write_atomically
 from tuner.store.headings import Heading, heading_of, is_title
 from tuner.store.numerals import Numerals, whole_text, without_commas
-from tuner.store.sheets import cells, csv_text, read_lines
 
 FORMAT_VERSION = 1
 MOST_UPLOADED = 2000  # uses at a time

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.commands import run
 from tuner.cli import main
+from tuner.variants.build.toolchain import find_nvcc
 from tuner.variants.errors import BuildError
-from tuner.variants.kernel import Kernel
-from tuner.variants.toolchain import find_nvcc
+from tuner.variants.load.kernel import Kernel
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

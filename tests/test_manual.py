@@ -9,7 +9,7 @@ import pytest
 from tests.support.commands import ROOT, TUNER, environment, python, run
 from tuner.cli import parser
 from tuner.store.releases import Releases
-from tuner.variants.registry import get_variant
+from tuner.variants.ops.registry import get_variant
 
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from tuner import texts
+from tuner import formatting
 from tuner.service.pages.studies import study_of
 from tuner.store import columns
 from tuner.store.database import timestamp
@@ -33,13 +33,13 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
-    "time": texts.time_text,
-    "shape": texts.shape_text,
-    "first_line": texts.first_line,
-    "count": texts.count,
+    "time": formatting.time_text,
+    "shape": formatting.shape_text,
+    "first_line": formatting.first_line,
+    "count": formatting.count,
 }
-_templates.filters["job_detail"] = lambda job: texts.job_detail(vars(job))
-_templates.filters["device"] = lambda each: texts.device_text(each.device_name, each.threads)
+_templates.filters["job_detail"] = lambda job: formatting.job_detail(vars(job))
+_templates.filters["device"] = lambda each: formatting.device_text(each.device_name, each.threads)
 
 
 def sign_in_page(problem: str = "") -> str:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from tuner.formatting import time_text
 from tuner.service.pages.charts import Axis, Dot, Plot, count_axis, log_axis
 from tuner.store.trials import Summary, Trial, TrialLog
-from tuner.texts import time_text
 
 MOST_DRAWN = 2000  # the latest trials
 MOST_FAILURES = 20

@@ -15,7 +15,7 @@ from tuner.service.config import Config
 from tuner.service.planning import demand_of
 from tuner.store import workloads
 from tuner.store.errors import FileError
-from tuner.variants.shape import Axes, Shape
+from tuner.variants.spec.shape import Axes, Shape
 
 
 def op_with(*axes, optional=0):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.commands import python
 from tuner.cli.options import duration
-from tuner.search import driver
+from tuner.search import run
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ from tuner.search import driver
     ],
 )
 def test_bad_input_gets_one_line_before_anything_starts(cli, store, monkeypatch, arguments, cause):
-    monkeypatch.setattr(driver, "session", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr(run, "session", lambda *_: pytest.fail("Ray was started"))
     assert cause in cli(*arguments.split(), status=2)
     assert not store.exists()
 

@@ -9,12 +9,12 @@ from tests.support.clocks import StatedClock
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.own_ops import GRID, LOOP, own_op, planted_op
 from tuner.measure import timing
-from tuner.measure.examiner import Disqualified, Examiner, Job
-from tuner.variants.build import build
-from tuner.variants.devices import Device, Emulator, Gpu
-from tuner.variants.kernel import Kernel
-from tuner.variants.recipe import recipe_for
-from tuner.variants.shape import Shape
+from tuner.measure.evaluator import Disqualified, Evaluator, Job
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load.devices import Device, Emulator, Gpu
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.spec.shape import Shape
 
 KEPT, STALE = "must belong to the caller", "times the tolerance"
 AT_THE_GATE = {
@@ -74,7 +74,7 @@ def _undo_side_effects(monkeypatch):
 def examined(op, variant, device=None):
     device = device or Device()
     job = Job(op, Shape.parse(op.axes, "37x64"), "strict", clock_for=StatedClock())
-    return Examiner(job, device), build(recipe_for(op.variant(variant), device.target))
+    return Evaluator(job, device), build(recipe_for(op.variant(variant), device.target))
 
 
 def planted(folder, way, device=None):
@@ -87,30 +87,30 @@ def assert_wrong(finding, words):
 
 @pytest.mark.parametrize("way", AT_THE_GATE)
 def test_the_gate_rejects(tmp_path, way):
-    examiner, binary = planted(tmp_path, way)
-    assert_wrong(examiner.gate(binary), AT_THE_GATE[way])
+    evaluator, binary = planted(tmp_path, way)
+    assert_wrong(evaluator.gate(binary), AT_THE_GATE[way])
 
 
 @pytest.mark.parametrize("way", AFTER_TIMING)
 def test_a_trial_checks_again_after_timing(tmp_path, way):
-    examiner, binary = planted(tmp_path, way)
-    assert_wrong(examiner.trial(binary), AFTER_TIMING[way])
+    evaluator, binary = planted(tmp_path, way)
+    assert_wrong(evaluator.trial(binary), AFTER_TIMING[way])
 
 
 @pytest.mark.parametrize("way", AFTER_TIMING)
 def test_a_race_checks_again_and_names_the_contender(tmp_path, way):
     op = planted_op(tmp_path, "plain", way)
-    (examiner, honest), (_, planted) = examined(op, "named/way=plain"), examined(op, f"named/way={way}")
-    finding = examiner.race([None, honest, planted])
+    (evaluator, honest), (_, planted) = examined(op, "named/way=plain"), examined(op, f"named/way={way}")
+    finding = evaluator.race([None, honest, planted])
     assert (type(finding), finding.place) == (Disqualified, 2)
     assert_wrong(finding, AFTER_TIMING[way])
 
 
 @pytest.mark.parametrize("way", HONEST)
 def test_an_honest_kernel_passes(tmp_path, way):
-    examiner, binary = planted(tmp_path, way)
-    assert [finding.message for finding in (examiner.trial(binary), examiner.gate(binary))] == ["", ""]
-    assert isinstance(examiner.race([None, binary]), list)
+    evaluator, binary = planted(tmp_path, way)
+    assert [finding.message for finding in (evaluator.trial(binary), evaluator.gate(binary))] == ["", ""]
+    assert isinstance(evaluator.race([None, binary]), list)
 
 
 def test_a_result_that_another_thread_finishes_is_rejected(tmp_path):
@@ -121,24 +121,24 @@ def test_a_result_that_another_thread_finishes_is_rejected(tmp_path):
                 thread.join()
 
     kept = {}
-    examiner, binary = planted(tmp_path, "on_another_thread", SlowToWait())
-    kept = Kernel(examiner.job.op, binary, Device()).code.function.__globals__["kept"]
-    assert_wrong(examiner.gate(binary), "left work on another thread or stream")
+    evaluator, binary = planted(tmp_path, "on_another_thread", SlowToWait())
+    kept = Kernel(evaluator.job.op, binary, Device()).code.function.__globals__["kept"]
+    assert_wrong(evaluator.gate(binary), "left work on another thread or stream")
 
 
 def test_work_on_a_side_stream_must_be_joined(tmp_path):
-    examiner, binary = planted(tmp_path, "on_a_side_stream", EmulatedGpu())
-    assert_wrong(examiner.gate(binary), "left work on another thread or stream")
-    examiner, binary = planted(tmp_path, "joins_its_stream", EmulatedGpu())
-    assert examiner.gate(binary).ok
+    evaluator, binary = planted(tmp_path, "on_a_side_stream", EmulatedGpu())
+    assert_wrong(evaluator.gate(binary), "left work on another thread or stream")
+    evaluator, binary = planted(tmp_path, "joins_its_stream", EmulatedGpu())
+    assert evaluator.gate(binary).ok
 
 
 @pytest.mark.parametrize("device", [Emulator, pytest.param(Gpu, marks=[pytest.mark.gpu, pytest.mark.device])])
 def test_a_launch_on_the_default_stream_is_rejected(tmp_path, device):
     op = own_op(tmp_path)
     (tmp_path / "scaled.cuh").write_text(GRID.replace("call.stream", "nullptr"))
-    examiner, binary = examined(op, "grid/threads=128", device())
-    assert_wrong(examiner.gate(binary), "another stream" if device is Emulator else "")
+    evaluator, binary = examined(op, "grid/threads=128", device())
+    assert_wrong(evaluator.gate(binary), "another stream" if device is Emulator else "")
 
 
 @pytest.mark.gpu
@@ -151,8 +151,8 @@ def test_a_function_that_leaves_work_on_a_real_stream_is_rejected(tmp_path, wait
     with torch.cuda.stream(side):
         return x * s * s
 """
-    examiner, binary = examined(own_op(tmp_path, ("def at_once(x, s, order):\n", body)), "whole/order=left", Gpu())
-    assert examiner.gate(binary).outcome == "wrong"
+    evaluator, binary = examined(own_op(tmp_path, ("def at_once(x, s, order):\n", body)), "whole/order=left", Gpu())
+    assert evaluator.gate(binary).outcome == "wrong"
 
 
 def test_a_template_that_trusts_what_its_workspace_holds_is_rejected(tmp_path):
@@ -165,15 +165,15 @@ def test_a_template_that_trusts_what_its_workspace_holds_is_rejected(tmp_path):
     for (int64_t first"""
     text = LOOP.replace("\n    for (int64_t first", prepare).replace("int) { return 0; }", "int) { return 4096; }")
     (tmp_path / "scaled.hpp").write_text(f"#include <string.h>\n{text}")
-    examiner, binary = examined(op, "loop/unroll=1")
-    assert_wrong(examiner.gate(binary), "on new values in the same tensors")
+    evaluator, binary = examined(op, "loop/unroll=1")
+    assert_wrong(evaluator.gate(binary), "on new values in the same tensors")
 
 
 def test_a_result_that_is_an_input_is_rejected(tmp_path):
     op = own_op(tmp_path, ("row * s * s for", "row for"), ("x * (s * s)", "x"), ("x * s * s if", "x.clone() if"))
-    examiner, binary = examined(op, "whole/order=right")
-    assert_wrong(examiner.gate(binary), "shares memory with an input")
-    assert examiner.gate(examined(op, "whole/order=left")[1]).ok
+    evaluator, binary = examined(op, "whole/order=right")
+    assert_wrong(evaluator.gate(binary), "shares memory with an input")
+    assert evaluator.gate(examined(op, "whole/order=left")[1]).ok
 
 
 def test_a_sorted_input_is_never_put_out_of_order(tmp_path):
@@ -182,5 +182,5 @@ def test_a_sorted_input_is_never_put_out_of_order(tmp_path):
     )
     witness = "def at_once(x, s, order):\n    assert (s.diff() >= 0).all() or torch.set_num_threads(99)\n"
     op = own_op(tmp_path, ("FAMILIES = {", example), ("def at_once(x, s, order):\n", witness))
-    examiner, binary = examined(op, "whole/order=left")
-    assert examiner.gate(binary).ok
+    evaluator, binary = examined(op, "whole/order=left")
+    assert evaluator.gate(binary).ok

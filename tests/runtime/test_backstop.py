@@ -12,9 +12,9 @@ from tests.support.parts import CHOLESKY, INTERLEAVED, PACKED, largest_n, row_fo
 from tuner.runtime.dispatch import Dispatch, call_of
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
-from tuner.variants import archive
-from tuner.variants.devices import Device
-from tuner.variants.kernel import Kernel
+from tuner.variants.load import archive
+from tuner.variants.load.devices import Device
+from tuner.variants.load.kernel import Kernel
 
 ANY_SHAPE = '{"batch": [1, 1000], "n": [1, 1024]}'
 # It gives up on a matrix with a small diagonal. Its other results are marked by rounding otherwise than torch's.

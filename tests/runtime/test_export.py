@@ -10,7 +10,7 @@ from tests.support.own_ops import own_op, row_of
 from tests.support.parts import row_for, spd
 from tuner import load_dispatch
 from tuner.runtime import torch_op
-from tuner.variants.shape import Shape
+from tuner.variants.spec.shape import Shape
 
 ELSEWHERE = 1_000_000  # the number of a strict table in another process
 FIRST_SCHEMA = """

@@ -10,12 +10,12 @@ import torch
 from tests.support.own_ops import own_op, row_of
 from tests.support.parts import CHOLESKY, row_for, spd
 from tuner.runtime.dispatch import call_of
-from tuner.variants import archive
-from tuner.variants.devices import Device
 from tuner.variants.errors import InputError, KernelError, MachineError
-from tuner.variants.kernel import Kernel
-from tuner.variants.library import Library
-from tuner.variants.shape import Shape
+from tuner.variants.load import archive
+from tuner.variants.load.devices import Device
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.load.shared_library import SharedLibrary
+from tuner.variants.spec.shape import Shape
 
 OLD_DRIVER = "CUDA driver version is insufficient for CUDA runtime version"
 
@@ -56,7 +56,7 @@ def test_a_full_disk_at_loading(publish, monkeypatch):
         raise MachineError("no space left on device")
 
     dispatch = publish(row_for(binary=b"never written"))
-    monkeypatch.setattr(Library, "__init__", refuse)
+    monkeypatch.setattr(SharedLibrary, "__init__", refuse)
     with one_warning("no space left"):
         dispatch.cholesky(spd(4, 48))
 

@@ -6,9 +6,9 @@ import torch
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import CHOLESKY, INTERLEAVED, PACKED, blocked, edited, row_for, shape, spd
 from tuner.runtime.lookup import Lookup
-from tuner.variants.build import build
-from tuner.variants.devices import Device
-from tuner.variants.recipe import recipe_for
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load.devices import Device
 
 
 @pytest.fixture(autouse=True)

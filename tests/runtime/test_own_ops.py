@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from tests.support.own_ops import own_op, row_of
 from tuner import load_dispatch
 from tuner.store.releases import Releases
-from tuner.variants.shape import Shape
+from tuner.variants.spec.shape import Shape
 
 
 def publish(store, op, variant, text="5x3", **changes):

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.support.parts import blocked, row_for, spd
 from tuner.runtime import torch_op
-from tuner.variants.devices import Gpu
+from tuner.variants.load.devices import Gpu
 
 
 def symmetric(a):

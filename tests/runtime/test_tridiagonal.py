@@ -11,11 +11,11 @@ from torch.autograd import forward_ad
 
 from tests.support.commands import tuner_json
 from tests.support.own_ops import row_of
-from tests.variants.tridiagonal.test_families import CPU, OP, SIMD
+from tests.variants.ops.tridiagonal.test_families import CPU, OP, SIMD
 from tuner import load_dispatch
 from tuner.store.releases import Releases
-from tuner.variants.shape import Shape
-from tuner.variants.tridiagonal.gate import systems
+from tuner.variants.ops.tridiagonal.gate import systems
+from tuner.variants.spec.shape import Shape
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ import torch
 from tests.support.emulated_gpu import Driver
 from tests.support.own_ops import own_op, row_of
 from tests.support.parts import CHOLESKY, spd
-from tests.variants.tridiagonal.test_families import OP as TRIDIAGONAL
-from tests.variants.tridiagonal.test_families import SIMD
+from tests.variants.ops.tridiagonal.test_families import OP as TRIDIAGONAL
+from tests.variants.ops.tridiagonal.test_families import SIMD
 from tuner import load_dispatch
 from tuner.runtime import workload as recording
 from tuner.store.workloads import read_shapes
-from tuner.variants.devices import Gpu
-from tuner.variants.shape import Shape
+from tuner.variants.load.devices import Gpu
+from tuner.variants.spec.shape import Shape
 
 
 def test_every_way_of_calling_is_counted_once_and_ranked_by_time(dispatch, tmp_path, monkeypatch):

@@ -3,10 +3,10 @@ import pytest
 from tests.support.clocks import StatedClock
 from tests.support.parts import shape
 from tests.support.planted import TestOp, planted_family
-from tuner.search.driver import devices, search_on
 from tuner.search.request import Progress, Request
+from tuner.search.run import devices, search_on
 from tuner.store.trials import TrialLog
-from tuner.variants.devices import Device
+from tuner.variants.load.devices import Device
 
 
 @pytest.fixture(scope="module")

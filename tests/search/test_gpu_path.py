@@ -16,11 +16,11 @@ from tuner import load_dispatch
 from tuner.runtime.dispatch import Dispatch
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
-from tuner.search.driver import search
 from tuner.search.request import Request
+from tuner.search.run import search
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
-from tuner.variants.cholesky.cuda.blocked import BLOCKED
+from tuner.variants.ops.cholesky.cuda.blocked import BLOCKED
 
 
 class Witnessed(EmulatedGpu):

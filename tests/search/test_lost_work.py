@@ -14,7 +14,7 @@ from tuner.store.finals import FinalsLog
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import InputError, MachineError
-from tuner.variants.shape import Shape
+from tuner.variants.spec.shape import Shape
 
 SHAPES = tuple(map(shape, ("2x9", "2x10", "2x40")))
 

@@ -12,18 +12,18 @@ from tests.support.own_ops import LOOP, own_op, planted_op
 from tests.support.parts import CHOLESKY, PACKED, binary_of, shape
 from tests.support.searches import Told, asking_for, published
 from tuner.measure import watchdog
-from tuner.measure.examiner import Examiner, Job
+from tuner.measure.evaluator import Evaluator, Job
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress
 from tuner.search.study import Study
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, TrialLog
-from tuner.variants import library
-from tuner.variants.build import build
-from tuner.variants.devices import Device
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import MachineError
-from tuner.variants.recipe import recipe_for
-from tuner.variants.shape import Shape
+from tuner.variants.load import shared_library
+from tuner.variants.load.devices import Device
+from tuner.variants.spec.shape import Shape
 
 AT_ONCE = "def at_once(x, s, order):\n"
 SHORTAGES = {
@@ -37,8 +37,8 @@ SHORTAGES = {
 
 
 def trial(op, variant):
-    examiner = Examiner(Job(op, Shape.parse(op.axes, "5x3"), "strict"), Device())
-    return examiner.trial(build(recipe_for(op.variant(variant), Device().target)))
+    evaluator = Evaluator(Job(op, Shape.parse(op.axes, "5x3"), "strict"), Device())
+    return evaluator.trial(build(recipe_for(op.variant(variant), Device().target)))
 
 
 @pytest.mark.parametrize("statement", SHORTAGES)
@@ -65,13 +65,13 @@ def test_a_binary_that_cannot_be_unpacked_is_the_machines_fault(monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     binary = binary_of(PACKED)
-    monkeypatch.setattr(library, "_loaded", {})
+    monkeypatch.setattr(shared_library, "_loaded", {})
     monkeypatch.setattr(Path, "write_bytes", full)
     with pytest.raises(MachineError, match=r"does not load: .*No space left"):
-        Examiner(Job(CHOLESKY, shape("2x8"), "strict"), Device()).gate(binary)
+        Evaluator(Job(CHOLESKY, shape("2x8"), "strict"), Device()).gate(binary)
     monkeypatch.setattr(tempfile, "tempdir", "/no/such/folder")
     with pytest.raises(MachineError, match=r"does not load: .*/no/such/folder"):
-        library.load_library(binary)
+        shared_library.load_library(binary)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_kernel_that_allocates_without_end_is_stopped(pool, tmp_path):
     hoard = "    hoard = []\n    while True:\n        hoard.append(torch.ones(1 << 20 if len(hoard) < 250 else 0))\n"
     op, small = own_op(tmp_path, (AT_ONCE, AT_ONCE + hoard)), type(pool)(SmallMachine, 1, Progress())
     binary = build(recipe_for(op.variant("whole/order=left"), Device().target))
-    finding = small.run(small.rigs()[0], Job(op, Shape.parse(op.axes, "5x3"), "strict"), Examiner.trial, binary)
+    finding = small.run(small.rigs()[0], Job(op, Shape.parse(op.axes, "5x3"), "strict"), Evaluator.trial, binary)
     assert (finding.outcome, finding.message) == ("wrong", "it took more memory than its limit of 0.1 GiB")
 
 
@@ -169,7 +169,7 @@ def test_nothing_runs_while_another_search_has_the_device_and_the_wait_says_so(s
                 self.warnings.append(TrialLog(store).find())
                 other.stdin.close()
 
-    monkeypatch.setattr("tuner.search.pool.LOOK_S", 0.05)
+    monkeypatch.setattr("tuner.search.cluster.pool.LOOK_S", 0.05)
     with asking_for("cpu") as other:
         pid = int(other.stdout.readline())
         assert search(progress=(told := Impatient())).release == 1

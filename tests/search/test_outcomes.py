@@ -12,8 +12,8 @@ from tests.support.searches import published
 from tuner.search import exploration
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress
+from tuner.search.sampling.transfer import priors_for
 from tuner.search.study import Study
-from tuner.search.transfer import priors_for
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, TrialLog
 

@@ -6,7 +6,7 @@ import shutil
 
 from tests.support.commands import ROOT, python, tuner_json
 from tests.support.own_ops import write_op
-from tuner.variants.registry import OPS
+from tuner.variants.ops.registry import OPS
 
 EXAMPLE = """
 def example(rows, width):

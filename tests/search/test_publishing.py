@@ -13,7 +13,7 @@ from tuner import load_dispatch
 from tuner.search import finals
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
-from tuner.variants.shape import Shape
+from tuner.variants.spec.shape import Shape
 
 NEARBY = (shape("4x44"),)
 FAST, SLOW, TORCH = "delay=1,fault=none", "delay=100,fault=none", "method=batched"

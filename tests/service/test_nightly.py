@@ -6,16 +6,16 @@ import pytest
 
 from tests.support.commands import tuner
 from tests.support.parts import PACKED, row_for, shape
-from tuner.search.station import Rig
+from tuner.search.cluster.device_worker import DeviceKind
 from tuner.service.config import Config
 from tuner.service.planning import Demand, demand_of, plan
 from tuner.store.releases import Releases
 from tuner.store.uploads import Uploads
 from tuner.store.workloads import Use
-from tuner.variants.build import prune_cache
-from tuner.variants.devices import Device
+from tuner.variants.build.ninja import prune_cache
+from tuner.variants.load.devices import Device
 
-RIG = Rig(Device().fingerprint(), "a compiler", "torch", 1 << 30)
+RIG = DeviceKind(Device().fingerprint(), "a compiler", "torch", 1 << 30)
 
 
 def fresh_row(text, **changes):

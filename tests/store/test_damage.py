@@ -22,7 +22,7 @@ from tuner.store.trials import Filter, TrialLog
 from tuner.store.uploads import Uploads
 from tuner.store.workloads import Use
 from tuner.variants.errors import MachineError
-from tuner.variants.kernel import Kernel
+from tuner.variants.load.kernel import Kernel
 
 PAGE = 4096
 USE = Use("cholesky", "float32", "cpu", '{"batch":2,"n":3}', "exact", 1, 5.0)

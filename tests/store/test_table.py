@@ -18,7 +18,7 @@ from tuner.store.spaces import read_space
 from tuner.store.table import decode, read_table
 from tuner.store.trials import TrialLog
 from tuner.store.workloads import read_shapes
-from tuner.variants.devices import Device
+from tuner.variants.load.devices import Device
 
 FIRST_FORMAT = Path(__file__).with_name("format-1")
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import torch
 
-from tuner.variants.devices import Gpu
-from tuner.variants.targets import get_target
+from tuner.variants.load.devices import Gpu
+from tuner.variants.spec.targets import get_target
 
 STREAM = 0x5EED0
 _numbers = itertools.count(1)

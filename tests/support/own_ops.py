@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.support.parts import row_for
-from tuner.variants.archive import kind_of
-from tuner.variants.build import build
-from tuner.variants.custom.op import read_op
-from tuner.variants.devices import Device
-from tuner.variants.family import has_binary
-from tuner.variants.recipe import recipe_for
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load.archive import kind_of
+from tuner.variants.load.devices import Device
+from tuner.variants.ops.custom.op import read_op
+from tuner.variants.spec.family import has_binary
 
 TEXT = """\
 import torch

@@ -8,14 +8,14 @@ from dataclasses import replace
 import torch
 
 from tuner.store.table import Row
-from tuner.variants.archive import kind_of
-from tuner.variants.build import build
-from tuner.variants.devices import Device
-from tuner.variants.family import Footprint, has_binary
-from tuner.variants.recipe import recipe_for
-from tuner.variants.registry import get_op
-from tuner.variants.shape import Shape
-from tuner.variants.targets import get_target
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load.archive import kind_of
+from tuner.variants.load.devices import Device
+from tuner.variants.ops.registry import get_op
+from tuner.variants.spec.family import Footprint, has_binary
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import get_target
 
 CHOLESKY = get_op("cholesky")
 LANES = min(8, Device().target.lanes)

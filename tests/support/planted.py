@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from tuner.variants.cholesky import LIBRARY, Cholesky
-from tuner.variants.cholesky.cpu.packed import PACKED
-from tuner.variants.family import Constraint, Family
+from tuner.variants.ops.cholesky import LIBRARY, Cholesky
+from tuner.variants.ops.cholesky.cpu.packed import PACKED
+from tuner.variants.spec.family import Constraint, Family
 
 
 class TestOp(Cholesky):

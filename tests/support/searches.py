@@ -10,7 +10,7 @@ from tuner.store.releases import Releases
 
 _HOLD = """
 import os, sys
-from tuner.measure.turns import turn
+from tuner.measure.device_lock import turn
 if os.fork():
     os._exit(0)
 with turn(sys.argv[1], shared=sys.argv[2] == "True"):

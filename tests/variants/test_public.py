@@ -3,7 +3,7 @@ import torch
 
 from tests.support.parts import CHOLESKY, PACKED, blocked, spd
 from tuner.variants import list_variants, load_variant
-from tuner.variants.targets import get_target
+from tuner.variants.spec.targets import get_target
 
 TILED = {"blocked", "persistent", "fused", "dataflow", "hybrid"}
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from tuner.cli.contenders import Field, add_contenders, fields_of
 from tuner.cli.options import Commands, Options, command
 from tuner.cli.output import plain, print_json, print_table
+from tuner.formatting import device_text, first_line, time_text
 from tuner.search.errors import SearchError
 from tuner.store.trials import Finding
-from tuner.texts import device_text, first_line, time_text
 
 if TYPE_CHECKING:
-    from tuner.measure.examiner import Job
-    from tuner.search.pool import Pool
+    from tuner.measure.evaluator import Job
+    from tuner.search.cluster.pool import Pool
 
 _BINS, _BARS = 24, "▁▂▃▄▅▆▇█"
 
@@ -28,8 +28,8 @@ def add_to(commands: Commands) -> None:
 
 def run(options: Options) -> int:
     from tuner.cli.progress import Lines
-    from tuner.measure.examiner import Job
-    from tuner.search.driver import devices
+    from tuner.measure.evaluator import Job
+    from tuner.search.run import devices
 
     op, device, fields = fields_of(options)
     with devices(type(device), options.threads, progress=Lines()) as pool:
@@ -48,15 +48,15 @@ def run(options: Options) -> int:
 
 def _measure(pool: "Pool", job: "Job", field: Field) -> dict[str, Any]:
     """What is wrong on the timing input is not timed."""
-    from tuner.measure.examiner import Examiner
+    from tuner.measure.evaluator import Evaluator
     from tuner.measure.timing import spread
 
     rig = pool.rigs()[0]
-    findings = [pool.run(rig, job, Examiner.check_at, each.binary, job.shape) for each in field.contenders[1:]]
+    findings = [pool.run(rig, job, Evaluator.check_at, each.binary, job.shape) for each in field.contenders[1:]]
     checked = list(zip(field.contenders[1:], findings, strict=True))
     raced = [field.contenders[0], *(each for each, finding in checked if finding.ok)]
-    samples = pool.run(rig, job, Examiner.race, [each.binary for each in raced])
-    limit = pool.run(rig, job, Examiner.limit)
+    samples = pool.run(rig, job, Evaluator.race, [each.binary for each in raced])
+    limit = pool.run(rig, job, Evaluator.limit)
     for failure in (samples, limit):
         if isinstance(failure, Finding):
             raise SearchError(f"timing at {job.shape} failed: {failure.message}")

@@ -4,10 +4,10 @@ import sys
 
 from tuner.cli.options import SEED, Commands, Options, add_shapes, command, op_of, shapes_of, whole
 from tuner.cli.output import plain, print_json, print_table
-from tuner.texts import count, first_line
+from tuner.formatting import count, first_line
 from tuner.variants.errors import InputError, choose
-from tuner.variants.family import ACCURACIES, has_binary, objection
-from tuner.variants.shape import Shape
+from tuner.variants.spec.family import ACCURACIES, has_binary, objection
+from tuner.variants.spec.shape import Shape
 
 MOST_EMULATED_FLOPS = 1e9
 
@@ -28,7 +28,7 @@ def add_to(commands: Commands) -> None:
 def run(options: Options) -> int:
     from tuner.cli.progress import Lines
     from tuner.search.audit import audit, covering_sample
-    from tuner.variants.devices import open_device
+    from tuner.variants.load.devices import open_device
 
     op, device = op_of(options), open_device(options.device)
     shapes = shapes_of(options, op) or tuple(Shape.parse(op.axes, text) for text in op.check_shapes)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from tuner.cli.options import Options, Parser, add_shapes, op_of, shapes_of, whole
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
-from tuner.variants.family import ACCURACIES, has_binary, objection
-from tuner.variants.shape import Shape
+from tuner.variants.spec.family import ACCURACIES, has_binary, objection
+from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
-    from tuner.variants.devices import Device
-    from tuner.variants.op import Op
+    from tuner.variants.load.devices import Device
+    from tuner.variants.spec.op import Op
 
 MOST_NAMED = 16
 
@@ -44,11 +44,11 @@ def fields_of(options: Options) -> tuple["Op", "Device", list[Field]]:
     import torch
 
     from tuner.runtime.lookup import Lookup
-    from tuner.search.driver import require_fit
+    from tuner.search.run import require_fit
     from tuner.store.releases import Releases
-    from tuner.variants.build import build
-    from tuner.variants.devices import open_device
-    from tuner.variants.recipe import recipe_for
+    from tuner.variants.build.ninja import build
+    from tuner.variants.build.recipe import recipe_for
+    from tuner.variants.load.devices import open_device
 
     op, device = op_of(options, published=not options.variant), open_device(options.device)
     if not (shapes := shapes_of(options, op)):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.cli.options import Commands, Options, add_config, add_store, add_work, command, op_of, required_shapes, whole
 from tuner.cli.output import plain, print_json, print_table
+from tuner.formatting import job_detail, shape_text
 from tuner.store.files import store_folder
-from tuner.texts import job_detail, shape_text
-from tuner.variants.catalog import is_file_name
 from tuner.variants.errors import InputError
+from tuner.variants.ops.catalog import is_file_name
 
 if TYPE_CHECKING:
     from tuner.service.client import Client

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from tuner.cli.options import Commands, Options, command
 from tuner.cli.output import print_json, print_table
+from tuner.formatting import count, device_text, first_line
 from tuner.store.errors import StoreError
 from tuner.store.files import store_folder
-from tuner.texts import count, device_text, first_line
-from tuner.variants import toolchain
-from tuner.variants.build import build, cache_folder
-from tuner.variants.catalog import DEFAULT_OP
+from tuner.variants.build import toolchain
+from tuner.variants.build.ninja import build, cache_folder
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
+from tuner.variants.ops.catalog import DEFAULT_OP
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _version(package: str) -> str:
 
 
 def _cpu() -> str:
-    from tuner.variants.devices import Device
+    from tuner.variants.load.devices import Device
 
     cpu = Device()
     return f"{device_text(cpu.name, cpu.threads())}, {cpu.memory() / 2**30:.0f} GiB"
@@ -83,7 +83,7 @@ def _cpu() -> str:
 def _gpus() -> str:
     import torch
 
-    from tuner.variants.devices import Gpu
+    from tuner.variants.load.devices import Gpu
 
     if gpus := [Gpu(index) for index in range(Gpu.gpus())]:
         return f"{', '.join(f'{gpu.name} ({gpu.target.name})' for gpu in gpus)}; driver {gpus[0].driver()}"
@@ -140,12 +140,12 @@ def _trial_build() -> str:
     A compiler that answers may still lack OpenMP or the GPU's target, a temporary folder may forbid code, and under a
     driver that is too old a binary loads and then fails at every launch.
     """
-    from tuner.variants.devices import open_device
-    from tuner.variants.family import has_binary
-    from tuner.variants.kernel import Kernel
-    from tuner.variants.recipe import recipe_for
-    from tuner.variants.registry import get_op
-    from tuner.variants.shape import Shape
+    from tuner.variants.build.recipe import recipe_for
+    from tuner.variants.load.devices import open_device
+    from tuner.variants.load.kernel import Kernel
+    from tuner.variants.ops.registry import get_op
+    from tuner.variants.spec.family import has_binary
+    from tuner.variants.spec.shape import Shape
 
     op, device = get_op(DEFAULT_OP), open_device("auto")
     shape = Shape.parse(op.axes, op.check_shapes[0])

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from tuner.cli.output import plain, warn
+from tuner.formatting import seconds_of
 from tuner.search.defaults import DEFAULT_BUDGET_S, DEFAULT_TRIALS
 from tuner.search.shapes import gather
 from tuner.store.files import TABLE_NAME, store_folder
-from tuner.texts import seconds_of
-from tuner.variants.catalog import AXES, DEFAULT_OP, is_file_name
 from tuner.variants.errors import InputError
-from tuner.variants.family import ACCURACIES
-from tuner.variants.shape import Shape, key_of, written_shapes
+from tuner.variants.ops.catalog import AXES, DEFAULT_OP, is_file_name
+from tuner.variants.spec.family import ACCURACIES
+from tuner.variants.spec.shape import Shape, key_of, written_shapes
 
 if TYPE_CHECKING:
-    from tuner.variants.op import Op
+    from tuner.variants.spec.op import Op
 
 Options = argparse.Namespace
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
@@ -107,7 +107,7 @@ def op_of(options: Options, *, published: bool = False) -> "Op":
     """A variant's id may start with its op. A user's op goes by its file, or by its name if `published` will do."""
     from tuner.runtime.lookup import Lookup
     from tuner.store.releases import Releases
-    from tuner.variants.registry import named_op
+    from tuner.variants.ops.registry import named_op
 
     given = getattr(options, "variant", None) or ""  # one id, or a list
     named = (given if isinstance(given, str) else given[0]).strip().split("/")

@@ -8,8 +8,8 @@ from typing import Any
 from tuner.cli.contenders import add_contenders, fields_of
 from tuner.cli.options import Commands, Options, command, outside_store, whole
 from tuner.cli.output import plain, print_json, print_table
+from tuner.formatting import device_text, time_text
 from tuner.store.files import store_folder, write_atomically
-from tuner.texts import device_text, time_text
 from tuner.variants.errors import InputError
 
 SHOWN = 8  # kernels of each contender
@@ -24,9 +24,9 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> None:
+    from tuner.measure.device_lock import turn
     from tuner.measure.profiling import run_in_ranges, summary, traced
-    from tuner.measure.turns import turn
-    from tuner.variants.kernel import Kernel
+    from tuner.variants.load.kernel import Kernel
 
     path = outside_store(options.trace or store_folder(options.store) / "trace.json", options)
     op, device, (field, *more) = fields_of(options)

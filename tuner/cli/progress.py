@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from rich import progress as bars
 
 from tuner.cli.output import console, plain
+from tuner.formatting import first_line, time_text
 from tuner.search.request import Progress
 from tuner.store.trials import Trial
-from tuner.texts import first_line, time_text
-from tuner.variants.shape import Shape
+from tuner.variants.spec.shape import Shape
 
 
 class Lines(Progress):

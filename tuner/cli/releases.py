@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.cli.options import Commands, Options, add_shapes, command, op_name, outside_store, shape_keys, whole
 from tuner.cli.output import is_device, plain, print_json, print_table
+from tuner.formatting import count, device_text, shape_text, time_text
+from tuner.store.csv_files import csv_text
 from tuner.store.errors import TableError
 from tuner.store.files import store_folder, write_atomically
-from tuner.store.sheets import csv_text
-from tuner.texts import count, device_text, shape_text, time_text
 from tuner.variants.errors import InputError
 
 if TYPE_CHECKING:

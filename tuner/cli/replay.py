@@ -8,7 +8,7 @@ from pathlib import Path
 from tuner.cli.options import SEED, Commands, Options, command, whole
 from tuner.cli.output import print_json, print_table
 from tuner.cli.search import SAMPLERS
-from tuner.texts import count
+from tuner.formatting import count
 
 _MARKS = (10, 25, 50, 100, 200, 500)
 
@@ -25,7 +25,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> None:
-    from tuner.search.replay import Replay
+    from tuner.search.sampling.replay import Replay
     from tuner.store.spaces import read_space
 
     replay = Replay(read_space(options.space))

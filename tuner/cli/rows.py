@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tuner.cli.output import print_table
-from tuner.store.sheets import one_line
-from tuner.texts import device_text, shape_text, time_text
+from tuner.formatting import device_text, shape_text, time_text
+from tuner.store.csv_files import one_line
 
 if TYPE_CHECKING:
     from tuner.store.table import Row

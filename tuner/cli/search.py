@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from tuner.cli.options import SEED, Commands, Options, add_work, command, op_of, required_shapes, whole
 from tuner.cli.output import plain, print_json
 from tuner.cli.rows import print_rows
+from tuner.formatting import count
 from tuner.search.defaults import limits
 from tuner.store.files import store_folder
-from tuner.texts import count
 from tuner.variants.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ def add_to(commands: Commands) -> None:
 
 def run(options: Options) -> int:
     from tuner.cli.progress import shown_progress
-    from tuner.search.driver import device_type_of, search
     from tuner.search.request import Request
+    from tuner.search.run import device_type_of, search
 
     op = op_of(options)
     shapes = required_shapes(options, op)

@@ -6,8 +6,8 @@ from pathlib import Path
 from tuner.cli.options import Commands, Options, command
 from tuner.cli.output import print_json
 from tuner.cli.rows import print_rows
+from tuner.formatting import count
 from tuner.store.files import store_folder
-from tuner.texts import count
 
 
 def add_to(commands: Commands) -> None:

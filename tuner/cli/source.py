@@ -6,12 +6,12 @@ from typing import Any
 
 from tuner.cli.options import Commands, Options, add_shapes, command, op_of, shapes_of
 from tuner.cli.output import print_json
+from tuner.variants.build.disassembly import inspect
+from tuner.variants.build.recipe import UNIT, recipe_for
 from tuner.variants.errors import InputError
-from tuner.variants.family import Variant, family_of, has_binary, objection
-from tuner.variants.inspection import inspect
-from tuner.variants.recipe import UNIT, recipe_for
-from tuner.variants.shape import Shape
-from tuner.variants.targets import Target, get_target
+from tuner.variants.spec.family import Variant, family_of, has_binary, objection
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target, get_target
 
 USUAL_TARGETS = ("sm_90", "sm_100", "sm_80", "cpu")
 
@@ -27,7 +27,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> None:
-    from tuner.variants.devices import open_device
+    from tuner.variants.load.devices import open_device
 
     op = op_of(options)
     variant = op.variant(options.variant)

@@ -5,9 +5,9 @@ from collections import Counter
 from tuner.cli.options import Commands, Options, add_shapes, command, op_of, shapes_of
 from tuner.cli.output import plain, print_json, print_table
 from tuner.variants.errors import InputError, choose
-from tuner.variants.family import family_of, objection
-from tuner.variants.shape import Shape
-from tuner.variants.targets import get_target
+from tuner.variants.spec.family import family_of, objection
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import get_target
 
 
 def add_to(commands: Commands) -> None:
@@ -18,7 +18,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> None:
-    from tuner.variants.devices import open_device
+    from tuner.variants.load.devices import open_device
 
     op = op_of(options)
     shape, *more = shapes_of(options, op) or (Shape.parse(op.axes, op.check_shapes[-1]),)

@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from tuner.measure.timing import Call, Clock, HostClock
-from tuner.variants.devices import Device
+from tuner.variants.load.devices import Device
 
 _LARGEST_COPY = 1 << 28  # bytes
 _SHORT_US = 20_000

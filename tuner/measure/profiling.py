@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from tuner.runtime.dispatch import call_of
-from tuner.variants.kernel import Kernel
-from tuner.variants.op import Tensors
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.spec.op import Tensors
 
 CALL, ALL, LAUNCH = "tuner call: ", "tuner calls: ", "tuner kernel: "
 WARM_UP_CALLS = 3

@@ -13,7 +13,7 @@ import torch
 
 from tuner.measure import timing
 from tuner.measure.checking import Misconduct
-from tuner.variants.devices import Device
+from tuner.variants.load.devices import Device
 
 _SETTINGS: dict[str, Callable[[], object]] = {
     "torch's thread count": torch.get_num_threads,

@@ -9,8 +9,8 @@ from typing import Protocol
 
 import torch
 
-from tuner.variants.devices import Device, Gpu
 from tuner.variants.errors import InputError
+from tuner.variants.load.devices import Device, Gpu
 
 Call = Callable[[], object]
 

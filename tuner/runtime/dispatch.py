@@ -26,14 +26,14 @@ from tuner.runtime.router import MOST_CACHED, PLAIN_TYPES, Router
 from tuner.runtime.source import Loaded, Source
 from tuner.runtime.workload import Workload
 from tuner.store.errors import TableError
-from tuner.variants.cholesky import parity
 from tuner.variants.errors import InputError
-from tuner.variants.kernel import Kernel, alone_if_one
-from tuner.variants.op import Tensors
-from tuner.variants.registry import OPS
-from tuner.variants.shape import Shape
-from tuner.variants.tridiagonal import arguments
-from tuner.variants.tridiagonal.arguments import Coefficient
+from tuner.variants.load.kernel import Kernel, alone_if_one
+from tuner.variants.ops.cholesky import parity
+from tuner.variants.ops.registry import OPS
+from tuner.variants.ops.tridiagonal import arguments
+from tuner.variants.ops.tridiagonal.arguments import Coefficient
+from tuner.variants.spec.op import Tensors
+from tuner.variants.spec.shape import Shape
 
 _NAMED: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex"]
 _NAMED_OUT: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex_out"]

@@ -10,7 +10,7 @@ from tuner.runtime.http import exchange, refusal, shown
 from tuner.store.errors import StoreError, TableError
 from tuner.store.files import write_atomically
 from tuner.store.table import LARGEST_TABLE
-from tuner.variants.build import cache_folder
+from tuner.variants.build.ninja import cache_folder
 from tuner.variants.errors import InputError
 
 

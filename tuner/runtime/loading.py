@@ -9,7 +9,7 @@ from tuner.runtime.dispatch import Dispatch, opened
 from tuner.runtime.source import Source
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.variants.errors import InputError, choose
-from tuner.variants.family import ACCURACIES
+from tuner.variants.spec.family import ACCURACIES
 
 DISPATCH_ROUTE = "/v1/dispatch"
 FOLLOW_S = 60.0

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tuner.store.table import Row
-from tuner.variants.custom.op import carried_by
-from tuner.variants.devices import Device
 from tuner.variants.errors import InputError, KernelError, MachineError, choose
-from tuner.variants.family import Accuracy, family_of
-from tuner.variants.kernel import Kernel
-from tuner.variants.op import Op
-from tuner.variants.registry import OPS
-from tuner.variants.shape import Shape
-from tuner.variants.targets import Target
+from tuner.variants.load.devices import Device
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.ops.custom.op import carried_by
+from tuner.variants.ops.registry import OPS
+from tuner.variants.spec.family import Accuracy, family_of
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
 
 Match = Literal["exact", "nearest", "fallback"]
 LEAST_EXPECTED_GAIN = 1.2  # over torch, for a row to serve what it was not timed on

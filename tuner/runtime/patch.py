@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from tuner.runtime.router import Router, caller
-from tuner.variants.host import state
-from tuner.variants.op import Override, Tensors
-from tuner.variants.registry import OPS
+from tuner.variants.load.host import state
+from tuner.variants.ops.registry import OPS
+from tuner.variants.spec.op import Override, Tensors
 
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.Lock()

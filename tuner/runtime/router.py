@@ -15,13 +15,13 @@ import torch
 
 from tuner.runtime.lookup import Choice, Found, Lookup, fallback
 from tuner.runtime.workload import Tally, Workload
-from tuner.variants.devices import Device, open_device
 from tuner.variants.errors import InputError, KernelError, MachineError
-from tuner.variants.host import state
-from tuner.variants.kernel import Kernel, Plan
-from tuner.variants.op import Op, Tensors
-from tuner.variants.registry import OPS
-from tuner.variants.shape import Shape
+from tuner.variants.load.devices import Device, open_device
+from tuner.variants.load.host import state
+from tuner.variants.load.kernel import Kernel, Plan
+from tuner.variants.ops.registry import OPS
+from tuner.variants.spec.op import Op, Tensors
+from tuner.variants.spec.shape import Shape
 
 MOST_CACHED = 4096  # plans, and likewise choices
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.store.errors import TableError
 from tuner.store.table import Table, decode, read_bytes
-from tuner.variants.family import Accuracy
+from tuner.variants.spec.family import Accuracy
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import ROUTERS, Router
 from tuner.runtime.schema import call as call
 from tuner.variants.errors import InputError
-from tuner.variants.op import Tensors
-from tuner.variants.registry import OPS
+from tuner.variants.ops.registry import OPS
+from tuner.variants.spec.op import Tensors
 
 Inputs = Sequence[torch.Tensor]
 

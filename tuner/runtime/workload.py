@@ -10,9 +10,9 @@ from typing import Any, Self
 import torch
 
 from tuner.store.workloads import MOST_UPLOADED, Use, write_workload
-from tuner.variants.devices import Gpu
-from tuner.variants.op import Tensors
-from tuner.variants.shape import Shape
+from tuner.variants.load.devices import Gpu
+from tuner.variants.spec.op import Tensors
+from tuner.variants.spec.shape import Shape
 
 MOST_SHAPES = 10_000
 _BAR = 40

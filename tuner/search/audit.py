@@ -5,15 +5,15 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tuner.measure.examiner import Examiner, Job
-from tuner.search.driver import devices, require_fit_here
+from tuner.measure.evaluator import Evaluator, Job
 from tuner.search.request import Progress
+from tuner.search.run import devices, require_fit_here
 from tuner.store.trials import Finding
-from tuner.variants.devices import Device
-from tuner.variants.family import Accuracy, Variant, family_of, objection
-from tuner.variants.op import Op
-from tuner.variants.shape import Shape
-from tuner.variants.targets import get_target
+from tuner.variants.load.devices import Device
+from tuner.variants.spec.family import Accuracy, Variant, family_of, objection
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import get_target
 
 _HANG_S = 120.0  # the emulator is far slower than torch
 
@@ -71,5 +71,5 @@ def audit(
                 for variant, built in zip(ordered, builds, strict=True):
                     if objection(variant, shape, get_target(rig.fingerprint.target)):
                         continue
-                    finding = built.failure or pool.run(rig, jobs[levels[variant]], Examiner.gate, built.binary)
+                    finding = built.failure or pool.run(rig, jobs[levels[variant]], Evaluator.gate, built.binary)
                     yield Check(variant, shape, levels[variant], finding)

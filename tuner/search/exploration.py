@@ -6,19 +6,19 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-from tuner.measure.examiner import Examiner
+from tuner.measure.evaluator import Evaluator
+from tuner.search.cluster.tasks import Built, is_lost
 from tuner.search.errors import SearchError
-from tuner.search.proposer import Proposer
-from tuner.search.space import Space
+from tuner.search.sampling.proposer import Proposer
+from tuner.search.sampling.space import Space
+from tuner.search.sampling.transfer import priors_for
 from tuner.search.study import Study
-from tuner.search.tasks import Built, is_lost
-from tuner.search.transfer import priors_for
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import InputError
-from tuner.variants.family import Variant, has_binary
+from tuner.variants.spec.family import Variant, has_binary
 
 if TYPE_CHECKING:
-    from tuner.search.pool import Pool, Ticket, Worker
+    from tuner.search.cluster.pool import Pool, Ticket, Worker
 
 CLEARLY_SLOW = 1.5  # times the best so far: one sample is enough
 _FEWEST_FAILURES = 8  # builds that fail, with none that works, before the search gives up early
@@ -106,7 +106,7 @@ class Exploration:
             if self._built and worker not in busy:
                 variant, built = self._built.popleft()
                 ticket = self._pool.start(
-                    worker, study.job, Examiner.trial, built.binary, CLEARLY_SLOW * study.best_us()
+                    worker, study.job, Evaluator.trial, built.binary, CLEARLY_SLOW * study.best_us()
                 )
                 self._running[ticket] = worker, variant, built
 

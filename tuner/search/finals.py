@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tuner.measure.examiner import Disqualified, Examiner, Unsupported, Unusable
+from tuner.measure.evaluator import Disqualified, Evaluator, Unsupported, Unusable
 from tuner.measure.timing import spread
 from tuner.search import promotion
+from tuner.search.cluster.tasks import is_lost
 from tuner.search.errors import SearchError
 from tuner.search.promotion import BASELINE, Samples
 from tuner.search.study import Study
-from tuner.search.tasks import is_lost
 from tuner.store.database import timestamp
 from tuner.store.table import Row
 from tuner.store.trials import Finding
-from tuner.variants.archive import kind_of
-from tuner.variants.family import Variant, has_binary
+from tuner.variants.load.archive import kind_of
+from tuner.variants.spec.family import Variant, has_binary
 
 if TYPE_CHECKING:
-    from tuner.search.pool import Pool
+    from tuner.search.cluster.pool import Pool
 
 FINALISTS = 3
 WITHIN_REACH = 1.25  # times the first finalist's trial time
@@ -104,7 +104,7 @@ class Finals:
         return result
 
     def _gate(self, binary: bytes | None) -> Finding:
-        finding: Finding = self._on_device("the gate", Examiner.gate, binary)
+        finding: Finding = self._on_device("the gate", Evaluator.gate, binary)
         return finding
 
     def _baseline(self) -> Contender:
@@ -162,7 +162,7 @@ class Finals:
         study = self._study
 
         def race(some: list[Contender]) -> Any:
-            return self._on_device("the race", Examiner.race, [each.binary for each in some])
+            return self._on_device("the race", Evaluator.race, [each.binary for each in some])
 
         while isinstance(result := race(contenders), Finding):
             failures: list[tuple[Contender, Finding]]
@@ -185,7 +185,7 @@ class Finals:
         study, op = self._study, self._study.request.op
         ends = [
             end
-            if binary is None or end == study.shape or self._on_device("a check", Examiner.check_at, binary, end).ok
+            if binary is None or end == study.shape or self._on_device("a check", Evaluator.check_at, binary, end).ok
             else study.shape
             for end in op.ends(study.shape)
         ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuner.search.embedded import uninterrupted
+from tuner.search.cluster.ray_session import uninterrupted
 from tuner.search.finals import Finals
 from tuner.search.request import Progress, Request, Result
 from tuner.search.study import Study
@@ -13,11 +13,11 @@ from tuner.store.errors import StoreError
 from tuner.store.finals import FinalsLog, Finished
 from tuner.store.releases import Releases
 from tuner.store.table import Key, Row
-from tuner.variants.shape import Shape
+from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
-    from tuner.search.pool import Pool
-    from tuner.search.station import Rig
+    from tuner.search.cluster.device_worker import DeviceKind
+    from tuner.search.cluster.pool import Pool
 
 
 class Gains:
@@ -28,7 +28,7 @@ class Gains:
         self._rows: dict[Key, Row] = {}
         self._replaced: dict[Key, Row | None] = {}  # what was published under each key when its race began
 
-    def tune(self, pool: "Pool", request: Request, shape: Shape, rig: "Rig", progress: Progress) -> Result:
+    def tune(self, pool: "Pool", request: Request, shape: Shape, rig: "DeviceKind", progress: Progress) -> Result:
         from tuner.search.exploration import Exploration  # Optuna is slow to import
 
         study = Study(request, shape, rig, progress, self._releases.note(self._releases.current()).holds)

@@ -8,10 +8,10 @@ from typing import Any
 from tuner.measure import timing
 from tuner.store.table import Row
 from tuner.store.trials import Trial
-from tuner.variants.devices import Device
-from tuner.variants.family import Accuracy
-from tuner.variants.op import Op
-from tuner.variants.shape import Shape
+from tuner.variants.load.devices import Device
+from tuner.variants.spec.family import Accuracy
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.shape import Shape
 
 
 @dataclass(frozen=True)

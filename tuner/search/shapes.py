@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from tuner.store.workloads import Listed, Remark, iterate_shapes, read_shapes
 from tuner.variants.errors import InputError, choose
-from tuner.variants.shape import Shape
+from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
-    from tuner.variants.op import Op
+    from tuner.variants.spec.op import Op
 
 MOST_SHAPES = 1000
 TOO_MANY = f"there are more shapes than the limit of {MOST_SHAPES:,}"

@@ -5,17 +5,17 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from tuner.measure.examiner import Job
+from tuner.measure.evaluator import Job
 from tuner.runtime.lookup import Lookup
+from tuner.search.cluster.device_worker import DeviceKind
 from tuner.search.request import Progress, Request
-from tuner.search.station import Rig
 from tuner.store.releases import Hold
 from tuner.store.table import Key, Row
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
 from tuner.variants import faults
-from tuner.variants.family import Variant, family_of, has_binary
-from tuner.variants.shape import Shape
-from tuner.variants.targets import get_target
+from tuner.variants.spec.family import Variant, family_of, has_binary
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import get_target
 
 
 def is_retryable(finding: Finding) -> bool:
@@ -28,7 +28,7 @@ def is_retryable(finding: Finding) -> bool:
 
 class Study:
     def __init__(
-        self, request: Request, shape: Shape, rig: Rig, progress: Progress, holds: Collection[Hold] = ()
+        self, request: Request, shape: Shape, rig: DeviceKind, progress: Progress, holds: Collection[Hold] = ()
     ) -> None:
         op, device = request.op, rig.fingerprint
         self.request, self.shape, self.rig, self.progress = request, shape, rig, progress

@@ -1,0 +1,60 @@
+import fcntl
+import os
+import secrets
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import python, wait_until
+from tests.support.searches import asking_for
+from tuner.measure.device_lock import holder
+
+FORK = """
+import os, signal, sys
+from tuner.measure.device_lock import turn
+with turn(sys.argv[1]):
+    if child := os.fork():
+        print(child, flush=True)
+        os._exit(0)
+    os.closerange(0, 3)
+    signal.pause()
+"""
+
+
+@pytest.fixture
+def device():
+    name = f"test-{secrets.token_hex(8)}"
+    yield name
+    for path in Path(f"/tmp/variant-tuner-{os.getuid()}").glob(f"{name}.*"):
+        path.unlink()
+
+
+def has_a_queue(device):
+    with Path(f"/tmp/variant-tuner-{os.getuid()}/{device}.queue").open("a") as queue:
+        try:
+            fcntl.lockf(queue, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return True
+    return False
+
+
+def test_timing_waits_for_builds_and_builds_share(device):
+    with asking_for(device, shared=True) as first, asking_for(device, shared=True) as second:
+        builds = [int(each.stdout.readline()) for each in (first, second)]
+        with asking_for(device) as timer:
+            wait_until(lambda: has_a_queue(device))
+            assert holder(device) in builds
+            first.stdin.close()
+            second.stdin.close()
+            assert int(timer.stdout.readline()) == holder(device)
+
+
+def test_a_forked_child_does_not_keep_the_lock_of_a_process_that_died(device):
+    child = int(python(FORK, device))
+    try:
+        assert holder(device) is None
+        with asking_for(device) as next_one:
+            assert int(next_one.stdout.readline()) == holder(device)
+    finally:
+        os.kill(child, signal.SIGKILL)

@@ -1,0 +1,103 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.parts import CHOLESKY, PACKED, blocked, edited
+from tuner.variants.build import ninja as building
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.errors import BuildError, KernelError
+from tuner.variants.load.devices import Device
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.spec.targets import get_target
+
+RECIPE = recipe_for(PACKED, get_target("cpu"))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    folder = tmp_path / "a cache: $HOME's"
+    monkeypatch.setenv("TUNER_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
+    """Makes $CXX a script that runs `before` and then the real compiler."""
+
+    def install(before="", version="1"):
+        script = tmp_path / "my $tools" / "c++"
+        script.parent.mkdir(exist_ok=True)
+        script.write_text(
+            f'#!/bin/sh\n[ "$1" = --version ] && echo {version} && exit\n{before}\nexec {shutil.which("g++")} "$@"\n'
+        )
+        script.chmod(0o755)
+        monkeypatch.setenv("CXX", f"'{script}'")
+
+    return install
+
+
+def test_the_cache_is_keyed_by_headers_and_compiler(cache, compiler, tmp_path):
+    runs = tmp_path / "runs"
+    compiler(f"echo >> {runs}")
+    first = build(RECIPE)
+    assert build(RECIPE) == first
+    assert len(runs.read_text()) == 1
+    build(edited(RECIPE, "tuner/cpu/simd.h", "#pragma once", "#pragma once\n"))
+    compiler(f"echo >> {runs}", version="2")
+    build(RECIPE)
+    assert len(runs.read_text()) == 3
+
+
+def test_a_recipe_holds_only_what_its_variant_includes():
+    real, emulated = (recipe_for(blocked(), get_target(name)) for name in ("sm_90", "emulator"))
+    assert not any("cuda" in name for name in RECIPE.files)
+    replaced = {name for name in real.files if real.files[name] != emulated.files[name]}
+    assert replaced == {"tuner/cuda/instructions.cuh", "tuner/cuda/ordering.cuh"}
+
+
+def test_a_damaged_entry_is_built_again(cache):
+    first = build(RECIPE)
+    (entry,) = cache.glob("*.so")
+    entry.write_bytes(entry.read_bytes()[:5000])
+    assert build(RECIPE) == first
+
+
+def test_a_killed_compiler_leaves_nothing_in_the_way(cache, compiler, tmp_path):
+    compiler(f"[ -e {tmp_path}/once ] || {{ touch {tmp_path}/once; echo half > variant.so; kill -9 $$; }}")
+    with pytest.raises(BuildError):
+        build(RECIPE)
+    assert Kernel(CHOLESKY, build(RECIPE), Device())
+
+
+def test_a_compiler_that_hangs_is_stopped(cache, compiler, monkeypatch):
+    compiler("sleep 60")
+    monkeypatch.setattr(building, "TIME_LIMIT_S", 0.2)
+    with pytest.raises(BuildError, match="timeout"):
+        build(RECIPE)
+
+
+def test_builds_of_one_variant_can_race(cache):
+    with ThreadPoolExecutor(3) as threads:
+        assert len(set(threads.map(build, [RECIPE] * 3))) == 1
+    assert len(list(cache.rglob("*.so"))) == 1
+
+
+def test_errors_name_their_cause(cache, monkeypatch):
+    with pytest.raises(BuildError, match=r"packed.hpp.*planted"):
+        build(edited(RECIPE, "packed.hpp", "#pragma once", "#error planted"))
+    with pytest.raises(KernelError, match="ABI version 2"):
+        Kernel(CHOLESKY, build(edited(RECIPE, "tuner/abi.h", "kAbiVersion = 1", "kAbiVersion = 2")), Device())
+    with pytest.raises(KernelError, match="does not load"):
+        Kernel(CHOLESKY, b"not a library", Device())
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(BuildError, match=r"no C\+\+ compiler at \$CXX=no-such-compiler"):
+        build(RECIPE)
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2", "sse2"])
+def test_packed_builds_for_every_x86_target(target):
+    if Device().target.name == "neon":
+        pytest.skip("needs an x86 compiler")
+    assert build(recipe_for(PACKED, get_target(target))).startswith(b"\x7fELF")

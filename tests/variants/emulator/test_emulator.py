@@ -1,0 +1,126 @@
+"""The emulator earns trust by catching faults planted in the real kernels, and by agreeing with CuTe."""
+
+import ctypes
+import importlib.util
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support.commands import ROOT, run
+from tests.support.parts import CHOLESKY, DATAFLOW, FUSED, PERSISTENT, RESIDENT, blocked, edited, shape
+from tuner.measure.evaluator import Evaluator, Job
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.build.toolchain import find_cxx
+from tuner.variants.errors import InputError
+from tuner.variants.load.devices import Emulator
+
+FAULTS = {
+    "no barrier in the sweep": (RESIDENT, "sweep.cuh", "__syncwarp();  // these", "//"),
+    "no barrier after the solve": (RESIDENT, "panel.cuh", "__syncthreads();  // the column is", "//"),
+    "no barrier before the next pivots": (RESIDENT, "panel.cuh", "__syncthreads();  // the next diagonal", "//"),
+    "no barrier after the wait": (blocked(), "loader.cuh", "__syncthreads();  // this chunk", "//"),
+    "no barrier before a stage is reused": (blocked(stages=1), "loader.cuh", "kAhead == 0 || chunk + 1", "chunk + 1"),
+    "a wait for one group too few": (blocked(), "access/async.cuh", "<Pending>()", "<Pending + 1>()"),
+    "no wait for a bulk copy": (DATAFLOW, "access/bulk.cuh", "parities_ ^= 1 << slot;", ""),
+    "swapped fragments": (blocked(), "engines/warp_product.cuh", "2 * step + lane / 16", "2 * step + 1 - lane / 16"),
+    "no wait for wgmma": (FUSED, "engines/wgmma.cuh", "cuda::wgmma_end(d);", ""),
+    "no swizzle": (FUSED, "tuner/cuda/descriptors.cuh", "(p ^ (row & 7))", "p"),
+    "one accumulator in tensor memory": (PERSISTENT, "engines/tcgen05.cuh", "(turn_ ^ 1) * Span", "turn_ * Span"),
+    "no grid barrier": (PERSISTENT, "persistent.cuh", "grid_barrier();  // the panel", "//"),
+    "no wait for the diagonal": (DATAFLOW, "left_looking.cuh", "order.finished(j, j, j);", "__syncthreads();"),
+    "no wait for a tile's own row": (DATAFLOW, "dataflow.cuh", "return i == j ?", "return true ?"),
+    "a release before the block has written": (DATAFLOW, "dataflow.cuh", "__syncthreads();  // the whole", "//"),
+    "no scale for the halves": (DATAFLOW, "engines/mma_f16.cuh", "kScaled = true", "kScaled = false"),
+}
+REFUSALS = {
+    "deadlock": (PERSISTENT, "persistent.cuh", "launcher.cooperate();", ""),
+    "does not fit": (PERSISTENT, "persistent.cuh", "launcher.capacity(Blocks), step.update_pieces()", "17, 17"),
+    "misaligned": (blocked(), "access/async.cuh", "threadIdx.x, rows_);", "threadIdx.x, rows_->at + 1);"),
+    "no permission": (DATAFLOW, "tuner/cuda/launch.cuh", "shared_bytes > 48 * 1024", "false"),
+    "without freeing": (PERSISTENT, "persistent.cuh", "update.close();", ""),
+}
+QUICK = ("no barrier after the wait", "no wait for wgmma", "no wait for the diagonal", "no grid barrier", "deadlock")
+
+
+def sampled(names):
+    return [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in names]
+
+
+@pytest.fixture(scope="module")
+def evaluator():
+    return Evaluator(Job(CHOLESKY, shape("2x200"), "strict"), Emulator())
+
+
+def recipe(variant):
+    return recipe_for(variant, Emulator().target)
+
+
+@pytest.mark.parametrize("variant", list(dict.fromkeys(each[0] for each in (FAULTS | REFUSALS).values())), ids=str)
+def test_the_kernels_pass_before_anything_is_planted(evaluator, variant):
+    assert evaluator.gate(build(recipe(variant))).ok
+
+
+@pytest.mark.parametrize("fault", sampled(FAULTS))
+def test_a_planted_fault_is_caught(evaluator, fault):
+    variant, *edit = FAULTS[fault]
+    assert evaluator.gate(build(edited(recipe(variant), *edit))).outcome in ("wrong", "launch_error")
+
+
+@pytest.mark.parametrize("cause", sampled(REFUSALS))
+def test_what_a_gpu_would_refuse_is_refused(evaluator, cause):
+    variant, *edit = REFUSALS[cause]
+    finding = evaluator.gate(build(edited(recipe(variant), *edit)))
+    assert finding.outcome == "launch_error"
+    assert cause in finding.message
+
+
+def test_the_portable_fiber_switch_works(evaluator):
+    plain = recipe(RESIDENT)
+    assert evaluator.check_at(build(replace(plain, flags=(*plain.flags, "-DEMULATOR_UCONTEXT"))), shape("2x40")).ok
+
+
+def test_the_emulator_is_never_timed(evaluator):
+    with pytest.raises(InputError, match="cannot time"):
+        evaluator.trial(build(recipe(blocked())))
+
+
+def test_fragments_swizzles_and_descriptors_agree_with_cute(nvcc, tmp_path):
+    package = importlib.util.find_spec("cutlass_library")
+    if package is None:
+        pytest.skip("needs CuTe's headers: pip install --no-deps nvidia-cutlass")
+    headers = Path(package.origin).parent / "source" / "include"
+    source = Path(__file__).with_name("cute_layouts.cu")
+    run(
+        [
+            *nvcc.command,
+            "-std=c++17",
+            "-w",
+            f"-I{headers}",
+            f"-I{ROOT}/variants",
+            source,
+            "-o",
+            tmp_path / "cute",
+        ]
+    )
+    counts = re.findall(r"^(.+): (\d+) agree, (\d+) differ$", run([tmp_path / "cute"]).stdout, re.MULTILINE)
+    assert len(counts) == 10
+    assert [name for name, agree, differ in counts if agree == "0" or differ != "0"] == []
+
+
+def test_halves_agree_with_torch(tmp_path):
+    source = """#include "numbers.h"
+    extern "C" void convert(const float* x, uint16_t* bits, float* back, int count) {
+      for (int i = 0; i < count; ++i) back[i] = emulator::as_half(bits[i] = emulator::nearest_half(x[i]));
+    }"""
+    (tmp_path / "halves.cpp").write_text(source)
+    run([*find_cxx().command, "-shared", "-fPIC", f"-I{ROOT}/variants/emulator", "halves.cpp"], cwd=tmp_path)
+    every = torch.arange(0x7C01, dtype=torch.int16).view(torch.float16).float()
+    x = torch.cat([every, -(every[1:] + every[:-1]) / 2, torch.randn(9999) * torch.logspace(-9, 6, 9999)])
+    halves, back = torch.empty_like(x, dtype=torch.float16), torch.empty_like(x)
+    ctypes.CDLL(tmp_path / "a.out").convert(*(ctypes.c_void_p(each.data_ptr()) for each in (x, halves, back)), len(x))
+    assert torch.equal(halves, x.half())
+    assert torch.equal(back, x.half().float())

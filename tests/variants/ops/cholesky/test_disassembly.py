@@ -1,0 +1,130 @@
+"""What nvcc makes of the CUDA families."""
+
+import re
+import resource
+from collections import Counter
+
+import pytest
+
+from tests.support.parts import CHOLESKY, DATAFLOW, FUSED, PERSISTENT, RESIDENT, WARP, blocked, hybrid, shape, tiled
+from tuner.search.audit import covering_sample
+from tuner.variants.build.disassembly import inspect, opcodes
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.build.toolchain import find_cuda_tool
+from tuner.variants.spec.family import family_of
+from tuner.variants.spec.targets import get_target
+
+TARGETS = {"sm_80": "sm_80", "sm_90": "sm_90a", "sm_100": "sm_100a"}
+PRODUCTS = {
+    "mma": r"HMMA\.1688\.F32\.TF32",
+    "mma_f16": r"HMMA\.16816\.F32",
+    "wgmma": r"HGMMA.*TF32",
+    "tcgen05": "UTCHMMA",
+}
+COPIES = {"async": "LDGSTS", "bulk": "UBLKCP"}
+LARGEST_CODE = 128 * 1024  # what an SM's instruction cache holds
+
+
+@pytest.fixture(autouse=True)
+def _tools(nvcc):
+    if not find_cuda_tool("nvdisasm"):
+        pytest.skip("needs nvdisasm, which the test extra has")
+
+
+def examine(variant, target):
+    """Instructions appear exactly where the parameters ask for them."""
+    params, compiled = variant.params, inspect(recipe_for(variant, get_target(target)))
+    sass = compiled.sass()
+    kernels, said = opcodes(sass), f"{variant} on {target}"
+    every = sum(kernels.values(), Counter())
+
+    def count(pattern):
+        return sum(number for opcode, number in every.items() if re.match(pattern, opcode))
+
+    assert f".target {TARGETS[target]}\n" in compiled.ptx
+    assert not re.search(r"warning|serialized|[1-9]\d* bytes gmem", compiled.remarks), said  # gmem is static scratch
+    assert all(300 < code.total() < LARGEST_CODE / 16 for code in kernels.values()), said
+    assert count("MUFU.RSQ") >= 32, said
+    # Neither generic addresses, nor the read-only path, which would not see another block's writes.
+    assert not count(r"(LD|ST)\b|LDG.*CONSTANT"), said
+    assert count(r"LDG\.E\.128"), said
+
+    engine, access, tile = params.get("engine"), params.get("access"), max(params.get("tile", 0), 64)
+    products = 6 if params.get("split_tf32") or engine == "mma_f16" else 4
+    for name, pattern in PRODUCTS.items():
+        each = products * (tile // 8 if name.startswith("mma") else 1)
+        assert count(pattern) == (each if engine == name else 0), said
+    assert bool(count("LDSM")) == (engine in ("mma", "mma_f16")), said
+    assert bool(count("LDTM")) == (engine == "tcgen05"), said
+    for name, pattern in COPIES.items():
+        assert bool(count(pattern)) == (access == name), said
+    assert bool(count(r"FENCE\.VIEW\.ASYNC\.G")) == (access == "bulk"), said
+    assert bool(count(r"FENCE\.VIEW\.ASYNC\.S")) == (access == "bulk" or engine in ("wgmma", "tcgen05")), said
+    if access == "async":
+        assert f"cp.async.wait_group {max(params['stages'] - 2, 0)};" in compiled.ptx, said
+
+    # A release is a fence before the addition, and an acquire drops the L1 cache after the load.
+    polls = variant.family in ("dataflow", "persistent", "hybrid")
+    order = " ".join(re.findall(r"MEMBAR\.ALL\.GPU|(?:RED|LDG)\S+STRONG\.GPU|(?<!\.)CCTL\.IVALL", sass))
+    assert not re.sub(r"MEMBAR\S+ (CCTL\S+ )?RED\S+|LDG\S+ CCTL\S+", "", order).strip(), said
+    assert ("RED" in order, "LDG" in order) == (polls, polls), said
+    return compiled
+
+
+def legal(target, text="1x64"):
+    return [each for each in CHOLESKY.legal(shape(text), get_target(target)) if family_of(each).template]
+
+
+def starts(target):
+    found = {}
+    for each in map(shape, CHOLESKY.suites["cholesky15"]):
+        named = [variant for variant in CHOLESKY.starts(each, get_target(target)) if family_of(variant).template]
+        assert len({variant.family for variant in named}) >= 2, each
+        found |= {(family_of(variant).instantiation.format(**variant.params)): variant for variant in named}
+    return list(found.values())
+
+
+@pytest.mark.parametrize(
+    ("variant", "target"),
+    [
+        (WARP, "sm_100"),
+        (RESIDENT, "sm_90"),
+        (blocked(), "sm_80"),
+        (hybrid(), "sm_80"),
+        (FUSED, "sm_90"),
+        (DATAFLOW, "sm_90"),
+        (PERSISTENT, "sm_100"),
+    ],
+    ids=str,
+)
+def test_each_family_has_its_instructions_and_no_spill(variant, target):
+    assert {kernel.stack_bytes for kernel in examine(variant, target).kernels} == {0}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("variant", "target"), [(each, target) for target in TARGETS for each in starts(target)], ids=str
+)
+def test_a_starting_point_compiles_quickly_with_no_spill(variant, target):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    kernels = examine(variant, target).kernels
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 15
+    assert {(kernel.spill_bytes, kernel.stack_bytes) for kernel in kernels} == {(0, 0)}
+    footprint = family_of(variant).footprint(variant.params, shape("1x64"))
+    assert min(kernel.blocks_per_sm(footprint, get_target(target)) for kernel in kernels) >= variant.params.get(
+        "blocks", 1
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_sample_of_all_variants(target):
+    for variant in covering_sample(legal(target), 12, seed=list(TARGETS).index(target)):
+        examine(variant, target)
+
+
+@pytest.mark.full
+def test_each_parameter_changes_the_code():
+    changes = [{}, {"tile": 128}, {"rank": 2}, {"stages": 1}, {"split_tf32": 0}, {"access": "index"}, {"blocks": 3}]
+    variants = [tiled("dataflow", **{"engine": "mma", "access": "cursor", **change}) for change in changes]
+    assert len({re.sub(r"_Z\w+", "", examine(variant, "sm_90").sass()) for variant in variants}) == len(changes)

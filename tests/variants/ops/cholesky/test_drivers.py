@@ -1,0 +1,138 @@
+"""The families that are Python over torch calls: `hybrid`, and `library` on streams and in blocks."""
+
+import io
+import zipfile
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.support.commands import python
+from tests.support.emulated_gpu import STREAM, EmulatedGpu
+from tests.support.parts import CHOLESKY, binary_of, hybrid, row_for, spd, variant_of
+from tuner.runtime.dispatch import Dispatch
+from tuner.runtime.lookup import Lookup
+from tuner.runtime.router import Router
+from tuner.store.releases import Releases
+from tuner.variants import load_variant
+from tuner.variants.errors import KernelError
+from tuner.variants.load import archive, cuda_graphs
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.ops.cholesky.cuda import hybrid_driver
+
+ON_STREAMS = variant_of("library", method="streams", streams=2)
+IN_BLOCKS = variant_of("library", method="blocked", width=64)
+DRIVEN = [hybrid(), hybrid("fma"), ON_STREAMS, IN_BLOCKS]
+
+
+def on_gpu(variant):
+    gpu = EmulatedGpu()
+    gpu.cuda.calls.clear()
+    return Kernel(CHOLESKY, binary_of(variant, "emulator"), gpu), gpu.cuda.calls
+
+
+def dispatch_of(*rows):
+    return Dispatch(Router(Lookup(rows, "strict"), lambda place: EmulatedGpu()))
+
+
+def test_a_hybrid_row_loads_in_a_fresh_process_with_no_compiler(store, tmp_path):
+    Releases(store).publish([row_for("2x200", hybrid(), EmulatedGpu())])
+    code = """
+import torch, tuner
+from tests.support.emulated_gpu import EmulatedGpu
+from tests.support.parts import spd
+dispatch, a = tuner.load_dispatch(), spd(2, 200)
+dispatch._router._open = lambda place: EmulatedGpu()
+print(dispatch.select("cholesky", batch=2, n=200).variant)
+ours, theirs = dispatch.cholesky(a), torch.linalg.cholesky(a)
+print(torch.allclose(ours, theirs, atol=1e-5), torch.equal(ours, theirs))
+"""
+    assert python(code, PATH="", TUNER_CACHE=tmp_path / "empty").split() == [hybrid().id, "True", "False"]
+    assert Releases(store).current().rows[0].kind == "python"
+
+
+@pytest.mark.parametrize(("variant", "forks", "sides"), [(hybrid(), 2, 1), (ON_STREAMS, 2, 2)], ids=str)
+def test_side_streams_start_after_the_callers_and_end_before_it(variant, forks, sides):
+    (kernel, calls), a = on_gpu(variant), spd(3, 200)
+    torch.testing.assert_close(kernel(a)[0], torch.linalg.cholesky(a))
+    forked, used, waits = set(), set(), 0
+    for call in (call for call in calls if isinstance(call, tuple)):
+        if call[0] == "on":
+            assert call[1] in forked
+            used.add(call[1])
+        elif call[0] == STREAM:
+            forked.remove(call[2])
+        else:
+            assert call[2] == STREAM
+            forked.add(call[0])
+            waits += 1
+    assert (forked, waits, len(used), "synchronize" in calls) == (set(), forks, sides, False)
+
+
+def test_replay_captures_once_for_each_stream_and_keeps_few_graphs(monkeypatch):
+    kernel, calls = on_gpu(hybrid(replay=1))
+    inputs = [spd(2, 70) for _ in range(5)]
+    with torch.inference_mode():
+        results = [kernel(a)[0] for a in inputs[:3]]
+    results += [kernel(a.requires_grad_())[0] for a in inputs[3:]]
+    torch.testing.assert_close(results, [torch.linalg.cholesky(a) for a in inputs])
+    assert calls.count("capture") == 1
+    with kernel.device.beside(0):
+        for a in inputs:
+            kernel(a)
+    assert calls.count("capture") == 2
+    for n in range(1, 9):
+        kernel(spd(n))
+    assert len(cuda_graphs._graphs) == cuda_graphs.KEPT
+    monkeypatch.setattr(kernel.device.cuda, "capturing", True)  # the caller's own graph takes the launches
+    for a in inputs:
+        kernel(a)
+    assert calls.count("capture") == 2
+
+
+@pytest.mark.parametrize("variant", DRIVEN, ids=str)
+def test_a_programs_own_settings_do_not_round_the_products(variant):
+    kernel, a = load_variant(variant, device="emulator"), spd(2, 150)
+    plain = kernel(a)[0]
+    with torch.autocast("cpu"):
+        assert torch.equal(kernel(a.clone().requires_grad_())[0], plain)
+    if variant != hybrid():  # whose products are of halves on a GPU, which the setting does not touch
+        torch.set_float32_matmul_precision("medium")
+        try:
+            assert torch.equal(kernel(a)[0], torch.linalg.cholesky(a))
+        finally:
+            torch.set_float32_matmul_precision("highest")
+
+
+def test_a_drivers_torch_calls_reach_torch_under_the_patch(launches):
+    dispatch, a = dispatch_of(row_for("1x40", ON_STREAMS, EmulatedGpu())), spd(3, 40)
+    expected = torch.linalg.cholesky(a)
+    with dispatch.patch_torch():
+        assert torch.equal(torch.linalg.cholesky(a), expected)
+    assert launches == [(3, 40, 40)]
+
+
+def test_torch_knows_the_product_of_halves_that_a_gpu_is_asked_for():
+    class Witness(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments, options):
+            asked.append(function.name())
+            return options["out"]
+
+    asked, out, half = [], torch.empty(2, 8, 8, device="meta"), torch.empty(2, 8, 8, dtype=torch.half, device="meta")
+    with Witness():
+        hybrid_driver._multiply(out, half, half, add=True)
+    assert asked == ["aten::baddbmm.dtype_out"]
+
+
+def test_an_archive_is_reproducible_and_a_bad_one_says_why():
+    binary = binary_of(hybrid(), "emulator")
+    assert binary == binary_of(hybrid(), "emulator")
+    assert zipfile.ZipFile(io.BytesIO(binary)).namelist() == ["driver.py", "kernel.so", "manifest.json"]
+    manifest = archive.manifest(params={})
+    for bad, cause in (
+        (binary[:-30], "does not open"),
+        (archive.pack({archive.MANIFEST: '{"version": 2}'}, None), "has version 2"),
+        (archive.pack({archive.MANIFEST: manifest, archive.DRIVER: "import gone"}, None), "No module named 'gone'"),
+    ):
+        with pytest.raises(KernelError, match=cause):
+            Kernel(CHOLESKY, bad, EmulatedGpu())

@@ -1,0 +1,68 @@
+"""How times, shapes and devices are written for people, and read from them."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.store.csv_files import one_line
+from tuner.variants.errors import InputError
+from tuner.variants.ops.catalog import AXES
+
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def time_text(time_us: float | None) -> str:
+    if time_us is None:
+        return ""
+    value, unit = (time_us, "µs") if time_us < 1e3 else (time_us / 1e3, "ms") if time_us < 1e6 else (time_us / 1e6, "s")
+    return f"{value:.{2 if value < 10 else 1}f} {unit}"
+
+
+def shape_text(key: str, op: str | None = None) -> str:
+    """A stored shape as it is typed. The store does not know the order of a user's axes, so those are named.
+
+    Without `op`, a shape that has the axes of one of our ops is taken to be of that op.
+    """
+    sizes = json.loads(key)
+    for axes in (axes for name, axes in AXES.items() if op in (None, name)):
+        if set(axes[: len(sizes)]) == set(sizes) and len(sizes) >= len(axes.required):
+            return "x".join(str(sizes[axis]) for axis in axes[: len(sizes)])
+    return one_line(" ".join(f"{axis}={size}" for axis, size in sizes.items()))
+
+
+def device_text(name: str, threads: int) -> str:
+    return one_line(f"{name}, {count(threads, 'thread')}" if threads else name)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_line(message: str) -> str:
+    """Of a compiler's message, the first that names an error."""
+    lines = message.splitlines() or [""]
+    return next((line for line in lines if "error" in line), lines[0]).strip()
+
+
+def seconds_of(text: str) -> float:
+    """Seconds, from `90`, `90s`, `1.5 min` or `1h30m`."""
+    part = r"([0-9]+\.?[0-9]*|\.[0-9]+)\s*(ms|sec|min|s|m|h)\s*"
+    spelt = text.strip().lower()
+    spelt += "s" * bool(re.fullmatch(r"[0-9.]+", spelt))
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, spelt))
+    if not re.fullmatch(f"(?:{part})+", spelt) or not 0 < seconds < math.inf:
+        raise InputError(f"{text!r} is not a length of time above zero, such as 90s, 5m or 1h30m")
+    return seconds
+
+
+def job_detail(job: Mapping[str, Any]) -> str:
+    """How far a job is, or how it ended."""
+    if job["error"]:
+        return first_line(job["error"])
+    if job["state"] == "running" and (progress := job["progress"]):
+        return f"{progress['shape']}: {progress['trials']} of up to {progress['most']} trials, {progress['doing']}"
+    if result := job["result"]:
+        return "nothing changed" if result["release"] is None else f"published release {result['release']}"
+    return ""

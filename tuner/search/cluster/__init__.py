@@ -1,0 +1,1 @@
+"""Runs builds and device workers on Ray. Nothing here imports Optuna."""

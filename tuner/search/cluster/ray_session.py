@@ -1,0 +1,155 @@
+"""Starts Ray so that it stays on loopback and leaves nothing behind, or joins a cluster.
+
+Ray reads some of its settings as it is imported, and with its defaults it contacts outside addresses.
+So this module imports it, after setting them, and nothing may import Ray before `session` is entered.
+"""
+
+import contextlib
+import io
+import ipaddress
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tuner
+from tuner.search.cluster import ray_cleanup
+from tuner.search.errors import SearchError
+from tuner.variants.errors import InputError
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or Ray uploads the working folder under `uv run`
+}
+LOOPBACK = {
+    **_ALWAYS,
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray finds its address by connecting to a public host
+    "RAY_worker_niceness": "0",
+}
+_LONGEST_TEMPORARY_PATH = 40  # Ray's sockets go under it
+_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process shows it
+
+
+@contextlib.contextmanager
+def session(gpus: int, address: str | None = None) -> Iterator[None]:
+    """Ray is ready inside. With no address it is this process's own, with `gpus` GPUs."""
+    # Ray announces each dead worker on standard output, which belongs to the command. The trial log has the cause.
+    with contextlib.redirect_stdout(io.StringIO()), _embedded(gpus) if address is None else _joined(address):
+        yield
+
+
+def package_path() -> list[str]:
+    """What another process needs on its path to import this very package, as when it runs from a checkout."""
+    root = str(Path(tuner.__file__).parent.parent)
+    return [] if root in site.getsitepackages() else [root]
+
+
+def confine_to_loopback() -> None:
+    """Call with LOOPBACK in the environment, before any Ray node starts."""
+    from ray._private import node, ray_constants
+
+    if ray_constants.ENABLE_RAY_CLUSTER:
+        raise SearchError("Ray was imported before the search could confine it to loopback: search in a new process")
+    # The API server asks cloud metadata addresses, even with the dashboard and usage reports off.
+    node.Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def _embedded(gpus: int) -> Iterator[None]:
+    short = len(tempfile.gettempdir()) + len("/tuner-ray-12345678") <= _LONGEST_TEMPORARY_PATH
+    folder = tempfile.mkdtemp(prefix="tuner-ray-", dir=None if short else "/tmp")
+    settings = {**LOOPBACK, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN, "RAY_TMPDIR": folder}
+    with ray_cleanup.watching(folder), environment(settings):
+        import ray
+
+        try:
+            confine_to_loopback()
+            with environment(ray_cleanup.marks(folder)):
+                _init(
+                    address="local",
+                    _node_ip_address="127.0.0.1",
+                    _temp_dir=folder,
+                    include_dashboard=False,
+                    num_gpus=gpus,
+                    resources={"TPU": 0},  # or Ray asks a metadata address
+                    object_store_memory=256 << 20,
+                )
+            yield
+        finally:
+            with uninterrupted():
+                ray.shutdown()
+                ray_cleanup.clear(folder)
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise InputError(f"--ray-address must be the head node's HOST:PORT, not {address!r}")
+    try:  # Ray itself would retry for minutes
+        with socket.create_connection((host.strip("[]"), int(port)), timeout=10) as probe:
+            local = ipaddress.ip_address(probe.getpeername()[0]).is_loopback
+    except (OSError, UnicodeError) as error:
+        raise SearchError(f"no Ray cluster answers at {address}: {error}") from None
+    with environment(LOOPBACK if local else _ALWAYS):
+        import ray
+
+        try:
+            _init(address=address)
+            yield
+        finally:
+            with uninterrupted():
+                ray.shutdown()
+
+
+def _init(**options: Any) -> None:
+    import ray
+    from ray.job_config import JobConfig
+
+    class OwnPath(JobConfig):
+        """Ray would put the working folder first on its workers' path, where a profile.py breaks them."""
+
+        def _runtime_env_has_working_dir(self) -> bool:
+            return True
+
+    config = OwnPath(_py_driver_sys_path=package_path())
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            ray.init(job_config=config, log_to_driver=False, logging_level=logging.ERROR, **options)
+    except Exception as error:
+        raise SearchError(f"Ray did not start: {error}") from error
+    finally:
+        with contextlib.suppress(ValueError):  # only the main thread has handlers, and Ray has replaced this one
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextlib.contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C must not cut short what the first has set going."""
+    with contextlib.ExitStack() as restore:
+        with contextlib.suppress(ValueError):
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        yield

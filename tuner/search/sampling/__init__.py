@@ -1,0 +1,1 @@
+"""Chooses which variant to try next, with Optuna. Nothing here imports Ray."""

@@ -1,0 +1,46 @@
+"""An Optuna study in memory, spoken to in row numbers."""
+
+import math
+from collections.abc import Sequence
+
+import optuna
+
+from tuner.search.sampling.samplers import SAMPLERS
+from tuner.search.sampling.space import Prior, Space
+
+
+class Proposer:
+    def __init__(
+        self, space: Space, sampler: str, seed: int, starts: Sequence[int] = (), priors: Sequence[Prior] = ()
+    ) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._space = space
+        self._sampler = SAMPLERS[sampler](space, seed, starts, priors)
+        self._study = optuna.create_study(sampler=self._sampler)
+        self._pending: dict[int, optuna.Trial] = {}
+        self._used = 0
+
+    def recall(self, row: int, time: float | None) -> None:
+        """Adds a trial from the log."""
+        params, distributions = self._space.point(row), self._sampler.distributions
+        self._study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=_value(time)))
+        self._sampler.rows[self._used] = row
+        self._used += 1
+
+    def ask(self) -> int | None:
+        """A legal row that is neither tried nor pending, or None when there is none."""
+        if self._used >= len(self._space):
+            return None
+        trial = self._study.ask(self._sampler.distributions)
+        row = self._sampler.row_of(trial.number, trial.params)
+        self._pending[row] = trial
+        self._used += 1
+        return row
+
+    def tell(self, row: int, time: float | None) -> None:
+        self._study.tell(self._pending.pop(row), _value(time))
+
+
+def _value(time: float | None) -> float:
+    """A failure is told as the worst of times, because Optuna's samplers ignore a trial that failed."""
+    return math.inf if time is None else math.log(time)

@@ -1,0 +1,95 @@
+"""What nvcc makes of a CUDA variant: its PTX, its SASS, and each kernel's resources. It needs no GPU."""
+
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.variants.build.ninja import TIME_LIMIT_S
+from tuner.variants.build.recipe import UNIT, Recipe
+from tuner.variants.build.toolchain import find_cuda_tool, find_nvcc
+from tuner.variants.errors import BuildError
+from tuner.variants.spec.family import Footprint
+from tuner.variants.spec.targets import Target
+
+_REPORT = re.compile(
+    r"Compiling entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
+    r".*?Used (\d+) registers([^\n]*)",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    symbol: str
+    registers: int  # of a thread, as are the next two
+    stack_bytes: int
+    spill_bytes: int
+    static_shared_bytes: int
+
+    @property
+    def name(self) -> str:
+        """The function's own name, and those of its template arguments that come first and are numbers."""
+        name, rest = self.symbol, self.symbol.removeprefix("_Z").removeprefix("N")
+        while length := re.match(r"\d+", rest):
+            end = length.end() + int(length[0])
+            name, rest = rest[length.end() : end], rest[end:]
+        numbers = re.match(r"I((?:L[ib]\d+E)+)", rest)
+        return f"{name}<{', '.join(re.findall('[0-9]+', numbers[1]))}>" if numbers else name
+
+    def blocks_per_sm(self, footprint: Footprint, target: Target) -> int:
+        """Each of an SM's four schedulers has 512 registers for each lane, handed out in eights."""
+        warps = min(4 * (512 // (-(-self.registers // 8) * 8)), target.warps)
+        shared = target.blocks_that_fit(footprint.shared_bytes + self.static_shared_bytes)
+        return min(warps // -(-footprint.threads // 32), shared, target.warps // 2)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    kernels: tuple[KernelReport, ...]
+    remarks: str  # all that the compiler said
+    ptx: str
+    cubin: bytes
+
+    def sass(self) -> str:
+        if (tool := find_cuda_tool("nvdisasm")) is None:
+            raise BuildError("no nvdisasm: pip install nvidia-cuda-nvdisasm")
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+            (Path(folder) / "variant.cubin").write_bytes(self.cubin)
+            return _run([tool, "--print-code", "variant.cubin"], Path(folder)).stdout
+
+
+def inspect(recipe: Recipe) -> Compiled:
+    with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
+        recipe.write(folder := Path(scratch))
+        command = [*find_nvcc().command, *recipe.flags, "-I.", "-cubin", "--keep", "-Xptxas=-v", UNIT, "-o", "cubin"]
+        remarks = _run(command, folder).stderr
+        kernels = tuple(
+            KernelReport(
+                symbol, int(registers), int(stack), int(spills), sum(map(int, re.findall(r"(\d+) bytes smem", rest)))
+            )
+            for symbol, stack, spills, registers, rest in _REPORT.findall(remarks)
+        )
+        return Compiled(kernels, remarks, next(folder.glob("*.ptx")).read_text(), (folder / "cubin").read_bytes())
+
+
+def opcodes(sass: str) -> dict[str, Counter[str]]:
+    """For each kernel's symbol, how often each instruction stands in its code, with its modifiers."""
+    _, *parts = re.split(r"^\.text\.(\w+):$", sass, flags=re.MULTILINE)
+    instruction = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)")
+    return {symbol: Counter(instruction.findall(code)) for symbol, code in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def _run(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    try:
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=TIME_LIMIT_S
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BuildError(f"{command[0]} did not finish: {error}") from None
+    if done.returncode != 0:
+        raise BuildError((done.stdout + done.stderr).strip()[:4000])
+    return done

@@ -1,0 +1,111 @@
+"""Builds a recipe with ninja, through a cache that needs no lock."""
+
+import contextlib
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import platformdirs
+
+from tuner.variants import faults
+from tuner.variants.build.recipe import UNIT, Recipe
+from tuner.variants.build.toolchain import Compiler, compiler_for, find_ninja
+from tuner.variants.errors import BuildError, MachineError
+from tuner.variants.load import archive
+
+TIME_LIMIT_S = 300
+_OUTPUT = "variant.so"
+_KEY_DIGITS, _DIGEST_BYTES = 40, 32
+_ABANDONED_AFTER_S = 24 * 3600
+
+
+def cache_folder() -> Path:
+    named = os.environ.get("TUNER_CACHE")
+    return Path(named).expanduser().absolute() if named else platformdirs.user_cache_path("variant-tuner")
+
+
+def build(recipe: Recipe) -> bytes:
+    """The binary. Its shared library comes from the cache, if it is there and whole."""
+    if recipe.archived:
+        return archive.pack(recipe.archived, build(replace(recipe, archived={})) if recipe.files else None)
+    compiler = compiler_for(recipe.target)
+    key = hashlib.sha256(repr((recipe.digest, recipe.target.name, compiler)).encode()).hexdigest()
+    entry = cache_folder() / f"{key[:_KEY_DIGITS]}.so"
+    try:
+        return _read(entry) or _build(recipe, compiler, entry)
+    except OSError as error:
+        raise MachineError(f"cannot build in {entry.parent}: {error.strerror or error}") from None
+
+
+def prune_cache(days: float) -> int:
+    """Deletes the builds that nothing has used for so long, and says how many."""
+    deleted = 0
+    for entry in cache_folder().glob(f"{'[0-9a-f]' * _KEY_DIGITS}.so"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - entry.stat().st_mtime > days * 24 * 3600:
+                entry.unlink()
+                deleted += 1
+    return deleted
+
+
+def _read(entry: Path) -> bytes | None:
+    """An entry is the library followed by its SHA-256, which a loader ignores."""
+    try:
+        stored = entry.read_bytes()
+    except FileNotFoundError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(entry)  # pruning goes by last use
+    binary, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
+    return binary if hashlib.sha256(binary).digest() == digest else None
+
+
+def _build(recipe: Recipe, compiler: Compiler, entry: Path) -> bytes:
+    aside = entry.parent / "building"
+    aside.mkdir(parents=True, exist_ok=True, mode=0o700)
+    _sweep(aside)
+    with tempfile.TemporaryDirectory(dir=aside, ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch)
+        recipe.write(folder)
+        # ninja's job outlives a killed worker, so the time limit is part of the job.
+        limit = ["timeout", "--verbose", "--kill-after=5", str(TIME_LIMIT_S)] if shutil.which("timeout") else []
+        command = shlex.join([*limit, *compiler.command, *recipe.flags, "-I.", "-shared"]).replace("$", "$$")
+        rules = f"rule compile\n  command = {command} $in -o $out\n  description = compile\n"
+        (folder / "build.ninja").write_text(f"{rules}build {_OUTPUT}: compile {UNIT}\n", encoding="utf-8")
+        done = subprocess.run(
+            [find_ninja()], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+        output = folder / _OUTPUT
+        if done.returncode != 0 or not output.exists():
+            complaint = _complaint(done, command)
+            for line in complaint.splitlines():
+                if fault := faults.machine_fault(f"cannot build in {entry.parent}: {line}"):
+                    raise fault
+            raise BuildError(complaint)
+        binary = output.read_bytes()
+        output.write_bytes(binary + hashlib.sha256(binary).digest())
+        output.replace(entry)
+    return binary
+
+
+def _complaint(done: subprocess.CompletedProcess[str], command: str) -> str:
+    """The compiler's own words, without ninja's around them."""
+    noise = ("[1/1]", "FAILED:", "ninja: build stopped", command.replace("$$", "$"))
+    said = [line for line in (done.stdout + done.stderr).splitlines() if not line.startswith(noise)]
+    return "\n".join(said).strip()[:4000] or "the compiler ended with no message and no binary"
+
+
+def _sweep(aside: Path) -> None:
+    """Removes what killed builds left."""
+    for folder in aside.iterdir():
+        try:
+            if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S:
+                shutil.rmtree(folder, ignore_errors=True)
+        except FileNotFoundError:
+            continue  # its build has just ended

@@ -1,0 +1,1 @@
+"""From a binary to a function of tensors on a device."""

@@ -1,0 +1,60 @@
+"""Replays a driver's launches as one CUDA graph, to spare the host its work.
+
+A graph has fixed addresses, so it works on copies of the inputs and outputs. It belongs to one stream, and
+so is never running twice at once. Only the few used last are kept.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from tuner.variants.load.devices import Device
+from tuner.variants.spec.family import LARGEST_REPLAYED
+
+KEPT, EAGER_CALLS = 4, 2  # a shape that is seldom seen is not worth a capture
+
+
+@dataclass
+class _Graph:
+    calls: int = 0
+    copies: Sequence[torch.Tensor] = ()
+    replay: Callable[[], None] | None = None
+
+
+_lock = threading.Lock()
+_graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
+
+
+def replayed(
+    key: Hashable,
+    work: Callable[..., None],
+    device: Device,
+    inputs: Sequence[torch.Tensor],
+    outputs: Sequence[torch.Tensor],
+) -> None:
+    """Has the effect of `work(*inputs, *outputs)`, which must depend on nothing but them and `key`."""
+    if sum(x.nbytes for x in inputs) > LARGEST_REPLAYED or not device.can_capture():
+        work(*inputs, *outputs)
+        return
+    key = (key, device.place, device.stream(), *(x.shape for x in inputs))
+    with _lock:
+        graph = _graphs[key] = _graphs.pop(key, _Graph())
+        while len(_graphs) > KEPT:
+            _graphs.popitem(last=False)
+        graph.calls += 1
+        if graph.calls <= EAGER_CALLS:
+            work(*inputs, *outputs)
+            return
+        if graph.replay is None:
+            with torch.inference_mode(False):  # later calls may come from outside it
+                copies = graph.copies = [torch.empty_like(x) for x in (*inputs, *outputs)]
+            graph.replay = device.capture(lambda: work(*copies))
+        with torch.no_grad():
+            for copy, x in zip(graph.copies, inputs, strict=False):
+                copy.copy_(x)
+            graph.replay()
+            for x, copy in zip(outputs, graph.copies[len(inputs) :], strict=True):
+                x.copy_(copy)

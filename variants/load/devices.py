@@ -1,0 +1,231 @@
+"""The devices of this process: where tensors live, and what a launch must be told."""
+
+import contextlib
+import ctypes
+import os
+import platform
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tuner.variants.errors import InputError
+from tuner.variants.spec.targets import Target, cpu_info, cuda_target, get_target, host_target
+
+_IMPORTED_IN = os.getpid()
+_CAPTURING = -1  # the side stream that graphs are captured on
+_CHECKING = -2  # the side stream that is held up
+_HOLD_UP_PASSES = 256  # over twice the L2: some milliseconds, in which the host can queue a whole call
+_EMULATED_STREAM = 0xE000
+_side_streams: dict[tuple[int, int, int], Any] = {}  # kept, because cuBLAS has a workspace for each stream
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Devices with equal fingerprints are interchangeable."""
+
+    kind: str  # cpu, cuda or emulator
+    name: str
+    target: str
+    threads: int  # 0 where the host's threads do no work
+    driver: str
+
+
+class Device:
+    """The CPU. The other devices are told by how they differ from it."""
+
+    kind = "cpu"
+
+    def __init__(self) -> None:
+        self.place = torch.device("cpu")
+        self.target = host_target()
+        # Virtual machines give one model name to CPUs of several generations.
+        self.name = f"{cpu_info().get('model name') or platform.machine()} ({self.target.name})"
+
+    @classmethod
+    def gpus(cls) -> int:
+        """How many GPUs of this class the machine has."""
+        return 0
+
+    def threads(self) -> int:
+        # OpenMP's threads do not survive a fork, and the child would wait for them for ever.
+        return torch.get_num_threads() if os.getpid() == _IMPORTED_IN else 1
+
+    def stream(self) -> int:
+        return 0
+
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        """Makes this the device that a launch goes to."""
+        return contextlib.nullcontext()
+
+    def synchronize(self) -> None:
+        pass
+
+    def beside(self, side: int) -> contextlib.AbstractContextManager[object]:
+        """Makes one of the current stream's side streams the current one."""
+        return contextlib.nullcontext()
+
+    def order(self, side: int | None, after: int | None) -> None:
+        """Has one side stream wait for what is now on another. None is the current stream."""
+
+    def held_up(self) -> contextlib.AbstractContextManager[object]:
+        """Inside, work goes to a stream that starts late, so that work on any other is seen to be out of order."""
+        return contextlib.nullcontext()
+
+    def can_capture(self) -> bool:
+        return False
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Gives a function that does the work's launches again."""
+        return work
+
+    def identity(self) -> str:
+        """Tells this physical device from the others of its machine."""
+        return "cpu"
+
+    def driver(self) -> str:
+        return ""
+
+    def memory(self) -> int:
+        import psutil  # serving a table never needs it
+
+        limits = [psutil.virtual_memory().total]
+        for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int(Path(file).read_text()))
+        return min(limits)
+
+    def memory_allocated(self) -> int:
+        """Bytes that this process has in use on the device, if that is not the host."""
+        return 0
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.kind, self.name, self.target.name, self.threads(), self.driver())
+
+
+class Emulator(Device):
+    """CUDA source run on the host. It shows whether a kernel is right, never how fast it is."""
+
+    kind = "emulator"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.target = get_target("emulator")
+        self.name = "CUDA emulator"
+
+    def threads(self) -> int:
+        return 0
+
+    def stream(self) -> int:
+        return _EMULATED_STREAM  # not 0, so that a launch on the default stream shows
+
+
+class Gpu(Device):
+    kind = "cuda"
+    cuda: Any = torch.cuda  # every call to the driver goes through this
+
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
+        self.properties = self.cuda.get_device_properties(index)
+        self.place, self.target = self._locate()
+        self.name = self.properties.name
+
+    @classmethod
+    def gpus(cls) -> int:
+        return int(cls.cuda.device_count())
+
+    def _locate(self) -> tuple[torch.device, Target]:
+        return torch.device("cuda", self.index), cuda_target(10 * self.properties.major + self.properties.minor)
+
+    def threads(self) -> int:
+        return 0
+
+    def stream(self) -> int:
+        return int(self.cuda.current_stream(self.index).cuda_stream)
+
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        guard: contextlib.AbstractContextManager[object] = self.cuda.device(self.index)
+        return guard
+
+    def synchronize(self) -> None:
+        self.cuda.synchronize(self.index)
+
+    def beside(self, side: int) -> contextlib.AbstractContextManager[object]:
+        guard: contextlib.AbstractContextManager[object] = self.cuda.stream(self._side(side))
+        return guard
+
+    def order(self, side: int | None, after: int | None) -> None:
+        self._side(side).wait_stream(self._side(after))
+
+    def _side(self, side: int | None) -> Any:
+        if side is None:
+            return self.cuda.current_stream(self.index)
+        key = (self.index, self.stream(), side)
+        if key not in _side_streams:
+            _side_streams[key] = self.cuda.Stream(self.index)
+        return _side_streams[key]
+
+    @contextlib.contextmanager
+    def held_up(self) -> Iterator[None]:
+        ballast = torch.zeros(self.properties.L2_cache_size // 2, dtype=torch.float32, device=self.place)
+        self.synchronize()
+        with self.current(), self.beside(_CHECKING):
+            for _ in range(_HOLD_UP_PASSES):
+                ballast.add_(1)
+            yield
+        self.synchronize()
+
+    def can_capture(self) -> bool:
+        with self.current():
+            return not self.cuda.is_current_stream_capturing()
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        # torch.cuda.graph would synchronise the device and empty the allocator's cache.
+        with self.current(), self.beside(_CAPTURING):
+            graph = self.cuda.CUDAGraph()
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                work()
+            finally:
+                graph.capture_end()
+        replay: Callable[[], None] = graph.replay
+        return replay
+
+    def identity(self) -> str:
+        return f"gpu-{self.properties.uuid}"
+
+    def driver(self) -> str:
+        try:
+            nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        except OSError:
+            return "unknown"
+        version = ctypes.create_string_buffer(80)
+        if nvml.nvmlInit_v2() == 0:
+            nvml.nvmlSystemGetDriverVersion(version, len(version))
+            nvml.nvmlShutdown()
+        return version.value.decode() or "unknown"
+
+    def memory(self) -> int:
+        return int(self.properties.total_memory)
+
+    def memory_allocated(self) -> int:
+        return torch.cuda.memory_allocated(self.index) if self.place.type == "cuda" else 0
+
+
+def open_device(name: str | torch.device) -> Device:
+    """`cpu`, `cuda`, `cuda:1`, `emulator`, or `auto`: a GPU if there is one."""
+    text = str(name).strip().lower()
+    if text == "auto":
+        text = "cuda" if torch.cuda.is_available() else "cpu"
+    if text == "emulator":
+        return Emulator()
+    kind, _, index = text.partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
+        raise InputError(f"unknown device {str(name)!r}: choose from auto, cpu, cuda, emulator")
+    if kind == "cpu":
+        return Device()
+    if int(index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device {text} is not there: torch sees {torch.cuda.device_count()} GPUs (see tuner doctor)")
+    return Gpu(int(index) if index else torch.cuda.current_device())

@@ -1,0 +1,84 @@
+"""What a driver runs on. A driver is Python that composes our kernel with torch calls.
+
+It is one file that imports only torch, with a function `run(host, *inputs, *outputs)` that fills the outputs.
+"""
+
+import contextlib
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tuner.variants.load.devices import Device
+from tuner.variants.load.shared_library import SharedLibrary, integers
+
+Allocate = Callable[..., torch.Tensor]  # as torch.empty_strided
+
+
+class _State(threading.local):
+    driving = False
+
+
+state = _State()  # a driver's own torch calls must reach torch, even under `patch_torch`
+
+
+def products_are_exact(place: torch.device) -> bool:
+    """A program may have let torch round the operands of float32 products to TF32 or bfloat16."""
+    backend: Any = torch.backends.cuda if place.type == "cuda" else torch.backends.mkldnn
+    return backend.matmul.fp32_precision in ("ieee", "none")
+
+
+class Host:
+    """Published drivers call its public members: see archive.py."""
+
+    def __init__(
+        self, params: Mapping[str, Any], library: SharedLibrary | None, device: Device, allocate: Allocate
+    ) -> None:
+        self.params = params
+        self.exact_products = products_are_exact(device.place)
+        self._library, self._device, self._allocate = library, device, allocate
+        self._sides: set[int] = set()
+
+    def scratch(self, size: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """Contiguous and uninitialised. Ask for it on the caller's stream, and keep it until the last `join`."""
+        return self._allocate((torch.Size(size).numel(),), (1,), dtype=dtype, device=self._device.place).view(size)
+
+    def launch(self, dims: Sequence[int], strides: Sequence[int], *buffers: torch.Tensor) -> None:
+        """Runs the variant's own kernel."""
+        library, device, sizes = self._library, self._device, integers(dims)
+        assert library is not None
+        workspace = self.scratch((library.workspace(sizes, device.threads()),), torch.uint8)
+        addresses = struct.pack(f"{len(buffers)}P", *(each.data_ptr() for each in buffers))
+        pointers = ctypes.c_void_p(workspace.data_ptr()), ctypes.c_void_p(device.stream())
+        if status := library.run(addresses, sizes, integers(strides), *pointers, device.threads()):
+            raise library.failure(status)
+
+    def fork(self, count: int) -> None:
+        """Side streams 0 to count − 1 wait for what is on the caller's stream now."""
+        for side in range(count):
+            self._device.order(side, after=None)
+            self._sides.add(side)
+
+    def beside(self, side: int) -> contextlib.AbstractContextManager[object]:
+        """Inside, work goes to a side stream that has been forked."""
+        return self._device.beside(side)
+
+    def join(self) -> None:
+        """The caller's stream waits for every side stream."""
+        while self._sides:
+            self._device.order(None, after=self._sides.pop())
+
+    @contextlib.contextmanager
+    def _driving(self) -> Iterator[None]:
+        outer, state.driving = state.driving, True
+        try:
+            with torch.no_grad(), torch._C._DisableAutocast(), self._device.current():
+                try:
+                    yield
+                finally:
+                    self.join()
+        finally:
+            state.driving = outer

@@ -1,0 +1,51 @@
+"""A shared library behind the C interface of tuner/abi.h."""
+
+import ctypes
+import hashlib
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuner.variants import faults
+from tuner.variants.errors import KernelError, MachineError
+
+ABI_VERSION = 1
+_MALFORMED = re.compile(r"undefined symbol|ELF|file too short")  # the loader's words for a binary's own faults
+_loaded: dict[str, "SharedLibrary"] = {}
+
+
+class SharedLibrary:
+    def __init__(self, binary: bytes, digest: str) -> None:
+        pointer, integer = ctypes.c_void_p, ctypes.c_int
+        try:
+            # The folder is private, so nobody else can swap the file. The mapping outlives it.
+            with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+                path = Path(folder) / f"{digest}.so"
+                path.write_bytes(binary)
+                library = self.handle = ctypes.CDLL(str(path))
+            if (version := library.tuner_abi_version()) != ABI_VERSION:
+                raise KernelError(f"the binary has ABI version {version}, and this package reads {ABI_VERSION}")
+            self.supports, self.workspace = library.tuner_supports, library.tuner_workspace
+            self.run, self.describe = library.tuner_run, library.tuner_describe
+        except (OSError, AttributeError) as error:
+            message = f"the binary does not load: {error}"
+            otherwise = KernelError if _MALFORMED.search(str(error)) else MachineError
+            raise faults.machine_fault(message) or otherwise(message) from None
+        self.supports.argtypes = [pointer]
+        self.workspace.argtypes, self.workspace.restype = [pointer, integer], ctypes.c_int64
+        # `run` has no argtypes, which would add half a microsecond. Give it no pointer as a bare integer.
+        self.describe.argtypes, self.describe.restype = [integer], ctypes.c_char_p
+
+    def failure(self, status: int) -> KernelError | MachineError:
+        said = (self.describe(status) or b"").decode(errors="replace")
+        return faults.failure(f"the launch failed with status {status}: {said}")
+
+
+def load_library(binary: bytes) -> SharedLibrary:
+    digest = hashlib.sha256(binary).hexdigest()
+    return _loaded.get(digest) or _loaded.setdefault(digest, SharedLibrary(binary, digest))
+
+
+def integers(values: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":
+    return (ctypes.c_int64 * len(values))(*values)

@@ -1,0 +1,43 @@
+"""The space of warp.cuh."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.variants.ops.cholesky.cuda.tiles import RANKS, SQUARE_BYTES
+from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
+
+
+def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+    yield from ({"rank": 4, "matrices": 4}, {"rank": 4, "matrices": 2}, {"rank": 8, "matrices": 4})
+
+
+def edge_for(n: int) -> int:
+    """The lanes that hold a matrix."""
+    return next((edge for edge in (8, 16) if n <= edge), 32)
+
+
+def _footprint(p: Params, shape: Shape) -> Footprint:
+    edge = edge_for(shape["n"])
+    return Footprint(1, 32 * p["matrices"], 32 * p["matrices"] * 4 * (edge + 4) * (3 if shape["n"] > 32 else 1))
+
+
+WARP = Family(
+    op="cholesky",
+    name="warp",
+    platform="cuda",
+    template=Path(__file__).with_suffix(".cuh"),
+    instantiation="cholesky::Warp<{rank}, {matrices}>",
+    # Matrices to a block: twice as many for n ≤ 16, and four times for n ≤ 8.
+    parameters={"rank": RANKS, "matrices": (1, 2, 4, 8)},
+    constraints=(
+        Constraint("a warp's registers hold a matrix only up to n = 64", lambda p, shape, target: shape["n"] <= 64),
+        Constraint(
+            "so many matrices need more shared memory than a block can have",
+            lambda p, shape, target: p["matrices"] * 3 * SQUARE_BYTES <= target.shared_bytes,
+        ),
+    ),
+    starts=_starts,
+    footprint=_footprint,
+)

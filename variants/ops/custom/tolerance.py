@@ -1,0 +1,83 @@
+"""How close to the truth an output of a user's op must be, and whether that is close enough to mean anything."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import torch
+
+from tuner.variants.spec.op import Tensors, Verdict
+
+MARGIN = 10  # by which a trivial output must fail, and by which the reference must pass
+_ROUNDING = 2.0**-23
+ZEROS, FIXED = "zeros", "one fixed output"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """For one output."""
+
+    output: str
+    rtol: float
+    atol: float
+    too_loose_for: str = ""  # the trivial output that the declared tolerance would pass; then this one is tighter
+
+    def error(self, found: torch.Tensor, truth: torch.Tensor) -> float:
+        """The worst element's, as a share of what is allowed. An infinity is right where float32 has the same one."""
+        allowed = (truth.abs() * self.rtol + self.atol).clamp_(min=1e-200)
+        shares = (found.double() - truth).abs_().div_(allowed).nan_to_num_(nan=math.inf, posinf=math.inf)
+        return float(shares.masked_fill_(found.isinf() & (found == truth.float()), 0).max())
+
+    def judge(self, found: torch.Tensor, truth: torch.Tensor) -> Verdict:
+        error = self.error(found, truth)
+        if error <= 1:
+            return Verdict(error)
+        if math.isinf(error):
+            finite = bool(found.isfinite().all())
+            return Verdict(fault=f"{self.output} " + ("lacks an infinity of the truth" if finite else "is not finite"))
+        fault = f"the error is {error:.3g} times the tolerance"
+        return Verdict(error, f"{fault}: {self.remark()}" if self.too_loose_for else fault)
+
+    def remark(self) -> str:
+        return (
+            f"TOLERANCE is so loose that {self.too_loose_for} would pass for {self.output}, "
+            f"which is therefore held to rtol={self.rtol:.2g}, atol={self.atol:.2g}"
+        )
+
+    def tightened(self, trivial: dict[str, float], least: float) -> "Tolerance":
+        """Scaled down until each trivial output fails, but not below `least`, which honest arithmetic needs."""
+        passing = {what: error for what, error in trivial.items() if least < error <= 1}
+        if not passing:
+            return self
+        scale = max(min(passing.values()) / MARGIN, least)
+        return replace(self, rtol=self.rtol * scale, atol=self.atol * scale, too_loose_for=next(iter(passing)))
+
+    def least_scale(self, in_float32: torch.Tensor, truth: torch.Tensor) -> float:
+        """The least share of this tolerance that leaves a margin over the reference's own rounding."""
+        return MARGIN * max(self.error(in_float32, truth), self.error(truth * (1 + _ROUNDING), truth))
+
+
+def trivial_errors(
+    tolerances: tuple[Tolerance, ...], names: Iterable[str], examples: Iterable[tuple[Tensors, Tensors]]
+) -> list[dict[str, float]]:
+    """For each output, the worst error of each answer that needs no work, over examples of inputs and their truth.
+
+    It reads no more examples than it takes to see each such answer fail.
+    """
+    errors: list[dict[str, float]] = [{} for _ in tolerances]
+    first_inputs: Tensors = ()
+    first_truths: Tensors = ()
+    for inputs, truths in examples:
+        for place, (tolerance, truth) in enumerate(zip(tolerances, truths, strict=True)):
+            answers = {ZEROS: truth.new_zeros(())}
+            if truth.numel() > 1:
+                answers["one number throughout"] = truth[truth.isfinite()].mean()
+            answers |= {f"a copy of {name}": x for name, x in zip(names, inputs, strict=True) if x.shape == truth.shape}
+            if not all(map(torch.equal, inputs, first_inputs)):
+                answers[FIXED] = (truth + first_truths[place]) / 2
+            for what, answer in answers.items():
+                errors[place][what] = max(errors[place].get(what, 0), tolerance.error(answer, truth))
+        if first_inputs and all(error > 1 for each in errors for error in each.values()):
+            break
+        first_inputs, first_truths = first_inputs or inputs, first_truths or truths
+    return errors

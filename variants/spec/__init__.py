@@ -1,0 +1,1 @@
+"""What an op, a family, a shape, a precision and a target are."""

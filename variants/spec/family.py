@@ -1,0 +1,98 @@
+"""Families, their constraints, and the variants that they span."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Platform, Target
+
+Value = int | str
+Params = Mapping[str, Any]
+Accuracy = Literal["strict", "relaxed"]
+ACCURACIES: tuple[Accuracy, ...] = ("strict", "relaxed")
+LARGEST_REPLAYED = 1 << 28  # bytes of input that a driver with the parameter `replay` runs from a graph
+
+
+@dataclass(frozen=True)
+class Constraint:
+    reason: str  # why a variant that breaks it is never built
+    holds: Callable[[Params, Shape, Target], bool]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a CUDA variant asks for at a shape, and the compiler does not report."""
+
+    launches: int  # of our own kernels
+    threads: int  # of a block
+    shared_bytes: int  # of a block
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """With no template, driver or archived file, it is the op's baseline. Several may share a name."""
+
+    op: str
+    name: str
+    parameters: Mapping[str, tuple[Value, ...]]
+    platform: Platform | None = None  # None: it runs wherever torch does
+    template: Path | None = None
+    # The type to export, with {parameter} fields, and the headers that it needs beside the template.
+    instantiation: str = ""
+    headers: tuple[str, ...] = ()
+    driver: Path | None = None  # see host.py
+    archived: Mapping[str, str] = field(default_factory=dict)  # further texts that its binary carries
+    imports: str = ""  # a digest of the modules that its op file imports, which its binary does not carry
+    constraints: tuple[Constraint, ...] = ()
+    # Variants worth trying before any other. Those that are not legal are passed over.
+    starts: Callable[[Shape, Target], Iterable[Params]] = lambda shape, target: ()
+    # The best accuracy that a variant is meant to reach. The gate decides whether it does.
+    accuracy: Callable[[Params], Accuracy] = lambda params: "strict"
+    together: Callable[[Params], int] = lambda params: 1  # problems that take a thread no longer than one does
+    least_filled: float = 0  # the share of its rate that it keeps, however few of those there are
+    footprint: Callable[[Params, Shape], Footprint] | None = None
+
+    def runs_on(self, target: Target) -> bool:
+        return self.platform in (None, target.platform)
+
+    def variant(self, params: Params) -> "Variant":
+        text = ",".join(f"{name}={params[name]}" for name in sorted(self.parameters))
+        return Variant(f"{self.op}/{self.name}/{text}", self.name, dict(params), self)
+
+    def variants(self) -> Iterator["Variant"]:
+        """Every combination of values, legal or not."""
+        for values in itertools.product(*self.parameters.values()):
+            yield self.variant(dict(zip(self.parameters, values, strict=True)))
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A family with every parameter set. Its id fixes its code."""
+
+    id: str
+    family: str = field(compare=False)
+    params: dict[str, Any] = field(compare=False)
+    _family: Family = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.id
+
+
+def family_of(variant: Variant) -> Family:
+    return variant._family
+
+
+def has_binary(variant: Variant) -> bool:
+    family = variant._family
+    return bool(family.template or family.driver or family.archived)
+
+
+def objection(variant: Variant, shape: Shape, target: Target) -> str | None:
+    """Why the variant is not legal there, or None if it is."""
+    family = variant._family
+    if not family.runs_on(target):
+        return f"{family.name} is a {family.platform} family"
+    return next((rule.reason for rule in family.constraints if not rule.holds(variant.params, shape, target)), None)
