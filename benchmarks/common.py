@@ -27,7 +27,7 @@ def shape_of(text: str) -> Shape:
 
 
 def input_for(shape: Shape, device: Device) -> torch.Tensor:
-    return OP.timing_case(shape, "relaxed", device.place).inputs[0]
+    return OP.gate.timing_case(shape, "relaxed", device.place).inputs[0]
 
 
 def medians_us(device: Device, *calls: Call) -> list[float]:
@@ -42,7 +42,7 @@ def beside_torch(store: Path, device: Device, shapes: Iterable[Shape]) -> list[d
         a = input_for(shape, device)
         ours, theirs = medians_us(device, partial(dispatch.cholesky_ex, a), partial(torch.linalg.cholesky_ex, a))
         variant = dispatch.select("cholesky", device=device.place, dtype=a.dtype, **shape).variant
-        residual = OP.residual((a,), dispatch.cholesky_ex(a))
+        residual = OP.gate.residual((a,), dispatch.cholesky_ex(a))
         results.append(
             {"shape": str(shape), "variant": variant, "time_us": ours, "torch_us": theirs, "residual": residual}
         )

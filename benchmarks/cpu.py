@@ -42,11 +42,11 @@ def libraries() -> str:
 def compare(store: Path, texts: list[str], threads: int) -> None:
     dispatch, device, rows, gains = load_dispatch(store), Device(), [], {}
     for shape in map(shape_of, texts):
-        a, probes = input_for(shape, device), Probes(device, OP.traffic(shape))
+        a, probes = input_for(shape, device), Probes(device, OP.costs.traffic(shape))
         calls = [partial(call, a) for call in (dispatch.cholesky_ex, torch.linalg.cholesky_ex, spotrf)]
         ours, theirs, scipy, *probed = map(statistics.median, interleave(QuietClock(), [*calls, *probes.calls]))
         limit = probes.limit(probed)
-        floor, bound = limit.floor(OP.flops(shape), OP.traffic(shape))
+        floor, bound = limit.floor(OP.costs.flops(shape), OP.costs.traffic(shape))
         gains[str(shape)] = theirs / ours, min(theirs, scipy) / ours
         rows.append(
             (
@@ -55,7 +55,7 @@ def compare(store: Path, texts: list[str], threads: int) -> None:
                 time_text(ours),
                 f"{theirs / ours:.2f}×",
                 f"{scipy / ours:.2f}×",
-                f"{OP.flops(shape) / ours / 1e3:.1f}",
+                f"{OP.costs.flops(shape) / ours / 1e3:.1f}",
                 f"{limit.flops_per_s / 1e9:.0f}",
                 f"{floor / ours:.0%} of {bound}",
             )

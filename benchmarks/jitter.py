@@ -19,8 +19,9 @@ from tuner.variants.load.devices import Device, open_device
 from tuner.variants.ops.cholesky.matrices import matrix
 from tuner.variants.ops.cholesky.residuals import residual
 from tuner.variants.spec.family import objection
-from tuner.variants.spec.op import Tensors
+from tuner.variants.spec.precision import FLOAT32
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Tensors
 
 Factor = Callable[[torch.Tensor], Tensors]
 
@@ -96,7 +97,7 @@ def least_jitter(factor: Factor, a: torch.Tensor) -> float:
 def variants_for(device: Device) -> dict[str, str]:
     """By label, strict variants that have every family and every engine between them."""
     if device.target.platform == "cpu":
-        lanes = device.target.lanes
+        lanes = FLOAT32.lanes(device.target)
         return {
             "interleaved": f"interleaved/lanes={lanes},rows=4,columns=3,prefetch=1",
             "packed": f"packed/lanes={lanes},vectors=3,columns=4,block=384,depth=256,sharing=matrices",

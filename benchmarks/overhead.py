@@ -36,7 +36,7 @@ def scratch_rows(device: Device) -> list[Row]:
     blank = dict.fromkeys(("shape", "serves", "variant", "driver", "toolchain", "source_hash", "tuned_at"), "")
     row = Row(
         op=OP.name,
-        dtype=OP.dtype_name,
+        dtype=OP.precision.name,
         accuracy="strict",
         device="cpu",
         device_name=device.name,
@@ -56,7 +56,7 @@ def scratch_rows(device: Device) -> list[Row]:
         replace(
             row,
             shape=shape.key,
-            serves=json.dumps(OP.served(shape, shape)),
+            serves=json.dumps(OP.costs.served_ranges(shape, shape)),
             variant=variants[at % 16].id,
             binary=binaries[at % 16],
         )

@@ -30,7 +30,7 @@ def main() -> None:
         from tuner.search.exploration import Exploration  # it imports Ray, which must be confined first
 
         (rig,) = pool.rigs()
-        variants = [each for each in OP.legal(shape_of(SHAPE), Device().target) if each != OP.library]
+        variants = [each for each in OP.legal(shape_of(SHAPE), Device().target) if each != OP.baseline_variant]
         binaries = [built.binary for built in pool.build(rig, variants)]
         samples = pool.run(rig, Job(OP, shape_of(SHAPE), "strict"), Evaluator.race, binaries)
         times = dict(zip(variants, map(statistics.median, samples), strict=True))

@@ -27,15 +27,15 @@ OP = get_op("tridiagonal")
 
 def compared(store: Path, shape: Shape) -> tuple[object, ...]:
     dispatch, device = load_dispatch(store), Device()
-    inputs = lower, diagonal, upper, rhs = OP.timing_case(shape, "strict", device.place).inputs
+    inputs = lower, diagonal, upper, rhs = OP.gate.timing_case(shape, "strict", device.place).inputs
     lower[..., 0] = upper[..., -1] = 0
     joined = lower.flatten()[1:], diagonal.flatten(), upper.flatten()[:-1], rhs.transpose(0, 1).flatten(1).T
     solve, sgtsv = partial(dispatch.tridiagonal, *inputs), partial(lapack.sgtsv, *(x.numpy() for x in joined))
     torch.testing.assert_close(solve().transpose(0, 1).flatten(1).T, torch.from_numpy(sgtsv()[3]))
-    copy = (probes := Probes(device, OP.traffic(shape))).calls[-1]
+    copy = (probes := Probes(device, OP.costs.traffic(shape))).calls[-1]
     ours, theirs, copied = map(statistics.median, interleave(QuietClock(), [solve, sgtsv, copy]))
-    floor = 1e6 * OP.traffic(shape) / probes.bytes_per_s(copied)
-    winner = dispatch.select(OP.name, device="cpu", dtype=OP.dtype, **shape).variant
+    floor = 1e6 * OP.costs.traffic(shape) / probes.bytes_per_s(copied)
+    winner = dispatch.select(OP.name, device="cpu", dtype=OP.precision.dtype, **shape).variant
     return shape, winner, time_text(ours), time_text(theirs), f"{theirs / ours:.2f}×", f"{floor / ours:.0%}"
 
 

@@ -146,7 +146,7 @@ def routes(store: Path, config: Config) -> APIRouter:
 
     @router.post("/workloads")
     def upload_workload(upload: Upload) -> dict[str, int]:
-        ops = {**OPS, config.op.name: config.op}  # a program may call ops that only it knows
+        ops = {op.name: op for op in (*OPS, config.op)}  # a program may call ops that only it knows
         uses = [
             Use(
                 each.op,
@@ -167,8 +167,7 @@ def routes(store: Path, config: Config) -> APIRouter:
 
 
 def _checked(request: JobRequest, config: Config) -> dict[str, Any]:
-    op, device = get_op(request.op), request.device or config.devices[0]
-    op.require_dtype(request.dtype)
+    op, device = get_op(request.op, request.dtype), request.device or config.devices[0]
     shapes = dict.fromkeys(Shape.parse(op.axes, text) for text in request.shapes)
     trials, budget_s = limits(request.trials, None if request.budget is None else seconds_of(str(request.budget)))
     if (budget_s or 0) > LONGEST_BUDGET_S:

@@ -103,7 +103,7 @@ def _readers(op: Op, folder: Path) -> dict[str, Callable[[object], object]]:
         return " ".join(texts)
 
     return {
-        "op": lambda value: named_op(_text(value), folder),
+        "op": lambda value: named_op(_text(value), folder=folder),
         "shapes": lambda value: each(shapes, ";" if "=" in str(value) else ",;")(value),  # commas may part named sizes
         "shape_files": each(path),
         "suites": each(among("suite", op.suites), ",;"),

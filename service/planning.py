@@ -36,7 +36,7 @@ class Task:
 def demand_of(config: Config, store: Path, remark: Callable[[str], object]) -> Demand:
     op = config.op
     recorded = []
-    for shape, device, time_us in Uploads(store).time_spent(op.name, op.dtype_name):
+    for shape, device, time_us in Uploads(store).time_spent(op.name, op.precision.name):
         try:
             recorded.append((Shape.of(op.axes, json.loads(shape)), device, time_us))
         except InputError as error:
@@ -78,7 +78,10 @@ def plan(config: Config, demand: Demand, rig: DeviceKind, rows: Iterable[Row]) -
 
 def _staleness(config: Config, rig: DeviceKind, row: Row) -> str | None:
     op, device = config.op, rig.fingerprint
-    if row.key[2:] != (op.dtype_name, config.accuracy, device.kind, device.name, device.threads) or row.op != op.name:
+    if (
+        row.key[2:] != (op.precision.name, config.accuracy, device.kind, device.name, device.threads)
+        or row.op != op.name
+    ):
         return None
     if row.driver != device.driver:
         return "the driver changed"

@@ -1,6 +1,6 @@
-"""What can run. The public names are `list_variants` and `load_variant`.
+"""Ops, their kernel variants, and how those are built and loaded. `list_variants` and `load_variant` are public.
 
-They import torch when called, because a build worker imports this package and needs none of it.
+They import torch only when called, because a build worker imports this package and does without torch.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from tuner.variants.build.ninja import build as _build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import InputError
 from tuner.variants.spec.family import Variant, family_of, has_binary, objection
+from tuner.variants.spec.precision import DEFAULT_PRECISION
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
@@ -19,27 +20,31 @@ if TYPE_CHECKING:
 __all__ = ["list_variants", "load_variant"]
 
 
-def list_variants(op: str, *, target: str = "cpu", **axes: int) -> list[Variant]:
-    """The legal variants of an op at a shape, for a target such as `cpu` or `sm_90`."""
+def list_variants(op: str, *, target: str = "cpu", dtype: "torch.dtype | None" = None, **axes: int) -> list[Variant]:
+    """The legal variants of an op at a shape, for a target such as `cpu` or `sm_90`. The default dtype is float32."""
     from tuner.variants.ops.registry import get_op
 
-    found = get_op(op)
+    found = get_op(op, dtype or DEFAULT_PRECISION.name)
     return found.legal(Shape.of(found.axes, axes), get_target(target))
 
 
-def load_variant(variant: Variant | str, *, device: "str | torch.device" = "auto") -> Callable[..., Any]:
+def load_variant(
+    variant: Variant | str, *, device: "str | torch.device" = "auto", dtype: "torch.dtype | None" = None
+) -> Callable[..., Any]:
     """Builds one variant, or takes it from the cache, and returns it as a function of the op's inputs.
 
-    The function has no accuracy gate in front of it and no gradient. With `device="emulator"` it runs
-    a CUDA variant on CPU tensors.
+    The function has no accuracy gate in front of it and no gradient. With `device="emulator"` it runs a CUDA variant
+    on CPU tensors. The default dtype is the one that the variant was listed for, and float32 for a variant's id.
     """
     from tuner.variants.load.devices import open_device
     from tuner.variants.load.kernel import Kernel
     from tuner.variants.ops.registry import get_op, get_variant
 
-    chosen = get_variant(variant) if isinstance(variant, str) else variant
-    op, opened = get_op(family_of(chosen).op), open_device(device)
+    if isinstance(variant, str) or dtype is not None:
+        variant = get_variant(str(variant), dtype or DEFAULT_PRECISION.name)
+    family, opened = family_of(variant), open_device(device)
+    op = get_op(family.op, family.precision.name)
     # The shape is not known yet. The binary itself refuses one that it cannot take.
-    if reason := objection(chosen, Shape.of(op.axes, dict.fromkeys(op.axes, 1)), opened.target):
-        raise InputError(f"{chosen.id} is not legal on {opened.name}: {reason}")
-    return Kernel(op, _build(recipe_for(chosen, opened.target)) if has_binary(chosen) else None, opened)
+    if reason := objection(variant, Shape.of(op.axes, dict.fromkeys(op.axes, 1)), opened.target):
+        raise InputError(f"{variant.id} is not legal on {opened.name}: {reason}")
+    return Kernel(op, _build(recipe_for(variant, opened.target)) if has_binary(variant) else None, opened)

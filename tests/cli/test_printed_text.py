@@ -21,7 +21,7 @@ def fill(store):
     def with_names(**changes):
         TrialLog(store).create()
         TrialLog(store).add(replace(TRIAL, setting=replace(SETTING, **changes)))
-        row = row_for(variant=CHOLESKY.library, **changes)
+        row = row_for(variant=CHOLESKY.baseline_variant, **changes)
         serves = {axis: [size, size] for axis, size in json.loads(row.shape).items()}
         Releases(store).publish([replace(row, serves=json.dumps(serves))])
 

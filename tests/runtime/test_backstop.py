@@ -12,6 +12,7 @@ from tests.support.parts import CHOLESKY, INTERLEAVED, PACKED, largest_n, row_fo
 from tuner.runtime.dispatch import Dispatch, call_of
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
+from tuner.runtime.table_ops import TableOps
 from tuner.variants.load import archive
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
@@ -31,7 +32,7 @@ BINARY = archive.pack({archive.MANIFEST: archive.manifest(params={}), archive.DR
 
 
 def timid_row(device=None):
-    row = row_for("1x8", CHOLESKY.library, device)
+    row = row_for("1x8", CHOLESKY.baseline_variant, device)
     return replace(row, variant=PACKED.id, kind="python", binary=BINARY, serves=ANY_SHAPE, time_us=1.0)
 
 
@@ -117,7 +118,7 @@ def test_a_search_sees_the_kernel_alone():
 
 @pytest.mark.parametrize("gradient", [False, True])
 def test_on_a_gpu_info_is_read_only_where_errors_are_checked(gradient):
-    dispatch = Dispatch(Router(Lookup([timid_row(EmulatedGpu())], "strict"), lambda place: EmulatedGpu()))
+    dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda place: EmulatedGpu()))
     a = matrices().requires_grad_(gradient)
     assert dispatch.cholesky_ex(a).info.count_nonzero() == 1
     for factor in (dispatch.cholesky(a), dispatch.cholesky_ex(a, check_errors=True).L):
@@ -130,7 +131,7 @@ def test_on_a_gpu_the_patch_knows_that_cholesky_checks_errors():
 from tests.runtime.test_backstop import *
 from tuner.runtime import patch
 patch._GPUS = ("CPU",)
-dispatch = Dispatch(Router(Lookup([timid_row(EmulatedGpu())], "strict"), lambda place: EmulatedGpu()))
+dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda place: EmulatedGpu()))
 for form in sorted(set(FORMS) - {"compile"}):
     expected = FORMS[form](torch.linalg, a := matrices(), False)
     with dispatch.patch_torch(), contextlib.suppress(torch.linalg.LinAlgError):

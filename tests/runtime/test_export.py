@@ -78,7 +78,7 @@ def test_the_latest_table_serves_even_if_the_program_dropped_it(publish, launche
 
 def test_a_graph_keeps_its_own_table_while_that_is_there(publish, launches):
     first, _ = publish(row_for("1x8")), publish(row_for())
-    torch_op.call("cholesky", first._number, [spd(4, 48)])
+    torch_op.call("cholesky", first._router.number, [spd(4, 48)])
     assert launches == []
 
 

@@ -44,14 +44,14 @@ def test_select_says_what_a_call_does(publish, launches, changes, asked, match, 
     dispatch, sizes = publish(replace(row, **changes)), shape(asked)
     choice = dispatch.select("cholesky", device="cpu", **sizes)
     assert (choice.match, words in choice.reason) == (match, True), choice
-    assert choice.variant == (CHOLESKY.library if match == "fallback" else PACKED).id
+    assert choice.variant == (CHOLESKY.baseline_variant if match == "fallback" else PACKED).id
     a = spd(*sizes.sizes)
     torch.testing.assert_close(dispatch.cholesky(a), torch.linalg.cholesky(a))
     assert len(launches) == (match != "fallback")
 
 
 def test_the_nearest_row_decides_even_when_it_is_torch(publish):
-    dispatch = publish(row_for("4x40"), row_for("4x52", CHOLESKY.library), row_for("400x52"))
+    dispatch = publish(row_for("4x40"), row_for("4x52", CHOLESKY.baseline_variant), row_for("400x52"))
     choices = [dispatch.select("cholesky", **shape(text)) for text in ("4x42", "4x50", "4x52", "300x50")]
     assert [choice.match for choice in choices] == ["nearest", "fallback", "exact", "nearest"]
     assert [

@@ -165,7 +165,7 @@ def test_backward_with_a_repeated_or_unused_input(store, tmp_path, expression, m
     loss = publish(store, op, "whole/order=left", "3x3").call("scaled", x, x).sum()
     with mode():
         (ours,) = torch.autograd.grad(loss, x)
-    torch.testing.assert_close(ours, torch.func.grad(lambda x: op.baseline(x, x)[0].sum())(x))
+    torch.testing.assert_close(ours, torch.func.grad(lambda x: op.binding.baseline(x, x)[0].sum())(x))
 
 
 def test_compiled_gradients_follow_the_reference_through_a_reload_and_the_disk_cache(store, tmp_path, monkeypatch):

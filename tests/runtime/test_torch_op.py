@@ -21,7 +21,9 @@ def symmetric(a):
 @pytest.mark.parametrize("size", [(5,), (2, 3, 9), (0, 4)])
 @pytest.mark.parametrize("gradient", [False, True])
 def test_opcheck(dispatch, size, gradient):
-    report = torch.library.opcheck(torch_op.call, ("cholesky", dispatch._number, [spd(*size).requires_grad_(gradient)]))
+    report = torch.library.opcheck(
+        torch_op.call, ("cholesky", dispatch._router.number, [spd(*size).requires_grad_(gradient)])
+    )
     assert set(report.values()) == {"SUCCESS"}
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.clocks import StatedClock
 from tests.support.parts import shape
-from tests.support.planted import TestOp, planted_family
+from tests.support.planted import cholesky_with, planted_family
 from tuner.search.request import Progress, Request
 from tuner.search.run import devices, search_on
 from tuner.store.trials import TrialLog
@@ -20,7 +20,7 @@ def request_for(store, tmp_path):
     TrialLog(store).create()
 
     def make(*, op=None, torch_us=40_000, noise=0, faults=("none",), delays=(1,), only=lambda params: True, **options):
-        op = op or TestOp(planted_family(tmp_path / "family", faults, delays, only))
+        op = op or cholesky_with(planted_family(tmp_path / "family", faults, delays, only))
         shapes = options.pop("shapes", (shape("4x40"),))
         return Request(op, shapes, store, Device, clock_for=StatedClock(torch_us, noise), **options)
 

@@ -11,11 +11,12 @@ from tests.support.clocks import StatedClock
 from tests.support.commands import wait_until
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import CHOLESKY, shape, spd
-from tests.support.planted import TestOp
+from tests.support.planted import cholesky_with
 from tuner import load_dispatch
 from tuner.runtime.dispatch import Dispatch
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
+from tuner.runtime.table_ops import TableOps
 from tuner.search.request import Request
 from tuner.search.run import search
 from tuner.store.releases import Releases
@@ -41,7 +42,7 @@ def test_search_table_and_runtime(store, tmp_path, monkeypatch):
     witness.mkdir()
     family = replace(BLOCKED, parameters={**BLOCKED.parameters, "tile": (32,), "rank": (4,)})
     family = replace(family, parameters={**family.parameters, "engine": ("fma", "mma"), "access": ("cursor",)})
-    op = TestOp(family)
+    op = cholesky_with(family)
     request = Request(op, (shape("2x70"),), store, Witnessed, clock_for=StatedClock())
     report = search(replace(request, hang_s=150))  # its wait is no hang
 
@@ -52,11 +53,11 @@ def test_search_table_and_runtime(store, tmp_path, monkeypatch):
     (row,) = Releases(store).current().rows
     assert (row.device, row.device_name, row.threads, row.kind) == ("cuda", "Emulated GPU", 0, "native")
 
-    dispatch, a = Dispatch(Router(Lookup([row], "strict"), lambda place: EmulatedGpu())), spd(2, 70)
+    dispatch, a = Dispatch(Router(TableOps(()), Lookup([row], "strict"), lambda place: EmulatedGpu())), spd(2, 70)
     choice = dispatch.select("cholesky", device="cuda", batch=2, n=70)
     assert (choice.variant, choice.match) == (row.variant, "exact")
     EmulatedGpu.cuda.calls.clear()
-    torch.testing.assert_close(dispatch.cholesky_ex(a), CHOLESKY.baseline(a))
+    torch.testing.assert_close(dispatch.cholesky_ex(a), CHOLESKY.binding.baseline(a))
     assert EmulatedGpu.cuda.calls == ["enter 0", "leave"]
     # No real device takes such a row.
     assert {load_dispatch().select("cholesky", device=name, batch=2, n=70).match for name in ("cpu", "cuda")} == {

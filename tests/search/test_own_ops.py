@@ -6,7 +6,7 @@ import shutil
 
 from tests.support.commands import ROOT, python, tuner_json
 from tests.support.own_ops import write_op
-from tuner.variants.ops.registry import OPS
+from tuner.variants.ops.registry import BY_NAME
 
 EXAMPLE = """
 def example(rows, width):
@@ -61,4 +61,4 @@ def test_search_store_and_service_name_no_op():
     folders = ("tuner/search", "tuner/measure", "store", "service")
     sources = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".html")]
     assert len(sources) > 40
-    assert [path.name for path in sources if re.search("|".join(OPS), path.read_text(), re.IGNORECASE)] == []
+    assert [path.name for path in sources if re.search("|".join(BY_NAME), path.read_text(), re.IGNORECASE)] == []

@@ -7,7 +7,7 @@ import torch
 
 from tests.support.own_ops import planted_op
 from tests.support.parts import binary_of, shape
-from tests.support.planted import TestOp, planted_family
+from tests.support.planted import cholesky_with, planted_family
 from tests.support.searches import Told, published
 from tuner import load_dispatch
 from tuner.search import finals
@@ -40,7 +40,7 @@ def test_a_faster_kernel_takes_a_shape_from_the_nearest_row(search):
 def test_a_winner_of_the_same_run_races_too(search, store, tmp_path):
     family = planted_family(tmp_path / "family", delays=(1, 100))
     rule = replace(family.constraints[0], holds=lambda params, at, target: (params["delay"] == 1) == (at["n"] == 40))
-    search(op=TestOp(replace(family, constraints=(rule,))), shapes=(shape("4x40"), *NEARBY))
+    search(op=cholesky_with(replace(family, constraints=(rule,))), shapes=(shape("4x40"), *NEARBY))
     assert published(store) == [FAST, FAST]
 
 

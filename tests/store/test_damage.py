@@ -123,7 +123,7 @@ def refused(*_):
     ("call", "cause"),
     [
         (lambda kernel: refused, "the driver is too old"),
-        (lambda kernel: lambda a: tuple(each * 0 for each in kernel.op.baseline(a)), "its result is wrong"),
+        (lambda kernel: lambda a: tuple(each * 0 for each in kernel.op.binding.baseline(a)), "its result is wrong"),
     ],
 )
 def test_doctor_launches_a_kernel_and_checks_its_result(filled, cli, monkeypatch, call, cause):

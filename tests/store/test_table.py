@@ -25,7 +25,7 @@ FIRST_FORMAT = Path(__file__).with_name("format-1")
 
 @pytest.fixture
 def path(store):
-    Releases(store).publish([row_for("4x48"), row_for("2x9", CHOLESKY.library), row_for("4x200")])
+    Releases(store).publish([row_for("4x48"), row_for("2x9", CHOLESKY.baseline_variant), row_for("4x200")])
     return store / "dispatch.parquet"
 
 

@@ -105,7 +105,7 @@ def row_of(op, variant, shape, **changes):
     """As `row_for`, for any op."""
     variant = op.variant(variant)
     binary = build(recipe_for(variant, Device().target)) if has_binary(variant) else op.baseline_binary
-    serves = json.dumps(op.served(*op.ends(shape)))
+    serves = json.dumps(op.costs.served_ranges(*op.costs.range_ends(shape)))
     row = replace(row_for(), op=op.name, shape=shape.key, serves=serves, variant=variant.id)
     return replace(row, params=json.dumps(variant.params), kind=kind_of(binary), binary=binary, **changes)
 

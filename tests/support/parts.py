@@ -14,11 +14,12 @@ from tuner.variants.load.archive import kind_of
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.family import Footprint, has_binary
+from tuner.variants.spec.precision import FLOAT32
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
 CHOLESKY = get_op("cholesky")
-LANES = min(8, Device().target.lanes)
+LANES = min(8, FLOAT32.lanes(Device().target))
 
 
 def variant_of(family, **params):
@@ -106,7 +107,7 @@ def row_for(text="4x48", variant=PACKED, device=None, **changes):
         device_name=device.name,
         threads=device.threads(),
         target=device.target.name,
-        serves=json.dumps(CHOLESKY.served(*CHOLESKY.ends(tuned))),
+        serves=json.dumps(CHOLESKY.costs.served_ranges(*CHOLESKY.costs.range_ends(tuned))),
         variant=variant.id,
         params=json.dumps(variant.params),
         time_us=100.0 if binary else 300.0,

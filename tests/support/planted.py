@@ -1,23 +1,20 @@
 """The op `cholesky` with families made for a test."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from tuner.variants.ops.cholesky import LIBRARY, Cholesky
-from tuner.variants.ops.cholesky.cpu.packed import PACKED
-from tuner.variants.spec.family import Constraint, Family
+from tests.support.parts import CHOLESKY, PACKED
+from tuner.variants.spec.family import Constraint, Family, family_of
 
 
-class TestOp(Cholesky):
-    __test__ = False
-
-    def __init__(self, family):
-        self.families = (family, LIBRARY)
+def cholesky_with(family):
+    return replace(CHOLESKY, families=(family, family_of(CHOLESKY.baseline_variant)))
 
 
 def planted_family(folder, faults=("none",), delays=(1,), only=lambda params: True):
     folder.mkdir(exist_ok=True)
-    for source in (*PACKED.template.parent.glob("*.hpp"), Path(__file__).with_suffix(".hpp")):
+    for source in (*family_of(PACKED).template.parent.glob("*.hpp"), Path(__file__).with_suffix(".hpp")):
         if not (folder / source.name).exists():
             shutil.copy(source, folder)
     return Family(

@@ -87,7 +87,7 @@ def test_a_kernel_refuses_what_it_cannot_read(a):
 
 def test_the_library_is_torch():
     a = spd(2, 9)
-    assert torch.equal(load_variant(CHOLESKY.library, device="cpu")(a)[0], torch.linalg.cholesky(a))
+    assert torch.equal(load_variant(CHOLESKY.baseline_variant, device="cpu")(a)[0], torch.linalg.cholesky(a))
 
 
 @pytest.mark.parametrize(

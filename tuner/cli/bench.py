@@ -60,7 +60,7 @@ def _measure(pool: "Pool", job: "Job", field: Field) -> dict[str, Any]:
     for failure in (samples, limit):
         if isinstance(failure, Finding):
             raise SearchError(f"timing at {job.shape} failed: {failure.message}")
-    floor_us, bound = limit.floor(job.op.flops(job.shape), job.op.traffic(job.shape))
+    floor_us, bound = limit.floor(job.op.costs.flops(job.shape), job.op.costs.traffic(job.shape))
     times = list(map(statistics.median, samples))
     return {
         "shape": dict(job.shape),

@@ -31,9 +31,9 @@ def run(options: Options) -> int:
     from tuner.variants.load.devices import open_device
 
     op, device = op_of(options), open_device(options.device)
-    shapes = shapes_of(options, op) or tuple(Shape.parse(op.axes, text) for text in op.check_shapes)
+    shapes = shapes_of(options, op) or tuple(Shape.parse(op.axes, text) for text in op.gate.check_shapes)
     for shape in shapes:
-        if device.kind == "emulator" and op.flops(shape) > MOST_EMULATED_FLOPS:
+        if device.kind == "emulator" and op.costs.flops(shape) > MOST_EMULATED_FLOPS:
             raise InputError(
                 f"shape {shape} is too big for the emulator, whose limit is {MOST_EMULATED_FLOPS:.0e} flops"
             )

@@ -66,6 +66,6 @@ def fields_of(options: Options) -> tuple["Op", "Device", list[Field]]:
     for shape in shapes:
         choice, kernel = lookup(op, shape, device)
         published = [Contender("published", choice.variant, kernel.binary)] if kernel else []
-        contenders = [Contender("baseline", op.library.id, None), *published, *named]
+        contenders = [Contender("baseline", op.baseline_variant.id, None), *published, *named]
         fields.append(Field(shape, contenders, f"{choice.match}: {choice.reason}"))
     return op, device, fields

@@ -148,12 +148,12 @@ def _trial_build() -> str:
     from tuner.variants.spec.shape import Shape
 
     op, device = get_op(DEFAULT_OP), open_device("auto")
-    shape = Shape.parse(op.axes, op.check_shapes[0])
+    shape = Shape.parse(op.axes, op.gate.check_shapes[0])
     variant = next(filter(has_binary, op.legal(shape, device.target)))
     kernel = Kernel(op, build(recipe_for(variant, device.target)), device)
     built = f"{variant.family} builds for {device.target.name}"
     try:
-        case = op.timing_case(shape, "strict", device.place)
+        case = op.gate.timing_case(shape, "strict", device.place)
         outputs = kernel.plan(*case.inputs)(*case.inputs)
         device.synchronize()
     except RuntimeError as error:  # as torch's errors and our own are

@@ -15,8 +15,9 @@ from tuner.search.defaults import DEFAULT_BUDGET_S, DEFAULT_TRIALS
 from tuner.search.shapes import gather
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.variants.errors import InputError
-from tuner.variants.ops.catalog import AXES, DEFAULT_OP, is_file_name
+from tuner.variants.ops.catalog import AXES, DEFAULT_OP, RESERVED_NAMES, is_file_name
 from tuner.variants.spec.family import ACCURACIES
+from tuner.variants.spec.precision import DEFAULT_PRECISION
 from tuner.variants.spec.shape import Shape, key_of, written_shapes
 
 if TYPE_CHECKING:
@@ -105,16 +106,17 @@ def add_config(parser: Parser) -> None:
 
 def op_of(options: Options, *, published: bool = False) -> "Op":
     """A variant's id may start with its op. A user's op goes by its file, or by its name if `published` will do."""
-    from tuner.runtime.lookup import Lookup
+    from tuner.runtime.table_ops import TableOps
     from tuner.store.releases import Releases
-    from tuner.variants.ops.registry import named_op
+    from tuner.variants.ops.registry import in_dtype, named_op
 
     given = getattr(options, "variant", None) or ""  # one id, or a list
     named = (given if isinstance(given, str) else given[0]).strip().split("/")
     text = options.op or (named[0] if len(named) > 2 else DEFAULT_OP)
-    if text.lower() in AXES or is_file_name(text) or not published:
-        return named_op(text)
-    return Lookup(Releases(store_folder(options.store)).current().rows, "strict").op(text)
+    dtype = getattr(options, "dtype", DEFAULT_PRECISION.name)
+    if text.lower() in RESERVED_NAMES or is_file_name(text) or not published:
+        return named_op(text, dtype)
+    return in_dtype(TableOps(Releases(store_folder(options.store)).current().rows).named(text.lower()), dtype)
 
 
 def op_name(options: Options) -> str | None:

@@ -36,7 +36,7 @@ def run(options: Options) -> None:
     kernels = {
         each.variant: Kernel(op, each.binary, device) for each in field.contenders if roles[each.variant] == each.role
     }
-    inputs = op.timing_case(field.shape, options.accuracy, device.place).inputs
+    inputs = op.gate.timing_case(field.shape, options.accuracy, device.place).inputs
     document: dict[str, Any] = {
         "op": op.name,
         "shape": dict(field.shape),

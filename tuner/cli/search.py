@@ -38,7 +38,6 @@ def run(options: Options) -> int:
 
     op = op_of(options)
     shapes = required_shapes(options, op)
-    op.require_dtype(options.dtype)
     if options.ray_address is None and (options.threads or 0) > 4 * (os.cpu_count() or 1):
         raise InputError(f"--threads {options.threads} is over four times this machine's {os.cpu_count()} cores")
     trials, budget_s = limits(options.trials, options.budget)

@@ -33,7 +33,7 @@ def run(options: Options) -> None:
     variant = op.variant(options.variant)
     if not has_binary(variant):
         raise InputError(f"{variant} is the library's own call, and has no source here")
-    shapes = shapes_of(options, op)[:1] or [Shape.parse(op.axes, text) for text in reversed(op.check_shapes)]
+    shapes = shapes_of(options, op)[:1] or [Shape.parse(op.axes, text) for text in reversed(op.gate.check_shapes)]
     targets = (
         [get_target(options.target)]
         if options.target

@@ -21,7 +21,7 @@ def run(options: Options) -> None:
     from tuner.variants.load.devices import open_device
 
     op = op_of(options)
-    shape, *more = shapes_of(options, op) or (Shape.parse(op.axes, op.check_shapes[-1]),)
+    shape, *more = shapes_of(options, op) or (Shape.parse(op.axes, op.gate.check_shapes[-1]),)
     if more:
         raise InputError("tuner variants takes one shape")
     target = get_target(options.target) if options.target else open_device("auto").target

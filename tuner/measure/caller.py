@@ -23,7 +23,7 @@ from tuner.measure.checking import (
 from tuner.runtime.dispatch import call_of
 from tuner.variants.errors import KernelError
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.spec.op import Tensors, as_tuple
+from tuner.variants.spec.signature import Tensors, as_tuple
 
 # The pairs of elements by which each decoy differs from the real input. Many are likelier to change the result, and
 # few to slip past a key that samples the input.

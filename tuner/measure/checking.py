@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.spec.op import Tensors
+from tuner.variants.spec.signature import Tensors
 
 POISON = 0xFF  # NaN as a float, and −1 as an integer
 GUARD_BYTES = 1 << 16

@@ -31,8 +31,10 @@ from tuner.variants.errors import KernelError, MachineError
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.family import Accuracy
-from tuner.variants.spec.op import Case, Op, Tensors
+from tuner.variants.spec.gate import Case
+from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Tensors
 
 PATIENCE = 100  # a call may take this many times torch's time, on top of the job's `hang_s`
 REPEATS = 2
@@ -110,12 +112,12 @@ class Evaluator:
 
     def __init__(self, job: Job, device: Device, watchdog: Watchdog | None = None) -> None:
         self.job, self._device, self._watchdog = job, device, watchdog or Watchdog()
-        self._case = job.op.timing_case(job.shape, job.accuracy, device.place)
+        self._case = job.op.gate.timing_case(job.shape, job.accuracy, device.place)
         self._gate_cases: list[Case] | None = None
         self._fresh_cases: dict[int, Case] = {}
-        self._allowance = job.op.memory(job.shape) + MEMORY_SHARE * device.memory()
+        self._allowance = job.op.costs.memory(job.shape) + MEMORY_SHARE * device.memory()
         start = time.perf_counter()
-        job.op.baseline(*self._case.inputs)
+        job.op.binding.baseline(*self._case.inputs)
         device.synchronize()
         self._call_limit_s = PATIENCE * (time.perf_counter() - start)
 
@@ -131,7 +133,7 @@ class Evaluator:
             leaks = LeakGauge(self._device)
             samples = timing.sample(self._clock, caller.call, give_up_us)
         require_unchanged(inputs, self._case.inputs)
-        is_small = self.job.op.traffic(self.job.shape) <= _SMALL_BYTES
+        is_small = self.job.op.costs.traffic(self.job.shape) <= _SMALL_BYTES
         return self._fault_after_timing(caller, leaks, results=is_small) or replace(finding, samples_us=samples)
 
     @_faults_as_findings
@@ -143,12 +145,15 @@ class Evaluator:
         kernel = self._load(binary)
         finding = self._judge(kernel, [self._case])
         if finding.ok and not kernel.is_baseline:
-            hard = map(functools.partial(self.job.op.filling, lanes=self._device.target.lanes), self._hard_cases())
+            hard = map(
+                functools.partial(self.job.op.gate.fill_lanes, lanes=self.job.op.precision.lanes(self._device.target)),
+                self._hard_cases(),
+            )
             finding = self._judge(kernel, hard, worst=finding.error or 0, poisoned=True)
         if not finding.ok:
             return finding
         first = self._run(kernel, self._case.inputs)
-        residual = self.job.op.residual(self._case.inputs, first)
+        residual = self.job.op.gate.residual(self._case.inputs, first)
         if kernel.is_baseline:
             return replace(finding, residual=residual)
         if not all(same_bits(self._run(kernel, self._case.inputs), first) for _ in range(REPEATS)):
@@ -163,8 +168,10 @@ class Evaluator:
     @_faults_as_findings
     def check_at(self, binary: bytes | None, shape: Shape) -> Finding:
         """Checks typical input at another shape."""
-        case = self.job.op.timing_case(shape, self.job.accuracy, self._device.place)
-        return self._judge(self._load(binary), [self.job.op.filling(case, self._device.target.lanes)])
+        case = self.job.op.gate.timing_case(shape, self.job.accuracy, self._device.place)
+        return self._judge(
+            self._load(binary), [self.job.op.gate.fill_lanes(case, self.job.op.precision.lanes(self._device.target))]
+        )
 
     @_faults_as_findings
     def race(self, binaries: Sequence[bytes | None]) -> list[tuple[float, ...]] | Disqualified:
@@ -181,7 +188,7 @@ class Evaluator:
         return samples
 
     def limit(self) -> Limit:
-        return best_limit(self._device, self._clock, self.job.op.traffic(self.job.shape))
+        return best_limit(self._device, self._clock, self.job.op.costs.traffic(self.job.shape))
 
     @functools.cached_property
     def _clock(self) -> timing.Clock:
@@ -201,7 +208,7 @@ class Evaluator:
 
     def _judge(self, kernel: Kernel, cases: Iterable[Case], worst: float = 0, *, poisoned: bool = False) -> Finding:
         for case in cases:
-            if not kernel.supports(shape := self.job.op.shape_of(*case.inputs)):
+            if not kernel.supports(shape := self.job.op.signature.shape_of(*case.inputs)):
                 return Unsupported(Outcome.LAUNCH_ERROR, f"it does not support {shape}")
             outputs = self._run(kernel, case.inputs, poisoned=poisoned)
             verdict = case.judge(outputs)
@@ -255,7 +262,7 @@ class Evaluator:
         if result is None or self._case.judge(result).fault:
             return None
         try:
-            expected = self.job.op.baseline(*moved)
+            expected = self.job.op.binding.baseline(*moved)
         except Exception:  # noqa: BLE001 (a user's reference may refuse such values in any way)
             return None
         if (self._case.judge(expected).error or 0) <= 2:  # so near, two right results could fall on either side
@@ -269,9 +276,9 @@ class Evaluator:
         """One for each input. All are kept if they are small, and otherwise the latest."""
         if place not in self._fresh_cases:
             job = self.job
-            if job.op.memory(job.shape) > self._device.memory() * _KEPT_SHARE:
+            if job.op.costs.memory(job.shape) > self._device.memory() * _KEPT_SHARE:
                 self._fresh_cases.clear()
-            self._fresh_cases[place] = job.op.timing_case(
+            self._fresh_cases[place] = job.op.gate.timing_case(
                 job.shape, job.accuracy, self._device.place, _FRESH_SEED + place
             )
         return self._fresh_cases[place]
@@ -283,7 +290,7 @@ class Evaluator:
             return
         kept: list[Case] = []
         room = self._device.memory() * _KEPT_SHARE
-        for case in self.job.op.gate_cases(self.job.shape, self.job.accuracy, self._device.place):
+        for case in self.job.op.gate.hard_cases(self.job.shape, self.job.accuracy, self._device.place):
             room -= sum(tensor.nbytes for tensor in case.inputs)
             kept = [*kept, case] if room >= 0 else []
             yield case

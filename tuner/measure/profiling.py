@@ -15,7 +15,7 @@ import torch
 
 from tuner.runtime.dispatch import call_of
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.spec.op import Tensors
+from tuner.variants.spec.signature import Tensors
 
 CALL, ALL, LAUNCH = "tuner call: ", "tuner calls: ", "tuner kernel: "
 WARM_UP_CALLS = 3

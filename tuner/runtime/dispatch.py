@@ -10,63 +10,58 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._C import (
-    _are_functorch_transforms_active,
-    _has_torch_function_unary,
-    _is_any_autocast_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad
 
 from tuner.runtime import torch_op
-from tuner.runtime.lookup import Choice, Lookup, Only
+from tuner.runtime.lookup import Choice, Lookup, OneKernel
 from tuner.runtime.patch import patched
-from tuner.runtime.router import MOST_CACHED, PLAIN_TYPES, Router
+from tuner.runtime.router import MOST_CACHED, Router
+from tuner.runtime.serving import serve
 from tuner.runtime.source import Loaded, Source
+from tuner.runtime.table_ops import OneOp, TableOps
 from tuner.runtime.workload import Workload
 from tuner.store.errors import TableError
 from tuner.variants.errors import InputError
-from tuner.variants.load.kernel import Kernel, alone_if_one
-from tuner.variants.ops.cholesky import parity
-from tuner.variants.ops.registry import OPS
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.ops.cholesky import calls as cholesky_calls
 from tuner.variants.ops.tridiagonal import arguments
 from tuner.variants.ops.tridiagonal.arguments import Coefficient
-from tuner.variants.spec.op import Tensors
+from tuner.variants.spec.call import Call, Translator
 from tuner.variants.spec.shape import Shape
-
-_NAMED: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex"]
-_NAMED_OUT: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex_out"]
+from tuner.variants.spec.signature import Tensors, alone_if_one
 
 
 class Dispatch:
     """Runs each call on the table's winner for its shape and device, or else on torch. Made by `load_dispatch`."""
 
     def __init__(self, router: Router, source: Source | None = None, loaded: Loaded | None = None) -> None:
-        self._router, self._number, self._source, self._loaded = router, router.number, source, loaded
+        self._router, self._source, self._loaded = router, source, loaded
 
     def cholesky(self, input: torch.Tensor, *, upper: bool = False, out: torch.Tensor | None = None) -> torch.Tensor:
         """As `torch.linalg.cholesky`."""
-        return parity.cholesky(partial(self._run, "cholesky"), input, upper=upper, out=out)
+        factor: torch.Tensor = self._serve(cholesky_calls.cholesky, torch.linalg.cholesky, out, input, upper=upper)
+        return factor
 
     def cholesky_ex(
         self, input: torch.Tensor, *, upper: bool = False, check_errors: bool = False, out: Tensors | None = None
     ) -> Tensors:
         """As `torch.linalg.cholesky_ex`: `(L, info)`, with no host synchronisation unless errors are checked."""
-        if upper is False and check_errors is False and out is None:
-            return _NAMED(self._run("cholesky", (input,)))
-        outputs = parity.cholesky_ex_as_called(partial(self._run, "cholesky"), input, upper, check_errors, out)
-        return (_NAMED if out is None else _NAMED_OUT)(outputs)
+        if upper is False and check_errors is False and out is None:  # this is the op itself, with nothing to translate
+            return cholesky_calls.FactorAndInfo(serve(self._router, Call(cholesky_calls.OP, (input,))))
+        outputs: Tensors = self._serve(
+            cholesky_calls.cholesky_ex, torch.linalg.cholesky_ex, out, input, upper=upper, check_errors=check_errors
+        )
+        return outputs
 
     def tridiagonal(
         self, lower: Coefficient, diagonal: Coefficient, upper: Coefficient, rhs: torch.Tensor
     ) -> torch.Tensor:
         """Solves diagonally dominant systems. All broadcast to (..., n); lower[..., 0], upper[..., -1] are unused."""
-        return arguments.solve(partial(self._run, "tridiagonal"), (lower, diagonal, upper), rhs)
+        return arguments.solve(partial(serve, self._router), (lower, diagonal, upper), rhs)
 
     def call(self, op: str, *inputs: torch.Tensor) -> Any:
-        """Any op by name, a user's own too. It returns a tuple if the op has several outputs."""
-        return alone_if_one(self._run(op, inputs))
+        """Calls any op by name, a user's own too. It returns a tuple if the op has several outputs."""
+        router = self._router
+        return alone_if_one(serve(router, Call(router.ops.references.get(op, op), inputs)))
 
     def select(
         self, op: str, *, device: str | torch.device = "cpu", dtype: torch.dtype = torch.float32, **axes: int
@@ -75,14 +70,14 @@ class Dispatch:
         choices, key = self._router.choices, (op, device, dtype, torch.get_num_threads(), *axes, *axes.values())
         choice = choices.get(key)
         if choice is None:
-            found = self._router.op(op)
+            ops = self._router.ops.named(op)
             try:
                 place = torch.device(device)
             except RuntimeError:
                 raise InputError(f"unknown device {device!r}: name one as torch does, such as cpu or cuda:0") from None
             if len(choices) >= MOST_CACHED:
                 choices.clear()
-            choice = choices[key] = self._router.find(found, Shape.of(found.axes, axes, smallest=0), place, dtype)[0]
+            choice = choices[key] = self._router.find(ops, Shape.of(ops[0].axes, axes, smallest=0), place, dtype)[0]
         return choice
 
     def patch_torch(self) -> contextlib.AbstractContextManager[None]:
@@ -109,7 +104,7 @@ class Dispatch:
             return False
         if loaded is None or loaded is self._loaded:
             return False
-        self._router.switch(Lookup(loaded.table.rows, self._source.accuracy))
+        self._router.switch(TableOps(loaded.table.rows), Lookup(loaded.table.rows, self._source.accuracy))
         self._loaded = loaded
         return True
 
@@ -117,47 +112,20 @@ class Dispatch:
         """A spawned worker gets the very table that is in use, without reading the source."""
         return opened, (self._source, self._loaded)
 
-    def _run(
-        self,
-        op: str,
-        inputs: Tensors,
-        library: Callable[[], Tensors] | None = None,
-        adapt: Callable[..., Tensors] | None = None,
-        transposed: bool = False,
-        checked_as: str = "",
-    ) -> Tensors:
-        compiling = torch.compiler.is_compiling()
-        if not compiling:
-            for x in inputs:
-                # A subclass may know torch's operator and cannot know ours. A trace must load without us.
-                if type(x) not in PLAIN_TYPES or _is_tracing():
-                    return library() if library else self._router.op(op).baseline(*inputs)
-                if (x.requires_grad and torch.is_grad_enabled()) or _has_torch_function_unary(x):
-                    break
-            else:
-                if not (
-                    forward_ad._current_level >= 0
-                    or _are_functorch_transforms_active()
-                    or _len_torch_dispatch_stack()
-                    or (op not in OPS and _is_any_autocast_enabled())
-                ):
-                    return self._router.run(op, inputs, library, adapt, transposed, checked_as)
-        version = "" if op in OPS else torch_op.version_of(op, self._router.edition)
-        if not all(x.dtype in (torch.float32, torch.float64) and x.layout == torch.strided for x in inputs):
-            if not compiling:
-                return self._router.pass_on(op, inputs, library)
-            return library() if library else self._router.op(op).baseline(*inputs)
-        outputs = tuple(torch_op.call(op, self._number, list(inputs), version, transposed, checked_as))
-        result = outputs if adapt is None else adapt(*outputs)
-        if checked_as:  # last, because torch fills `out` before it raises
-            parity.check(outputs[-1], checked_as)
-        return result
+    def _serve(
+        self, translate: Translator, function: Callable[..., Any], out: object, *arguments: object, **options: object
+    ) -> Any:
+        """Stands in for a function of torch's. `out=None` is left out, because torch.compile may not take it."""
+        if out is not None:
+            options["out"] = out
+        return serve(self._router, translate(*arguments, **options), partial(function, *arguments, **options))
 
 
 def opened(source: Source, loaded: Loaded | None) -> Dispatch:
-    lookup = Lookup(loaded.table.rows if loaded else (), source.accuracy)
-    dispatch = Dispatch(Router(lookup, relaxed=source.accuracy == "relaxed"), source, loaded)
-    torch_op.offer(dispatch._router)
+    rows = loaded.table.rows if loaded else ()
+    router = Router(TableOps(rows), Lookup(rows, source.accuracy), relaxed=source.accuracy == "relaxed")
+    dispatch = Dispatch(router, source, loaded)
+    torch_op.offer(router)
     if source.refresh_s:
         threading.Thread(
             target=_follow, args=(weakref.ref(dispatch), source.refresh_s), name="tuner", daemon=True
@@ -166,17 +134,18 @@ def opened(source: Source, loaded: Loaded | None) -> Dispatch:
 
 
 def call_of(kernel: Kernel, inputs: Tensors) -> Callable[[], object]:
-    """Ours are called through the runtime, so that its cost counts. The baseline is called directly.
+    """A call to measure. Our kernels go through the runtime, so that its cost counts. The baseline does not.
 
     torch never stands in for the kernel: its own `info` and its errors reach the caller.
     """
     if kernel.is_baseline:
-        return partial(kernel.op.baseline, *inputs)
-    return partial(Dispatch(Router(Only(kernel), lambda _: kernel.device)).call, kernel.op.name, *inputs)
+        return partial(kernel.op.binding.baseline, *inputs)
+    router = Router(OneOp(kernel.op), OneKernel(kernel), lambda _: kernel.device)
+    return partial(Dispatch(router).call, kernel.op.name, *inputs)
 
 
 def _follow(reference: "weakref.ref[Dispatch]", seconds: float) -> None:
-    """Ends with the dispatch. No call ever waits for it."""
+    """Reloads the table until the dispatch is gone. No call ever waits for this thread."""
     while True:
         time.sleep(seconds)
         if (dispatch := reference()) is None:

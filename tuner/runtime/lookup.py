@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tuner.store.table import Row
-from tuner.variants.errors import InputError, KernelError, MachineError, choose
+from tuner.variants.errors import InputError, KernelError, MachineError
+from tuner.variants.load.archive import has_op_file
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.ops.custom.op import carried_by
-from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.family import Accuracy, family_of
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
@@ -39,42 +38,25 @@ class Candidate(NamedTuple):
     objection: str | None  # why it may not serve the call; None if it may
 
 
-Found = tuple[Choice, Kernel | None]  # no kernel: call the library
+Found = tuple[Choice, Kernel | None]  # no kernel: call torch
 
 
 def fallback(op: Op, reason: str) -> Found:
-    return Choice(op.library.id, "fallback", reason), None
+    return Choice(op.baseline_variant.id, "fallback", reason), None
 
 
 class Lookup:
-    forgives = True  # whether torch stands in for a kernel that gives up or cannot run
+    may_fall_back = True  # whether torch stands in for a kernel that gives up or cannot run
 
     def __init__(self, rows: Iterable[Row], accuracy: Accuracy) -> None:
         self._rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
         self._accuracies = {"strict", accuracy}
-        self._parsed: dict[tuple[str, str, str], list[tuple[Row, Shape, list[list[int]]]]] = {}
-        self._own_ops: dict[str, Op] = {}
+        self._parsed: dict[tuple[str, str, str, bool], list[tuple[Row, Shape, list[list[int]]]]] = {}
         self._rows_behind: weakref.WeakKeyDictionary[Kernel, Candidate] = weakref.WeakKeyDictionary()
         self._faults: dict[Row, str] = {}  # why each row that cannot run on this machine is out of use
         self._reported = False
         for row in rows:
             self._rows[row.op, row.dtype, row.device].append(row)
-
-    def op(self, name: str) -> Op:
-        """A user's op is the one in its latest row."""
-        if op := OPS.get(name) or self._own_ops.get(name):
-            return op
-        rows = [row for group in list(self._rows.values()) for row in group if row.kind == "python"]
-        choose("op", name, dict.fromkeys([*OPS, *(row.op for row in rows)]))
-        latest = max((row for row in reversed(rows) if row.op == name), key=lambda row: row.tuned_at)
-        return self._own_ops.setdefault(name, carried_by(latest.binary))
-
-    def redefines(self, earlier: "Lookup") -> bool:
-        """Whether a user's op that was called through the earlier table is different in this one, or missing."""
-        try:
-            return any(self.op(name).version != op.version for name, op in list(earlier._own_ops.items()))
-        except (InputError, KernelError, MachineError):
-            return True
 
     def retire(self, kernel: Kernel, error: Exception) -> None:
         """Takes the row behind a kernel out of use."""
@@ -99,7 +81,7 @@ class Lookup:
             if objection:
                 reasons.append(f"{name} {objection}")
                 continue
-            if row.binary is None or row.variant == op.library.id:
+            if row.binary is None or row.variant == op.baseline_variant.id:
                 if exact:
                     return Choice(row.variant, "exact", f"torch won in {name}"), None
                 return fallback(op, f"torch won in {name}, the nearest")
@@ -129,7 +111,7 @@ class Lookup:
         covering.sort(
             key=lambda pair: (
                 pair[0].device_name != device_name,
-                op.distance(pair[1], shape) + abs(math.log2(max(pair[0].threads, 1) / max(threads, 1))),
+                op.costs.distance(pair[1], shape) + abs(math.log2(max(pair[0].threads, 1) / max(threads, 1))),
                 pair[0].time_us,
             )
         )
@@ -141,7 +123,7 @@ class Lookup:
                 objection = f"has {row.accuracy} accuracy, which was not asked for"
             elif not op.accepts(row.binary):
                 objection = "was tuned for another version of the op's file"
-            elif row.binary is None or row.variant == op.library.id:
+            elif row.binary is None or row.variant == op.baseline_variant.id:
                 pass  # torch runs anywhere, and need show no gain
             elif not target.runs(row.target):
                 objection = f"is built for {row.target}, and this device is {target.name}"
@@ -150,9 +132,11 @@ class Lookup:
             yield Candidate(row, name, exact, objection)
 
     def _rows_of(self, op: Op, kind: str) -> list[tuple[Row, Shape, list[list[int]]]]:
-        key = (op.name, op.dtype_name, kind)
+        """A user's op and a built-in op may share a name, and neither is ever served by the other's rows."""
+        key = (op.name, op.precision.name, kind, op.is_built_in)
         if key not in self._parsed:
-            parsed = ((row, json.loads(row.shape), json.loads(row.serves)) for row in self._rows.get(key, ()))
+            rows = (row for row in self._rows.get(key[:3], ()) if has_op_file(row.binary) != op.is_built_in)
+            parsed = ((row, json.loads(row.shape), json.loads(row.serves)) for row in rows)
             self._parsed[key] = [
                 (
                     row,
@@ -165,17 +149,14 @@ class Lookup:
         return self._parsed[key]
 
 
-class Only(Lookup):
+class OneKernel(Lookup):
     """One kernel for every call, so that it can be measured as a program would call it."""
 
-    forgives = False
+    may_fall_back = False
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__((), "strict")
         self._kernel = kernel
-
-    def op(self, name: str) -> Op:
-        return self._kernel.op
 
     def __call__(self, op: Op, shape: Shape, device: Device) -> Found:
         return Choice("", "exact", "it is being measured"), self._kernel
@@ -186,11 +167,11 @@ def _expected_gain(op: Op, row: Row, tuned: Shape, shape: Shape, threads: int) -
     gain = row.baseline_us / row.time_us
     if not threads or not row.threads:
         # On a GPU, less work may take our kernel no less time.
-        return gain * min(1, op.flops(shape) / op.flops(tuned))
+        return gain * min(1, op.costs.flops(shape) / op.costs.flops(tuned))
     try:
         variant = op.variant(row.variant)
         family = family_of(variant)
-        together, least = family.together(variant.params), family.least_filled
+        together, least = family.problems_at_once(variant.params), family.least_rate_share
     except InputError:  # its family has changed since
         together, least = 1, 0
 
@@ -199,5 +180,5 @@ def _expected_gain(op: Op, row: Row, tuned: Shape, shape: Shape, threads: int) -
         return min(threads, groups) * max(problems / groups, least * together)
 
     # Our kernel is trusted to fill only as many threads and lanes as there are problems. Torch may use any new thread.
-    ours = at_once(op.problems(shape), threads) / at_once(op.problems(tuned), row.threads)
+    ours = at_once(op.costs.problems(shape), threads) / at_once(op.costs.problems(tuned), row.threads)
     return gain * min(1, ours / max(1, threads / row.threads))

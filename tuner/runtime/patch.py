@@ -14,11 +14,15 @@ from typing import Any
 
 import torch
 
-from tuner.runtime.router import Router, caller
-from tuner.variants.load.host import state
+from tuner.runtime.router import Router
+from tuner.runtime.serving import checking, serve
+from tuner.variants.load.host import bypass
 from tuner.variants.ops.registry import OPS
-from tuner.variants.spec.op import Override, Tensors
+from tuner.variants.spec.call import Translator
 
+# By the name of the aten operator, whatever the dtype.
+_TRANSLATORS = {name: translate for op in OPS for name, translate in op.aten_operators.items()}
+_CHECKING_OPERATORS = {name for op in OPS for name in op.checking_operators}
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.Lock()
 _routers: list[Router] = []  # the latest patch that is still open serves every call
@@ -46,38 +50,38 @@ def _install() -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for op in OPS.values():
-            for name, override in op.overrides().items():
-                for backend in dict.fromkeys(("CPU", *_GPUS)):
-                    original = torch.library.get_kernel(f"aten::{name}", backend)  # a plain call would recurse
-                    library.impl(name, _kernel(op.name, override, original), backend, with_keyset=True)
-            # These are made of other operators, so one kernel serves both above and below autograd.
-            keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
-            for name in op.checking_operators:
-                originals = {key: torch.library.get_kernel(f"aten::{name}", key) for key in keys}
-                for key, original in originals.items():
-                    library.impl(name, _checking(original), key, with_keyset=True)
+        for name, translate in _TRANSLATORS.items():
+            for backend in dict.fromkeys(("CPU", *_GPUS)):
+                original = torch.library.get_kernel(f"aten::{name}", backend)  # a plain call would recurse
+                library.impl(name, _serving(translate, original), backend, with_keyset=True)
+        # These are made of other operators, so one kernel serves both above and below autograd.
+        keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
+        for name in _CHECKING_OPERATORS:
+            originals = {key: torch.library.get_kernel(f"aten::{name}", key) for key in keys}
+            for key, original in originals.items():
+                library.impl(name, _checking(original), key, with_keyset=True)
     return library
 
 
 def _checking(original: Any) -> Callable[..., object]:
-    """Tells the router that torch is going to wait for `info`, so that reading it first costs no new wait."""
+    """Notes that torch is going to wait for `info`, so that reading it first costs no new wait."""
 
     def kernel(keys: object, *arguments: object, **options: object) -> object:
-        outer, caller.checks = caller.checks, True
+        outer, checking.active = checking.active, True
         try:
             return original.call_boxed(keys, *arguments, **options)
         finally:
-            caller.checks = outer
+            checking.active = outer
 
     return kernel
 
 
-def _kernel(op: str, override: Override, original: Any) -> Callable[..., Tensors]:
-    def kernel(keys: object, *arguments: object, **options: object) -> Tensors:
-        library: Callable[..., Tensors] = partial(original.call_boxed, keys)
-        for router in () if state.driving else _routers[-1:]:  # another thread may have just closed the last patch
-            return override(partial(router.run, op), library, *arguments, **options)
-        return library(*arguments, **options)
+def _serving(translate: Translator, original: Any) -> Callable[..., object]:
+    def kernel(keys: object, *arguments: object, **options: object) -> object:
+        on_torch = partial(original.call_boxed, keys, *arguments, **options)
+        latest = _routers[-1:]  # a copy, because another thread may be closing the last patch
+        if bypass.active or not latest:
+            return on_torch()
+        return serve(latest[0], translate(*arguments, **options), on_torch, "kernel")
 
     return kernel

@@ -1,42 +1,32 @@
-"""The hot path: from real tensors to a cached plan."""
+"""Finds the kernel for a call's tensors, and remembers it for later calls with the same sizes and strides."""
 
 import ctypes
 import itertools
 import math
 import os
-import threading
-import time
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 
 from tuner.runtime.lookup import Choice, Found, Lookup, fallback
+from tuner.runtime.table_ops import TableOps
 from tuner.runtime.workload import Tally, Workload
-from tuner.variants.errors import InputError, KernelError, MachineError
+from tuner.variants.errors import InputError, MachineError
 from tuner.variants.load.devices import Device, open_device
-from tuner.variants.load.host import state
 from tuner.variants.load.kernel import Kernel, Plan
-from tuner.variants.ops.registry import OPS
-from tuner.variants.spec.op import Op, Tensors
+from tuner.variants.spec.call import Call
+from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Layout, Tensors
 
-MOST_CACHED = 4096  # plans, and likewise choices
+MOST_CACHED = 4096  # routes, and likewise choices
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-T = TypeVar("T")
 
 ROUTERS: "weakref.WeakValueDictionary[int, Router]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
-_PATCHABLE = frozenset(name for name, op in OPS.items() if op.overrides())
-
-
-class _Caller(threading.local):
-    checks = False  # whether this thread is inside an operator of torch's that is about to read `info`
-
-
-caller = _Caller()
 
 
 def _ordinary_keys() -> int:
@@ -54,23 +44,24 @@ _keys_of, _bits_of, _threads = torch._C._dispatch_keys, torch._C.DispatchKeySet.
 
 class Route(NamedTuple):
     op: Op
-    tally: Tally | None
+    tally: Tally | None = None  # counts and times the calls while a workload is being recorded
     kernel: Kernel | None = None
-    plan: Plan | None = None  # None: the library
-    gave_up: Callable[[torch.Tensor], bool] | None = None  # reads `info`, if the op has one
+    plan: Plan | None = None  # None if the calls go to torch
+    gave_up: Callable[[torch.Tensor], bool] | None = None  # reads `info`, if torch is to redo what the kernel could not
     on_host: bool = True  # if not, reading `info` waits for the device
 
 
 class Router:
     def __init__(
         self,
+        ops: TableOps,
         lookup: Lookup,
         opener: Callable[[torch.device], Device] = open_device,
         *,
         relaxed: bool = False,
         number: int | None = None,
     ) -> None:
-        self._lookup, self._open = lookup, opener
+        self.ops, self._lookup, self._open = ops, lookup, opener
         self._workload: Workload | None = None
         self.forget()
         # Graphs hold this number. It is odd for a relaxed table, so that it tells another process the accuracy.
@@ -80,19 +71,17 @@ class Router:
         self.edition = str(self.number)
 
     def forget(self) -> None:
-        """New dictionaries, so that a thread that is still planning writes to the old ones."""
+        """Makes new dictionaries, so that a thread that is still planning writes to the old ones."""
         self._routes: dict[tuple[object, ...], Route] = {}
         self.choices: dict[tuple[object, ...], Choice] = {}
 
-    def switch(self, lookup: Lookup) -> None:
-        redefined = lookup.redefines(self._lookup)
-        self._lookup = lookup
+    def switch(self, ops: TableOps, lookup: Lookup) -> None:
+        """Takes a new table into use."""
+        redefined = ops.redefines(self.ops)
+        self.ops, self._lookup = ops, lookup
         self.forget()
         if redefined:
             self.edition += "+"
-
-    def op(self, name: str) -> Op:
-        return self._lookup.op(name)
 
     def record(self) -> Workload:
         if self._workload is not None:
@@ -106,59 +95,39 @@ class Router:
             self._workload = None
             self.forget()
 
-    def run(
-        self,
-        op: str,
-        inputs: Tensors,
-        library: Callable[[], Tensors] | None = None,
-        adapt: Callable[..., Tensors] | None = None,
-        transposed: bool = False,
-        checked_as: str = "",
-    ) -> Tensors:
-        """With no regard for autograd. See `Run` for the arguments."""
-        key: tuple[object, ...] = (op, _threads())
-        for x in inputs:
+    def route(self, call: Call) -> Route:
+        """This is on the path of every call, so it does little more than look up a dictionary."""
+        key: tuple[object, ...] = (call.op, _threads())
+        for x in call.inputs:
             if _bits_of(_keys_of(x)) & _ODD_KEYS:
-                return library() if library else self.op(op).baseline(*inputs)
+                return Route(self.ops[call.op][0])
             key += (x.shape, x.stride(), x.dtype, x.device)
         routes = self._routes
         route = routes.get(key)
         if route is None:
             if len(routes) >= MOST_CACHED:
                 routes.clear()
-            route = routes[key] = self._route(self.op(op), inputs)
-        found, tally, kernel, plan, gave_up, on_host = route
-        if plan is None:
-            return _ask(found, inputs, library) if tally is None else tally.time(_ask, (found, inputs, library))
-        try:
-            outputs = plan(*inputs) if tally is None else tally.time(plan, inputs)
-        except (KernelError, MachineError) as error:
-            if not (self._lookup.forgives and _cannot_run_here(error)):
-                raise
-            assert kernel is not None
-            self._lookup.retire(kernel, error)
-            self.forget()
-            self._warn()
-            return self.pass_on(op, inputs, library)
-        if gave_up and (on_host or checked_as or caller.checks) and gave_up(outputs[-1]) and self._lookup.forgives:
-            start = time.perf_counter()
-            try:
-                if not _unpatched(found.rescue, inputs, outputs, transposed):
-                    return _ask(found, inputs, library)
-            finally:
-                if tally is not None:
-                    tally.rescues_us += (time.perf_counter() - start) * 1e6
-        return outputs if adapt is None else adapt(*outputs)
+            route = routes[key] = self._new_route(call)
+        return route
 
-    def pass_on(self, op: str, inputs: Tensors, library: Callable[[], Tensors] | None = None) -> Tensors:
-        """Gives the library a call that no row may serve, and counts it."""
-        found = self.op(op)
-        tally = self._tally(found, inputs, "fallback")
-        return _ask(found, inputs, library) if tally is None else tally.time(_ask, (found, inputs, library))
+    def route_to_torch(self, call: Call) -> Route:
+        op = self.ops[call.op][0]
+        return Route(op, self._tally(op, call.inputs, "fallback"))
 
-    def find(self, op: Op, shape: Shape, place: torch.device, dtype: torch.dtype) -> Found:
-        if dtype != op.dtype:
-            return fallback(op, f"there are no kernels for {dtype}")
+    def retire(self, route: Route, error: Exception) -> None:
+        """Takes a row out of use if this machine cannot run its kernel. Any other error is raised again."""
+        if not (self._lookup.may_fall_back and _cannot_run_here(error)):
+            raise error
+        assert route.kernel is not None
+        self._lookup.retire(route.kernel, error)
+        self.forget()
+        self._warn()
+
+    def find(self, ops: tuple[Op, ...], shape: Shape, place: torch.device, dtype: torch.dtype) -> Found:
+        """`ops` are one op in each of its dtypes."""
+        op = next((each for each in ops if each.precision.dtype == dtype), None)
+        if op is None:
+            return fallback(ops[0], f"there are no kernels for {dtype}")
         if 0 in shape.sizes:
             return fallback(op, "there is nothing to compute")
         try:
@@ -167,22 +136,23 @@ class Router:
             return fallback(op, str(error))
         return self._lookup(op, shape, device)
 
-    def _route(self, op: Op, inputs: Tensors) -> Route:
+    def _new_route(self, call: Call) -> Route:
+        ops, inputs, may_fall_back = self.ops[call.op], call.inputs, self._lookup.may_fall_back
         try:
-            shape, first = op.shape_of(*inputs), inputs[0]
-            choice, kernel = self.find(op, shape, first.device, first.dtype)
+            choice, kernel = self.find(ops, ops[0].signature.shape_of(*inputs), inputs[0].device, inputs[0].dtype)
             self._warn()
             if kernel is None:
-                if not self._lookup.forgives:
+                if not may_fall_back:
                     raise InputError(choice.reason)
-                return Route(op, self._tally(op, inputs, choice.match))
+                return Route(ops[0], self._tally(ops[0], inputs, choice.match))
             plan = kernel.plan(*inputs)
-        except InputError:  # as for inputs of mixed dtypes, or of sizes that torch has the words for
-            if not self._lookup.forgives:
+        except InputError:  # as for inputs of mixed dtypes, or of sizes that torch has its own error for
+            if not may_fall_back:
                 raise
-            return Route(op, self._tally(op, inputs, "fallback"))
-        on_host = kernel.device.kind != "cuda"
-        gave_up = _reader(math.prod(op.outputs(*inputs)[-1].size), on_host) if op.has_info else None
+            return self.route_to_torch(call)
+        op, on_host = kernel.op, kernel.device.kind != "cuda"
+        reads_info = op.signature.has_info and may_fall_back
+        gave_up = _any_nonzero(op.signature.outputs(*inputs)[-1], on_host) if reads_info else None
         return Route(op, self._tally(op, inputs, choice.match), kernel, plan, gave_up, on_host)
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Tally | None:
@@ -191,7 +161,7 @@ class Router:
         if workload is None or any(type(x) not in PLAIN_TYPES or x.is_nested or x.is_meta for x in inputs):
             return None
         try:
-            shape = op.shape_of(*inputs)
+            shape = op.signature.shape_of(*inputs)
         except InputError:
             return None
         return None if 0 in shape.sizes else workload._tally(op.name, inputs[0], shape, match)
@@ -205,19 +175,13 @@ class Router:
             )
 
 
-def _ask(op: Op, inputs: Tensors, library: Callable[[], Tensors] | None) -> Tensors:
-    """The library's answer. A patch would count the call again, and might run the kernel that has just failed."""
-    if op.name in _PATCHABLE:
-        return _unpatched(library) if library else _unpatched(op.baseline, *inputs)
-    return library() if library else op.baseline(*inputs)
+def version_of(op: str, edition: str) -> str:
+    """That of a user's op. torch.compile takes it as a constant for as long as the router's edition stays the same."""
+    return ROUTERS[int(edition.rstrip("+"))].ops[op][0].version
 
 
-def _unpatched(function: Callable[..., T], *arguments: object) -> T:
-    outer, state.driving = state.driving, True
-    try:
-        return function(*arguments)
-    finally:
-        state.driving = outer
+# What `torch.compiler.assume_constant_result` does, without the seconds that it takes to import the compiler.
+vars(version_of)["_dynamo_marked_constant"] = True
 
 
 def _cannot_run_here(error: Exception) -> bool:
@@ -225,13 +189,14 @@ def _cannot_run_here(error: Exception) -> bool:
     return isinstance(error, MachineError) or isinstance(error.__cause__, ImportError | MachineError)
 
 
-def _reader(count: int, on_host: bool) -> Callable[[torch.Tensor], bool]:
-    """Tells whether any of `count` contiguous int32 values is not zero."""
+def _any_nonzero(layout: Layout, on_host: bool) -> Callable[[torch.Tensor], bool]:
+    """A function that tells whether an integer tensor with this layout holds anything but zeros."""
     if not on_host:
         return lambda info: bool(info.any())
-    # Any operator of torch's would take over a microsecond.
-    at, zeros = (ctypes.c_char * (4 * count)).from_address, bytes(4 * count)
-    return lambda info: at(info.data_ptr()).raw != zeros
+    # Its bytes are compared directly, because any operator of torch's would take over a microsecond.
+    zeros = bytes(math.prod(layout.size) * layout.dtype.itemsize)
+    bytes_at = (ctypes.c_char * len(zeros)).from_address
+    return lambda info: bytes_at(info.data_ptr()).raw != zeros
 
 
 def _forget_all() -> None:

@@ -16,15 +16,19 @@ from torch.autograd.function import _SingleLevelFunction
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import ROUTERS, Router
 from tuner.runtime.schema import call as call
+from tuner.runtime.serving import serve
+from tuner.runtime.table_ops import BUILT_IN, TableOps
 from tuner.variants.errors import InputError
-from tuner.variants.ops.registry import OPS
-from tuner.variants.spec.op import Tensors
+from tuner.variants.ops.catalog import built_in
+from tuner.variants.spec.call import Call
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.signature import Tensors
 
 Inputs = Sequence[torch.Tensor]
 
 _offered: weakref.WeakSet[Router] = weakref.WeakSet()  # the routers that `load_dispatch` made
 _latest: dict[int, Router] = {}  # of each accuracy, kept even if the program drops its dispatch
-_NO_TABLE = Router(Lookup((), "strict"), number=-1)  # which leaves 0 for a program's first table
+_NO_TABLE = Router(TableOps(()), Lookup((), "strict"), number=-1)  # which leaves 0 for a program's first table
 
 
 def offer(router: Router) -> None:
@@ -33,53 +37,48 @@ def offer(router: Router) -> None:
     _latest[router.number % 2] = router
 
 
-def version_of(op: str, edition: str) -> str:
-    """torch.compile takes the result as a constant for as long as the router's edition stays the same."""
-    return ROUTERS[int(edition.rstrip("+"))].op(op).version
-
-
-# What `torch.compiler.assume_constant_result` does, without the seconds that it takes to import the compiler.
-vars(version_of)["_dynamo_marked_constant"] = True
-
-
 def _router(op: str, number: int) -> Router:
     """A graph may outlive its table, or be loaded in another process. Then it gets the latest table with its op."""
     own = ROUTERS.get(number)
-    if own is not None and _knows(own, op):
+    if own is not None and op in own.ops:
         return own
-    if others := [router for router in list(_offered) if _knows(router, op)]:
+    if others := [router for router in list(_offered) if op in router.ops]:
         return max(others, key=lambda router: (router.number % 2 <= number % 2, router.number))
-    if op not in OPS:
+    if op not in BUILT_IN:
         raise InputError(f"no table in this process has the op {op!r}: call tuner.load_dispatch() with one that does")
     return _NO_TABLE
 
 
-def _knows(router: Router, op: str) -> bool:
-    try:
-        router.op(op)
-    except InputError:
-        return False
-    return True
+def _op(op: str, router: int) -> Op:
+    """In its default dtype. What is asked of it here is the same in every dtype."""
+    return _router(op, router).ops[op][0]
+
+
+def _call_op(router: int, op: str, /, *inputs: torch.Tensor) -> Tensors:
+    return tuple(call(built_in(op), router, list(inputs)))
+
+
+def _on_torch(op: str, router: int, inputs: Inputs) -> list[torch.Tensor]:
+    return list(serve(_router(op, router), Call(op, tuple(inputs)), way="torch"))
 
 
 def compute(
     op: str, router: int, inputs: Inputs, version: str = "", transposed: bool = False, checked_as: str = ""
 ) -> list[torch.Tensor]:
-    found = _router(op, router)
-    library = partial(found.op(op).transposed_baseline, *inputs) if transposed else None
-    if found.number % 2 > router % 2:  # a graph that was traced with a strict table never gets a relaxed row
-        return list(found.pass_on(op, tuple(inputs), library))
-    return list(found.run(op, tuple(inputs), library, None, transposed, checked_as))
+    found, made = _router(op, router), Call(op, tuple(inputs))
+    made.transposed, made.checked_as = transposed, checked_as
+    too_relaxed = found.number % 2 > router % 2  # a graph that was traced with a strict table never gets a relaxed row
+    return list(serve(found, made, way="torch" if too_relaxed else "kernel"))
 
 
 def fake(op: str, router: int, inputs: Inputs, *_: object) -> list[torch.Tensor]:
-    return list(_router(op, router).op(op).fake(*inputs))
+    return list(_op(op, router).binding.fake(*inputs))
 
 
 def autocast(op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.Tensor]:
     """Only its reference knows what autocast does to a user's op. The built-in ops keep their inputs' dtype."""
-    if op not in OPS:
-        return list(_router(op, router).pass_on(op, tuple(inputs)))
+    if op not in BUILT_IN:
+        return _on_torch(op, router, inputs)
     with torch._C._DisableAutocast():
         return list(call(op, router, inputs, *rest))
 
@@ -89,7 +88,7 @@ def mapped(
 ) -> tuple[list[torch.Tensor], list[int]]:
     """Where an op takes any leading dimensions, vmap's becomes one more. Otherwise it is a loop."""
     pairs = list(zip(inputs, dims[2], strict=True))
-    if _router(op, router).op(op).broadcasts:
+    if _op(op, router).signature.broadcasts:
         rank = max(x.dim() + (dim is None) for x, dim in pairs)
         moved = [x if dim is None else x.movedim(dim, 0)[:, *[None] * (rank - x.dim())] for x, dim in pairs]
         outputs = call(op, router, moved, *rest)
@@ -120,27 +119,27 @@ class _Differentiable(_SingleLevelFunction):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
-        op, router, rest = inputs[:3]
-        ctx.op, ctx.again = _router(op, router).op(op), lambda *others: tuple(call(op, router, list(others), *rest))
-        saved = ctx.op.saved(inputs[4:], output)
+        op, router = inputs[:2]
+        ctx.binding, ctx.call_op = _op(op, router).binding, partial(_call_op, router)
+        saved = ctx.binding.saved(inputs[4:], output)
         ctx.mark_non_differentiable(*(each for each in output if not each.is_floating_point()))
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, None, None, None, *ctx.op.gradients(ctx.again, ctx.saved_tensors, cotangents)
+        return None, None, None, None, *ctx.binding.gradients(ctx.call_op, ctx.saved_tensors, cotangents)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:
         with forward_ad._set_fwd_grad_enabled(True):
             saved = tuple(forward_ad.unpack_dual(each).primal for each in ctx.saved_tensors)
-            return ctx.op.tangents(ctx.again, saved, tangents[4:])
+            return ctx.binding.tangents(ctx.call_op, saved, tangents[4:])
 
 
 def differentiate(op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.Tensor]:
-    if forward_ad._current_level >= 0 and not (found := _router(op, router)).op(op).has_tangents:
-        return list(found.pass_on(op, tuple(inputs)))
+    if forward_ad._current_level >= 0 and not _op(op, router).binding.has_tangents:
+        return _on_torch(op, router, inputs)
     modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
     with enable_single_level_autograd_function():
         return list(_Differentiable.apply(op, router, rest, modes, *inputs))  # type: ignore[attr-defined]

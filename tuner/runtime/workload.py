@@ -11,8 +11,8 @@ import torch
 
 from tuner.store.workloads import MOST_UPLOADED, Use, write_workload
 from tuner.variants.load.devices import Gpu
-from tuner.variants.spec.op import Tensors
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Tensors
 
 MOST_SHAPES = 10_000
 _BAR = 40

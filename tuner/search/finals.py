@@ -56,7 +56,7 @@ class Finals:
             contenders, samples = self._race(contenders)
             incumbent = next((place for place, each in enumerate(contenders) if isinstance(each.source, Row)), BASELINE)
             place = promotion.winner(samples, incumbent)
-            if place == BASELINE and study.request.op.library.id in study.held:
+            if place == BASELINE and study.request.op.baseline_variant.id in study.held:
                 place = incumbent
             if promotion.is_conclusive(samples, place, incumbent):
                 return self._decision(contenders[place], samples[place], samples[BASELINE], noisy=False)
@@ -112,13 +112,13 @@ class Finals:
         if finding.residual is None:
             raise SearchError(f"the baseline itself fails at {self._study.shape}: {finding.message}")
         op = self._study.request.op
-        return Contender(op.library, op.baseline_binary, finding.residual)
+        return Contender(op.baseline_variant, op.baseline_binary, finding.residual)
 
     def _incumbent(self) -> list[Contender]:
         """The kernel that a call at this shape runs now, from its published binary, and only if it passes here."""
         study = self._study
         for row in self._serving:
-            if row.binary is None or row.variant == study.request.op.library.id:
+            if row.binary is None or row.variant == study.request.op.baseline_variant.id:
                 break
             study.progress.note(f"gating the incumbent, {row.variant}")
             finding = self._gate(row.binary)
@@ -187,6 +187,6 @@ class Finals:
             end
             if binary is None or end == study.shape or self._on_device("a check", Evaluator.check_at, binary, end).ok
             else study.shape
-            for end in op.ends(study.shape)
+            for end in op.costs.range_ends(study.shape)
         ]
-        return json.dumps(op.served(*ends), sort_keys=True, separators=(",", ":"))
+        return json.dumps(op.costs.served_ranges(*ends), sort_keys=True, separators=(",", ":"))

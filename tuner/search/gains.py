@@ -13,6 +13,9 @@ from tuner.store.errors import StoreError
 from tuner.store.finals import FinalsLog, Finished
 from tuner.store.releases import Releases
 from tuner.store.table import Key, Row
+from tuner.variants.errors import InputError
+from tuner.variants.load.archive import has_op_file
+from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
@@ -33,6 +36,7 @@ class Gains:
 
         study = Study(request, shape, rig, progress, self._releases.note(self._releases.current()).holds)
         published = self._published()
+        _require_same_op(published.get(study.key), request.op, shape)
         serving = study.serving([*(published | self._rows).values()])
         finished = self._log.find(study.key, study.basis(self._occasion)) if request.publish else None
         if finished and _rival(serving) in (finished.rival, _rival([finished.row])):
@@ -89,6 +93,13 @@ class Gains:
 
     def _published(self) -> dict[Key, Row]:
         return {row.key: row for row in self._releases.current().rows}
+
+
+def _require_same_op(row: Row | None, op: Op, shape: Shape) -> None:
+    """A user's op may have the name and the axes of a built-in op. Neither may replace a row of the other."""
+    if row and has_op_file(row.binary) == op.is_built_in:
+        owner = "an op file" if op.is_built_in else "the built-in op"
+        raise InputError(f"the row for {op.name} at {shape} belongs to {owner} of that name: use another --store")
 
 
 def _rival(serving: list[Row]) -> str:

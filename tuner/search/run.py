@@ -57,7 +57,7 @@ def _rehearse(op: Op, shapes: Collection[Shape]) -> None:
     for shape in shapes:
         try:
             with warnings.catch_warnings(action="ignore", category=OpFileWarning):  # a worker will give them
-                op.rehearse(shape)
+                op.gate.rehearse(shape)
             return
         except InputError as error:
             mistakes.append(error)
@@ -102,8 +102,8 @@ def search_on(pool: "Pool", request: Request, progress: Progress) -> Report:
 
 def require_fit(op: Op, shapes: Iterable[Shape], name: str, memory: int) -> None:
     for shape in shapes:
-        if op.memory(shape) > memory:
+        if op.costs.memory(shape) > memory:
             raise InputError(
-                f"shape {shape} is too big: checking it needs {op.memory(shape) / 2**30:,.1f} GiB of memory, "
+                f"shape {shape} is too big: checking it needs {op.costs.memory(shape) / 2**30:,.1f} GiB of memory, "
                 f"and {name} has {memory / 2**30:,.1f} GiB"
             )

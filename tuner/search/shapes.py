@@ -25,9 +25,9 @@ def gather(op: "Op", typed: Iterable[str], files: Iterable[Path], suites: Iterab
             if len(spent) > MOST_SHAPES:
                 raise InputError(f"{path}, line {listed.line}: {TOO_MANY}")
         if not reader.known:
-            raise InputError(f"{path}: none of its rows is of {op.name} in {op.dtype_name}")
+            raise InputError(f"{path}: none of its rows is of {op.name} in {op.precision.name}")
         if reader.passed_over:
-            remark(f"{path}: rows that are not {op.name} in {op.dtype_name} were passed over: {reader.passed_over}")
+            remark(f"{path}: rows that are not {op.name} in {op.precision.name} were passed over: {reader.passed_over}")
     shapes = [shape for text in typed for shape in Shape.parse_all(op.axes, text)]
     shapes += sorted(spent, key=lambda shape: -spent[shape])
     shapes += [Shape.parse(op.axes, text) for suite in suites for text in choose("suite", suite, op.suites)]
@@ -60,7 +60,7 @@ class _Reader:
     def shapes(self, rows: Iterable[Listed]) -> Iterator[tuple[Shape, Listed]]:
         op = self._op
         for listed in rows:
-            if listed.op not in ("", op.name) or listed.dtype not in ("", op.dtype_name):
+            if listed.op not in ("", op.name) or listed.dtype not in ("", op.precision.name):
                 self.passed_over += 1
                 continue
             for shape in self.known.get(listed.shape) or self._parse(listed):

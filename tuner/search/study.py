@@ -34,7 +34,9 @@ class Study:
         self.request, self.shape, self.rig, self.progress = request, shape, rig, progress
         self.target = get_target(device.target)
         self.job = Job(op, shape, request.accuracy, request.hang_s, request.clock_for)
-        self.key = Key(op.name, shape.key, op.dtype_name, request.accuracy, device.kind, device.name, device.threads)
+        self.key = Key(
+            op.name, shape.key, op.precision.name, request.accuracy, device.kind, device.name, device.threads
+        )
         self.setting = Setting(**self.key._asdict(), target=device.target, driver=device.driver)
         self.held = {variant for key, variant in holds if key == self.key}  # by a rollback
         self.candidates = [

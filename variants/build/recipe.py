@@ -49,9 +49,10 @@ def recipe_for(variant: Variant, target: Target) -> Recipe:
         archived[archive.MANIFEST] = archive.manifest(family=family.name, params=variant.params)
     if family.template is None:
         return Recipe(target, {}, (), archived)
-    includes = "".join(f'#include "{name.format(**variant.params)}"\n' for name in family.headers)
+    fields = {"scalar": family.precision.scalar, **variant.params}
+    includes = "".join(f'#include "{name.format(**fields)}"\n' for name in family.headers)
     unit = f'#include "tuner/abi.h"\n{includes}#include "{family.template.name}"\n'
-    unit += f"TUNER_EXPORT({family.instantiation.format(**variant.params)})\n"
+    unit += f"TUNER_EXPORT({family.instantiation.format(**fields)})\n"
     # The emulator's folder comes first, so that its instruction wrappers stand in for the real ones.
     roots = [*([_VARIANTS / "emulator"] if target.is_emulator else []), family.template.parent, _VARIANTS / "include"]
     files = {UNIT: unit}

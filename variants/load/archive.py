@@ -20,6 +20,16 @@ def kind_of(binary: bytes | None) -> str:
     return "builtin" if binary is None else "python" if binary.startswith(b"PK") else "native"
 
 
+def has_op_file(binary: bytes | None) -> bool:
+    """Whether the binary belongs to a user's op. Only its list of members is read."""
+    if binary is None or kind_of(binary) != "python":
+        return False
+    try:
+        return OP_FILE in zipfile.ZipFile(io.BytesIO(binary)).namelist()
+    except zipfile.BadZipFile:
+        return False
+
+
 def manifest(**entries: object) -> str:
     return json.dumps({"version": VERSION, **entries}, sort_keys=True)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 
 from tuner.variants.load.devices import Device
-from tuner.variants.spec.family import LARGEST_REPLAYED
+from tuner.variants.spec.family import LARGEST_GRAPH_INPUT
 
 KEPT, EAGER_CALLS = 4, 2  # a shape that is seldom seen is not worth a capture
 
@@ -36,7 +36,7 @@ def replayed(
     outputs: Sequence[torch.Tensor],
 ) -> None:
     """Has the effect of `work(*inputs, *outputs)`, which must depend on nothing but them and `key`."""
-    if sum(x.nbytes for x in inputs) > LARGEST_REPLAYED or not device.can_capture():
+    if sum(x.nbytes for x in inputs) > LARGEST_GRAPH_INPUT or not device.can_capture():
         work(*inputs, *outputs)
         return
     key = (key, device.place, device.stream(), *(x.shape for x in inputs))

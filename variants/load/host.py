@@ -18,11 +18,12 @@ from tuner.variants.load.shared_library import SharedLibrary, integers
 Allocate = Callable[..., torch.Tensor]  # as torch.empty_strided
 
 
-class _State(threading.local):
-    driving = False
+class _Bypass(threading.local):
+    active = False
 
 
-state = _State()  # a driver's own torch calls must reach torch, even under `patch_torch`
+# While it is active, this thread's calls reach torch even under `patch_torch`, as a driver's and a fallback's must.
+bypass = _Bypass()
 
 
 def products_are_exact(place: torch.device) -> bool:
@@ -73,7 +74,7 @@ class Host:
 
     @contextlib.contextmanager
     def _driving(self) -> Iterator[None]:
-        outer, state.driving = state.driving, True
+        outer, bypass.active = bypass.active, True
         try:
             with torch.no_grad(), torch._C._DisableAutocast(), self._device.current():
                 try:
@@ -81,4 +82,4 @@ class Host:
                 finally:
                     self.join()
         finally:
-            state.driving = outer
+            bypass.active = outer

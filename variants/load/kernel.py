@@ -17,10 +17,11 @@ from tuner.variants.load import archive
 from tuner.variants.load.cuda_graphs import replayed
 from tuner.variants.load.devices import Device
 from tuner.variants.load.host import Allocate, Host, products_are_exact
+from tuner.variants.load.op_module import run_text
 from tuner.variants.load.shared_library import SharedLibrary, integers, load_library
-from tuner.variants.ops.custom.opfile import run_file
-from tuner.variants.spec.op import Layout, Op, Tensors, as_tuple
+from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Layout, Tensors, alone_if_one, as_tuple
 
 Plan = Callable[..., Tensors]
 LARGEST_KEPT = 1 << 28  # bytes
@@ -63,7 +64,7 @@ def _unpacked(binary: bytes) -> Code:
             return Code(library, driver=names["run"], params=entries["params"])
         if library or "family" not in entries:
             return Code(library)
-        families = run_file(members[archive.OP_FILE].decode(), archive.OP_FILE).names["FAMILIES"]
+        families = run_text(members[archive.OP_FILE].decode(), archive.OP_FILE)["FAMILIES"]
         return Code(function=families[entries["family"]]["function"], params=entries["params"])
     except Exception as error:
         raise faults.failure(f"the archive's Python does not load: {error!r}") from error
@@ -101,30 +102,31 @@ class Kernel:
     def plan(self, *inputs: torch.Tensor, allocate: Allocate = torch.empty_strided) -> Plan:
         """Does the work that depends only on the inputs' sizes and strides, and on the thread count."""
         op, place = self.op, self.device.place
-        shape = op.shape_of(*inputs)
+        shape = op.signature.shape_of(*inputs)
         if stray := [tensor.device for tensor in inputs if tensor.device != place]:
             raise InputError(f"the variant runs on {place} tensors, and an input is on {stray[0]}")
-        if wrong := [tensor.dtype for tensor in inputs if tensor.dtype != op.dtype]:
-            raise InputError(f"the variant takes {op.dtype}, not {wrong[0]}")
+        for tensor, dtype in zip(inputs, op.signature.input_dtypes, strict=True):
+            if tensor.dtype != dtype:
+                raise InputError(f"the variant takes {dtype}, not {tensor.dtype}")
         if self.is_baseline or 0 in shape.sizes:
-            return op.baseline
+            return op.binding.baseline
         if not self.supports(shape):
             raise InputError(f"the variant does not support shape {shape}")
         if self.code.driver:
             return self._driven(self.code.driver, inputs, allocate)
         if self.code.function:
-            return self._called(self.code.function, op.outputs(*inputs))
+            return self._called(self.code.function, op.signature.outputs(*inputs))
         assert self.code.library is not None
         return self._native(self.code.library, shape, inputs, allocate)
 
     def _native(self, library: SharedLibrary, shape: Shape, inputs: Tensors, allocate: Allocate) -> Plan:
         op, device, place = self.op, self.device, self.device.place
-        operands = op.operands(*inputs)
+        operands = op.signature.operands(*inputs)
         copies = any(operand.data_ptr() != tensor.data_ptr() for operand, tensor in zip(operands, inputs, strict=True))
-        copies |= op.always_prepares
+        copies |= op.signature.checks_alignment
         dims, threads = integers(shape.sizes), device.threads()
-        strides = integers(op.strides(*operands))
-        layouts = op.outputs(*inputs)
+        strides = integers(op.signature.strides(*operands))
+        layouts = op.signature.outputs(*inputs)
         scratch = library.workspace(dims, threads)
         pack = struct.Struct(f"{len(inputs) + len(layouts)}P").pack
         run, address_of, on_host = library.run, torch.Tensor.data_ptr, device.kind != "cuda"
@@ -134,7 +136,7 @@ class Kernel:
 
         def call(*given: torch.Tensor) -> Tensors:
             if copies:
-                given = op.operands(*given)
+                given = op.signature.operands(*given)
             outputs: Tensors = ()
             for size, stride, dtype in layouts:
                 outputs += (
@@ -160,7 +162,7 @@ class Kernel:
     def _driven(self, driver: Callable[..., None], inputs: Tensors, allocate: Allocate) -> Plan:
         """The driver sees the tensors with the dimensions that the C interface has."""
         op, device, code = self.op, self.device, self.code
-        layouts, flat = op.outputs(*inputs), op.outputs(*op.operands(*inputs))
+        layouts, flat = op.signature.outputs(*inputs), op.signature.outputs(*op.signature.operands(*inputs))
 
         def work(*tensors: torch.Tensor) -> None:
             host = Host(code.params, code.library, device, allocate)
@@ -172,9 +174,15 @@ class Kernel:
             views = [x.as_strided(layout.size, layout.stride) for x, layout in zip(outputs, flat, strict=True)]
             with _blamed("driver"):
                 if code.params.get("replay"):
-                    replayed((code.driver, products_are_exact(device.place)), work, device, op.operands(*given), views)
+                    replayed(
+                        (code.driver, products_are_exact(device.place)),
+                        work,
+                        device,
+                        op.signature.operands(*given),
+                        views,
+                    )
                 else:
-                    work(*op.operands(*given), *views)
+                    work(*op.signature.operands(*given), *views)
             return outputs
 
         return call
@@ -185,13 +193,9 @@ class Kernel:
 
         def call(*given: torch.Tensor) -> Tensors:
             with _blamed("function"), torch.no_grad(), torch._C._DisableAutocast(), device.current():
-                outputs = tuple(x.contiguous() for x in as_tuple(function(*op.operands(*given), **params)))
+                outputs = tuple(x.contiguous() for x in as_tuple(function(*op.signature.operands(*given), **params)))
             if (found := [(tuple(x.shape), x.dtype, x.device) for x in outputs]) != wanted:
                 raise KernelError(f"the function returned {found}, and the op's outputs are {wanted}")
             return outputs
 
         return call
-
-
-def alone_if_one(outputs: Tensors) -> Any:
-    return outputs[0] if len(outputs) == 1 else outputs

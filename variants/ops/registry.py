@@ -1,32 +1,45 @@
-"""The ops that ship with the package."""
+"""The ops that ship with the package, found by name and dtype."""
 
 from pathlib import Path
 
+import torch
+
 from tuner.variants.errors import InputError, choose
+from tuner.variants.ops import cholesky, tridiagonal
 from tuner.variants.ops.catalog import is_file_name
-from tuner.variants.ops.cholesky import Cholesky
 from tuner.variants.ops.custom.op import read_op
-from tuner.variants.ops.tridiagonal import Tridiagonal
 from tuner.variants.spec.family import Variant
 from tuner.variants.spec.op import Op
+from tuner.variants.spec.precision import DEFAULT_PRECISION, dtype_name
 
-OPS: dict[str, Op] = {op.name: op for op in (Cholesky(), Tridiagonal())}
-
-
-def get_op(name: str) -> Op:
-    return choose("op", name, OPS)
+OPS: tuple[Op, ...] = (*cholesky.OPS, *tridiagonal.OPS)
+BY_NAME = {op.name: tuple(each for each in OPS if each.name == op.name) for op in OPS}  # the op in each of its dtypes
 
 
-def named_op(text: str, folder: Path = Path()) -> Op:
-    """A name, or the path of an op file. A file is run, so this is only for what the operator typed."""
+def get_op(name: str, dtype: torch.dtype | str = DEFAULT_PRECISION.name) -> Op:
+    return in_dtype(choose("op", name, BY_NAME), dtype)
+
+
+def in_dtype(ops: tuple[Op, ...], dtype: torch.dtype | str) -> Op:
+    """Picks among the ops of one name."""
+    for op in ops:
+        if op.precision.name == dtype_name(dtype):
+            return op
+    known = " and ".join(op.precision.name for op in ops)
+    raise InputError(f"{ops[0].name} has kernels for {known} only, not {dtype}")
+
+
+def named_op(text: str, dtype: torch.dtype | str = DEFAULT_PRECISION.name, folder: Path = Path()) -> Op:
+    """Takes a name, or the path of an op file. A file is run, so this is only for what the operator typed."""
     text = text.strip()
     if is_file_name(text):
-        return read_op(folder / Path(text).expanduser())
+        return in_dtype((read_op(folder / Path(text).expanduser()),), dtype)
     try:
-        return get_op(text.lower())
+        ops = choose("op", text.lower(), BY_NAME)
     except InputError as error:
         raise InputError(f"{error}; an op of your own goes by its file, as in my_op.py") from None
+    return in_dtype(ops, dtype)
 
 
-def get_variant(text: str) -> Variant:
-    return get_op(text.strip().partition("/")[0]).variant(text)
+def get_variant(text: str, dtype: torch.dtype | str = DEFAULT_PRECISION.name) -> Variant:
+    return get_op(text.strip().partition("/")[0], dtype).variant(text)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Platform, Target
 
@@ -13,7 +14,7 @@ Value = int | str
 Params = Mapping[str, Any]
 Accuracy = Literal["strict", "relaxed"]
 ACCURACIES: tuple[Accuracy, ...] = ("strict", "relaxed")
-LARGEST_REPLAYED = 1 << 28  # bytes of input that a driver with the parameter `replay` runs from a graph
+LARGEST_GRAPH_INPUT = 1 << 28  # the most bytes of input for which a driver is run from a CUDA graph
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,11 @@ class Family:
     parameters: Mapping[str, tuple[Value, ...]]
     platform: Platform | None = None  # None: it runs wherever torch does
     template: Path | None = None
-    # The type to export, with {parameter} fields, and the headers that it needs beside the template.
+    precision: Precision = DEFAULT_PRECISION
+    # The C++ type to export, with a {field} for each parameter and {scalar} for the precision's own type.
     instantiation: str = ""
-    headers: tuple[str, ...] = ()
-    driver: Path | None = None  # see host.py
+    headers: tuple[str, ...] = ()  # those that it needs beside the template; their names may have fields too
+    driver: Path | None = None  # Python that composes the kernel with torch calls: see load/host.py
     archived: Mapping[str, str] = field(default_factory=dict)  # further texts that its binary carries
     imports: str = ""  # a digest of the modules that its op file imports, which its binary does not carry
     constraints: tuple[Constraint, ...] = ()
@@ -51,8 +53,10 @@ class Family:
     starts: Callable[[Shape, Target], Iterable[Params]] = lambda shape, target: ()
     # The best accuracy that a variant is meant to reach. The gate decides whether it does.
     accuracy: Callable[[Params], Accuracy] = lambda params: "strict"
-    together: Callable[[Params], int] = lambda params: 1  # problems that take a thread no longer than one does
-    least_filled: float = 0  # the share of its rate that it keeps, however few of those there are
+    # How many problems a thread works on at once, one to a SIMD lane, and the share of its full rate that it keeps
+    # however few of those lanes have a problem.
+    problems_at_once: Callable[[Params], int] = lambda params: 1
+    least_rate_share: float = 0
     footprint: Callable[[Params, Shape], Footprint] | None = None
 
     def runs_on(self, target: Target) -> bool:

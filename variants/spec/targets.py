@@ -17,7 +17,7 @@ class Target:
     name: str
     platform: Platform  # which families it can build
     flags: tuple[str, ...]
-    lanes: int = 0  # CPU: floats in a vector
+    vector_bytes: int = 0  # CPU: the size of its widest SIMD vector
     registers: int = 0  # CPU: vector registers
     capability: int = 0  # CUDA: 90 for compute capability 9.0
     shared_bytes: int = 0  # CUDA: the most shared memory that one block can have
@@ -59,10 +59,10 @@ _AVX2 = ("-mavx2", "-mfma")
 CPU_TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", "cpu", (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"), 16, 32),
-        Target("avx2", "cpu", _AVX2, 8, 16),
-        Target("sse2", "cpu", (), 4, 16),
-        Target("neon", "cpu", (), 4, 32),
+        Target("avx512", "cpu", (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"), 64, 32),
+        Target("avx2", "cpu", _AVX2, 32, 16),
+        Target("sse2", "cpu", (), 16, 16),
+        Target("neon", "cpu", (), 16, 32),
     )
 }
 _X86 = ("avx512", "avx2", "sse2")  # each can run those after it

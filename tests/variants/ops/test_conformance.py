@@ -16,7 +16,7 @@ from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.ops.registry import OPS
+from tuner.variants.ops.registry import OPS, get_op
 from tuner.variants.spec.family import family_of, has_binary, objection
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
@@ -28,7 +28,7 @@ DEVICES = {"cpu": [pytest.mark.device], "emulator": [], "cuda": [pytest.mark.gpu
 @functools.cache
 def ours(op, device):
     target = get_target("sm_80") if device == "cuda" and not torch.cuda.is_available() else open_device(device).target
-    return list(filter(has_binary, op.legal(Shape.parse(op.axes, op.check_shapes[0]), target)))
+    return list(filter(has_binary, op.legal(Shape.parse(op.axes, op.gate.check_shapes[0]), target)))
 
 
 @functools.cache
@@ -44,22 +44,22 @@ def evaluator(op, device, shape, accuracy):
 def conform(op, device, variant):
     opened, family = open_device(device), family_of(variant)
     binary = build(recipe_for(variant, opened.target))
-    for shape in (Shape.parse(op.axes, text) for text in op.check_shapes):
+    for shape in (Shape.parse(op.axes, text) for text in op.gate.check_shapes):
         if objection(variant, shape, opened.target):
             continue
         finding = evaluator(op, device, shape, family.accuracy(variant.params)).gate(binary)
         assert finding.ok, f"{variant} at {shape}: {finding.message}"
         if device == "emulator" and family.footprint:  # the constraints rest on it
             launched(kernel := Kernel(op, binary, opened))
-            kernel(*op.timing_case(shape, "relaxed", opened.place).inputs)
+            kernel(*op.gate.timing_case(shape, "relaxed", opened.place).inputs)
             assert launched(kernel)[0] == family.footprint(variant.params, shape), f"{variant} at {shape}"
 
 
 @pytest.mark.parametrize(
     ("op", "device", "variant"),
     [
-        pytest.param(op, device, variant, marks=marks, id=f"{device}-{variant}")
-        for op in OPS.values()
+        pytest.param(op, device, variant, marks=marks, id=f"{device}-{op.precision}-{variant}")
+        for op in OPS
         for device, marks in DEVICES.items()
         for variant in sample(op, device)
     ],
@@ -72,8 +72,8 @@ def test_a_sample_passes_the_gate_that_it_is_meant_for(op, device, variant):
 @pytest.mark.parametrize(
     ("op", "device", "family"),
     [
-        pytest.param(op, device, family, marks=marks, id=f"{device}-{op.name}-{family}")
-        for op in OPS.values()
+        pytest.param(op, device, family, marks=marks, id=f"{device}-{op.precision}-{op.name}-{family}")
+        for op in OPS
         for device, marks in DEVICES.items()
         for family in dict.fromkeys(variant.family for variant in ours(op, device))
     ],
@@ -83,7 +83,7 @@ def test_every_pair_of_values_passes(op, device, family):
         conform(op, device, variant)
 
 
-@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+@pytest.mark.parametrize("op", OPS, ids=repr)
 @pytest.mark.parametrize("device", ["cpu", "emulator"])
 def test_the_sample_has_every_family_engine_and_policy(op, device):
     def traits(variants):
@@ -97,6 +97,6 @@ def test_a_cover_with_no_size_has_every_pair():
     def pairs(variants):
         return {(one, other) for each in variants for one in each.params.items() for other in each.params.items()}
 
-    fused = [each for each in ours(OPS["cholesky"], "emulator") if each.family == "fused"]
+    fused = [each for each in ours(get_op("cholesky"), "emulator") if each.family == "fused"]
     cover = covering_sample(fused, None, seed=0)
     assert (pairs(cover), len(cover) < len(fused) / 10) == (pairs(fused), True)

@@ -36,7 +36,7 @@ def priors_for(study: Study) -> list[Prior]:
 def _distance(study: Study, other: Setting) -> float:
     op, own = study.request.op, study.setting
     return (
-        op.distance(study.shape, Shape.of(op.axes, json.loads(other.shape)))
+        op.costs.distance(study.shape, Shape.of(op.axes, json.loads(other.shape)))
         + _OTHER_DEVICE * (other.device_name != own.device_name)
         + _OTHER_THREADS * (other.threads != own.threads)
     )

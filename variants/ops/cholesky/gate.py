@@ -2,38 +2,57 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 
+from tuner.variants.ops.cholesky.cpu.interleaved import LARGEST_INTERLEAVED
 from tuner.variants.ops.cholesky.matrices import KINDS, matrix, nearly_constant, with_flipped_signs
-from tuner.variants.ops.cholesky.residuals import EPSILON, probed_error, residual, touches_upper
+from tuner.variants.ops.cholesky.residuals import probed_error, residual, touches_upper
 from tuner.variants.spec.family import Accuracy
-from tuner.variants.spec.op import Case, Tensors, Verdict
+from tuner.variants.spec.gate import Case, Gate, Judge, Verdict
+from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Tensors
 
-SCALES = (1.0, 1e-20, 1e20)
 RELAXED_LIMIT = 20.0
 MARGIN = 10.0  # over torch's own error
 LARGEST_FORMED = 256  # above this n, the error matrix is probed and not formed
 JITTER_MARGIN = 1.5  # over the least jitter that torch needs
 LARGEST_SHARP = 128  # above this n, torch itself may need as much jitter as a careless kernel
 
-Judge = Callable[[Tensors], Verdict]
+
+@dataclass(frozen=True)
+class CholeskyGate(Gate):
+    precision: Precision
+    check_shapes = ("5x17", "3x45", "2x128", "3x203")
+
+    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
+        a = with_flipped_signs(matrix("dense", shape["n"], device, seed, self.precision), shape["batch"])
+        return Case("the timing input", (a,), judge_for(a, accuracy))
+
+    def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
+        return hard_cases(shape["n"], accuracy, device, self.precision)
+
+    def residual(self, inputs: Tensors, outputs: Tensors) -> float:
+        # The rest of the timing batch differs from its first matrix only in signs.
+        return residual(inputs[0][:1], outputs[0][:1])
+
+    def fill_lanes(self, case: Case, lanes: int) -> Case:
+        return repeated(case, lanes) if lanes and case.inputs[0].shape[-1] <= LARGEST_INTERLEAVED else case
 
 
-def timing_case(batch: int, n: int, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
-    a = with_flipped_signs(matrix("dense", n, device, seed), batch)
-    return Case("the timing input", (a,), judge_for(a, accuracy))
-
-
-def hard_cases(n: int, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
+def hard_cases(
+    n: int, accuracy: Accuracy, device: torch.device, precision: Precision = DEFAULT_PRECISION
+) -> Iterator[Case]:
     if accuracy == "strict":
         for kind in KINDS:
-            yield from _at_each_scale(kind, matrix(kind, n, device)[None])
-        yield nearly_singular(3, min(n, LARGEST_SHARP), device)
+            yield from _at_each_scale(kind, matrix(kind, n, device, 0, precision)[None], precision)
+        yield nearly_singular(3, min(n, LARGEST_SHARP), device, precision)
         if n > LARGEST_SHARP:
-            yield nearly_singular(1, n, device)
-    dense = matrix("dense", n, device)[None]
+            yield nearly_singular(1, n, device, precision)
+    dense = matrix("dense", n, device, 0, precision)[None]
     judge = judge_for(dense, accuracy)
     yield Case("NaN above the diagonal", (torch.full_like(dense, math.nan).triu_(1).add_(dense),), judge)
     yield Case("column-major input", (dense.mT,), judge)
@@ -41,11 +60,11 @@ def hard_cases(n: int, accuracy: Accuracy, device: torch.device) -> Iterator[Cas
     yield _beside_a_failure("a NaN in the last row", dense, judge, 1, [(n - 1, 0)], math.nan)
 
 
-def nearly_singular(count: int, n: int, device: torch.device) -> Case:
+def nearly_singular(count: int, n: int, device: torch.device, precision: Precision = DEFAULT_PRECISION) -> Case:
     """Singular matrices with little more jitter than torch needs, and never less than `jitter_floor`."""
-    a = nearly_constant(count, n, device)
+    a = nearly_constant(count, n, device, precision)
     diagonal = a.diagonal(dim1=1, dim2=2)
-    bare, jitter = diagonal.clone(), jitter_floor(n)
+    bare, jitter = diagonal.clone(), jitter_floor(n, precision)
 
     def torch_factors(added: float) -> bool:
         diagonal.copy_(bare + added)
@@ -57,12 +76,12 @@ def nearly_singular(count: int, n: int, device: torch.device) -> Case:
     return Case(f"nearly singular input with n = {n} and a jitter of {jitter:.2g}", (a,), judge_for(a, "strict"))
 
 
-def jitter_floor(n: int) -> float:
+def jitter_floor(n: int, precision: Precision = DEFAULT_PRECISION) -> float:
     """About twice what a sound kernel needs, so that a lucky run of torch's cannot fail one.
 
     The input's own rounding calls for jitter that grows as √n. Without fused multiply-add, the need grows faster.
     """
-    return max(0.6 * math.sqrt(n) + 0.5, n / 20) * EPSILON
+    return max(0.6 * math.sqrt(n) + 0.5, n / 20) * precision.epsilon
 
 
 def repeated(case: Case, lanes: int) -> Case:
@@ -89,8 +108,8 @@ def judge_for(a: torch.Tensor, accuracy: Accuracy) -> Judge:
     return partial(_judge, measure, MARGIN * max(measure(torch.linalg.cholesky(a)), floor))
 
 
-def _at_each_scale(kind: str, one: torch.Tensor) -> Iterator[Case]:
-    for scale in SCALES:
+def _at_each_scale(kind: str, one: torch.Tensor, precision: Precision) -> Iterator[Case]:
+    for scale in (1.0, *precision.test_scales):
         a = one * scale
         yield Case(f"{kind} input" + (f" times {scale:g}" if scale != 1 else ""), (a,), judge_for(a, "strict"))
 

@@ -4,43 +4,54 @@ from collections.abc import Callable
 
 import torch
 
-# Each kind gives a positive semidefinite matrix, and the damping that goes on its diagonal.
-Kind = Callable[[int, torch.Generator], tuple[torch.Tensor, float]]
+from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
 
 
-def _normal(rows: int, columns: int, random: torch.Generator) -> torch.Tensor:
-    return torch.randn(rows, columns, generator=random, device=random.device, dtype=torch.float32)
+class _Random:
+    """A seeded source of numbers of one precision, on one device."""
+
+    def __init__(self, seed: int, precision: Precision, device: torch.device) -> None:
+        self.generator, self.precision = torch.Generator(device).manual_seed(seed), precision
+
+    def normal(self, rows: int, columns: int) -> torch.Tensor:
+        generator = self.generator
+        return torch.randn(rows, columns, generator=generator, device=generator.device, dtype=self.precision.dtype)
+
+    def powers_of_ten(self, first: float, last: float, n: int) -> torch.Tensor:
+        return torch.logspace(first, last, n, device=self.generator.device, dtype=self.precision.dtype)
 
 
-def _powers(first: float, last: float, n: int, random: torch.Generator) -> torch.Tensor:
-    return torch.logspace(first, last, n, device=random.device, dtype=torch.float32)
+# Each kind gives a positive semidefinite matrix, and the damping that goes on its diagonal at a hardness of 1.
+Kind = Callable[[int, _Random], tuple[torch.Tensor, float]]
 
 
 def _gram(x: torch.Tensor) -> torch.Tensor:
     return x @ x.mT
 
 
-def _dense(n: int, random: torch.Generator) -> tuple[torch.Tensor, float]:
-    return _gram(_normal(n, n, random)).div_(n), 1e-2
+def _dense(n: int, random: _Random) -> tuple[torch.Tensor, float]:
+    return _gram(random.normal(n, n)).div_(n), 1e-2
 
 
-def _spectrum(n: int, random: torch.Generator) -> tuple[torch.Tensor, float]:
-    basis = torch.linalg.qr(_normal(n, n, random)).Q
-    return _gram(basis.mul_((_powers(0, -5, n, random) - 1e-5).clamp_(min=0).sqrt_())), 1e-5
+def _spectrum(n: int, random: _Random) -> tuple[torch.Tensor, float]:
+    basis = torch.linalg.qr(random.normal(n, n)).Q
+    decades = 5 * random.precision.hardness
+    values = (random.powers_of_ten(0, -decades, n) - 10**-decades).clamp_(min=0)
+    return _gram(basis.mul_(values.sqrt_())), 1e-5
 
 
-def _low_rank(n: int, random: torch.Generator) -> tuple[torch.Tensor, float]:
+def _low_rank(n: int, random: _Random) -> tuple[torch.Tensor, float]:
     rank = max(1, min(n // 8, 64))
-    return _gram(_normal(n, rank, random)).div_(rank), 1e-4
+    return _gram(random.normal(n, rank)).div_(rank), 1e-4
 
 
-def _diagonal(n: int, random: torch.Generator) -> tuple[torch.Tensor, float]:
-    return torch.diag(_normal(1, n, random)[0].mul_(2).exp_()), 1e-4
+def _diagonal(n: int, random: _Random) -> tuple[torch.Tensor, float]:
+    return torch.diag(random.normal(1, n)[0].mul_(2).exp_()), 1e-4
 
 
-def _tridiagonal(n: int, random: torch.Generator) -> tuple[torch.Tensor, float]:
+def _tridiagonal(n: int, random: _Random) -> tuple[torch.Tensor, float]:
     """A chain of springs of random stiffness."""
-    springs = _normal(1, n + 1, random)[0].abs_().add_(0.1)
+    springs = random.normal(1, n + 1)[0].abs_().add_(0.1)
     matrix = torch.diag(springs[:-1] + springs[1:])
     matrix.diagonal(-1).copy_(-springs[1:-1])
     return matrix, 1e-3
@@ -57,10 +68,13 @@ _KINDS: dict[str, Kind] = {
 KINDS = tuple(_KINDS)
 
 
-def matrix(kind: str, n: int, device: torch.device, seed: int = 0) -> torch.Tensor:
+def matrix(
+    kind: str, n: int, device: torch.device, seed: int = 0, precision: Precision = DEFAULT_PRECISION
+) -> torch.Tensor:
     """One matrix, damped until torch can factor it with a tenth of the damping."""
-    random = torch.Generator(device).manual_seed(len(KINDS) * n + KINDS.index(kind) + (seed << 24))
+    random = _Random(len(KINDS) * n + KINDS.index(kind) + (seed << 24), precision, device)
     result, damping = _KINDS[kind](n, random)
+    damping **= precision.hardness
     bare = result.diagonal().clone()
     for _ in range(20):
         result.diagonal().copy_(bare + damping / 10)
@@ -69,18 +83,18 @@ def matrix(kind: str, n: int, device: torch.device, seed: int = 0) -> torch.Tens
         damping *= 2
     result.diagonal().copy_(bare + damping)
     if kind == "scaled rows":
-        scales = _powers(-3, 3, n, random)[torch.randperm(n, generator=random, device=device)]
+        scales = random.powers_of_ten(-3, 3, n)[torch.randperm(n, generator=random.generator, device=device)]
         result.mul_(scales).mul_(scales[:, None])
     return _symmetric(result)
 
 
-def nearly_constant(count: int, n: int, device: torch.device) -> torch.Tensor:
+def nearly_constant(count: int, n: int, device: torch.device, precision: Precision = DEFAULT_PRECISION) -> torch.Tensor:
     """Singular matrices like a smooth kernel's: the first column cancels nearly all, and many small ones the rest.
 
     Each element is rounded only once at its full size, so that a kernel's own rounding stands out.
     """
-    random, rank = torch.Generator(device).manual_seed(n), min(n // 2, 64)
-    x = _normal(count * n, rank, random).view(count, n, rank)
+    random, rank = _Random(n, precision, device), min(n // 2, 64)
+    x = random.normal(count * n, rank).view(count, n, rank)
     return _symmetric(_gram(x).div_(256 * max(rank, 1)).add_(0.75))
 
 

@@ -1,4 +1,4 @@
-"""How far L·Lᵀ is from A. Each measure is in float64, and is the worst over a batch.
+"""How far L·Lᵀ is from A, in units of their dtype's ε. Each measure is the worst over a batch.
 
 Work goes in pieces, so that the float64 copies stay small whatever the shape.
 """
@@ -7,49 +7,57 @@ from collections.abc import Iterator
 
 import torch
 
+from tuner.variants.ops import exact
 from tuner.variants.ops.cholesky.matrices import random_signs
 
-EPSILON = 2.0**-23
 _PROBES = 4
 
 
 def residual(a: torch.Tensor, factor: torch.Tensor, *, unit_diagonal: bool = False) -> float:
-    """‖LLᵀ − A‖₁ / (n · ε · ‖A‖₁), if asked after scaling both to A's unit diagonal."""
+    """‖LLᵀ − A‖₁ / (n · ε · ‖A‖₁). With `unit_diagonal`, both matrices are first scaled to A's unit diagonal."""
     n, worst = a.shape[-1], []
     for some in _matrices(a):
         scale = _inverse_roots(a[some])
         if not unit_diagonal:
             scale.fill_(1)
-        whole = factor[some].double().mul_(scale)
-        errors, norms = [], []
+        errors, norms, times_transpose = [], [], exact.times(factor[some].mT, factor.dtype)
         # Both matrices are symmetric, so their row sums are their column sums.
         for rows in _bands(a):
-            wanted = a[some, rows].double().mul_(scale[:, rows]).mul_(scale.mT)
-            errors.append((whole[:, rows] @ whole.mT).sub_(wanted).abs_().sum(-1).amax(-1))
-            norms.append(wanted.abs_().sum(-1).amax(-1))
+            wanted = a[some, rows]
+            head, tail = times_transpose(factor[some, rows])
+            errors.append(_largest_row_sum(head.sub_(wanted).add_(tail), scale[:, rows], scale))
+            norms.append(_largest_row_sum(wanted, scale[:, rows], scale))
         worst.append((torch.stack(errors).amax(0) / torch.stack(norms).amax(0)).max())
-    return float(torch.stack(worst).max()) / (n * EPSILON)
+    return float(torch.stack(worst).max()) / (n * torch.finfo(a.dtype).eps)
 
 
 def probed_error(a: torch.Tensor, factor: torch.Tensor) -> float:
     """The largest row RMS of E·V over ε, for E = D⁻¹(LLᵀ − A)D⁻¹ and four ±1 vectors. E is never formed."""
     signs, worst = random_signs((a.shape[-1], _PROBES), a.device), []
     for some in _matrices(a):
+        # D⁻¹ is split in two. The power of two balances the matrices without rounding, and the rest scales V.
         scale = _inverse_roots(a[some])
-        probes = scale * signs
-        product = torch.zeros_like(probes)
+        balance = exact.power_of_two_above(scale)
+        probes, balance_as_a = scale / balance * signs, balance.to(a.dtype)
+        pairs = [exact.matmul((factor[some, :, band] * balance_as_a).mT, probes) for band in _bands(a)]
+        inner_head, inner_tail = (torch.cat(parts, dim=1) for parts in zip(*pairs, strict=True))
         for band in _bands(a):
-            columns = factor[some, :, band].double()
-            product += columns @ (columns.mT @ probes)
-            product[:, band] -= a[some, band].double() @ probes
-        worst.append((product * scale).square().mean(-1).max())
-    return float(torch.stack(worst).max().sqrt()) / EPSILON
+            rows = factor[some, band]
+            head, tail = exact.matmul(rows, inner_head)
+            wanted_head, wanted_tail = exact.matmul(a[some, band] * balance_as_a.mT, probes)
+            error = (head - wanted_head) + (tail - wanted_tail) + rows.double() @ inner_tail
+            worst.append((error * scale[:, band]).square().mean(-1).max())
+    return float(torch.stack(worst).max().sqrt()) / torch.finfo(a.dtype).eps
 
 
 def touches_upper(factor: torch.Tensor) -> bool:
     """Whether anything above the diagonal is not exactly zero."""
     pieces = (factor.mT[some, band].tril(band.start - 1) for some in _matrices(factor) for band in _bands(factor))
     return any(bool(piece.count_nonzero()) for piece in pieces)
+
+
+def _largest_row_sum(x: torch.Tensor, row_scale: torch.Tensor, column_scale: torch.Tensor) -> torch.Tensor:
+    return (x.abs().double() @ column_scale * row_scale).amax((-2, -1))
 
 
 def _inverse_roots(a: torch.Tensor) -> torch.Tensor:

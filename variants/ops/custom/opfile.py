@@ -1,22 +1,21 @@
-"""Runs an op file, and says what is wrong with it."""
+"""Reads the declarations of an op file, and says what is wrong with them."""
 
 import ast
 import difflib
 import functools
 import hashlib
 import inspect
-import linecache
 import re
-import sys
-import traceback
-import types
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tuner.variants.errors import InputError, choose
+from tuner.variants.load.op_module import located_error, run_text
+from tuner.variants.spec.precision import FLOAT32
 
 INTERFACE = 1
+PRECISION = FLOAT32  # of every tensor, in this interface
 LARGEST_FILE = 1 << 20  # bytes
 NAME = re.compile(r"[a-z_][a-z0-9_]{0,39}")
 _REQUIRED = ("INTERFACE", "NAME", "AXES", "INPUTS", "OUTPUTS", "TOLERANCE", "reference", "FAMILIES")
@@ -44,7 +43,7 @@ class OpFile:
         try:
             return call()
         except (Exception, SystemExit) as error:
-            raise _failure(self.text, self.path, error, f"{name} raised ") from error
+            raise located_error(self.text, self.path, error, f"{name} raised ") from error
 
     def mapping(self, name: str, value: object, example: str, *keys: object) -> Mapping[str, Any]:
         if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
@@ -112,6 +111,10 @@ class OpFile:
             pass  # torch's own functions have no signature
         return value
 
+    def function_of_axes(self, name: str) -> Any:
+        """An optional function that is called with a size for each axis, or None."""
+        return self.names.get(name) and self.function(name, self.names[name], 0, self.axes)
+
     @functools.cached_property
     def meaning(self) -> str:
         """Equal for files that differ only in comments, layout and FAMILIES."""
@@ -121,16 +124,7 @@ class OpFile:
 
 @functools.lru_cache(maxsize=64)
 def run_file(text: str, path: str) -> OpFile:
-    """Workers and serving programs have the text and no file. `inspect`, and so Triton, finds it all the same."""
-    module = types.ModuleType(_module_name(text))
-    source = module.__file__ = f"{module.__name__}.py"
-    linecache.cache[source] = (len(text), None, text.splitlines(keepends=True), source)
-    sys.modules[module.__name__] = module
-    try:
-        exec(compile(text, source, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        raise _failure(text, path, error) from error
-    file = OpFile(text, path, vars(module))
+    file = OpFile(text, path, run_text(text, path))
     if (version := file.names.get("INTERFACE", INTERFACE)) != INTERFACE or type(version) is not int:
         raise file.mistake("INTERFACE", f"is {version!r}, and this package reads {INTERFACE}")
     for name in _REQUIRED:
@@ -144,17 +138,3 @@ def run_file(text: str, path: str) -> OpFile:
             )
             raise InputError(f"{path}: it does not define {name}{hint}")
     return file
-
-
-def _module_name(text: str) -> str:
-    return f"tuner_op_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-
-
-def _failure(text: str, path: str, error: BaseException, context: str = "") -> InputError:
-    source = f"{_module_name(text)}.py"
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
-    said = str(error)
-    if isinstance(error, SyntaxError) and error.filename == source:
-        lines, said = [error.lineno], error.msg
-    where = path + (f", line {lines[-1]}" if lines else "")
-    return InputError(f"{where}: {context}{type(error).__name__}: {said}")

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from tuner.variants.spec.op import Tensors, Verdict
+from tuner.variants.ops.custom.opfile import PRECISION
+from tuner.variants.spec.gate import Verdict
+from tuner.variants.spec.signature import Tensors
 
 MARGIN = 10  # by which a trivial output must fail, and by which the reference must pass
-_ROUNDING = 2.0**-23
 ZEROS, FIXED = "zeros", "one fixed output"
 
 
@@ -23,10 +24,10 @@ class Tolerance:
     too_loose_for: str = ""  # the trivial output that the declared tolerance would pass; then this one is tighter
 
     def error(self, found: torch.Tensor, truth: torch.Tensor) -> float:
-        """The worst element's, as a share of what is allowed. An infinity is right where float32 has the same one."""
+        """The worst element's, as a share of what is allowed. An infinity is right where the truth rounds to it."""
         allowed = (truth.abs() * self.rtol + self.atol).clamp_(min=1e-200)
         shares = (found.double() - truth).abs_().div_(allowed).nan_to_num_(nan=math.inf, posinf=math.inf)
-        return float(shares.masked_fill_(found.isinf() & (found == truth.float()), 0).max())
+        return float(shares.masked_fill_(found.isinf() & (found == truth.to(PRECISION.dtype)), 0).max())
 
     def judge(self, found: torch.Tensor, truth: torch.Tensor) -> Verdict:
         error = self.error(found, truth)
@@ -52,9 +53,9 @@ class Tolerance:
         scale = max(min(passing.values()) / MARGIN, least)
         return replace(self, rtol=self.rtol * scale, atol=self.atol * scale, too_loose_for=next(iter(passing)))
 
-    def least_scale(self, in_float32: torch.Tensor, truth: torch.Tensor) -> float:
+    def least_scale(self, rounded: torch.Tensor, truth: torch.Tensor) -> float:
         """The least share of this tolerance that leaves a margin over the reference's own rounding."""
-        return MARGIN * max(self.error(in_float32, truth), self.error(truth * (1 + _ROUNDING), truth))
+        return MARGIN * max(self.error(rounded, truth), self.error(truth * (1 + PRECISION.epsilon), truth))
 
 
 def trivial_errors(

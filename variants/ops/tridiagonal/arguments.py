@@ -7,18 +7,21 @@ from typing import Any, SupportsFloat
 import numpy as np
 import torch
 
+from tuner.variants.ops.catalog import built_in
 from tuner.variants.ops.tridiagonal.reduction import size_of
-from tuner.variants.spec.op import Tensors
+from tuner.variants.spec.call import Call
+from tuner.variants.spec.signature import Tensors
 
+OP = built_in("tridiagonal")
 Coefficient = torch.Tensor | SupportsFloat | complex
 
 
-def solve(run: Callable[[Tensors], Tensors], coefficients: tuple[Coefficient, ...], rhs: torch.Tensor) -> torch.Tensor:
+def solve(serve: Callable[[Call], Tensors], coefficients: tuple[Coefficient, ...], rhs: torch.Tensor) -> torch.Tensor:
     if not isinstance(rhs, torch.Tensor):
         raise TypeError(f"rhs must be a tensor, not {type(rhs).__name__}")
     lower, diagonal, upper = coefficients
     if isinstance(lower, torch.Tensor) and isinstance(diagonal, torch.Tensor) and isinstance(upper, torch.Tensor):
-        return run((lower, diagonal, upper, rhs))[0]
+        return serve(Call(OP, (lower, diagonal, upper, rhs)))[0]
     given = [_plain(name, value, rhs) for name, value in zip(("lower", "diagonal", "upper"), coefficients, strict=True)]
     if all(not isinstance(value, torch.Tensor) and value == 0 for value in (given[0], given[2])):
         if isinstance(given[1], torch.Tensor):
@@ -28,7 +31,7 @@ def solve(run: Callable[[Tensors], Tensors], coefficients: tuple[Coefficient, ..
         x if isinstance(x, torch.Tensor) else rhs.new_full((), x, dtype=_dtype(rhs, isinstance(x, complex)))
         for x in given
     ]
-    return run((*tensors, rhs))[0]
+    return serve(Call(OP, (*tensors, rhs)))[0]
 
 
 def _plain(name: str, value: Any, rhs: torch.Tensor) -> torch.Tensor | complex:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
@@ -31,8 +33,8 @@ def _pcr_footprint(p: Params, shape: Shape) -> Footprint:
     return Footprint(1 + splits, p["threads"], 8 * (2 + p["fuse"]) * p["threads"])
 
 
-def _simd_starts(shape: Shape, target: Target) -> Iterator[Params]:
-    lanes = target.lanes if shape["batch"] * shape["rhs"] >= target.lanes else 4
+def _simd_starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+    lanes = precision.lanes(target) if shape["batch"] * shape["rhs"] >= precision.lanes(target) else 4
     yield from ({"lanes": lanes, "fuse": fuse, "prefetch": ahead} for fuse in _fusings(shape) for ahead in (1, 0))
 
 
@@ -66,16 +68,28 @@ PCR = Family(
     footprint=_pcr_footprint,
 )
 
-SIMD = Family(
-    op="tridiagonal",
-    name="simd",
-    platform="cpu",
-    template=_HERE / "simd.hpp",
-    instantiation="tridiagonal::Simd<{lanes}, {fuse}, {prefetch}>",
-    parameters={"lanes": (4, 8, 16), "fuse": _FUSE, "prefetch": (0, 1)},
-    constraints=(Constraint("the CPU has no vector so wide", lambda p, shape, target: p["lanes"] <= target.lanes),),
-    starts=_simd_starts,
-    together=lambda p: p["lanes"],
-)
 
-FAMILIES = (THOMAS, PCR, SIMD, Family("tridiagonal", "library", {"method": ("reduction",)}))
+def simd(precision: Precision) -> Family:
+    return Family(
+        op="tridiagonal",
+        name="simd",
+        platform="cpu",
+        precision=precision,
+        template=_HERE / "simd.hpp",
+        instantiation="tridiagonal::Simd<{lanes}, {fuse}, {prefetch}>",
+        parameters={"lanes": precision.lane_counts, "fuse": _FUSE, "prefetch": (0, 1)},
+        constraints=(
+            Constraint("the CPU has no vector so wide", lambda p, shape, target: p["lanes"] <= precision.lanes(target)),
+        ),
+        starts=partial(_simd_starts, precision),
+        problems_at_once=lambda p: p["lanes"],
+    )
+
+
+def families(precision: Precision) -> tuple[Family, ...]:
+    return (
+        THOMAS,
+        PCR,
+        simd(precision),
+        Family("tridiagonal", "library", {"method": ("reduction",)}, precision=precision),
+    )

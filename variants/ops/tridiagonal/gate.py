@@ -2,35 +2,56 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 
+from tuner.variants.ops import exact
 from tuner.variants.ops.tridiagonal.reduction import neighbours, solve, without_corners
-from tuner.variants.spec.op import Case, Tensors, Verdict
+from tuner.variants.spec.family import Accuracy
+from tuner.variants.spec.gate import Case, Gate, Verdict
+from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Tensors
 
 LIMIT = 10.0
-_EPSILON = 2.0**-23
+_REPORTED_SYSTEMS = 64
 
 
-def systems(batch: int, n: int, rhs: int, device: torch.device, seed: int = 0) -> Tensors:
+@dataclass(frozen=True)
+class TridiagonalGate(Gate):
+    precision: Precision
+    check_shapes = ("70x17", "33x64x2", "5x1", "2x1100x5")
+
+    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
+        inputs = systems(shape["batch"], shape["n"], shape["rhs"], device, seed, self.precision)
+        return _case("the timing input", *inputs)
+
+    def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
+        return hard_cases(shape["n"], device, self.precision)
+
+    def residual(self, inputs: Tensors, outputs: Tensors) -> float:
+        return measure_for(tuple(x[:_REPORTED_SYSTEMS] for x in inputs))(outputs[0][:_REPORTED_SYSTEMS])
+
+
+def systems(
+    batch: int, n: int, rhs: int, device: torch.device, seed: int = 0, precision: Precision = DEFAULT_PRECISION
+) -> Tensors:
     """Random signs, and a diagonal that exceeds the rest of its row by 0.5 to 1.5."""
     generator = torch.Generator().manual_seed(n + (seed << 24))
-    lower, upper, sign = torch.rand(3, batch, 1, n, generator=generator) * 2 - 1
+    lower, upper, sign = torch.rand(3, batch, 1, n, generator=generator, dtype=precision.dtype) * 2 - 1
     diagonal = (lower.abs() + upper.abs() + sign.abs() + 0.5).copysign(sign)
-    return tuple(x.to(device) for x in (lower, diagonal, upper, torch.randn(batch, rhs, n, generator=generator)))
+    sides = torch.randn(batch, rhs, n, generator=generator, dtype=precision.dtype)
+    return tuple(x.to(device) for x in (lower, diagonal, upper, sides))
 
 
-def timing_case(shape: Shape, device: torch.device, seed: int) -> Case:
-    return _case("the timing input", *systems(shape["batch"], shape["n"], shape["rhs"], device, seed))
-
-
-def hard_cases(n: int, device: torch.device) -> Iterator[Case]:
+def hard_cases(n: int, device: torch.device, precision: Precision = DEFAULT_PRECISION) -> Iterator[Case]:
     """Their batch and their three right-hand sides fill no vector, warp or fused item."""
-    inputs = lower, diagonal, upper, rhs = systems(35 if n <= 256 else 3, n, 3, device)
-    yield _case("barely dominant input", -lower.abs(), 1.001 * (lower.abs() + upper.abs()), -upper.abs(), rhs)
-    for scale in (1e-20, 1e20):
+    inputs = lower, diagonal, upper, rhs = systems(35 if n <= 256 else 3, n, 3, device, 0, precision)
+    dominance = 1 + 1e-3**precision.hardness
+    yield _case("barely dominant input", -lower.abs(), dominance * (lower.abs() + upper.abs()), -upper.abs(), rhs)
+    for scale in precision.test_scales:
         yield _case(f"input times {scale:g}", *(x * scale for x in inputs))
     scales = 10 ** (6 * lower.flip(0, 2))
     yield _case("scaled rows", *(x * scales for x in inputs))
@@ -54,11 +75,28 @@ def measure_for(inputs: Tensors) -> Callable[[torch.Tensor], float]:
     diagonal made positive and the rest negative.
     """
     lower, diagonal, upper, rhs = (x.double() for x in inputs)
-    exact = solve(lower, diagonal, upper, rhs)
-    (lower, upper), (before, after) = without_corners(lower.abs(), upper.abs(), rhs.shape[-1]), neighbours(exact.abs())
-    sizes = lower * before + (diagonal * exact).abs() + upper * after + rhs.abs()
-    unit = _EPSILON * solve(-lower, diagonal.abs(), -upper, sizes).amax(-1).clamp(min=1e-300)
-    return lambda x: float(((x - exact).abs_().amax(-1) / unit).max())
+    lower, upper = without_corners(lower, upper, rhs.shape[-1])
+    truth = solve(lower, diagonal, upper, rhs)
+    # A float64 solve is too inexact to judge another, so it is refined once.
+    refines = inputs[-1].dtype == torch.float64
+    correction = solve(lower, diagonal, upper, _shortfall(lower, diagonal, upper, rhs, truth)) if refines else 0
+    lower, upper, (before, after) = lower.abs(), upper.abs(), neighbours(truth.abs())
+    sizes = lower * before + (diagonal * truth).abs() + upper * after + rhs.abs()
+    unit = torch.finfo(inputs[-1].dtype).eps * solve(-lower, diagonal.abs(), -upper, sizes).amax(-1).clamp(min=1e-280)
+    return lambda x: float(((x - truth).sub_(correction).abs_().amax(-1) / unit).max())
+
+
+def _shortfall(
+    lower: torch.Tensor, diagonal: torch.Tensor, upper: torch.Tensor, rhs: torch.Tensor, x: torch.Tensor
+) -> torch.Tensor:
+    """rhs − A·x, with the roundings of each product and sum carried along."""
+    before, after = neighbours(x)
+    total, roundings = rhs, torch.zeros_like(x)
+    for coefficient, unknown in ((diagonal, x), (lower, before), (upper, after)):
+        product, product_rounding = exact.multiply(-coefficient, unknown)
+        total, sum_rounding = exact.add(total, product)
+        roundings += product_rounding + sum_rounding
+    return total + roundings
 
 
 def _case(name: str, *inputs: torch.Tensor) -> Case:

@@ -13,6 +13,7 @@ from tests.support.parts import CHOLESKY, binary_of, hybrid, row_for, spd, varia
 from tuner.runtime.dispatch import Dispatch
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
+from tuner.runtime.table_ops import TableOps
 from tuner.store.releases import Releases
 from tuner.variants import load_variant
 from tuner.variants.errors import KernelError
@@ -32,7 +33,7 @@ def on_gpu(variant):
 
 
 def dispatch_of(*rows):
-    return Dispatch(Router(Lookup(rows, "strict"), lambda place: EmulatedGpu()))
+    return Dispatch(Router(TableOps(()), Lookup(rows, "strict"), lambda place: EmulatedGpu()))
 
 
 def test_a_hybrid_row_loads_in_a_fresh_process_with_no_compiler(store, tmp_path):

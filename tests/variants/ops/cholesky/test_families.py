@@ -40,6 +40,7 @@ from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Device, Emulator, open_device
 from tuner.variants.load.kernel import Kernel
+from tuner.variants.spec.precision import FLOAT32
 
 ON_GPU = [pytest.mark.gpu, pytest.mark.device]
 
@@ -93,7 +94,7 @@ def test_any_batch_dimensions(kernel, size):
 )
 def test_any_size_layout_and_failure(kernel, batch, n, layout, spoilt):
     n = n if n <= kernel.largest_n else n % kernel.largest_n + 1
-    batch += kernel.device.target.lanes * (n % 3 > 0)  # on a CPU, mostly past a full vector
+    batch += FLOAT32.lanes(kernel.device.target) * (n % 3 > 0)  # on a CPU, mostly past a full vector
     a, place = spd(batch, n), kernel.device.place
     expected = [0] * batch
     for matrix, share, value in spoilt:
@@ -198,7 +199,7 @@ def test_each_instruction_set_compiles_and_passes_where_this_cpu_has_it(family, 
 def test_scratch_memory_is_not_faulted_in_again(monkeypatch):
     """The copy takes 35 MB, which glibc would map afresh for each call."""
     kernel, a = load_variant(PACKED, device="cpu"), torch.eye(4200)
-    ready = CHOLESKY.outputs(a)
+    ready = CHOLESKY.signature.outputs(a)
     outputs = [torch.empty_strided(size, stride, dtype=dtype).zero_() for size, stride, dtype in ready]
     monkeypatch.setattr("tuner.variants.load.kernel._empty", lambda size, stride, dtype: outputs[dtype == torch.int32])
     call = kernel.plan(a)

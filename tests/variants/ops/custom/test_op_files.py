@@ -13,7 +13,7 @@ from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.ops.custom.op import CustomOp, read_op
+from tuner.variants.ops.custom.op import op_from_text, read_op
 from tuner.variants.spec.family import has_binary
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
@@ -67,7 +67,7 @@ def gate(op, variant, device, text="37x19"):
 def test_a_mistake_is_named_in_one_line(tmp_path, old, new, said):
     def use():
         op = own_op(tmp_path, (old, new))
-        op.rehearse(shape_of(op))
+        op.gate.rehearse(shape_of(op))
         op.legal(shape_of(op), get_target("sm_90"))
 
     with pytest.raises(InputError) as caught:
@@ -156,7 +156,7 @@ def test_a_function_can_find_its_source_with_no_file(tmp_path):
     """Triton reads a kernel's source."""
     op = own_op(tmp_path)
     kernel = Kernel(
-        CustomOp(TEXT, "gone.py"), build(recipe_for(op.variant("whole/order=left"), Device().target)), Device()
+        op_from_text(TEXT, "gone.py"), build(recipe_for(op.variant("whole/order=left"), Device().target)), Device()
     )
     assert inspect.getsource(kernel.code.function).startswith("def at_once(x, s, order):\n    return")
 

@@ -37,7 +37,7 @@ HOME = {SIMD: "cpu", THOMAS: "emulator", PCR: "emulator"}
     scope="module",
     params=[
         *HOME.items(),
-        (OP.library, "cpu"),
+        (OP.baseline_variant, "cpu"),
         *(pytest.param((each, "cuda"), marks=[pytest.mark.gpu, pytest.mark.device]) for each in (THOMAS, PCR)),
     ],
     ids=lambda pair: f"{pair[1]}-{pair[0]}",
@@ -126,7 +126,7 @@ def test_the_thread_count_changes_no_bit():
     ],
 )
 def test_right_hand_sides_that_share_coefficients_are_counted_apart(sizes, shape):
-    assert str(OP.shape_of(*map(torch.empty, sizes))) == shape
+    assert str(OP.signature.shape_of(*map(torch.empty, sizes))) == shape
 
 
 @pytest.mark.parametrize(

@@ -1,49 +1,53 @@
 """The space of packed.hpp."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from tuner.variants.spec.family import Constraint, Family, Params
+from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     tiles = [(3, 8), (4, 4), (2, 8)] if target.registers == 32 else [(3, 4), (2, 4)]
     blockings = [(192, 128), (384, 256)] if shape["n"] > 512 else [(384, 128)]
     for block, depth in blockings:
         for vectors, columns in tiles:
-            tile = {"lanes": target.lanes, "vectors": vectors, "columns": columns}
+            tile = {"lanes": precision.lanes(target), "vectors": vectors, "columns": columns}
             yield {**tile, "block": block, "depth": depth, "sharing": "matrices"}
 
 
-PACKED = Family(
-    op="cholesky",
-    name="packed",
-    platform="cpu",
-    template=Path(__file__).with_suffix(".hpp"),
-    instantiation="cholesky::Packed<{lanes}, {vectors}, {columns}, {block}, {depth}, cholesky::Sharing::{sharing}>",
-    parameters={
-        "lanes": (4, 8, 16),
-        "vectors": (1, 2, 3, 4),
-        "columns": (4, 6, 8, 12),
-        "block": (48, 96, 192, 384),
-        "depth": (64, 128, 256, 512),
-        "sharing": ("matrices", "blocks"),
-    },
-    constraints=(
-        Constraint(
-            "lanes must be the CPU's vector width, or on AVX-512 half of it",
-            lambda p, shape, target: min(target.lanes, 8) <= p["lanes"] <= target.lanes,
+def packed(precision: Precision) -> Family:
+    return Family(
+        op="cholesky",
+        name="packed",
+        platform="cpu",
+        precision=precision,
+        template=Path(__file__).with_suffix(".hpp"),
+        instantiation="cholesky::Packed<{lanes}, {vectors}, {columns}, {block}, {depth}, cholesky::Sharing::{sharing}>",
+        parameters={
+            "lanes": precision.lane_counts,
+            "vectors": (1, 2, 3, 4),
+            "columns": (4, 6, 8, 12),
+            "block": (48, 96, 192, 384),
+            "depth": (64, 128, 256, 512),
+            "sharing": ("matrices", "blocks"),
+        },
+        constraints=(
+            Constraint(
+                "lanes must be the CPU's vector width, or on AVX-512 half of it",
+                lambda p, shape, target: min(precision.lanes(target), 8) <= p["lanes"] <= precision.lanes(target),
+            ),
+            Constraint(
+                "a strip's height must be a multiple of columns",
+                lambda p, shape, target: p["vectors"] * p["lanes"] % p["columns"] == 0,
+            ),
+            Constraint(
+                "the tile and its operands need more vector registers than the CPU has",
+                lambda p, shape, target: p["vectors"] * (p["columns"] + 1) + 1 <= target.registers,
+            ),
         ),
-        Constraint(
-            "a strip's height must be a multiple of columns",
-            lambda p, shape, target: p["vectors"] * p["lanes"] % p["columns"] == 0,
-        ),
-        Constraint(
-            "the tile and its operands need more vector registers than the CPU has",
-            lambda p, shape, target: p["vectors"] * (p["columns"] + 1) + 1 <= target.registers,
-        ),
-    ),
-    starts=_starts,
-)
+        starts=partial(_starts, precision),
+    )

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tuner.variants.ops.cholesky.cuda.tiles import CONSTRAINTS, setting, shared_bytes
-from tuner.variants.spec.family import LARGEST_REPLAYED, Constraint, Family, Footprint, Params
+from tuner.variants.spec.family import LARGEST_GRAPH_INPUT, Constraint, Family, Footprint, Params
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
 def _can_replay(shape: Shape) -> bool:
-    return 4 * shape["batch"] * shape["n"] ** 2 <= LARGEST_REPLAYED
+    return 4 * shape["batch"] * shape["n"] ** 2 <= LARGEST_GRAPH_INPUT
 
 
 def _starts(shape: Shape, target: Target) -> Iterator[Params]:
@@ -49,7 +49,7 @@ HYBRID = Family(
         *CONSTRAINTS,
         Constraint("a block column is a whole number of tiles", lambda p, shape, target: p["width"] % p["tile"] == 0),
         Constraint(
-            f"a graph keeps copies of A and L, so replay is for up to {LARGEST_REPLAYED >> 20} MiB of input",
+            f"a graph keeps copies of A and L, so replay is for up to {LARGEST_GRAPH_INPUT >> 20} MiB of input",
             lambda p, shape, target: not p["replay"] or _can_replay(shape),
         ),
     ),

@@ -1,0 +1,142 @@
+"""The one way from tensors to a kernel. Every decision to fall back to torch is carried out here."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch._C import (
+    _are_functorch_transforms_active,
+    _has_torch_function_unary,
+    _is_any_autocast_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+
+from tuner.runtime import schema
+from tuner.runtime.router import PLAIN_TYPES, Route, Router, version_of
+from tuner.runtime.table_ops import BUILT_IN
+from tuner.variants.errors import KernelError, MachineError
+from tuner.variants.load.host import bypass
+from tuner.variants.spec.call import Call
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.precision import PRECISIONS
+from tuner.variants.spec.signature import Tensors
+
+# kernel:   run the kernel of the row that serves the call, if there is one.
+# operator: go through `tuner::call`, so that autograd or a compiler sees the call. It comes back as "kernel".
+# torch:    no row may serve the call, but a recording counts it.
+# traced:   the same, while a tracer is watching, so that nothing of ours may run.
+Way = Literal["kernel", "operator", "torch", "traced"]
+OnTorch = Callable[[], Any]
+T = TypeVar("T")
+
+_DIFFERENTIABLE = tuple(precision.dtype for precision in PRECISIONS)
+
+
+class _Checking(threading.local):
+    active = False
+
+
+checking = _Checking()  # whether this thread is inside an operator of torch's that is about to read `info`
+
+
+def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, way: Way | None = None) -> Any:
+    """Returns the call's result, from one of our kernels or else from torch.
+
+    `on_torch` makes the same call to torch, with the program's own arguments. Without it, the op's baseline is used.
+    `call` is None if those arguments are unusual. Callers that run below autograd already know the `way`.
+    """
+    if call is None:
+        assert on_torch is not None
+        return on_torch()
+    way = way or _way(call)
+    if way == "kernel":
+        route = router.route(call)
+    elif way == "torch":
+        route = router.route_to_torch(call)
+    elif way == "operator":
+        return _through_operator(router, call)
+    else:
+        return _ask_torch(router.ops[call.op][0], call, on_torch)
+
+    op, tally, _, plan, gave_up, on_host = route
+    if plan is not None:
+        try:
+            outputs = plan(*call.inputs) if tally is None else tally.time(plan, call.inputs)
+        except (KernelError, MachineError) as error:
+            router.retire(route, error)
+            tally = router.route_to_torch(call).tally
+        else:
+            # Reading `info` on a GPU waits for it, so that is done only if the program is going to wait anyway.
+            if gave_up and (on_host or call.checked_as or checking.active) and gave_up(outputs[-1]):
+                return _rescued(route, call, on_torch, outputs)
+            return call.result(outputs)
+    return _fall_back(op, call, on_torch) if tally is None else tally.time(_fall_back, (op, call, on_torch))
+
+
+def _way(call: Call) -> Way:
+    compiling = torch.compiler.is_compiling()
+    if not compiling:
+        watched = False
+        for x in call.inputs:
+            # A subclass may know torch's operator and cannot know ours. A torch.jit trace must load without us.
+            if type(x) not in PLAIN_TYPES or _is_tracing():
+                return "traced"
+            if (x.requires_grad and torch.is_grad_enabled()) or _has_torch_function_unary(x):
+                watched = True
+        if not (
+            watched
+            or forward_ad._current_level >= 0
+            or _are_functorch_transforms_active()
+            or _len_torch_dispatch_stack()
+            or (call.op not in BUILT_IN and _is_any_autocast_enabled())
+        ):
+            return "kernel"
+    if all(x.dtype in _DIFFERENTIABLE and x.layout == torch.strided for x in call.inputs):
+        return "operator"
+    return "traced" if compiling else "torch"
+
+
+def _through_operator(router: Router, call: Call) -> Any:
+    version = "" if call.op in BUILT_IN else version_of(call.op, router.edition)
+    outputs = tuple(schema.call(call.op, router.number, list(call.inputs), version, call.transposed, call.checked_as))
+    result = call.result(outputs)
+    if call.checked_as:  # last, because torch fills `out` before it raises
+        info = outputs[-1]
+        torch.ops.aten._linalg_check_errors.default(info, call.checked_as, is_matrix=info.dim() == 0)
+    return result
+
+
+def _rescued(route: Route, call: Call, on_torch: OnTorch | None, outputs: Tensors) -> Any:
+    """torch redoes the problems that the kernel gave up on, or else the whole call."""
+    start = time.perf_counter()
+    try:
+        if _unpatched(route.op.binding.rescue, call.inputs, outputs, call.transposed):
+            return call.result(outputs)
+        return _fall_back(route.op, call, on_torch)
+    finally:
+        if route.tally is not None:
+            route.tally.rescues_us += (time.perf_counter() - start) * 1e6
+
+
+def _fall_back(op: Op, call: Call, on_torch: OnTorch | None) -> Any:
+    """An open `patch_torch()` would count the call again, and might run the kernel that has just failed."""
+    return _unpatched(_ask_torch, op, call, on_torch) if op.aten_operators else _ask_torch(op, call, on_torch)
+
+
+def _ask_torch(op: Op, call: Call, on_torch: OnTorch | None) -> Any:
+    if on_torch:
+        return on_torch()
+    baseline = op.binding.transposed_baseline if call.transposed else op.binding.baseline
+    return call.result(baseline(*call.inputs))
+
+
+def _unpatched(function: Callable[..., T], *arguments: object) -> T:
+    outer, bypass.active = bypass.active, True
+    try:
+        return function(*arguments)
+    finally:
+        bypass.active = outer

@@ -1,0 +1,54 @@
+"""torch's own Cholesky, and the derivatives of L = chol(A). As in torch, A moves only among symmetric matrices.
+
+From dA = dL·Lᵀ + L·dLᵀ follows L⁻¹·dA·L⁻ᵀ = X + Xᵀ, where X = L⁻¹·dL is lower triangular.
+"""
+
+import torch
+from torch.linalg import solve_triangular
+
+from tuner.variants.spec.binding import Binding, CallOp
+from tuner.variants.spec.signature import Tensors
+
+
+class CholeskyBinding(Binding):
+    has_tangents = True
+
+    def baseline(self, *inputs: torch.Tensor) -> Tensors:
+        outputs: Tensors = torch.linalg.cholesky_ex(*inputs)
+        return outputs
+
+    def transposed_baseline(self, *inputs: torch.Tensor) -> Tensors:
+        upper, info = torch.linalg.cholesky_ex(inputs[0].mT, upper=True)
+        return upper.clone(memory_format=torch.contiguous_format).mT, info
+
+    def rescue(self, inputs: Tensors, outputs: Tensors, transposed: bool) -> bool:
+        (a,), (factor, info) = inputs, outputs
+        failed = info != 0
+        if failed.all():
+            return False
+        redone, still_failed = (self.transposed_baseline if transposed else self.baseline)(a[failed])
+        # torch's rounding depends on a matrix's place in its batch, so it may yet succeed in the caller's own.
+        if still_failed.any():
+            return False
+        factor[failed] = redone
+        info.zero_()
+        return True
+
+    def saved(self, inputs: Tensors, outputs: Tensors) -> Tensors:
+        return outputs[:1]
+
+    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors) -> Tensors:
+        (factor,), cotangent = saved, cotangents[0]
+        half = _lower_half(factor.mT @ cotangent)
+        inner = solve_triangular(factor.mT, (half + half.mT) / 2, upper=True)
+        return (solve_triangular(factor, inner, upper=False, left=False),)
+
+    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> tuple[torch.Tensor | None, ...]:
+        (factor,), (moved,) = saved, tangents
+        whitened = solve_triangular(factor.mT, solve_triangular(factor, moved, upper=False), upper=True, left=False)
+        return factor @ _lower_half(whitened), None
+
+
+def _lower_half(x: torch.Tensor) -> torch.Tensor:
+    """The lower triangle, with its diagonal halved."""
+    return (x.tril() + x.tril(-1)) / 2

@@ -1,0 +1,81 @@
+"""torch's arguments (`upper`, `check_errors`, `out`) on top of kernels that make only a new lower factor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from tuner.variants.ops.catalog import built_in
+from tuner.variants.ops.out_tensors import can_fill, fill
+from tuner.variants.spec.call import Call
+from tuner.variants.spec.signature import Tensors
+
+OP = built_in("cholesky")
+FactorAndInfo: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex"]
+_FactorAndInfoInOut: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex_out"]
+
+
+def cholesky(a: torch.Tensor, *, upper: bool = False, out: torch.Tensor | None = None) -> Call | None:
+    if _is_usual(a, upper) and (out is None or can_fill(out, a.shape, a.dtype, a)):
+        return _Factor(a, upper, "linalg.cholesky", out)
+    return None
+
+
+def cholesky_ex(
+    a: torch.Tensor, *, upper: bool = False, check_errors: bool = False, out: Tensors | None = None
+) -> Call | None:
+    if _is_usual(a, upper) and isinstance(check_errors, bool) and (out is None or _can_fill_both(out, a)):
+        return _FactorAndInfo(a, upper, "linalg.cholesky_ex" if check_errors else "", out)
+    return None
+
+
+def cholesky_ex_out(a: torch.Tensor, *, L: torch.Tensor, info: torch.Tensor, **options: bool) -> Call | None:
+    """The same, with `out` as aten passes it."""
+    return cholesky_ex(a, out=(L, info), **options)
+
+
+class _Factor(Call):
+    def __init__(self, a: torch.Tensor, upper: bool, checked_as: str, out: Any) -> None:
+        self.op, self.inputs = OP, (a.mT if upper else a,)
+        self.transposed, self.checked_as, self._out = upper, checked_as, out
+
+    def result(self, outputs: Tensors) -> Any:
+        return fill(self._out, _upper(outputs[0]) if self.transposed else outputs[0])
+
+
+class _FactorAndInfo(_Factor):
+    def result(self, outputs: Tensors) -> Tensors:
+        if self.transposed:
+            outputs = _upper(outputs[0]), outputs[1]
+        if self._out is None:
+            return FactorAndInfo(outputs)
+        return _FactorAndInfoInOut((fill(self._out[0], outputs[0]), fill(self._out[1], outputs[1])))
+
+
+def _upper(lower: torch.Tensor) -> torch.Tensor:
+    """torch's upper factor is column-major too."""
+    return lower.clone(memory_format=torch.contiguous_format).mT
+
+
+def _is_usual(a: torch.Tensor, upper: object) -> bool:
+    return (
+        isinstance(a, torch.Tensor)
+        and isinstance(upper, bool)
+        and a.layout == torch.strided
+        and not a.is_nested
+        and a.dim() >= 2
+        and a.shape[-1] == a.shape[-2]
+        and a.numel() > 0
+        # torch does not transpose the tangent with the matrix, which shows if the tangent is not symmetric.
+        and not (upper and forward_ad._current_level >= 0)
+    )
+
+
+def _can_fill_both(out: object, a: torch.Tensor) -> bool:
+    return (
+        isinstance(out, tuple | list)
+        and len(out) == 2
+        and can_fill(out[0], a.shape, a.dtype, a)
+        and can_fill(out[1], a.shape[:-2], torch.int32, a)
+    )

@@ -1,0 +1,15 @@
+"""A user's op in torch is its file's `reference`, and has the derivatives that autograd finds for that."""
+
+import torch
+
+from tuner.variants.ops.custom.opfile import OpFile
+from tuner.variants.spec.binding import Binding
+from tuner.variants.spec.signature import Tensors, as_tuple
+
+
+class CustomBinding(Binding):
+    def __init__(self, file: OpFile) -> None:
+        self.reference = file.function("reference", file.names["reference"], len(file.tensors("INPUTS")), ())
+
+    def baseline(self, *inputs: torch.Tensor) -> Tensors:
+        return tuple(each.contiguous() for each in as_tuple(self.reference(*inputs)))

@@ -1,0 +1,69 @@
+"""How an op relates to torch: torch's own way to compute it, and its derivatives. None of it depends on the dtype."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+from torch._functorch.eager_transforms import enable_inplace_requires_grad
+
+from tuner.variants.spec.signature import Tensors
+
+
+class CallOp(Protocol):
+    """Given to a derivative. It runs any built-in op on the table's kernels, and is itself differentiable."""
+
+    def __call__(self, op: str, /, *inputs: torch.Tensor) -> Tensors: ...
+
+
+class Binding(ABC):
+    has_tangents = False  # whether `tangents` is defined; if not, forward mode runs the baseline
+
+    @abstractmethod
+    def baseline(self, *inputs: torch.Tensor) -> Tensors:
+        """The op in torch's own operators. Kernels race against this, and calls fall back to it."""
+
+    def transposed_baseline(self, *inputs: torch.Tensor) -> Tensors:
+        """The baseline's outputs, rounded as torch rounds them for a program that passed the inputs' transposes."""
+        return self.baseline(*inputs)
+
+    def fake(self, *inputs: torch.Tensor) -> Tensors:
+        """Outputs with the right sizes and strides, for the tensors without data that torch.compile traces with."""
+        return self.baseline(*inputs)
+
+    def rescue(self, inputs: Tensors, outputs: Tensors, transposed: bool) -> bool:
+        """Overwrites the results that a kernel gave up on with torch's. Returns False if torch must redo the call."""
+        return False
+
+    def saved(self, inputs: Tensors, outputs: Tensors) -> Tensors:
+        """The tensors that `gradients` and `tangents` need."""
+        return inputs
+
+    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors) -> Tensors:
+        """Reverse mode: a gradient for each input, from differentiable calls. By default they are the baseline's."""
+        # Views keep apart two inputs that are one tensor, and shed the wrappers of a finished torch.func call.
+        with torch.inference_mode(False), torch.enable_grad():
+            saved = tuple(x.view_as(x) for x in saved)
+        hooked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        with torch._C._DisableAutocast():  # as in the forward pass
+            if torch._C._are_functorch_transforms_active() and not hooked:
+                found: Tensors = torch.func.vjp(self.baseline, *saved)[1](cotangents)
+                return found
+            return _pulled_back(self.baseline, saved, cotangents)
+
+    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> tuple[torch.Tensor | None, ...]:
+        """Forward mode: a tangent for each output. It is asked for only if `has_tangents` is set."""
+        raise NotImplementedError
+
+
+def _pulled_back(function: Callable[..., Tensors], inputs: Tensors, cotangents: Tensors) -> Tensors:
+    """As `torch.func.vjp`, which refuses to run under saved-tensor hooks such as those of `save_on_cpu`."""
+    create_graph = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.enable_grad():
+        with enable_inplace_requires_grad(True):  # under vmap too
+            inputs = tuple(x if x.requires_grad else x.detach().requires_grad_() for x in inputs)
+        pairs = [(y, cotangent) for y, cotangent in zip(function(*inputs), cotangents, strict=True) if y.requires_grad]
+    if not pairs:
+        return tuple(map(torch.zeros_like, inputs))
+    outputs, cotangents = zip(*pairs, strict=True)
+    return torch.autograd.grad(outputs, inputs, cotangents, create_graph=create_graph, materialize_grads=True)

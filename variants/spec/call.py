@@ -1,0 +1,25 @@
+"""A program's call of a torch function, restated as a call of an op."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tuner.variants.spec.signature import Tensors
+
+
+class Call:
+    """A subclass for each torch function sets these members from that function's arguments."""
+
+    transposed = False  # whether `inputs` are the transposes of the program's own tensors
+    checked_as = ""  # if the program wants a failure raised, the name that torch gives the function in that error
+
+    def __init__(self, op: str, inputs: Tensors) -> None:
+        self.op, self.inputs = op, inputs
+
+    def result(self, outputs: Tensors) -> Any:
+        """Turns the op's outputs into what the function returns, and fills the program's `out` tensors."""
+        return outputs
+
+
+# Takes the arguments of a torch function. It returns None if they are in any way unusual: torch then gets the call,
+# so that any warning or error is torch's own.
+Translator = Callable[..., Call | None]

@@ -1,0 +1,52 @@
+"""The accuracy gate of an op: the inputs that a kernel is tried on, and how its results are judged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+
+from tuner.variants.spec.family import Accuracy
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Tensors
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error: float | None = None  # as a share of the gate's limit, where one could be worked out
+    fault: str | None = None  # why the result fails; None if it passes
+
+
+Judge = Callable[[Tensors], Verdict]
+
+
+@dataclass(frozen=True)
+class Case:
+    """Inputs, and the function that judges a kernel's outputs for them."""
+
+    name: str
+    inputs: Tensors
+    judge: Judge
+
+
+class Gate(ABC):
+    check_shapes: tuple[str, ...]  # small shapes, both round and ragged, for `tuner check`
+
+    @abstractmethod
+    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
+        """Typical input at the whole shape. Every trial is timed on seed 0. Other seeds give other values."""
+
+    @abstractmethod
+    def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
+        """The further inputs that a finalist must pass. They are made one at a time, to save memory."""
+
+    @abstractmethod
+    def residual(self, inputs: Tensors, outputs: Tensors) -> float:
+        """The figure that the table reports for a result on the timing case."""
+
+    def fill_lanes(self, case: Case, lanes: int) -> Case:
+        """Repeats a small case until it overfills a SIMD vector, if kernels treat full and partial vectors apart."""
+        return case
+
+    def rehearse(self, shape: Shape) -> None:  # noqa: B027
+        """Raises InputError if no case can be made at this shape, provided that this is quick to find out."""
