@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.search.cluster.device_worker import DeviceKind
+from tuner.search.device_kind import DeviceKind
 from tuner.search.shapes import gather, uses_in
 from tuner.service.config import Config
 from tuner.store.errors import FileError

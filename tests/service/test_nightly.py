@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.commands import tuner
 from tests.support.parts import PACKED, row_for, shape
-from tuner.search.cluster.device_worker import DeviceKind
+from tuner.search.device_kind import DeviceKind
 from tuner.service.config import Config
 from tuner.service.planning import Demand, demand_of, plan
 from tuner.store.releases import Releases

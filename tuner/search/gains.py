@@ -19,8 +19,8 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.device_worker import DeviceKind
     from tuner.search.cluster.pool import Pool
+    from tuner.search.device_kind import DeviceKind
 
 
 class Gains:

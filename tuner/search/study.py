@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tuner.measure.evaluator import Job
 from tuner.runtime.lookup import Lookup
-from tuner.search.cluster.device_worker import DeviceKind
+from tuner.search.device_kind import DeviceKind
 from tuner.search.request import Progress, Request
 from tuner.store.releases import Hold
 from tuner.store.table import Key, Row
@@ -92,7 +92,7 @@ class Study:
             occasion,
             self.request.op.version,
             self.setting,
-            self.rig.library,
+            self.rig.torch_version,
             sorted(self.held),
             candidates,
             trials,

@@ -4,7 +4,6 @@ import ctypes
 import resource
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -12,30 +11,11 @@ import torch
 from tuner.measure.device_lock import turn
 from tuner.measure.evaluator import Evaluator, Job, out_of_memory
 from tuner.measure.watchdog import ExitingWatchdog, Remains
+from tuner.search.device_kind import DeviceKind
 from tuner.variants import faults
-from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import compiler_for
 from tuner.variants.errors import BuildError, MachineError, OpFileWarning
-from tuner.variants.load.devices import Device, Fingerprint
-from tuner.variants.spec.family import Variant, family_of, has_binary
-from tuner.variants.spec.targets import get_target
-
-
-@dataclass(frozen=True)
-class DeviceKind:
-    """A kind of device, with what builds for it. Results carry over between equal rigs."""
-
-    fingerprint: Fingerprint
-    toolchain: str
-    library: str  # torch's version
-    memory: int = field(compare=False)
-
-    def provenance(self, variant: Variant) -> tuple[str, str]:
-        """The toolchain and the source hash that the variant has here, today."""
-        imports = family_of(variant).imports
-        if not has_binary(variant):
-            return self.library, imports
-        return self.toolchain, recipe_for(variant, get_target(self.fingerprint.target)).digest + imports
+from tuner.variants.load.devices import Device
 
 
 class Description(NamedTuple):

@@ -16,8 +16,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tuner.measure.device_lock import holder
 from tuner.measure.evaluator import Fatal, Job
 from tuner.measure.watchdog import Remains
-from tuner.search.cluster.device_worker import DeviceKind, DeviceWorker
+from tuner.search.cluster.device_worker import DeviceWorker
 from tuner.search.cluster.tasks import Built, build_task, is_lost
+from tuner.search.device_kind import DeviceKind
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress
 from tuner.store.trials import Finding, Outcome
