@@ -14,25 +14,32 @@ inline void ask_for_huge_pages(void* memory, int64_t bytes) {
   madvise(reinterpret_cast<void*>(first), (start + bytes - first) / kHuge * kHuge, MADV_HUGEPAGE);  // it is only advice
 }
 
+constexpr int kLineBytes = 64;  // of a cache line
+
 // Brings memory into L2 a few lines at a time, between pieces of arithmetic that hide the wait.
 class Ahead {
  public:
   Ahead() = default;
 
-  // `runs` runs of `length` floats, `stride` apart, over so many calls of step().
-  Ahead(const float* from, int64_t length, int64_t runs, int64_t stride, int64_t steps)
-      : run_(from), length_(length), runs_(runs), stride_(stride), lines_((ceil_div(length, 16) * runs + steps - 1) / steps) {}
+  // `runs` runs of `length` elements, `stride` elements apart, spread over so many calls of step().
+  template <class Scalar>
+  Ahead(const Scalar* from, int64_t length, int64_t runs, int64_t stride, int64_t steps)
+      : run_(reinterpret_cast<uintptr_t>(from)),
+        length_(length * sizeof(Scalar)),
+        runs_(runs),
+        stride_(stride * sizeof(Scalar)),
+        lines_((ceil_div(length_, kLineBytes) * runs + steps - 1) / steps) {}
 
   void step() {
     for (int64_t line = 0; line < lines_ && runs_ > 0; ++line) {
-      __builtin_prefetch(run_ + at_, 0, 2);
-      if ((at_ += 16) >= length_) at_ = 0, run_ += stride_, --runs_;
+      __builtin_prefetch(reinterpret_cast<void*>(run_ + at_), 0, 2);
+      if ((at_ += kLineBytes) >= length_) at_ = 0, run_ += stride_, --runs_;
     }
   }
 
  private:
-  const float* run_ = nullptr;
-  int64_t at_ = 0, length_ = 0, runs_ = 0, stride_ = 0, lines_ = 0;
+  uintptr_t run_ = 0;
+  int64_t at_ = 0, length_ = 0, runs_ = 0, stride_ = 0, lines_ = 0;  // the first, second and fourth are in bytes
 };
 
 // What every CPU family shares of the C interface.

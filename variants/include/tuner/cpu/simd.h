@@ -1,8 +1,9 @@
-// Float vectors of 4, 8 or 16 lanes, in the compiler's own vector types.
+// Vectors of floats or doubles, 16, 32 or 64 bytes wide, in the compiler's own vector types.
 #pragma once
 #include <stdint.h>
 #include <string.h>
 
+#include <type_traits>
 #include <utility>
 
 #define TUNER_INLINE inline __attribute__((always_inline))
@@ -12,27 +13,33 @@
 
 namespace tuner::simd {
 
-template <int Lanes>
+template <int Lanes, class Scalar>
 struct Types {
-  typedef float Vector __attribute__((vector_size(4 * Lanes)));
-  typedef int32_t Integers __attribute__((vector_size(4 * Lanes)));
+  // As wide as a Scalar, so that comparing two vectors gives a vector of these.
+  using Integer = std::conditional_t<sizeof(Scalar) == sizeof(int64_t), int64_t, int32_t>;
+  typedef Scalar Vector __attribute__((vector_size(sizeof(Scalar) * Lanes)));
+  typedef Integer Integers __attribute__((vector_size(sizeof(Scalar) * Lanes)));
 };
 
-template <int Lanes>
-using Vector = typename Types<Lanes>::Vector;
-template <int Lanes>
-using Integers = typename Types<Lanes>::Integers;
+template <int Lanes, class Scalar = float>
+using Vector = typename Types<Lanes, Scalar>::Vector;
+template <int Lanes, class Scalar = float>
+using Integers = typename Types<Lanes, Scalar>::Integers;
+
+// The lanes of the narrowest vector, which has 16 bytes. Shuffles are quick only within so many lanes.
+template <class Scalar>
+constexpr int kNarrowest = 16 / sizeof(Scalar);
 
 // Neither needs alignment.
-template <int Lanes>
-TUNER_INLINE Vector<Lanes> load(const float* from) {
-  Vector<Lanes> value;
+template <int Lanes, class Scalar>
+TUNER_INLINE Vector<Lanes, Scalar> load(const Scalar* from) {
+  Vector<Lanes, Scalar> value;
   memcpy(&value, from, sizeof value);
   return value;
 }
 
-template <class Any>
-TUNER_INLINE void store(float* to, Any value) {
+template <class Scalar, class Any>
+TUNER_INLINE void store(Scalar* to, Any value) {
   memcpy(to, &value, sizeof value);
 }
 
@@ -54,75 +61,90 @@ TUNER_INLINE Any* afresh(Any* address) {
   return address;
 }
 
+TUNER_INLINE float root(float value) { return __builtin_sqrtf(value); }
+TUNER_INLINE double root(double value) { return __builtin_sqrt(value); }
+
 // Vector types have no square root of their own, but the compiler makes one instruction of this.
 template <class Any>
 TUNER_INLINE Any root(Any value) {
-  float lanes[sizeof value / 4];
+  constexpr int kLanes = sizeof value / sizeof value[0];
+  std::decay_t<decltype(value[0])> lanes[kLanes];
   memcpy(lanes, &value, sizeof value);
-#pragma omp simd simdlen(sizeof value / 4)
-  for (unsigned lane = 0; lane < sizeof value / 4; ++lane) lanes[lane] = __builtin_sqrtf(lanes[lane]);
+#pragma omp simd simdlen(kLanes)
+  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = root(lanes[lane]);
   memcpy(&value, lanes, sizeof value);
   return value;
 }
 
-template <int... Lane>
-TUNER_INLINE Integers<sizeof...(Lane)> numbered(std::integer_sequence<int, Lane...>) {
-  return Integers<sizeof...(Lane)>{Lane...};
+template <class Scalar, int... Lane>
+TUNER_INLINE Integers<sizeof...(Lane), Scalar> numbered(std::integer_sequence<int, Lane...>) {
+  return Integers<sizeof...(Lane), Scalar>{Lane...};
 }
 
 // 0, 1, 2, …
-template <int Lanes>
-TUNER_INLINE Integers<Lanes> lane_numbers() {
-  return numbered(std::make_integer_sequence<int, Lanes>());
+template <int Lanes, class Scalar = float>
+TUNER_INLINE Integers<Lanes, Scalar> lane_numbers() {
+  return numbered<Scalar>(std::make_integer_sequence<int, Lanes>());
 }
 
-template <class Half, int... Lane>
-TUNER_INLINE Vector<sizeof...(Lane)> joined(Half low, Half high, std::integer_sequence<int, Lane...>) {
+template <class Scalar, class Half, int... Lane>
+TUNER_INLINE Vector<sizeof...(Lane), Scalar> joined(Half low, Half high, std::integer_sequence<int, Lane...>) {
 #if __has_builtin(__builtin_shufflevector)
   return __builtin_shufflevector(low, high, Lane...);
 #else
   constexpr int kHalf = sizeof...(Lane) / 2;
-  return Vector<2 * kHalf>{(Lane < kHalf ? low : high)[Lane % kHalf]...};
+  return Vector<2 * kHalf, Scalar>{(Lane < kHalf ? low : high)[Lane % kHalf]...};
 #endif
 }
 
-// Four floats from each of source(first), source(first + 4), …
-template <int Lanes, class Source>
-TUNER_INLINE Vector<Lanes> load_quads(Source source, int first) {
-  if constexpr (Lanes == 4) {
-    return load<4>(source(first));
+// Each 16 bytes of the result come from source(first + their first lane) + offset.
+template <int Lanes, class Scalar, class Source>
+TUNER_INLINE Vector<Lanes, Scalar> load_pieces(Source source, int first, int offset) {
+  if constexpr (Lanes == kNarrowest<Scalar>) {
+    return load<Lanes>(source(first) + offset);
   } else {
-    return joined(load_quads<Lanes / 2>(source, first), load_quads<Lanes / 2>(source, first + Lanes / 2),
-                  std::make_integer_sequence<int, Lanes>());
+    return joined<Scalar>(load_pieces<Lanes / 2, Scalar>(source, first, offset),
+                          load_pieces<Lanes / 2, Scalar>(source, first + Lanes / 2, offset), std::make_integer_sequence<int, Lanes>());
   }
 }
 
-// In every four lanes, picks A, B, C and D of the eight that the two vectors have there.
-template <int A, int B, int C, int D, class Any, int... Lane>
+// The same shuffle in every 16 bytes. `Picks` number the lanes that a has there, and then those that b has.
+template <int... Picks, class Any, int... Lane>
 TUNER_INLINE Any picked(Any a, Any b, std::integer_sequence<int, Lane...>) {
-  constexpr int kLanes = sizeof...(Lane), kPicks[] = {A, B, C, D};
+  constexpr int kLanes = sizeof...(Lane), kPiece = sizeof...(Picks), kPicks[] = {Picks...};
+  constexpr int kFrom[] = {(Lane / kPiece * kPiece + kPicks[Lane % kPiece] % kPiece + kPicks[Lane % kPiece] / kPiece * kLanes)...};
 #if __has_builtin(__builtin_shufflevector)
-  return __builtin_shufflevector(a, b, (Lane / 4 * 4 + kPicks[Lane % 4] % 4 + kPicks[Lane % 4] / 4 * kLanes)...);
+  return __builtin_shufflevector(a, b, kFrom[Lane]...);
 #else
-  return __builtin_shuffle(a, b, Integers<kLanes>{(Lane / 4 * 4 + kPicks[Lane % 4] % 4 + kPicks[Lane % 4] / 4 * kLanes)...});
+  return __builtin_shuffle(a, b, decltype(a < b){kFrom[Lane]...});
 #endif
 }
 
 // Lane l of to[e] becomes source(l)[e]. The loads do the part that crosses 16 bytes, which is slow in registers.
-template <int Lanes, class Source>
-TUNER_INLINE void load_transposed(Vector<Lanes> (&to)[4], Source source) {
+template <int Lanes, class Any, class Source>
+TUNER_INLINE void load_transposed(Any (&to)[4], Source source) {
+  using Scalar = std::decay_t<decltype(*source(0))>;
   constexpr auto lanes = std::make_integer_sequence<int, Lanes>();
-  Vector<Lanes> pairs[4];
-  TUNER_UNROLL
-  for (int p = 0; p < 4; p += 2) {
-    const Vector<Lanes> even = load_quads<Lanes>(source, p), odd = load_quads<Lanes>(source, p + 1);
-    pairs[p] = picked<0, 4, 1, 5>(even, odd, lanes);
-    pairs[p + 1] = picked<2, 6, 3, 7>(even, odd, lanes);
-  }
-  TUNER_UNROLL
-  for (int p = 0; p < 2; ++p) {
-    to[2 * p] = picked<0, 1, 4, 5>(pairs[p], pairs[p + 2], lanes);
-    to[2 * p + 1] = picked<2, 3, 6, 7>(pairs[p], pairs[p + 2], lanes);
+  if constexpr (kNarrowest<Scalar> == 2) {
+    TUNER_UNROLL
+    for (int e = 0; e < 4; e += 2) {
+      const Any even = load_pieces<Lanes, Scalar>(source, 0, e), odd = load_pieces<Lanes, Scalar>(source, 1, e);
+      to[e] = picked<0, 2>(even, odd, lanes);
+      to[e + 1] = picked<1, 3>(even, odd, lanes);
+    }
+  } else {
+    Any pairs[4];
+    TUNER_UNROLL
+    for (int p = 0; p < 4; p += 2) {
+      const Any even = load_pieces<Lanes, Scalar>(source, p, 0), odd = load_pieces<Lanes, Scalar>(source, p + 1, 0);
+      pairs[p] = picked<0, 4, 1, 5>(even, odd, lanes);
+      pairs[p + 1] = picked<2, 6, 3, 7>(even, odd, lanes);
+    }
+    TUNER_UNROLL
+    for (int p = 0; p < 2; ++p) {
+      to[2 * p] = picked<0, 1, 4, 5>(pairs[p], pairs[p + 2], lanes);
+      to[2 * p + 1] = picked<2, 3, 6, 7>(pairs[p], pairs[p + 2], lanes);
+    }
   }
 }
 
