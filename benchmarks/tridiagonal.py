@@ -1,4 +1,4 @@
-"""`dispatch.tridiagonal` at one thread, beside SciPy's `sgtsv` on the same systems joined into one.
+"""`dispatch.tridiagonal` at one thread, beside SciPy's `sgtsv` or `dgtsv` on the same systems joined into one.
 
 Both leave their inputs alone and allocate their outputs. Joining the systems is not timed.
 """
@@ -20,38 +20,49 @@ from tuner.measure.limits import Probes, QuietClock
 from tuner.measure.timing import interleave
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import get_op
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.precision import PRECISIONS
 from tuner.variants.spec.shape import Shape
 
-OP = get_op("tridiagonal")
 
-
-def compared(store: Path, shape: Shape) -> tuple[object, ...]:
+def compared(store: Path, op: Op, shape: Shape) -> tuple[object, ...]:
     dispatch, device = load_dispatch(store), Device()
-    inputs = lower, diagonal, upper, rhs = OP.gate.timing_case(shape, "strict", device.place).inputs
+    inputs = lower, diagonal, upper, rhs = op.gate.timing_case(shape, "strict", device.place).inputs
     lower[..., 0] = upper[..., -1] = 0
     joined = lower.flatten()[1:], diagonal.flatten(), upper.flatten()[:-1], rhs.transpose(0, 1).flatten(1).T
-    solve, sgtsv = partial(dispatch.tridiagonal, *inputs), partial(lapack.sgtsv, *(x.numpy() for x in joined))
-    torch.testing.assert_close(solve().transpose(0, 1).flatten(1).T, torch.from_numpy(sgtsv()[3]))
-    copy = (probes := Probes(device, OP.costs.traffic(shape))).calls[-1]
-    ours, theirs, copied = map(statistics.median, interleave(QuietClock(), [solve, sgtsv, copy]))
-    floor = 1e6 * OP.costs.traffic(shape) / probes.bytes_per_s(copied)
-    winner = dispatch.select(OP.name, device="cpu", dtype=OP.precision.dtype, **shape).variant
-    return shape, winner, time_text(ours), time_text(theirs), f"{theirs / ours:.2f}×", f"{floor / ours:.0%}"
+    arrays = [x.numpy() for x in joined]
+    solve, peer = partial(dispatch.tridiagonal, *inputs), partial(lapack.get_lapack_funcs("gtsv", arrays), *arrays)
+    torch.testing.assert_close(solve().transpose(0, 1).flatten(1).T, torch.from_numpy(peer()[3]))
+    copy = (probes := Probes(device, op.costs.traffic(shape))).calls[-1]
+    ours, theirs, copied = map(statistics.median, interleave(QuietClock(), [solve, peer, copy]))
+    floor = 1e6 * op.costs.traffic(shape) / probes.bytes_per_s(copied)
+    winner = dispatch.select(op.name, device="cpu", dtype=op.precision.dtype, **shape).variant
+    return (
+        op.precision,
+        shape,
+        winner,
+        time_text(ours),
+        time_text(theirs),
+        f"{theirs / ours:.2f}×",
+        f"{floor / ours:.0%}",
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", nargs="+", default=["65536x64", "16384x64x4", "4x262144"])
-    parser.add_argument("--budget", default="20s", help="for each shape's search")
+    parser.add_argument("--dtype", nargs="+", default=[precision.name for precision in PRECISIONS])
+    parser.add_argument("--budget", default="8s", help="for each shape's search")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    rows = []
     with tempfile.TemporaryDirectory() as store:
-        search(
-            Path(store), options.shape, "--op", OP.name, "--device", "cpu", "--threads", "1", "--budget", options.budget
-        )
-        rows = [compared(Path(store), Shape.parse(OP.axes, text)) for text in options.shape]
+        for op in (get_op("tridiagonal", dtype) for dtype in options.dtype):
+            flags = ("--op", op.name, "--dtype", op.precision.name, "--device", "cpu", "--threads", "1")
+            search(Path(store), options.shape, *flags, "--budget", options.budget)
+            rows += [compared(Path(store), op, Shape.parse(op.axes, text)) for text in options.shape]
     print(f"\n{Device().name}, threads=1")
-    print_table((">shape", "winner", ">time", ">sgtsv", ">speed-up", ">of a copy's rate"), rows)
+    print_table(("dtype", ">shape", "winner", ">time", ">gtsv", ">speed-up", ">of a copy's rate"), rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`dispatch.tridiagonal`, beside a dense solve."""
 
 import math
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
@@ -11,16 +12,25 @@ from torch.autograd import forward_ad
 
 from tests.support.commands import tuner_json
 from tests.support.own_ops import row_of
-from tests.variants.ops.tridiagonal.test_families import CPU, OP, SIMD
+from tests.variants.ops.tridiagonal.test_families import CPU, OP, OP64, SIMD, SIMD64
 from tuner import load_dispatch
 from tuner.store.releases import Releases
 from tuner.variants.ops.tridiagonal.gate import systems
+from tuner.variants.spec.precision import FLOAT64
 from tuner.variants.spec.shape import Shape
 
 
 @pytest.fixture
 def dispatch(store):
     Releases(store).publish([row_of(OP, SIMD.id, Shape.parse(OP.axes, "4x6"), baseline_us=1e5)])
+    return load_dispatch()
+
+
+@pytest.fixture
+def dispatch64(store):
+    shape = Shape.parse(OP.axes, "4x6")
+    rows = [row_of(op, variant.id, shape, dtype=op.precision.name) for op, variant in ((OP, SIMD), (OP64, SIMD64))]
+    Releases(store).publish([replace(row, baseline_us=1e5) for row in rows])
     return load_dispatch()
 
 
@@ -73,11 +83,28 @@ def test_a_numpy_scalar_compiles(dispatch):
     torch.testing.assert_close(compiled(rhs), dense(-1.0, 2.5, -1.0, rhs))
 
 
-def test_other_dtypes_go_to_torch(dispatch, launches):
+def test_a_dtype_with_no_row_goes_to_torch(dispatch, launches):
     lower, *rest = systems(4, 6, 1, CPU)
     for inputs in ([x.double() for x in (lower, *rest)], [lower, *(x.double() for x in rest)]):
         torch.testing.assert_close(dispatch.tridiagonal(*inputs), dense(*(x.double() for x in inputs)))
     assert not launches
+
+
+def test_each_dtype_runs_its_own_row_and_a_mixture_goes_to_torch(dispatch64, launches):
+    lower, *rest = inputs = systems(4, 6, 2, CPU, precision=FLOAT64)
+    torch.testing.assert_close(dispatch64.tridiagonal(*inputs), dense(*inputs), atol=1e-14, rtol=1e-14)
+    narrow = [x.float() for x in inputs]
+    torch.testing.assert_close(dispatch64.tridiagonal(*narrow), dense(*narrow))
+    assert len(launches) == 2
+    torch.testing.assert_close(dispatch64.tridiagonal(lower.float(), *rest), dense(lower.float().double(), *rest))
+    assert len(launches) == 2
+
+
+def test_numbers_keep_their_digits_in_float64(dispatch64, launches):
+    rhs, numbers = torch.randn(4, 6, dtype=torch.float64), (0.1, 2.3, -0.7)
+    expected = dense(*map(rhs.new_tensor, numbers), rhs)
+    torch.testing.assert_close(dispatch64.tridiagonal(*numbers, rhs), expected, atol=1e-14, rtol=1e-14)
+    assert len(launches) == 1
 
 
 def test_bad_arguments_name_their_cause(dispatch):
@@ -97,6 +124,15 @@ def test_derivatives_run_on_our_kernel(dispatch, launches, make, transform):
     )
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
     assert len(launches) >= 2
+
+
+@pytest.mark.parametrize("make", [lambda: systems(2, 4, 2, CPU), broadcast], ids=["full", "broadcast"])
+def test_gradcheck_and_gradgradcheck_pass_on_our_kernel(dispatch64, launches, monkeypatch, make):
+    monkeypatch.setattr(type(OP64.binding), "baseline", lambda *_: pytest.fail("a solve fell back to torch"))
+    inputs = [x.double().requires_grad_() for x in make()]
+    assert torch.autograd.gradcheck(dispatch64.tridiagonal, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(dispatch64.tridiagonal, inputs, check_fwd_over_rev=True)
+    assert launches
 
 
 def test_unused_places_reach_no_derivative(dispatch):

@@ -55,6 +55,7 @@ def recipe_for(variant: Variant, target: Target) -> Recipe:
     unit += f"TUNER_EXPORT({family.instantiation.format(**fields)})\n"
     # The emulator's folder comes first, so that its instruction wrappers stand in for the real ones.
     roots = [*([_VARIANTS / "emulator"] if target.is_emulator else []), family.template.parent, _VARIANTS / "include"]
+    roots.append(_VARIANTS / "ops")  # for a header that an op's cpu/ and cuda/ share, such as "tridiagonal/systems.h"
     files = {UNIT: unit}
     wanted = _INCLUDE.findall(unit)
     while wanted:

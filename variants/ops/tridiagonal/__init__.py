@@ -2,14 +2,18 @@
 
 from tuner.variants.ops.tridiagonal.binding import TridiagonalBinding
 from tuner.variants.ops.tridiagonal.costs import TridiagonalCosts
-from tuner.variants.ops.tridiagonal.families import families
+from tuner.variants.ops.tridiagonal.cpu.simd import simd
+from tuner.variants.ops.tridiagonal.cuda.pcr import pcr
+from tuner.variants.ops.tridiagonal.cuda.thomas import thomas
 from tuner.variants.ops.tridiagonal.gate import TridiagonalGate
 from tuner.variants.ops.tridiagonal.signature import TridiagonalSignature
+from tuner.variants.spec.family import Family
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.precision import FLOAT32, Precision
+from tuner.variants.spec.precision import PRECISIONS, Precision
 
 
 def _tridiagonal(precision: Precision) -> Op:
+    baseline = Family("tridiagonal", "library", {"method": ("reduction",)}, precision=precision)
     return Op(
         name="tridiagonal",
         precision=precision,
@@ -17,8 +21,8 @@ def _tridiagonal(precision: Precision) -> Op:
         gate=TridiagonalGate(precision),
         costs=TridiagonalCosts(precision),
         binding=TridiagonalBinding(),
-        families=families(precision),
+        families=(thomas(precision), pcr(precision), simd(precision), baseline),
     )
 
 
-OPS = (_tridiagonal(FLOAT32),)
+OPS = tuple(_tridiagonal(precision) for precision in PRECISIONS)

@@ -74,19 +74,34 @@ def measure_for(inputs: Tensors) -> Callable[[torch.Tensor], float]:
     That is ε·|A⁻¹|·(|A|·|x| + |rhs|). For a dominant A, |A⁻¹| is at most the inverse of A with its
     diagonal made positive and the rest negative.
     """
-    lower, diagonal, upper, rhs = (x.double() for x in inputs)
-    lower, upper = without_corners(lower, upper, rhs.shape[-1])
-    truth = solve(lower, diagonal, upper, rhs)
-    # A float64 solve is too inexact to judge another, so it is refined once.
-    refines = inputs[-1].dtype == torch.float64
-    correction = solve(lower, diagonal, upper, _shortfall(lower, diagonal, upper, rhs, truth)) if refines else 0
+    truth, correction = true_solution(inputs)
+    lower, diagonal, upper, rhs = _widened(inputs)
     lower, upper, (before, after) = lower.abs(), upper.abs(), neighbours(truth.abs())
     sizes = lower * before + (diagonal * truth).abs() + upper * after + rhs.abs()
     unit = torch.finfo(inputs[-1].dtype).eps * solve(-lower, diagonal.abs(), -upper, sizes).amax(-1).clamp(min=1e-280)
     return lambda x: float(((x - truth).sub_(correction).abs_().amax(-1) / unit).max())
 
 
-def _shortfall(
+def true_solution(inputs: Tensors) -> exact.Pair:
+    """Two float64 tensors whose exact sum is far closer to the solution than any result in the inputs' dtype.
+
+    The first is a float64 solve. That is too inexact to judge a float64 result, so the second then refines it once.
+    """
+    lower, diagonal, upper, rhs = _widened(inputs)
+    x = solve(lower, diagonal, upper, rhs)
+    if inputs[-1].dtype != torch.float64:
+        return x, x.new_zeros(())
+    return x, solve(lower, diagonal, upper, _exact_residual(lower, diagonal, upper, rhs, x))
+
+
+def _widened(inputs: Tensors) -> Tensors:
+    """The inputs in float64, with zeros in the unused places. They may share memory with the originals."""
+    lower, diagonal, upper, rhs = (x.double() for x in inputs)
+    lower, upper = without_corners(lower, upper, rhs.shape[-1])
+    return lower, diagonal, upper, rhs
+
+
+def _exact_residual(
     lower: torch.Tensor, diagonal: torch.Tensor, upper: torch.Tensor, rhs: torch.Tensor, x: torch.Tensor
 ) -> torch.Tensor:
     """rhs − A·x, with the roundings of each product and sum carried along."""

@@ -1,8 +1,10 @@
 """Each family beside LAPACK, and what the gate and the compiler make of it."""
 
+import itertools
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 from scipy.linalg import solve_banded
 
 from tests.support.commands import run
-from tests.support.parts import LANES, edited
+from tests.support.parts import LANES, binary_of, edited
 from tests.variants.ops.test_sanitizers import sanitized
 from tuner.measure.checking import run_guarded
 from tuner.measure.evaluator import Evaluator, Job
@@ -23,27 +25,57 @@ from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
 from tuner.variants.ops.registry import get_op
 from tuner.variants.ops.tridiagonal import gate
-from tuner.variants.spec.family import has_binary
+from tuner.variants.spec.family import family_of, has_binary
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
-OP, CPU = get_op("tridiagonal"), torch.device("cpu")
-SIMD = OP.variant(f"simd/lanes={LANES},fuse=2,prefetch=1")
-THOMAS, PCR = OP.variant("thomas/tile=32,window=16,fuse=2"), OP.variant("pcr/threads=128,fuse=2")
-HOME = {SIMD: "cpu", THOMAS: "emulator", PCR: "emulator"}
+OP, OP64, CPU = get_op("tridiagonal"), get_op("tridiagonal", torch.float64), torch.device("cpu")
+SIMD, SIMD64 = (
+    OP.variant(f"simd/lanes={LANES},fuse=2,prefetch=1"),
+    OP64.variant(f"simd/lanes={LANES // 2},fuse=2,prefetch=1"),
+)
+THOMAS, THOMAS64 = OP.variant("thomas/tile=32,window=16,fuse=2"), OP64.variant("thomas/tile=32,window=8,fuse=2")
+PCR, PCR64 = (op.variant("pcr/threads=128,fuse=2") for op in (OP, OP64))
+NARROWEST64 = OP64.variant("simd/lanes=2,fuse=1,prefetch=1")  # it has too few lanes for the usual transposed store
+ON_THE_CPU, ON_CUDA = (SIMD, SIMD64, NARROWEST64), (THOMAS, THOMAS64, PCR, PCR64)
+
+
+def precision_of(variant):
+    return family_of(variant).precision
+
+
+def op_of(variant):
+    return get_op("tridiagonal", precision_of(variant).dtype)
+
+
+def label(variant):
+    return f"{precision_of(variant)}-{variant}"
+
+
+def home(variant):
+    """The device that runs the variant where there is no GPU."""
+    return "emulator" if family_of(variant).platform == "cuda" else "cpu"
+
+
+def loaded(variant, device=None):
+    return load_variant(variant, device=device or home(variant), dtype=precision_of(variant).dtype)
+
+
+def on(device, variant, marks=()):
+    """Variants with one id are equal in any dtype, so the label keeps pytest from reusing the other dtype's kernel."""
+    return pytest.param((label(variant), variant, device), marks=marks, id=f"{device}-{label(variant)}")
 
 
 @pytest.fixture(
     scope="module",
     params=[
-        *HOME.items(),
-        (OP.baseline_variant, "cpu"),
-        *(pytest.param((each, "cuda"), marks=[pytest.mark.gpu, pytest.mark.device]) for each in (THOMAS, PCR)),
+        *(on(home(each), each) for each in (*ON_THE_CPU, *ON_CUDA, OP.baseline_variant, OP64.baseline_variant)),
+        *(on("cuda", each, [pytest.mark.gpu, pytest.mark.device]) for each in ON_CUDA),
     ],
-    ids=lambda pair: f"{pair[1]}-{pair[0]}",
 )
 def kernel(request):
-    return load_variant(request.param[0], device=request.param[1])
+    _, variant, device = request.param
+    return loaded(variant, device)
 
 
 def solved(kernel, *inputs):
@@ -55,17 +87,17 @@ def lapack(*inputs):
     lower, diagonal, upper, rhs = (x.double().reshape(-1, x.shape[-1]) for x in torch.broadcast_tensors(*inputs))
     bands = torch.stack([upper.roll(1, -1), diagonal, lower.roll(-1, -1)], dim=1)
     x = [torch.from_numpy(solve_banded((1, 1), a.numpy(), b.numpy())) for a, b in zip(bands, rhs, strict=True)]
-    return torch.stack(x).float().view(torch.broadcast_shapes(*(x.shape for x in inputs)))
+    return torch.stack(x).to(inputs[-1].dtype).view(torch.broadcast_shapes(*(x.shape for x in inputs)))
 
 
 @st.composite
-def operand(draw, size, least):
+def operand(draw, size, least, dtype):
     """With some dimensions broadcast or left out, in any order in memory, and at any alignment."""
     size = [draw(st.sampled_from([each, each, each, 1])) for each in size][draw(st.sampled_from([0, 0, 0, 1])) :]
     order = draw(st.just(range(len(size))) | st.permutations(range(len(size))))
-    memory = torch.empty(math.prod(size) + (offset := draw(st.integers(0, 3))))[offset:]
+    memory = torch.empty(math.prod(size) + (offset := draw(st.integers(0, 3))), dtype=dtype)[offset:]
     x = memory.view([size[axis] for axis in order]).permute([list(order).index(axis) for axis in range(len(size))])
-    return x.copy_((torch.rand(size) + least) * torch.randn(size).sign())
+    return x.copy_((torch.rand(size, dtype=dtype) + least) * torch.randn(size).sign())
 
 
 @given(
@@ -76,39 +108,47 @@ def operand(draw, size, least):
 def test_any_size_layout_and_broadcast_agrees_with_lapack(kernel, batch, n, data):
     while math.prod(batch) * n > 5000:
         batch.pop()
-    inputs = [data.draw(operand([*batch, n], least)) for least in (0, 2.5, 0, 0)]
+    dtype, epsilon = kernel.op.precision.dtype, kernel.op.precision.epsilon
+    inputs = [data.draw(operand([*batch, n], least, dtype)) for least in (0, 2.5, 0, 0)]
     inputs[3] = torch.atleast_1d(inputs[3])
-    torch.testing.assert_close(solved(kernel, *inputs), lapack(*inputs), atol=1e-6, rtol=1e-5, check_stride=False)
+    torch.testing.assert_close(
+        solved(kernel, *inputs), lapack(*inputs), atol=8 * epsilon, rtol=80 * epsilon, check_stride=False
+    )
 
 
 def test_no_size_is_special(kernel):
+    precision = kernel.op.precision
+    tolerance = 80 * precision.epsilon
     for n in (*range(1, 70), 127, 128, 129, 256, 257, 513, 5000):
-        inputs = gate.systems(2, n, 1, kernel.device.place)
+        inputs = gate.systems(2, n, 1, kernel.device.place, precision=precision)
         (x,) = run_guarded(kernel, inputs)
-        torch.testing.assert_close(x.cpu(), lapack(*(each.cpu() for each in inputs)), atol=1e-5, rtol=1e-5)
+        torch.testing.assert_close(x.cpu(), lapack(*(each.cpu() for each in inputs)), atol=tolerance, rtol=tolerance)
 
 
 def test_more_systems_than_a_grids_y_axis_holds(kernel):
-    diagonal = torch.arange(2.0, 66_002).view(-1, 1)
-    torch.testing.assert_close(solved(kernel, torch.ones(1), diagonal, torch.ones(1), diagonal**2), diagonal)
+    diagonal = torch.arange(2.0, 66_002, dtype=kernel.op.precision.dtype).view(-1, 1)
+    one = diagonal.new_ones(1)
+    torch.testing.assert_close(solved(kernel, one, diagonal, one, diagonal**2), diagonal)
 
 
 @pytest.mark.parametrize("diagonal", [torch.tensor(3.0), torch.rand(5, 300) + 1], ids=["scalar", "full"])
-@pytest.mark.parametrize(("variant", "device"), HOME.items(), ids=str)
-def test_a_diagonal_matrix_is_only_a_division(variant, device, diagonal):
+@pytest.mark.parametrize("variant", [*ON_THE_CPU, *ON_CUDA], ids=label)
+def test_a_diagonal_matrix_is_only_a_division(variant, diagonal):
     """A sweep would spread the infinity along its row."""
-    rhs, zero = torch.randn(3, 5, 300), torch.zeros(())
+    dtype = precision_of(variant).dtype
+    diagonal, rhs, zero = diagonal.to(dtype), torch.randn(3, 5, 300, dtype=dtype), torch.zeros((), dtype=dtype)
     rhs[1, 2, 7] = math.inf
-    assert torch.equal(load_variant(variant, device=device)(zero, diagonal, zero, rhs), rhs / diagonal)
+    assert torch.equal(loaded(variant)(zero, diagonal, zero, rhs), rhs / diagonal)
 
 
 @pytest.mark.parametrize("size", [(0, 4), (3, 0)])
 def test_nothing_to_solve(kernel, size):
-    assert solved(kernel, *torch.ones(4, *size)).shape == size
+    assert solved(kernel, *torch.ones(4, *size, dtype=kernel.op.precision.dtype)).shape == size
 
 
-def test_the_thread_count_changes_no_bit():
-    kernel, inputs, results = load_variant(SIMD, device="cpu"), gate.systems(333, 70, 3, CPU), []
+@pytest.mark.parametrize("variant", ON_THE_CPU, ids=label)
+def test_the_thread_count_changes_no_bit(variant):
+    kernel, inputs, results = loaded(variant), gate.systems(333, 70, 3, CPU, precision=precision_of(variant)), []
     for threads in (1, 2, 3):
         torch.set_num_threads(threads)
         results += run_guarded(kernel, inputs)
@@ -136,32 +176,44 @@ def test_right_hand_sides_that_share_coefficients_are_counted_apart(sizes, shape
         (SIMD, "simd.hpp", "given[kUpper][e] / pivot", "given[kUpper][e] / pivot * 1.0001f", "times the limit"),
         (THOMAS, "thomas.cuh", "__syncwarp();  // the window is whole", "", "on the timing input"),
         (PCR, "pcr.cuh", "[s % 2]", "[0]", "on the timing input"),
+        (PCR64, "pcr.cuh", "scale = 1 / (", "scale = 1 / float(", "times the limit"),
     ],
-    ids=["corner", "rounding", "barrier", "one copy"],
+    ids=["corner", "rounding", "barrier", "one copy", "one step in float32"],
 )
 def test_the_gate_catches_a_planted_fault(variant, name, old, new, said):
-    device = open_device(HOME[variant])
+    device = open_device(home(variant))
     binary = build(edited(recipe_for(variant, device.target), name, old, new))
-    finding = Evaluator(Job(OP, Shape.parse(OP.axes, "40x100"), "strict"), device).gate(binary)
+    finding = Evaluator(Job(op_of(variant), Shape.parse(OP.axes, "40x100"), "strict"), device).gate(binary)
     assert (finding.outcome, said in finding.message) == ("wrong", True), finding
 
 
 @pytest.mark.parametrize(
-    "variant", [SIMD, *(pytest.param(each, marks=pytest.mark.full) for each in (THOMAS, PCR))], ids=str
+    "variant",
+    [SIMD, SIMD64, *(pytest.param(each, marks=pytest.mark.full) for each in (NARROWEST64, *ON_CUDA))],
+    ids=label,
 )
 def test_no_stray_access_under_the_sanitizers(variant, tmp_path):
-    recipe, main = recipe_for(variant, get_target(HOME[variant])), Path(__file__).with_name("sanitized_main.cpp")
+    recipe, main = recipe_for(variant, get_target(home(variant))), Path(__file__).with_name("sanitized_main.cpp")
+    recipe = replace(recipe, flags=(*recipe.flags, f"-DSCALAR={precision_of(variant).scalar}"))
     assert run(sanitized(recipe, tmp_path, 100, main)).stdout == "right\n"
 
 
+@pytest.mark.parametrize("variant", [SIMD, SIMD64], ids=label)
+def test_the_compiler_keeps_the_prefetches(variant, tmp_path):
+    """They change no result, so a compiler may delete them. Large batches then take twice as long."""
+    (path := tmp_path / "variant.so").write_bytes(binary_of(variant))
+    assert re.search(r"\t(prefetch\w+|prfm)\s", run(["objdump", "-d", path]).stdout)
+
+
 def compiled_cases():
-    quick = ((THOMAS, "sm_90"), (PCR, "sm_100"))
-    for target in ("sm_80", "sm_90", "sm_100"):
-        for variant in filter(has_binary, OP.legal(Shape.parse(OP.axes, "1x1"), get_target(target))):
-            yield pytest.param(variant, target, marks=[] if (variant, target) in quick else pytest.mark.full)
+    quick = {(label(THOMAS), "sm_90"), (label(PCR), "sm_100"), (label(THOMAS64), "sm_80")}
+    for op, target in itertools.product((OP, OP64), ("sm_80", "sm_90", "sm_100")):
+        for variant in filter(has_binary, op.legal(Shape.parse(op.axes, "1x1"), get_target(target))):
+            marks = [] if (label(variant), target) in quick else pytest.mark.full
+            yield pytest.param(variant, target, marks=marks, id=f"{label(variant)}-{target}")
 
 
-@pytest.mark.parametrize(("variant", "target"), list(compiled_cases()), ids=str)
+@pytest.mark.parametrize(("variant", "target"), list(compiled_cases()))
 def test_each_cuda_variant_compiles_with_no_spill(variant, target, nvcc):
     compiled = inspect(recipe_for(variant, get_target(target)))
     assert {(kernel.spill_bytes, kernel.stack_bytes) for kernel in compiled.kernels} == {(0, 0)}

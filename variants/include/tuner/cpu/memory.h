@@ -16,6 +16,13 @@ inline void ask_for_huge_pages(void* memory, int64_t bytes) {
 
 constexpr int kLineBytes = 64;  // of a cache line
 
+// Starts to bring a line into L2. Any address is safe. GCC deletes calls to a function or lambda that does nothing but
+// __builtin_prefetch, because it has no effect on the result, so the empty statement gives this one an effect.
+inline __attribute__((always_inline)) void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<void*>(address), 0, 2);
+  asm volatile("");
+}
+
 // Brings memory into L2 a few lines at a time, between pieces of arithmetic that hide the wait.
 class Ahead {
  public:

@@ -1,9 +1,9 @@
-// `thomas`: a thread to an item, and a warp to a block, so there is no barrier of a block.
+// `thomas`: the Thomas algorithm with one thread for each item. A block is one warp, so it needs no block barrier.
 //
-// The warp moves Window rows of its 32 items at a time through shared memory, so that it reads and writes runs
-// of memory. The last Tile eliminated rows stay there for the way back. Earlier ones wait in the workspace.
+// The warp moves Window rows of its 32 items at a time through shared memory, so that its loads and stores
+// coalesce. The last Tile eliminated rows stay there for the back substitution. Earlier ones go to the workspace.
 #pragma once
-#include "systems.h"
+#include "tridiagonal/systems.h"
 #include "tuner/cuda/launch.cuh"
 
 namespace tridiagonal {
@@ -11,20 +11,20 @@ namespace tridiagonal {
 namespace cuda = tuner::cuda;
 constexpr int kWarp = 32;
 
-template <int Tile, int Window, int Fuse>
+template <int Tile, int Window, int Fuse, class Scalar>
 struct Sweep {
-  static_assert(Tile % Window == 0 && kWarp % Window == 0, "windows fill a tile, and a warp's load");
-  static constexpr int kInputs = Systems<Fuse>::kInputs;
+  static_assert(Tile % Window == 0 && kWarp % Window == 0, "the window must divide both the tile and the warp");
+  static constexpr int kInputs = Systems<Fuse, Scalar>::kInputs;
 
-  // Indexed [item][row], with an odd pitch: no bank is asked twice, along the items or along the rows.
+  // Indexed [item][row], with an odd pitch to avoid bank conflicts, both along the items and along the rows.
   struct Shared {
     int64_t starts[kInputs][kWarp], solutions[Fuse][kWarp];
-    float passing[kUpper][kWarp][Window + 1];  // lower and diagonal
-    float kept[1 + Fuse][kWarp][Tile + 1];     // upper and the right-hand sides, which end as x
+    Scalar window[kUpper][kWarp][Window + 1];  // lower and diagonal
+    Scalar tile[1 + Fuse][kWarp][Tile + 1];    // upper and the right-hand sides, which end as x
   };
 
-  Systems<Fuse> systems;
-  float* workspace;  // [row][1 + Fuse][item]
+  Systems<Fuse, Scalar> systems;
+  Scalar* workspace;  // [row][1 + Fuse][item]
 
   __device__ __forceinline__ void run() const {
     Shared& shared = cuda::shared_memory<Shared>();
@@ -37,24 +37,24 @@ struct Sweep {
 #pragma unroll
     for (int f = 0; f < Fuse; ++f) shared.solutions[f][lane] = systems.solution(f, item);
     __syncwarp();  // every lane may use every start
-    if (systems.only_divide()) return divide(shared, items);
+    if (systems.is_diagonal()) return divide(shared, items);
 
     const int64_t last_tile = (systems.n - 1) / Tile * Tile;
-    const auto waiting = [&](int64_t row, int k) -> float& { return workspace[(row * (1 + Fuse) + k) * systems.items + index]; };
-    float carried[1 + Fuse] = {};
+    const auto stored = [&](int64_t row, int k) -> Scalar& { return workspace[(row * (1 + Fuse) + k) * systems.items + index]; };
+    Scalar carried[1 + Fuse] = {};
 #pragma unroll 1
     for (int64_t first = 0; first < systems.n; first += Window) {
       const int rows = lesser(systems.n - first, Window), column = first % Tile;
       read(shared, first, rows, column);
 #pragma unroll 2
       for (int r = 0; r < rows; ++r) {
-        const float lower = first + r ? shared.passing[kLower][lane][r] : 0;
-        const float pivot = shared.passing[kDiagonal][lane][r] - lower * carried[0];
+        const Scalar lower = first + r ? shared.window[kLower][lane][r] : 0;
+        const Scalar pivot = shared.window[kDiagonal][lane][r] - lower * carried[0];
 #pragma unroll
         for (int k = 0; k <= Fuse; ++k) {
-          float& value = shared.kept[k][lane][column + r];
+          Scalar& value = shared.tile[k][lane][column + r];
           value = carried[k] = (k ? value - lower * carried[k] : value) / pivot;
-          if (first < last_tile && lane < items) waiting(first + r, k) = carried[k];
+          if (first < last_tile && lane < items) stored(first + r, k) = carried[k];
         }
       }
     }
@@ -65,13 +65,13 @@ struct Sweep {
 #pragma unroll 8
         for (int r = 0; r < Tile; ++r)
 #pragma unroll
-          for (int k = 0; k <= Fuse; ++k) shared.kept[k][lane][r] = waiting(first + r, k);
+          for (int k = 0; k <= Fuse; ++k) shared.tile[k][lane][r] = stored(first + r, k);
       }
       // The last row is x already.
 #pragma unroll 4
       for (int r = rows - 1 - (first == last_tile); r >= 0; --r)
 #pragma unroll
-        for (int k = 1; k <= Fuse; ++k) carried[k] = shared.kept[k][lane][r] -= shared.kept[0][lane][r] * carried[k];
+        for (int k = 1; k <= Fuse; ++k) carried[k] = shared.tile[k][lane][r] -= shared.tile[0][lane][r] * carried[k];
       write(shared, first, rows, items);
     }
   }
@@ -81,7 +81,7 @@ struct Sweep {
   // issued before the first is used.
   __device__ __forceinline__ void read(Shared& shared, int64_t first, int rows, int column) const {
     const int lane = threadIdx.x;
-    float held[kInputs][Window];
+    Scalar held[kInputs][Window];
     const auto each = [&](auto visit) {
 #pragma unroll
       for (int k = 0; k < kInputs; ++k) {
@@ -90,12 +90,12 @@ struct Sweep {
         for (int e = 0; e < Window; ++e) visit(held[k][e], k, along ? lane / Window * Window + e : lane, along ? lane % Window : e);
       }
     };
-    each([&](float& value, int k, int item, int r) {
+    each([&](Scalar& value, int k, int item, int r) {
       value = systems.input(k).data[shared.starts[k][item] + (first + lesser(r, rows - 1)) * systems.input(k).step];
     });
     __syncwarp();  // every lane is done with the window before
-    each([&](float value, int k, int item, int r) {
-      (k < kUpper ? shared.passing[k][item][r] : shared.kept[k - kUpper][item][column + r]) = value;
+    each([&](Scalar value, int k, int item, int r) {
+      (k < kUpper ? shared.window[k][item][r] : shared.tile[k - kUpper][item][column + r]) = value;
     });
     __syncwarp();  // the window is whole
   }
@@ -108,7 +108,7 @@ struct Sweep {
       for (int f = 0; f < Fuse; ++f)
 #pragma unroll
         for (int r = 0; r < Tile; r += kWarp)
-          if (const int row = r + threadIdx.x; row < rows) systems.x[shared.solutions[f][item] + first + row] = shared.kept[1 + f][item][row];
+          if (const int row = r + threadIdx.x; row < rows) systems.x[shared.solutions[f][item] + first + row] = shared.tile[1 + f][item][row];
     __syncwarp();  // and may be replaced
   }
 
@@ -122,24 +122,24 @@ struct Sweep {
   }
 };
 
-template <int Tile, int Window, int Fuse>
-__global__ void __launch_bounds__(kWarp) thomas_kernel(const Sweep<Tile, Window, Fuse> sweep) {
+template <int Tile, int Window, int Fuse, class Scalar>
+__global__ void __launch_bounds__(kWarp) thomas_kernel(const Sweep<Tile, Window, Fuse, Scalar> sweep) {
   sweep.run();
 }
 
-template <int Tile, int Window, int Fuse>
+template <int Tile, int Window, int Fuse, class Scalar>
 struct Thomas : cuda::Family {
-  using Work = Sweep<Tile, Window, Fuse>;
+  using Work = Sweep<Tile, Window, Fuse, Scalar>;
 
-  static bool supports(const int64_t* dims) { return Systems<Fuse>::fit(dims); }
+  static bool supports(const int64_t* dims) { return Systems<Fuse, Scalar>::fit(dims); }
 
   static int64_t workspace(const int64_t* dims, int) {
-    return (dims[1] - 1) / Tile * Tile * (1 + Fuse) * Systems<Fuse>::count(dims) * sizeof(float);
+    return (dims[1] - 1) / Tile * Tile * (1 + Fuse) * Systems<Fuse, Scalar>::count(dims) * sizeof(Scalar);
   }
 
   static int run(const tuner::Call& call) {
-    cuda::Launcher launcher(thomas_kernel<Tile, Window, Fuse>, kWarp, sizeof(typename Work::Shared), call.stream);
-    return launcher(ceil_div(Systems<Fuse>::count(call.dims), kWarp), Work{Systems<Fuse>(call), static_cast<float*>(call.workspace)});
+    cuda::Launcher launcher(thomas_kernel<Tile, Window, Fuse, Scalar>, kWarp, sizeof(typename Work::Shared), call.stream);
+    return launcher(ceil_div(Systems<Fuse, Scalar>::count(call.dims), kWarp), Work{Systems<Fuse, Scalar>(call), static_cast<Scalar*>(call.workspace)});
   }
 };
 

@@ -1,0 +1,1 @@
+"""The CPU family, beside its template."""

@@ -1,0 +1,1 @@
+"""The CUDA families, each beside its template."""

@@ -1,0 +1,47 @@
+"""The space of pcr.cuh."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, fuse_starts
+from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
+
+
+def _shared_bytes(precision: Precision, p: Params) -> int:
+    """The size of SharedRows: two copies of a row for each thread."""
+    return int(2 * p["threads"] * (2 + p["fuse"]) * precision.itemsize)
+
+
+def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
+    splits = (math.ceil(shape["n"] / p["threads"]) - 1).bit_length()
+    return Footprint(1 + splits, p["threads"], _shared_bytes(precision, p))
+
+
+def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+    for fuse in fuse_starts(shape):
+        yield {"threads": 256 if shape["n"] <= 256 else 1024, "fuse": fuse}
+
+
+def pcr(precision: Precision) -> Family:
+    return Family(
+        op="tridiagonal",
+        name="pcr",
+        platform="cuda",
+        precision=precision,
+        template=Path(__file__).with_suffix(".cuh"),
+        instantiation="tridiagonal::Pcr<{threads}, {fuse}, {scalar}>",
+        parameters={"threads": (128, 256, 512, 1024), "fuse": FUSE_VALUES},
+        constraints=(
+            Constraint(
+                "the rows need more shared memory than a block can have",
+                lambda p, shape, target: _shared_bytes(precision, p) <= target.shared_bytes,
+            ),
+        ),
+        starts=_starts,
+        footprint=partial(_footprint, precision),
+    )

@@ -1,0 +1,53 @@
+"""The space of thomas.cuh."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, fuse_starts
+from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
+
+_WARP = 32
+_OFFSET_BYTES = 8
+
+
+def _windows(precision: Precision) -> tuple[int, ...]:
+    """A window is one or two 32-byte sectors of each input, so it takes the same registers in any precision."""
+    return tuple(size // precision.itemsize for size in (32, 64))
+
+
+def _shared_bytes(precision: Precision, p: Params) -> int:
+    """The size of Sweep::Shared."""
+    offsets = 3 + 2 * p["fuse"]
+    numbers = 2 * (p["window"] + 1) + (1 + p["fuse"]) * (p["tile"] + 1)
+    return int(_WARP * (_OFFSET_BYTES * offsets + precision.itemsize * numbers))
+
+
+def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+    if shape["batch"] * shape["rhs"] >= 1024:  # with fewer, a thread to each leaves most of a GPU idle
+        for fuse in fuse_starts(shape):
+            for tile in (64, 32):
+                yield {"tile": tile, "window": max(_windows(precision)), "fuse": fuse}
+
+
+def thomas(precision: Precision) -> Family:
+    return Family(
+        op="tridiagonal",
+        name="thomas",
+        platform="cuda",
+        precision=precision,
+        template=Path(__file__).with_suffix(".cuh"),
+        instantiation="tridiagonal::Thomas<{tile}, {window}, {fuse}, {scalar}>",
+        parameters={"tile": (32, 64, 128), "window": _windows(precision), "fuse": FUSE_VALUES},
+        constraints=(
+            Constraint(
+                "the tile needs more shared memory than a block can have",
+                lambda p, shape, target: _shared_bytes(precision, p) <= target.shared_bytes,
+            ),
+        ),
+        starts=partial(_starts, precision),
+        footprint=lambda p, shape: Footprint(1, _WARP, _shared_bytes(precision, p)),
+    )
