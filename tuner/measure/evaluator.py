@@ -208,9 +208,10 @@ class Evaluator:
 
     def _judge(self, kernel: Kernel, cases: Iterable[Case], worst: float = 0, *, poisoned: bool = False) -> Finding:
         for case in cases:
-            if not kernel.supports(shape := self.job.op.signature.shape_of(*case.inputs)):
+            flagged = kernel.with_flags(case.flags)
+            if not kernel.supports(shape := flagged.op.signature.shape_of(*case.inputs)):
                 return Unsupported(Outcome.LAUNCH_ERROR, f"it does not support {shape}")
-            outputs = self._run(kernel, case.inputs, poisoned=poisoned)
+            outputs = self._run(flagged, case.inputs, poisoned=poisoned)
             verdict = case.judge(outputs)
             if verdict.fault:
                 share = unwritten_share(outputs) if verdict.error is None else 0

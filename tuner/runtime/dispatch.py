@@ -23,6 +23,8 @@ from tuner.store.errors import TableError
 from tuner.variants.errors import InputError
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops.cholesky import calls as cholesky_calls
+from tuner.variants.ops.inverse import calls as inverse_calls
+from tuner.variants.ops.triangular import calls as solve_calls
 from tuner.variants.ops.tridiagonal import arguments
 from tuner.variants.ops.tridiagonal.arguments import Coefficient
 from tuner.variants.spec.call import Call, Translator
@@ -51,6 +53,35 @@ class Dispatch:
             cholesky_calls.cholesky_ex, torch.linalg.cholesky_ex, out, input, upper=upper, check_errors=check_errors
         )
         return outputs
+
+    def solve_triangular(
+        self,
+        A: torch.Tensor,
+        B: torch.Tensor,
+        *,
+        upper: bool,
+        left: bool = True,
+        unitriangular: bool = False,
+        out: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """As `torch.linalg.solve_triangular`."""
+        flags = {"upper": upper, "left": left, "unitriangular": unitriangular}
+        x: torch.Tensor = self._serve(solve_calls.solve_triangular, torch.linalg.solve_triangular, out, A, B, **flags)
+        return x
+
+    def cholesky_solve(
+        self, B: torch.Tensor, L: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """As `torch.cholesky_solve`."""
+        x: torch.Tensor = self._serve(solve_calls.cholesky_solve, torch.cholesky_solve, out, B, L, upper)
+        return x
+
+    def cholesky_inverse(
+        self, L: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """As `torch.cholesky_inverse`."""
+        inverse: torch.Tensor = self._serve(inverse_calls.cholesky_inverse, torch.cholesky_inverse, out, L, upper)
+        return inverse
 
     def tridiagonal(
         self, lower: Coefficient, diagonal: Coefficient, upper: Coefficient, rhs: torch.Tensor

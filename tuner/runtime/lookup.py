@@ -19,6 +19,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 Match = Literal["exact", "nearest", "fallback"]
+STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the first and the last order in which it beat torch
 LEAST_EXPECTED_GAIN = 1.2  # over torch, for a row to serve what it was not timed on
 
 
@@ -70,7 +71,7 @@ class Lookup:
         self._reported = True
         return next(iter(self._faults.values()))
 
-    def __call__(self, op: Op, shape: Shape, device: Device) -> Found:
+    def __call__(self, op: Op, shape: Shape, device: Device, order: int = 0) -> Found:
         """The nearest usable row decides. A row that is not usable is skipped, and the first reason is kept."""
         reasons = []
         for candidate in self.candidates(op, shape, device.kind, device.name, device.target, device.threads()):
@@ -85,6 +86,8 @@ class Lookup:
                 if exact:
                     return Choice(row.variant, "exact", f"torch won in {name}"), None
                 return fallback(op, f"torch won in {name}, the nearest")
+            if op.signature.has_storage_orders and order not in json.loads(row.serves).get(STORAGE_ORDERS, (0, 1)):
+                return fallback(op, f"torch won in {name}, for matrices that are stored in this order")
             try:
                 kernel = Kernel(op, row.binary, device)
             except (KernelError, MachineError) as error:
@@ -158,7 +161,7 @@ class OneKernel(Lookup):
         super().__init__((), "strict")
         self._kernel = kernel
 
-    def __call__(self, op: Op, shape: Shape, device: Device) -> Found:
+    def __call__(self, op: Op, shape: Shape, device: Device, order: int = 0) -> Found:
         return Choice("", "exact", "it is being measured"), self._kernel
 
 

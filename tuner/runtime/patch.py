@@ -1,7 +1,8 @@
-"""Puts a router behind torch's own operators, by replacing their CPU and CUDA kernels.
+"""Puts a router behind torch's own operators, by replacing their kernels in torch's dispatcher.
 
-That catches early imports and every thread, costs other operators nothing, and keeps torch's own
-derivatives and vmap rules, which sit above the kernel.
+That catches early imports and every thread, and costs other operators nothing. The CPU and CUDA kernels serve forward
+passes. The Autograd kernels are replaced too, because a backward pass has no operator of its own. They pass forward
+mode, torch.func and tracers on to torch's, whose derivatives then reach our CPU and CUDA kernels.
 """
 
 import contextlib
@@ -13,9 +14,10 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
-from tuner.runtime.router import Router
-from tuner.runtime.serving import checking, serve
+from tuner.runtime.router import ODD_KEYS, Router
+from tuner.runtime.serving import DIFFERENTIABLE, checking, serve
 from tuner.variants.load.host import bypass
 from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.call import Translator
@@ -53,6 +55,10 @@ def _install() -> torch.library.Library:
         for name, translate in _TRANSLATORS.items():
             for backend in dict.fromkeys(("CPU", *_GPUS)):
                 original = torch.library.get_kernel(f"aten::{name}", backend)  # a plain call would recurse
+                if "." not in name:  # the other overloads fill `out`, and have no derivative
+                    recording = torch.library.get_kernel(f"aten::{name}", f"Autograd{backend}")
+                    kernel = _differentiating(translate, recording, original)
+                    library.impl(name, kernel, f"Autograd{backend}", with_keyset=True)
                 library.impl(name, _serving(translate, original), backend, with_keyset=True)
         # These are made of other operators, so one kernel serves both above and below autograd.
         keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
@@ -83,5 +89,22 @@ def _serving(translate: Translator, original: Any) -> Callable[..., object]:
         if bypass.active or not latest:
             return on_torch()
         return serve(latest[0], translate(*arguments, **options), on_torch, "kernel")
+
+    return kernel
+
+
+def _differentiating(translate: Translator, recording: Any, computing: Any) -> Callable[..., object]:
+    """`recording` is torch's Autograd kernel, and `computing` its kernel for the device."""
+
+    def kernel(keys: Any, *arguments: object, **options: object) -> object:
+        latest = _routers[-1:]
+        if latest and not (bypass.active or keys.raw_repr() & ODD_KEYS or forward_ad._current_level >= 0):
+            call = translate(*arguments, **options)
+            if call is not None:
+                if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)):
+                    return serve(latest[0], call, partial(computing.call_boxed, keys, *arguments, **options), "kernel")
+                if call.inputs[0].dtype in DIFFERENTIABLE:
+                    return serve(latest[0], call, way="autograd")
+        return recording.call_boxed(keys, *arguments, **options)
 
     return kernel

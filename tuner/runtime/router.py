@@ -38,7 +38,7 @@ def _ordinary_keys() -> int:
     return keys.raw_repr()
 
 
-_ODD_KEYS = ~_ordinary_keys()
+ODD_KEYS = ~_ordinary_keys()
 _keys_of, _bits_of, _threads = torch._C._dispatch_keys, torch._C.DispatchKeySet.raw_repr, torch.get_num_threads
 
 
@@ -47,8 +47,8 @@ class Route(NamedTuple):
     tally: Tally | None = None  # counts and times the calls while a workload is being recorded
     kernel: Kernel | None = None
     plan: Plan | None = None  # None if the calls go to torch
-    gave_up: Callable[[torch.Tensor], bool] | None = None  # reads `info`, if torch is to redo what the kernel could not
-    on_host: bool = True  # if not, reading `info` waits for the device
+    gave_up: Callable[[Tensors], bool] | None = None  # reads the outputs, and says if torch must redo any of the call
+    always_checked: bool = True  # false where reading them would wait for a GPU that torch would not wait for
 
 
 class Router:
@@ -99,7 +99,7 @@ class Router:
         """This is on the path of every call, so it does little more than look up a dictionary."""
         key: tuple[object, ...] = (call.op, _threads())
         for x in call.inputs:
-            if _bits_of(_keys_of(x)) & _ODD_KEYS:
+            if _bits_of(_keys_of(x)) & ODD_KEYS:
                 return Route(self.ops[call.op][0])
             key += (x.shape, x.stride(), x.dtype, x.device)
         routes = self._routes
@@ -123,7 +123,7 @@ class Router:
         self.forget()
         self._warn()
 
-    def find(self, ops: tuple[Op, ...], shape: Shape, place: torch.device, dtype: torch.dtype) -> Found:
+    def find(self, ops: tuple[Op, ...], shape: Shape, place: torch.device, dtype: torch.dtype, order: int = 0) -> Found:
         """`ops` are one op in each of its dtypes."""
         op = next((each for each in ops if each.precision.dtype == dtype), None)
         if op is None:
@@ -134,12 +134,13 @@ class Router:
             device = self._open(place)
         except InputError as error:
             return fallback(op, str(error))
-        return self._lookup(op, shape, device)
+        return self._lookup(op, shape, device, order)
 
     def _new_route(self, call: Call) -> Route:
         ops, inputs, may_fall_back = self.ops[call.op], call.inputs, self._lookup.may_fall_back
         try:
-            choice, kernel = self.find(ops, ops[0].signature.shape_of(*inputs), inputs[0].device, inputs[0].dtype)
+            shape, order = ops[0].signature.shape_of(*inputs), ops[0].signature.storage_order(*inputs)
+            choice, kernel = self.find(ops, shape, inputs[0].device, inputs[0].dtype, order)
             self._warn()
             if kernel is None:
                 if not may_fall_back:
@@ -151,9 +152,12 @@ class Router:
                 raise
             return self.route_to_torch(call)
         op, on_host = kernel.op, kernel.device.kind != "cuda"
-        reads_info = op.signature.has_info and may_fall_back
-        gave_up = _any_nonzero(op.signature.outputs(*inputs)[-1], on_host) if reads_info else None
-        return Route(op, self._tally(op, inputs, choice.match), kernel, plan, gave_up, on_host)
+        route = Route(op, self._tally(op, inputs, choice.match), kernel, plan)
+        if may_fall_back and op.signature.has_info:
+            return route._replace(
+                gave_up=_info_reader(op.signature.outputs(*inputs)[-1], on_host), always_checked=on_host
+            )
+        return route._replace(gave_up=op.binding.shows_failure) if may_fall_back and op.binding.may_raise else route
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Tally | None:
         workload = self._workload
@@ -189,14 +193,14 @@ def _cannot_run_here(error: Exception) -> bool:
     return isinstance(error, MachineError) or isinstance(error.__cause__, ImportError | MachineError)
 
 
-def _any_nonzero(layout: Layout, on_host: bool) -> Callable[[torch.Tensor], bool]:
-    """A function that tells whether an integer tensor with this layout holds anything but zeros."""
+def _info_reader(layout: Layout, on_host: bool) -> Callable[[Tensors], bool]:
+    """A function that tells whether the last output, which has this layout, holds anything but zeros."""
     if not on_host:
-        return lambda info: bool(info.any())
+        return lambda outputs: bool(outputs[-1].any())
     # Its bytes are compared directly, because any operator of torch's would take over a microsecond.
     zeros = bytes(math.prod(layout.size) * layout.dtype.itemsize)
     bytes_at = (ctypes.c_char * len(zeros)).from_address
-    return lambda info: bytes_at(info.data_ptr()).raw != zeros
+    return lambda outputs: bytes_at(outputs[-1].data_ptr()).raw != zeros
 
 
 def _forget_all() -> None:

@@ -20,20 +20,23 @@ from tuner.runtime.router import PLAIN_TYPES, Route, Router, version_of
 from tuner.runtime.table_ops import BUILT_IN
 from tuner.variants.errors import KernelError, MachineError
 from tuner.variants.load.host import bypass
+from tuner.variants.ops.catalog import built_in
+from tuner.variants.spec.binding import Derivatives
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import PRECISIONS
 from tuner.variants.spec.signature import Tensors
 
 # kernel:   run the kernel of the row that serves the call, if there is one.
-# operator: go through `tuner::call`, so that autograd or a compiler sees the call. It comes back as "kernel".
+# autograd: the same, but note the call for the backward pass.
+# operator: go through `tuner::call`, so that torch.func or a compiler sees the call. It comes back as "kernel".
 # torch:    no row may serve the call, but a recording counts it.
 # traced:   the same, while a tracer is watching, so that nothing of ours may run.
-Way = Literal["kernel", "operator", "torch", "traced"]
+Way = Literal["kernel", "autograd", "operator", "torch", "traced"]
 OnTorch = Callable[[], Any]
 T = TypeVar("T")
 
-_DIFFERENTIABLE = tuple(precision.dtype for precision in PRECISIONS)
+DIFFERENTIABLE = tuple(precision.dtype for precision in PRECISIONS)
 
 
 class _Checking(threading.local):
@@ -57,12 +60,14 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
         route = router.route(call)
     elif way == "torch":
         route = router.route_to_torch(call)
+    elif way == "autograd":
+        return _finished(call, _Recorded.apply(router, call, *call.inputs))  # type: ignore[no-untyped-call]
     elif way == "operator":
-        return _through_operator(router, call)
+        return _finished(call, _through_operator(router, call))
     else:
         return _ask_torch(router.ops[call.op][0], call, on_torch)
 
-    op, tally, _, plan, gave_up, on_host = route
+    op, tally, _, plan, gave_up, always_checked = route
     if plan is not None:
         try:
             outputs = plan(*call.inputs) if tally is None else tally.time(plan, call.inputs)
@@ -71,38 +76,60 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
             tally = router.route_to_torch(call).tally
         else:
             # Reading `info` on a GPU waits for it, so that is done only if the program is going to wait anyway.
-            if gave_up and (on_host or call.checked_as or checking.active) and gave_up(outputs[-1]):
+            if gave_up and (always_checked or call.checked_as or checking.active) and gave_up(outputs):
                 return _rescued(route, call, on_torch, outputs)
             return call.result(outputs)
     return _fall_back(op, call, on_torch) if tally is None else tally.time(_fall_back, (op, call, on_torch))
 
 
 def _way(call: Call) -> Way:
-    compiling = torch.compiler.is_compiling()
+    compiling = watched = torch.compiler.is_compiling()
     if not compiling:
-        watched = False
+        needs_gradient = False
         for x in call.inputs:
             # A subclass may know torch's operator and cannot know ours. A torch.jit trace must load without us.
             if type(x) not in PLAIN_TYPES or _is_tracing():
                 return "traced"
-            if (x.requires_grad and torch.is_grad_enabled()) or _has_torch_function_unary(x):
+            if x.requires_grad and torch.is_grad_enabled():
+                needs_gradient = True
+            if _has_torch_function_unary(x):
                 watched = True
-        if not (
-            watched
-            or forward_ad._current_level >= 0
-            or _are_functorch_transforms_active()
-            or _len_torch_dispatch_stack()
-            or (call.op not in BUILT_IN and _is_any_autocast_enabled())
-        ):
+        if forward_ad._current_level >= 0 or _are_functorch_transforms_active() or _len_torch_dispatch_stack():
+            watched = True
+        elif call.op not in BUILT_IN and (needs_gradient or _is_any_autocast_enabled()):
+            watched = True  # the operator knows what autocast and autograd must do with a user's reference
+        if not (watched or needs_gradient):
             return "kernel"
-    if all(x.dtype in _DIFFERENTIABLE and x.layout == torch.strided for x in call.inputs):
-        return "operator"
+    if all(x.dtype in DIFFERENTIABLE and x.layout == torch.strided for x in call.inputs):
+        return "operator" if watched else "autograd"
     return "traced" if compiling else "torch"
 
 
-def _through_operator(router: Router, call: Call) -> Any:
+class _Recorded(torch.autograd.Function):
+    """A built-in op under plain reverse-mode autograd. It costs a fraction of what the operator does."""
+
+    @staticmethod
+    def forward(ctx: Any, router: Router, call: Call, *inputs: torch.Tensor) -> Tensors:
+        outputs: Tensors = tuple(serve(router, call.plain(inputs), way="kernel"))
+        ctx.router, ctx.binding = router, router.ops[call.op][0].binding
+        ctx.save_for_backward(*ctx.binding.saved(inputs, outputs))
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> Derivatives:
+        def call_op(op: str, /, *inputs: torch.Tensor, **flags: bool) -> Tensors:
+            return tuple(serve(ctx.router, Call(built_in(op, **flags), inputs)))
+
+        return None, None, *ctx.binding.gradients(call_op, ctx.saved_tensors, cotangents, ctx.needs_input_grad[2:])
+
+
+def _through_operator(router: Router, call: Call) -> Tensors:
     version = "" if call.op in BUILT_IN else version_of(call.op, router.edition)
-    outputs = tuple(schema.call(call.op, router.number, list(call.inputs), version, call.transposed, call.checked_as))
+    return tuple(schema.call(call.op, router.number, list(call.inputs), version, call.transposed, call.checked_as))
+
+
+def _finished(call: Call, outputs: Tensors) -> Any:
+    """For outputs that may have come from the op's baseline, which reports a failure only in `info`."""
     result = call.result(outputs)
     if call.checked_as:  # last, because torch fills `out` before it raises
         info = outputs[-1]

@@ -1,10 +1,13 @@
 """The ops that a program can call through one table: the built-in ones, and the users' ops that its rows carry.
 
 The runtime names an op by a *reference*, a string that compiled and exported graphs hold. A user's op is referred to by
-its name, and a built-in op by `catalog.built_in`, so both can be called even if they share a name.
+its name, and a built-in op by `catalog.built_in`, which also holds the call's flags. So both can be called even if
+they share a name.
 """
 
-from collections.abc import Iterable
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
 
 from tuner.store.table import Row
 from tuner.variants.errors import InputError, KernelError, MachineError, choose
@@ -13,8 +16,24 @@ from tuner.variants.ops.catalog import built_in
 from tuner.variants.ops.custom.op import carried_by
 from tuner.variants.ops.registry import BY_NAME
 from tuner.variants.spec.op import Op
+from tuner.variants.spec.signature import Flags
 
-BUILT_IN = {built_in(name): ops for name, ops in BY_NAME.items()}
+
+def _every_setting(flags: tuple[str, ...]) -> Iterator[Flags]:
+    """Each flag may be false, true or left out."""
+    for values in itertools.product((None, False, True), repeat=len(flags)):
+        yield {flag: value for flag, value in zip(flags, values, strict=True) if value is not None}
+
+
+BUILT_IN = {
+    built_in(name, **flags): (name, flags) for name, ops in BY_NAME.items() for flags in _every_setting(ops[0].flags)
+}
+
+
+@functools.cache
+def _built_in_ops(reference: str) -> tuple[Op, ...]:
+    name, flags = BUILT_IN[reference]
+    return tuple(op.with_flags(flags) for op in BY_NAME[name])
 
 
 class TableOps:
@@ -29,7 +48,9 @@ class TableOps:
 
     def __getitem__(self, reference: str) -> tuple[Op, ...]:
         """The op in each dtype that it has, the default first."""
-        if ops := BUILT_IN.get(reference) or self._loaded.get(reference):
+        if reference in BUILT_IN:
+            return _built_in_ops(reference)
+        if ops := self._loaded.get(reference):
             return ops
         if reference not in self._defining_rows:
             choose("op", reference, dict.fromkeys([*self.references, *self._defining_rows]))

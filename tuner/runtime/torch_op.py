@@ -54,8 +54,8 @@ def _op(op: str, router: int) -> Op:
     return _router(op, router).ops[op][0]
 
 
-def _call_op(router: int, op: str, /, *inputs: torch.Tensor) -> Tensors:
-    return tuple(call(built_in(op), router, list(inputs)))
+def _call_op(router: int, op: str, /, *inputs: torch.Tensor, **flags: bool) -> Tensors:
+    return tuple(call(built_in(op, **flags), router, list(inputs)))
 
 
 def _on_torch(op: str, router: int, inputs: Inputs) -> list[torch.Tensor]:
@@ -128,7 +128,13 @@ class _Differentiable(_SingleLevelFunction):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, None, None, None, *ctx.binding.gradients(ctx.call_op, ctx.saved_tensors, cotangents)
+        return (
+            None,
+            None,
+            None,
+            None,
+            *ctx.binding.gradients(ctx.call_op, ctx.saved_tensors, cotangents, ctx.needs_input_grad[4:]),
+        )
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:

@@ -36,9 +36,14 @@ class Host:
     """Published drivers call its public members: see archive.py."""
 
     def __init__(
-        self, params: Mapping[str, Any], library: SharedLibrary | None, device: Device, allocate: Allocate
+        self,
+        params: Mapping[str, Any],
+        flags: Mapping[str, bool],
+        library: SharedLibrary | None,
+        device: Device,
+        allocate: Allocate,
     ) -> None:
-        self.params = params
+        self.params, self.flags = params, flags
         self.exact_products = products_are_exact(device.place)
         self._library, self._device, self._allocate = library, device, allocate
         self._sides: set[int] = set()

@@ -1,8 +1,10 @@
 """A variant that is ready to run: a shared library, a driver, an op file's function, or the baseline."""
 
 import contextlib
+import copy
 import ctypes
 import functools
+import operator
 import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -21,7 +23,7 @@ from tuner.variants.load.op_module import run_text
 from tuner.variants.load.shared_library import SharedLibrary, integers, load_library
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Layout, Tensors, alone_if_one, as_tuple
+from tuner.variants.spec.signature import Flags, Layout, Tensors, alone_if_one, as_tuple
 
 Plan = Callable[..., Tensors]
 LARGEST_KEPT = 1 << 28  # bytes
@@ -88,9 +90,14 @@ class Kernel:
         is_archive = archive.kind_of(binary) == "python"
         self.code = _unpacked(binary) if is_archive else Code(None if binary is None else load_library(binary))
 
-    def __call__(self, *inputs: torch.Tensor) -> Any:
+    def __call__(self, *inputs: torch.Tensor, **flags: bool) -> Any:
         inputs = tuple(tensor.resolve_neg() for tensor in inputs)
-        return alone_if_one(self.plan(*inputs)(*inputs))
+        return alone_if_one(self.with_flags(flags).plan(*inputs)(*inputs))
+
+    def with_flags(self, flags: Flags) -> "Kernel":
+        flagged = copy.copy(self)
+        flagged.op = self.op.with_flags(flags)
+        return flagged
 
     @property
     def is_baseline(self) -> bool:
@@ -122,10 +129,12 @@ class Kernel:
     def _native(self, library: SharedLibrary, shape: Shape, inputs: Tensors, allocate: Allocate) -> Plan:
         op, device, place = self.op, self.device, self.device.place
         operands = op.signature.operands(*inputs)
-        copies = any(operand.data_ptr() != tensor.data_ptr() for operand, tensor in zip(operands, inputs, strict=True))
+        reorder = operator.itemgetter(*op.signature.operand_order) if op.signature.operand_order else None
+        pairs = zip(operands, reorder(inputs) if reorder else inputs, strict=True)
+        copies = any(operand.data_ptr() != tensor.data_ptr() for operand, tensor in pairs)
         copies |= op.signature.checks_alignment
         dims, threads = integers(shape.sizes), device.threads()
-        strides = integers(op.signature.strides(*operands))
+        strides = integers(op.signature.strides(*operands) + op.signature.further_strides(*inputs))
         layouts = op.signature.outputs(*inputs)
         scratch = library.workspace(dims, threads)
         pack = struct.Struct(f"{len(inputs) + len(layouts)}P").pack
@@ -137,6 +146,8 @@ class Kernel:
         def call(*given: torch.Tensor) -> Tensors:
             if copies:
                 given = op.signature.operands(*given)
+            elif reorder:
+                given = reorder(given)
             outputs: Tensors = ()
             for size, stride, dtype in layouts:
                 outputs += (
@@ -162,10 +173,11 @@ class Kernel:
     def _driven(self, driver: Callable[..., None], inputs: Tensors, allocate: Allocate) -> Plan:
         """The driver sees the tensors with the dimensions that the C interface has."""
         op, device, code = self.op, self.device, self.code
-        layouts, flat = op.signature.outputs(*inputs), op.signature.outputs(*op.signature.operands(*inputs))
+        layouts, flat = op.signature.outputs(*inputs), op.signature.output_operands(*inputs)
+        flags = op.signature.kernel_flags
 
         def work(*tensors: torch.Tensor) -> None:
-            host = Host(code.params, code.library, device, allocate)
+            host = Host(code.params, flags, code.library, device, allocate)
             with host._driving():
                 driver(host, *tensors)
 
@@ -175,7 +187,7 @@ class Kernel:
             with _blamed("driver"):
                 if code.params.get("replay"):
                     replayed(
-                        (code.driver, products_are_exact(device.place)),
+                        (code.driver, op.precision, *flags.values(), products_are_exact(device.place)),
                         work,
                         device,
                         op.signature.operands(*given),

@@ -2,15 +2,24 @@
 
 from tuner.variants.spec.shape import Axes
 
-AXES = {"cholesky": Axes(("batch", "n")), "tridiagonal": Axes(("batch", "n", "rhs"), optional=1)}
+_MATRICES, _SYSTEMS = Axes(("batch", "n")), Axes(("batch", "n", "k"))
+AXES = {
+    "cholesky": _MATRICES,
+    "cholesky_backward": _MATRICES,
+    "cholesky_inverse": _MATRICES,
+    "cholesky_solve": _SYSTEMS,
+    "solve_triangular": _SYSTEMS,
+    "tridiagonal": Axes(("batch", "n", "rhs"), optional=1),
+}
 DEFAULT_OP = "cholesky"
 # No op file may take these names. The list never grows: a file that once worked may have any other name.
 RESERVED_NAMES = ("cholesky", "tridiagonal")
 
 
-def built_in(name: str) -> str:
+def built_in(name: str, **flags: bool) -> str:
     """How the runtime refers to a built-in op, so that a user's op of the same name cannot be taken for it."""
-    return name if name in RESERVED_NAMES else f"tuner.{name}"
+    settings = "".join(f",{flag}={int(flags[flag])}" for flag in sorted(flags))
+    return name if name in RESERVED_NAMES else f"tuner.{name}{settings}"
 
 
 def is_file_name(op: str) -> bool:

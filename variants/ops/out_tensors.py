@@ -1,8 +1,31 @@
-"""torch's `out=` argument, on top of kernels that always allocate their outputs."""
+"""What the translations of torch's linear algebra functions share: checks of their matrices, and `out=`."""
 
 from collections.abc import Sequence
 
 import torch
+
+from tuner.variants.spec.call import Call
+from tuner.variants.spec.signature import Tensors
+
+
+class OneResult(Call):
+    """A call of a function that returns one tensor, or fills `out` with it."""
+
+    def __init__(self, op: str, inputs: Tensors, out: torch.Tensor | None, *, transposed: bool = False) -> None:
+        self.op, self.inputs, self.transposed, self._out = op, inputs, transposed, out
+
+    def result(self, outputs: Tensors) -> torch.Tensor:
+        return fill(self._out, outputs[0])
+
+
+def are_dense_matrices(first: torch.Tensor, *others: torch.Tensor) -> bool:
+    """Whether all are batches of matrices that are not empty, of one dtype and on one device."""
+    for x in (first, *others):
+        if not isinstance(x, torch.Tensor) or x.layout != torch.strided or x.is_nested or x.dim() < 2 or x.numel() == 0:
+            return False
+        if x is not first and (x.dtype != first.dtype or x.device != first.device):
+            return False
+    return True
 
 
 def can_fill(out: object, size: Sequence[int], dtype: torch.dtype, *inputs: torch.Tensor) -> bool:

@@ -5,14 +5,14 @@ from pathlib import Path
 import torch
 
 from tuner.variants.errors import InputError, choose
-from tuner.variants.ops import cholesky, tridiagonal
+from tuner.variants.ops import cholesky, inverse, triangular, tridiagonal
 from tuner.variants.ops.catalog import is_file_name
 from tuner.variants.ops.custom.op import read_op
 from tuner.variants.spec.family import Variant
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import DEFAULT_PRECISION, dtype_name
 
-OPS: tuple[Op, ...] = (*cholesky.OPS, *tridiagonal.OPS)
+OPS: tuple[Op, ...] = (*cholesky.OPS, *inverse.OPS, *triangular.OPS, *tridiagonal.OPS)
 BY_NAME = {op.name: tuple(each for each in OPS if each.name == op.name) for op in OPS}  # the op in each of its dtypes
 
 

@@ -2,22 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, Self
 
 import torch
 from torch._functorch.eager_transforms import enable_inplace_requires_grad
 
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.signature import Flags, Tensors
+
+Derivatives = tuple[torch.Tensor | None, ...]
 
 
 class CallOp(Protocol):
     """Given to a derivative. It runs any built-in op on the table's kernels, and is itself differentiable."""
 
-    def __call__(self, op: str, /, *inputs: torch.Tensor) -> Tensors: ...
+    def __call__(self, op: str, /, *inputs: torch.Tensor, **flags: bool) -> Tensors: ...
 
 
 class Binding(ABC):
     has_tangents = False  # whether `tangents` is defined; if not, forward mode runs the baseline
+    may_raise = False  # whether the baseline raises an error for some values, for which the op has no `info`
 
     @abstractmethod
     def baseline(self, *inputs: torch.Tensor) -> Tensors:
@@ -31,6 +34,13 @@ class Binding(ABC):
         """Outputs with the right sizes and strides, for the tensors without data that torch.compile traces with."""
         return self.baseline(*inputs)
 
+    def with_flags(self, flags: Flags) -> Self:
+        return self
+
+    def shows_failure(self, outputs: Tensors) -> bool:
+        """Whether torch might have raised an error where a kernel gave these. It is asked only if `may_raise`."""
+        return False
+
     def rescue(self, inputs: Tensors, outputs: Tensors, transposed: bool) -> bool:
         """Overwrites the results that a kernel gave up on with torch's. Returns False if torch must redo the call."""
         return False
@@ -39,8 +49,8 @@ class Binding(ABC):
         """The tensors that `gradients` and `tangents` need."""
         return inputs
 
-    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors) -> Tensors:
-        """Reverse mode: a gradient for each input, from differentiable calls. By default they are the baseline's."""
+    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
+        """Reverse mode: a gradient for each wanted input, from differentiable calls. By default, the baseline's."""
         # Views keep apart two inputs that are one tensor, and shed the wrappers of a finished torch.func call.
         with torch.inference_mode(False), torch.enable_grad():
             saved = tuple(x.view_as(x) for x in saved)
@@ -51,7 +61,7 @@ class Binding(ABC):
                 return found
             return _pulled_back(self.baseline, saved, cotangents)
 
-    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> tuple[torch.Tensor | None, ...]:
+    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
         """Forward mode: a tangent for each output. It is asked for only if `has_tangents` is set."""
         raise NotImplementedError
 

@@ -19,6 +19,12 @@ class Call:
         """Turns the op's outputs into what the function returns, and fills the program's `out` tensors."""
         return outputs
 
+    def plain(self, inputs: Tensors) -> "Call":
+        """The same call of the op on these tensors, with the op's own outputs as its result."""
+        call = Call(self.op, inputs)
+        call.transposed, call.checked_as = self.transposed, self.checked_as
+        return call
+
 
 # Takes the arguments of a torch function. It returns None if they are in any way unusual: torch then gets the call,
 # so that any warning or error is torch's own.

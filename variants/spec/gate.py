@@ -1,14 +1,15 @@
 """The accuracy gate of an op: the inputs that a kernel is tried on, and how its results are judged."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.signature import Flags, Tensors
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Case:
     name: str
     inputs: Tensors
     judge: Judge
+    flags: Flags = field(default_factory=dict)
+
+
+def verdict_for(error: float) -> Verdict:
+    """For an error that is given as a share of its limit."""
+    if not math.isfinite(error):
+        return Verdict(fault="the result is not finite")
+    return Verdict(error, f"the error is {error:.3g} times the limit" if error > 1 else None)
 
 
 class Gate(ABC):
@@ -47,6 +56,10 @@ class Gate(ABC):
     def fill_lanes(self, case: Case, lanes: int) -> Case:
         """Repeats a small case until it overfills a SIMD vector, if kernels treat full and partial vectors apart."""
         return case
+
+    def in_other_storage_order(self, case: Case) -> Case:
+        """The timing case with its matrices stored the other way. Only an op with storage orders is asked for it."""
+        raise NotImplementedError
 
     def rehearse(self, shape: Shape) -> None:  # noqa: B027
         """Raises InputError if no case can be made at this shape, provided that this is quick to find out."""

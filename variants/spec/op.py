@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tuner.variants.errors import InputError, choose
 from tuner.variants.spec.binding import Binding
@@ -12,7 +12,7 @@ from tuner.variants.spec.family import Family, Variant, has_binary, objection
 from tuner.variants.spec.gate import Gate
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Axes, Shape
-from tuner.variants.spec.signature import Signature
+from tuner.variants.spec.signature import Flags, Signature
 from tuner.variants.spec.targets import Target
 
 
@@ -26,6 +26,7 @@ class Op:
     binding: Binding
     families: tuple[Family, ...]  # exactly one of them has no code, and stands for the baseline
     suites: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # named lists of shapes
+    flags: tuple[str, ...] = ()  # the names of those that a call may set
     # The aten operators that `patch_torch` gives to this op, by name, and those that call one and then read its info.
     aten_operators: Mapping[str, Translator] = field(default_factory=dict)
     checking_operators: tuple[str, ...] = ()
@@ -55,6 +56,14 @@ class Op:
     def baseline_variant(self) -> Variant:
         firsts = (next(family.variants()) for family in self.families)
         return next(variant for variant in firsts if not has_binary(variant))
+
+    def with_flags(self, flags: Flags) -> "Op":
+        """The same op and kernels, for calls with these flags."""
+        if not flags:
+            return self
+        for flag in flags:
+            choose(f"flag of {self.name}", flag, dict.fromkeys(self.flags))
+        return replace(self, signature=self.signature.with_flags(flags), binding=self.binding.with_flags(flags))
 
     def accepts(self, binary: bytes | None) -> bool:
         """Whether a published row with this binary was made for the op's present version."""

@@ -2,14 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import torch
 
 from tuner.variants.spec.shape import Axes, Shape
 
 Tensors = tuple[torch.Tensor, ...]
+Flags = Mapping[str, bool]  # options of a call, such as `upper`. One row serves all their values.
 
 
 class Layout(NamedTuple):
@@ -37,6 +38,8 @@ class Signature(ABC):
     broadcasts = False  # whether the inputs may have any leading dimensions, which broadcast
     has_info = False  # whether the last output is int32, and not zero for each problem that a kernel gave up on
     checks_alignment = False  # whether `operands` looks at addresses, so that it must run again at every call
+    has_storage_orders = False  # whether a row is raced on, and may serve only one of, two orders of its matrices
+    operand_order: tuple[int, ...] = ()  # the inputs in the order of the C interface, if that is not their own
 
     @abstractmethod
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
@@ -51,8 +54,28 @@ class Signature(ABC):
         """The outputs to allocate for these inputs."""
 
     def strides(self, *operands: torch.Tensor) -> list[int]:
-        """The `strides` argument of the C interface."""
+        """How the `strides` argument of the C interface starts."""
         return [stride for operand in operands for stride in operand.stride()]
+
+    def further_strides(self, *inputs: torch.Tensor) -> list[int]:
+        """What follows in that argument, such as flags."""
+        return []
+
+    def output_operands(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
+        """The outputs with the dimensions that the C interface expects."""
+        return self.outputs(*self.operands(*inputs))
+
+    def storage_order(self, *inputs: torch.Tensor) -> int:
+        """0 for the order of the gate's timing case, and 1 for the other."""
+        return 0
+
+    @property
+    def kernel_flags(self) -> Flags:
+        """The flags as they apply to the operands. A driver finds them in `host.flags`."""
+        return {}
+
+    def with_flags(self, flags: Flags) -> Self:
+        return self
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:

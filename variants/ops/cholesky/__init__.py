@@ -13,6 +13,7 @@ from tuner.variants.spec.precision import FLOAT32, Precision
 
 _SMALL = ("4096x32", "1024x64", "256x128", "64x256", "16x512", "4x1024", "2x2048", "8x2048", "1x4096")
 _LARGE = ("640x512", "60x1024", "2x4096", "1x8192", "1x16384", "1x32768")
+SUITES = {"cholesky9": _SMALL, "cholesky15": _SMALL + _LARGE}
 
 
 def _cholesky(precision: Precision) -> Op:
@@ -25,7 +26,7 @@ def _cholesky(precision: Precision) -> Op:
         costs=CholeskyCosts(precision),
         binding=CholeskyBinding(),
         families=(*cuda.families(precision), interleaved(precision), packed(precision), baseline),
-        suites={"cholesky9": _SMALL, "cholesky15": _SMALL + _LARGE},
+        suites=SUITES,
         aten_operators={"linalg_cholesky_ex": calls.cholesky_ex, "linalg_cholesky_ex.L": calls.cholesky_ex_out},
         checking_operators=("linalg_cholesky", "linalg_cholesky.out"),
     )

@@ -4,9 +4,9 @@ From dA = dL·Lᵀ + L·dLᵀ follows L⁻¹·dA·L⁻ᵀ = X + Xᵀ, where X = 
 """
 
 import torch
-from torch.linalg import solve_triangular
 
-from tuner.variants.spec.binding import Binding, CallOp
+from tuner.variants.ops.products import product
+from tuner.variants.spec.binding import Binding, CallOp, Derivatives
 from tuner.variants.spec.signature import Tensors
 
 
@@ -37,18 +37,15 @@ class CholeskyBinding(Binding):
     def saved(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         return outputs[:1]
 
-    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors) -> Tensors:
-        (factor,), cotangent = saved, cotangents[0]
-        half = _lower_half(factor.mT @ cotangent)
-        inner = solve_triangular(factor.mT, (half + half.mT) / 2, upper=True)
-        return (solve_triangular(factor, inner, upper=False, left=False),)
+    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
+        return call("cholesky_backward", saved[0], cotangents[0])
 
-    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> tuple[torch.Tensor | None, ...]:
-        (factor,), (moved,) = saved, tangents
-        whitened = solve_triangular(factor.mT, solve_triangular(factor, moved, upper=False), upper=True, left=False)
-        return factor @ _lower_half(whitened), None
+    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
+        return factor_tangent(call, saved[0], tangents[0]), None
 
 
-def _lower_half(x: torch.Tensor) -> torch.Tensor:
-    """The lower triangle, with its diagonal halved."""
-    return (x.tril() + x.tril(-1)) / 2
+def factor_tangent(call: CallOp, factor: torch.Tensor, moved: torch.Tensor) -> torch.Tensor:
+    """dL for a symmetric dA."""
+    (half_whitened,) = call("solve_triangular", factor, moved)
+    (whitened,) = call("solve_triangular", factor.mT, half_whitened, upper=True, left=False)
+    return product(factor, (whitened.tril() + whitened.tril(-1)) / 2)

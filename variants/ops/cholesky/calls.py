@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.out_tensors import can_fill, fill
+from tuner.variants.ops.out_tensors import are_dense_matrices, can_fill, fill
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.signature import Tensors
 
@@ -60,13 +60,9 @@ def _upper(lower: torch.Tensor) -> torch.Tensor:
 
 def _is_usual(a: torch.Tensor, upper: object) -> bool:
     return (
-        isinstance(a, torch.Tensor)
-        and isinstance(upper, bool)
-        and a.layout == torch.strided
-        and not a.is_nested
-        and a.dim() >= 2
+        are_dense_matrices(a)
         and a.shape[-1] == a.shape[-2]
-        and a.numel() > 0
+        and isinstance(upper, bool)
         # torch does not transpose the tangent with the matrix, which shows if the tangent is not symmetric.
         and not (upper and forward_ad._current_level >= 0)
     )

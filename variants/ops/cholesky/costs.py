@@ -27,11 +27,14 @@ class CholeskyCosts(Costs):
         return shape["batch"]
 
     def range_ends(self, shape: Shape) -> tuple[Shape, Shape]:
-        """A factor of √2 each way, so that rows at powers of two leave no gap. The ends are odd, and so ragged."""
-        n = shape["n"]
-        low, high = (int(n / math.sqrt(2)) - 1) | 1, math.ceil(n * math.sqrt(2)) | 1
-        return shape.with_sizes(batch=1, n=max(low, 1)), shape.with_sizes(batch=1, n=high)
+        low, high = orders_around(shape["n"])
+        return shape.with_sizes(batch=1, n=low), shape.with_sizes(batch=1, n=high)
 
     def served_ranges(self, low: Shape, high: Shape) -> Ranges:
         # Matrices are factored independently, so accuracy does not depend on the batch.
         return {"batch": (1, LARGEST_SIZE), "n": (low["n"], high["n"])}
+
+
+def orders_around(n: int) -> tuple[int, int]:
+    """A factor of √2 each way, so that rows at powers of two leave no gap. Both ends are odd, and so ragged."""
+    return max((int(n / math.sqrt(2)) - 1) | 1, 1), math.ceil(n * math.sqrt(2)) | 1

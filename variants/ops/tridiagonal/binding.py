@@ -19,7 +19,7 @@ class TridiagonalBinding(Binding):
     def saved(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         return *inputs[:3], *outputs
 
-    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors) -> Tensors:
+    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Tensors:
         """One solve with the transpose. Autograd sums over what was broadcast."""
         (lower, diagonal, upper, x), (cotangent,) = saved, cotangents
         (y,) = call(

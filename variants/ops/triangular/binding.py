@@ -1,0 +1,87 @@
+"""torch's own solves, and their derivatives. These follow torch's conventions, and each is one more solve."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+
+from tuner.variants.ops.products import product
+from tuner.variants.spec.binding import Binding, CallOp, Derivatives
+from tuner.variants.spec.signature import Flags, Tensors
+
+
+@dataclass(frozen=True)
+class SolveBinding(Binding):
+    upper: bool = False
+    left: bool = True
+    unitriangular: bool = False
+    has_tangents = True
+
+    def with_flags(self, flags: Flags) -> Self:
+        return replace(self, **flags)
+
+    def baseline(self, *inputs: torch.Tensor) -> Tensors:
+        return (torch.linalg.solve_triangular(*inputs, **vars(self)),)
+
+    def saved(self, inputs: Tensors, outputs: Tensors) -> Tensors:
+        return inputs[0], outputs[0]
+
+    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
+        (a, x), (cotangent,) = saved, cotangents
+        (for_b,) = call("solve_triangular", a.mT, cotangent, **{**vars(self), "upper": not self.upper})
+        if not wanted[0]:
+            return None, for_b
+        one, other = (for_b, x) if self.left else (x.mT, for_b.mT)
+        return self._used_part(_summed_products(-one, other, a)), for_b
+
+    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
+        (a, x), moved_a, moved_b = saved, self._used_part(tangents[0]), tangents[1]
+        change = product(moved_a, x) if self.left else product(x, moved_a)
+        return call("solve_triangular", a, moved_b - change, **vars(self))
+
+    def _used_part(self, a: torch.Tensor) -> torch.Tensor:
+        skipped = int(self.unitriangular)
+        return a.triu(skipped) if self.upper else a.tril(-skipped)
+
+
+class CholeskySolveBinding(Binding):
+    """As in torch, the derivatives are those of (L·Lᵀ)⁻¹·B with L a full matrix."""
+
+    has_tangents = True
+
+    def baseline(self, *inputs: torch.Tensor) -> Tensors:
+        return (torch.cholesky_solve(inputs[0], inputs[1]),)
+
+    def transposed_baseline(self, *inputs: torch.Tensor) -> Tensors:
+        return (torch.cholesky_solve(inputs[0], inputs[1].mT, upper=True),)
+
+    def saved(self, inputs: Tensors, outputs: Tensors) -> Tensors:
+        return inputs[1], outputs[0]
+
+    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
+        (factor, x), (cotangent,) = saved, cotangents
+        (for_b,) = call("cholesky_solve", cotangent, factor)
+        if not wanted[1]:
+            return for_b, None
+        n, k = x.shape[-2:]
+        if 4 * k < n and x.shape[:-2] == factor.shape[:-2]:  # thin factors, so multiplying by L first saves work
+            one, other = torch.cat((for_b, x), dim=-1), torch.cat((x, for_b), dim=-1)
+            return for_b, product(-one, product(other.mT, factor))
+        half = _summed_products(-for_b, x, factor)
+        return for_b, product(half + half.mT, factor)
+
+    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
+        (factor, x), (moved_b, moved_factor) = saved, tangents
+        half = product(moved_factor, factor.mT)
+        return call("cholesky_solve", moved_b - product(half + half.mT, x), factor)
+
+
+def _summed_products(one: torch.Tensor, other: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
+    """one @ otherᵀ, summed over the dimensions along which `a` was broadcast, without a matrix for each term."""
+    own = (1,) * (one.dim() - a.dim()) + tuple(a.shape[:-2])
+    summed = [dim for dim, size in enumerate(own) if size != one.shape[dim]]
+    if not summed:
+        return product(one, other.mT)
+    beside_columns = list(range(-len(summed) - 1, -1))
+    one, other = (x.movedim(summed, beside_columns).flatten(beside_columns[0]) for x in (one, other))
+    return product(one, other.mT).reshape(a.shape)

@@ -1,0 +1,130 @@
+"""Restates every solve as A·X = B, the one form that kernels know. `Solve` in tuner/matrices.h reads the result.
+
+A solve from the right is the transpose of one from the left. Where one matrix is broadcast over many matrices of
+right-hand sides, those become *groups* of columns of one system, and the axis k counts the columns of all its groups.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import torch
+
+from tuner.variants.errors import InputError
+from tuner.variants.ops.catalog import AXES
+from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.signature import Flags, Layout, Signature, Tensors
+
+
+class _Folding(NamedTuple):
+    """The dimensions that lead the matrices, after broadcasting, split into the batch and the groups."""
+
+    leading: tuple[int, ...]
+    shared: range  # the dimensions that make the groups: the first few or the last few
+
+    @property
+    def groups(self) -> int:
+        return math.prod(self.leading[dim] for dim in self.shared)
+
+    @property
+    def batch(self) -> int:
+        return math.prod(size for dim, size in enumerate(self.leading) if dim not in self.shared)
+
+    def grouped(self, x: torch.Tensor) -> torch.Tensor:
+        """As batch × groups × rows × columns."""
+        x = x.expand(*self.leading, *x.shape[-2:])
+        if self.shared.start == 0:
+            return x.reshape(self.groups, self.batch, *x.shape[-2:]).transpose(0, 1)
+        return x.reshape(self.batch, self.groups, *x.shape[-2:])
+
+
+@dataclass(frozen=True)
+class SolveSignature(Signature):
+    precision: Precision
+    upper: bool = False
+    left: bool = True
+    unitriangular: bool = False
+    axes = AXES["solve_triangular"]
+    broadcasts = has_storage_orders = True
+
+    @property
+    def input_dtypes(self) -> tuple[torch.dtype, ...]:  # type: ignore[override]
+        return self.precision.dtype, self.precision.dtype
+
+    def with_flags(self, flags: Flags) -> Self:
+        return replace(self, **flags)  # type: ignore[arg-type]
+
+    @property
+    def kernel_flags(self) -> Flags:
+        return {"upper": self.upper == self.left, "unitriangular": self.unitriangular}
+
+    def shape_of(self, *inputs: torch.Tensor) -> Shape:
+        a, b = self._from_the_left(inputs)
+        folding = _folding(a, b)
+        return Shape(self.axes, (folding.batch, a.shape[-1], folding.groups * b.shape[-1]))
+
+    def storage_order(self, *inputs: torch.Tensor) -> int:
+        a, _ = self._from_the_left(inputs)
+        return int(a.stride(-1) < a.stride(-2))
+
+    def operands(self, *inputs: torch.Tensor) -> Tensors:
+        """A is batch × n × n, and B is batch × groups × n × width."""
+        a, b = self._from_the_left(inputs)
+        folding = _folding(a, b)
+        first = [0 if dim in folding.shared else slice(None) for dim in range(len(folding.leading))]
+        matrices = a.expand(*folding.leading, *a.shape[-2:])[*first, ...]
+        return matrices.reshape(folding.batch, *a.shape[-2:]), _groups_as_columns(folding.grouped(b))
+
+    def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
+        a, b = self._from_the_left(inputs)
+        matrix = b.shape[-2:] if self.left else b.mT.shape[-2:]
+        return (Layout.column_major((*_folding(a, b).leading, *matrix), self.precision.dtype),)
+
+    def output_operands(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
+        ((size, stride, dtype),) = self.outputs(*inputs)
+        x = torch.empty_strided(size, stride, device="meta")
+        x = _groups_as_columns(_folding(*self._from_the_left(inputs)).grouped(x if self.left else x.mT))
+        return (Layout(tuple(x.shape), x.stride(), dtype),)
+
+    def further_strides(self, *inputs: torch.Tensor) -> list[int]:
+        (x,) = self.output_operands(*inputs)
+        return [*x.stride, x.size[-1], *self.kernel_flags.values()]
+
+    def _from_the_left(self, inputs: Tensors) -> Tensors:
+        if len(inputs) != 2 or any(x.layout != torch.strided or x.dim() < 2 for x in inputs):
+            raise InputError("a solve takes two dense tensors of at least two dimensions")
+        a, b = (inputs[place] if self.left else inputs[place].mT for place in self.operand_order or (0, 1))
+        if not a.shape[-2] == a.shape[-1] == b.shape[-2]:
+            raise InputError(f"matrices of sizes {[tuple(x.shape) for x in inputs]} make no square system")
+        return a, b
+
+
+class CholeskySolveSignature(SolveSignature):
+    operand_order = (1, 0)  # torch's function takes the right-hand sides first
+
+
+def leading_sizes(a: torch.Tensor, b: torch.Tensor) -> tuple[int, ...] | None:
+    """The sizes that lead the matrices after broadcasting, or None if they do not broadcast."""
+    if a.shape[:-2] == b.shape[:-2]:
+        return tuple(a.shape[:-2])
+    pairs = list(itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1))[::-1]
+    if any(one != other and one != 1 and other != 1 for one, other in pairs):
+        return None
+    return tuple(other if one == 1 else one for one, other in pairs)
+
+
+def _folding(a: torch.Tensor, b: torch.Tensor) -> _Folding:
+    leading = leading_sizes(a, b)
+    if leading is None:
+        raise InputError(f"batches of sizes {tuple(a.shape[:-2])} and {tuple(b.shape[:-2])} do not broadcast")
+    strides = a.expand(*leading, *a.shape[-2:]).stride()
+    varying = [dim for dim, size in enumerate(leading) if size != 1 and strides[dim] != 0]
+    runs = (range(varying[0]), range(varying[-1] + 1, len(leading))) if varying else (range(len(leading)),)
+    return max((_Folding(leading, run) for run in runs), key=lambda folding: folding.groups)
+
+
+def _groups_as_columns(x: torch.Tensor) -> torch.Tensor:
+    """Groups of one column each are one group of many columns, which kernels read faster."""
+    return x.transpose(1, 3) if x.shape[-1] == 1 else x
