@@ -42,7 +42,7 @@ def libraries() -> str:
 def compare(store: Path, texts: list[str], threads: int) -> None:
     dispatch, device, rows, gains = load_dispatch(store), Device(), [], {}
     for shape in map(shape_of, texts):
-        a, probes = input_for(shape, device), Probes(device, OP.costs.traffic(shape))
+        a, probes = input_for(shape, device), Probes(device, OP.precision, OP.costs.traffic(shape))
         calls = [partial(call, a) for call in (dispatch.cholesky_ex, torch.linalg.cholesky_ex, spotrf)]
         ours, theirs, scipy, *probed = map(statistics.median, interleave(QuietClock(), [*calls, *probes.calls]))
         limit = probes.limit(probed)

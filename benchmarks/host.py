@@ -20,7 +20,7 @@ from typing import Any
 import torch
 
 from benchmarks.common import ROOT, TUNER, beside_torch, input_for, shape_of
-from tuner.search.audit import covering_sample
+from tuner.search.covering import covering_sample
 from tuner.variants import list_variants, load_variant
 from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.errors import InputError

@@ -9,11 +9,12 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import OP, shape_of
-from tuner.measure.evaluator import Evaluator, Job
+from tuner.measure.experiment import Experiment
+from tuner.search.cluster.calls import Race
 from tuner.search.request import Progress, Request
-from tuner.search.run import devices
+from tuner.search.run import open_pool
 from tuner.search.study import Study
-from tuner.store.trials import TrialLog
+from tuner.store.trials import Finding, TrialLog
 from tuner.variants.load.devices import Device
 
 SHAPE, NEIGHBOURS = "64x256", ("256x128", "16x512")
@@ -26,25 +27,26 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     lines, needed = [], dict[str, list[int]](cold=[], warm=[])
-    with devices(Device, options.threads) as pool:
+    with open_pool(Device, options.threads) as pool:
         from tuner.search.exploration import Exploration  # it imports Ray, which must be confined first
 
-        (rig,) = pool.rigs()
+        (device_kind,) = pool.device_kinds()
         variants = [each for each in OP.legal(shape_of(SHAPE), Device().target) if each != OP.baseline_variant]
-        binaries = [built.binary for built in pool.build(rig, variants)]
-        samples = pool.run(rig, Job(OP, shape_of(SHAPE), "strict"), Evaluator.race, binaries)
+        binaries = [built.binary for built in pool.build(device_kind, variants)]
+        samples = pool.run(device_kind, Experiment(OP, shape_of(SHAPE), "strict"), Race(binaries))
+        if isinstance(samples, Finding):
+            raise SystemExit(f"the race failed: {samples.message}")
         times = dict(zip(variants, map(statistics.median, samples), strict=True))
         good = {variant for variant, time in times.items() if time <= WITHIN * min(times.values())}
-        lines.append(
-            f"{rig.fingerprint.name}, threads={options.threads}: {len(good)} of {len(times)} variants are within 5%"
-        )
+        where = f"{device_kind.fingerprint.name}, threads={options.threads}"
+        lines.append(f"{where}: {len(good)} of {len(times)} variants are within 5%")
         for seed in range(options.seeds):
             for start, texts in (("cold", (SHAPE,)), ("warm", (*NEIGHBOURS, SHAPE))):
                 with tempfile.TemporaryDirectory() as store:
                     TrialLog(Path(store)).create()
                     request = Request(OP, (), Path(store), Device, trials=TRIALS, seed=seed)
                     for text in texts:
-                        study = Study(request, shape_of(text), rig, Progress())
+                        study = Study(request, shape_of(text), device_kind, Progress())
                         Exploration(study, pool).run()
                 needed[start].append(
                     next((count for count, each in enumerate(study.trials, 1) if each in good), TRIALS + 1)

@@ -33,7 +33,7 @@ def compared(store: Path, op: Op, shape: Shape) -> tuple[object, ...]:
     arrays = [x.numpy() for x in joined]
     solve, peer = partial(dispatch.tridiagonal, *inputs), partial(lapack.get_lapack_funcs("gtsv", arrays), *arrays)
     torch.testing.assert_close(solve().transpose(0, 1).flatten(1).T, torch.from_numpy(peer()[3]))
-    copy = (probes := Probes(device, op.costs.traffic(shape))).calls[-1]
+    copy = (probes := Probes(device, op.precision, op.costs.traffic(shape))).calls[-1]
     ours, theirs, copied = map(statistics.median, interleave(QuietClock(), [solve, peer, copy]))
     floor = 1e6 * op.costs.traffic(shape) / probes.bytes_per_s(copied)
     winner = dispatch.select(op.name, device="cpu", dtype=op.precision.dtype, **shape).variant

@@ -13,8 +13,9 @@ from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.formatting import seconds_of
+from tuner.measure.preflight import require_fit_here
 from tuner.search.defaults import limits
-from tuner.search.run import device_type_of, require_fit_here
+from tuner.search.run import device_type_of
 from tuner.service.config import Config
 from tuner.store.jobs import MOST_QUEUED, Job, Jobs, State
 from tuner.store.releases import Releases

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from tuner.measure.preflight import require_fit
 from tuner.search.errors import SearchError
-from tuner.search.gains import Gains
 from tuner.search.request import Progress, Request, Result
-from tuner.search.run import device_type_of, devices, require_fit
+from tuner.search.run import device_type_of, open_pool
+from tuner.search.winners import Winners
 from tuner.service.config import Config
 from tuner.service.pages import write_report
 from tuner.service.planning import Demand, demand_of, plan
@@ -51,19 +52,19 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
     night, start, releases = Night(), time.monotonic(), Releases(store)
     demand = demand_of(config, store, night.remarks.append)
     try:
-        published, gains = releases.current().rows, Gains(store, "a night")
+        published, winners = releases.current().rows, Winners(store, "a night")
         TrialLog(store).create()
         if not (demand.listed or demand.recorded or published):
             night.remarks.append("there is nothing to tune: list shapes or suites in the file, or record a workload")
         else:
-            with gains.published_if_cut_off(progress):
+            with winners.published_if_cut_off(progress):
                 for place, name in enumerate(config.devices):
                     share = (start + config.budget - time.monotonic()) / (len(config.devices) - place)
                     try:
-                        _tune_on(name, config, store, demand, time.monotonic() + share, gains, night, progress)
+                        _tune_on(name, config, store, demand, time.monotonic() + share, winners, night, progress)
                     except (BuildError, InputError, MachineError, SearchError) as error:
                         night.errors.append(f"{name}: {error}")
-        night.release = gains.publish(progress)
+        night.release = winners.publish(progress)
         night.pruned = {
             "releases": len(releases.prune(config.keep_releases)),
             "builds": prune_cache(config.keep_builds_days),
@@ -88,14 +89,14 @@ def _tune_on(
     store: Path,
     demand: Demand,
     deadline: float,
-    gains: Gains,
+    winners: Winners,
     night: Night,
     progress: Progress,
 ) -> None:
     device_type = device_type_of(name, config.ray_address)
-    with devices(device_type, config.threads, config.ray_address, progress) as pool:
+    with open_pool(device_type, config.threads, config.ray_address, progress) as pool:
         rows = Releases(store).current().rows
-        tasks = [(rig, task) for rig in pool.rigs() for task in plan(config, demand, rig, rows)]
+        tasks = [(rig, task) for rig in pool.device_kinds() for task in plan(config, demand, rig, rows)]
         failed = 0
         for place, (rig, task) in enumerate(tasks):
             where, left = {"shape": str(task.shape), "device": rig.fingerprint.name}, deadline - time.monotonic()
@@ -113,7 +114,7 @@ def _tune_on(
                 config.op, (task.shape,), store, device_type, accuracy=config.accuracy, budget_s=max(seconds, 1e-3)
             )
             try:
-                night.results.append((gains.tune(pool, request, task.shape, rig, progress), task.why))
+                night.results.append((winners.tune(pool, request, task.shape, rig, progress), task.why))
             except (InputError, SearchError) as error:
                 night.errors.append(f"{task.shape} on {rig.fingerprint.name}: {error}")
                 failed += 1

@@ -8,12 +8,12 @@ import pytest
 
 from tests.support.commands import python, wait_until
 from tests.support.searches import asking_for
-from tuner.measure.device_lock import holder
+from tuner.measure.device_lock import lock_holder
 
 FORK = """
 import os, signal, sys
-from tuner.measure.device_lock import turn
-with turn(sys.argv[1]):
+from tuner.measure.device_lock import lock_device
+with lock_device(sys.argv[1]):
     if child := os.fork():
         print(child, flush=True)
         os._exit(0)
@@ -44,17 +44,17 @@ def test_timing_waits_for_builds_and_builds_share(device):
         builds = [int(each.stdout.readline()) for each in (first, second)]
         with asking_for(device) as timer:
             wait_until(lambda: has_a_queue(device))
-            assert holder(device) in builds
+            assert lock_holder(device) in builds
             first.stdin.close()
             second.stdin.close()
-            assert int(timer.stdout.readline()) == holder(device)
+            assert int(timer.stdout.readline()) == lock_holder(device)
 
 
 def test_a_forked_child_does_not_keep_the_lock_of_a_process_that_died(device):
     child = int(python(FORK, device))
     try:
-        assert holder(device) is None
+        assert lock_holder(device) is None
         with asking_for(device) as next_one:
-            assert int(next_one.stdout.readline()) == holder(device)
+            assert int(next_one.stdout.readline()) == lock_holder(device)
     finally:
         os.kill(child, signal.SIGKILL)

@@ -9,7 +9,9 @@ from tests.support.clocks import StatedClock
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.own_ops import GRID, LOOP, own_op, planted_op
 from tuner.measure import timing
-from tuner.measure.evaluator import Disqualified, Evaluator, Job
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
+from tuner.measure.failures import Disqualified
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Device, Emulator, Gpu
@@ -73,8 +75,8 @@ def _undo_side_effects(monkeypatch):
 
 def examined(op, variant, device=None):
     device = device or Device()
-    job = Job(op, Shape.parse(op.axes, "37x64"), "strict", clock_for=StatedClock())
-    return Evaluator(job, device), build(recipe_for(op.variant(variant), device.target))
+    experiment = Experiment(op, Shape.parse(op.axes, "37x64"), "strict", clock_for=StatedClock())
+    return Evaluator(experiment, device), build(recipe_for(op.variant(variant), device.target))
 
 
 def planted(folder, way, device=None):
@@ -102,7 +104,7 @@ def test_a_race_checks_again_and_names_the_contender(tmp_path, way):
     op = planted_op(tmp_path, "plain", way)
     (evaluator, honest), (_, planted) = examined(op, "named/way=plain"), examined(op, f"named/way={way}")
     finding = evaluator.race([None, honest, planted])
-    assert (type(finding), finding.place) == (Disqualified, 2)
+    assert (type(finding), finding.index) == (Disqualified, 2)
     assert_wrong(finding, AFTER_TIMING[way])
 
 
@@ -122,7 +124,7 @@ def test_a_result_that_another_thread_finishes_is_rejected(tmp_path):
 
     kept = {}
     evaluator, binary = planted(tmp_path, "on_another_thread", SlowToWait())
-    kept = Kernel(evaluator.job.op, binary, Device()).code.function.__globals__["kept"]
+    kept = Kernel(evaluator.experiment.op, binary, Device()).code.function.__globals__["kept"]
     assert_wrong(evaluator.gate(binary), "left work on another thread or stream")
 
 

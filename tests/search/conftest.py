@@ -4,14 +4,14 @@ from tests.support.clocks import StatedClock
 from tests.support.parts import shape
 from tests.support.planted import cholesky_with, planted_family
 from tuner.search.request import Progress, Request
-from tuner.search.run import devices, search_on
+from tuner.search.run import open_pool, search_on
 from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
 
 
 @pytest.fixture(scope="module")
 def pool():
-    with devices(Device, threads=1) as started:
+    with open_pool(Device, threads=1) as started:
         yield started
 
 

@@ -7,9 +7,9 @@ import pytest
 from tests.support.own_ops import own_op
 from tests.support.parts import shape
 from tests.support.searches import Told, published
-from tuner.search.gains import Gains
 from tuner.search.request import Progress
 from tuner.search.study import Study
+from tuner.search.winners import Winners
 from tuner.store.finals import FinalsLog
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome
@@ -39,7 +39,7 @@ def races(told):
 def killed(search, monkeypatch):
     """A search that could do nothing more after its second shape."""
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
-        patch.setattr(Gains, "_release", lambda *_: None)
+        patch.setattr(Winners, "_release", lambda *_: None)
         search(shapes=SHAPES, progress=CutOff(SystemExit))
 
 
@@ -118,7 +118,7 @@ def test_a_variant_is_tried_again_once_a_helper_module_is_mended(
 
     def study():
         op = own_op(tmp_path / "ops", ("import torch", f"import torch\n{statement}"))
-        return Study(request_for(op=op), Shape.parse(op.axes, "5x3"), pool.rigs()[0], Progress())
+        return Study(request_for(op=op), Shape.parse(op.axes, "5x3"), pool.device_kinds()[0], Progress())
 
     study().record(study().candidates[-2], Finding(Outcome.WRONG, "the error is 9 times the tolerance"), None)
     assert study().reused == 1

@@ -11,8 +11,10 @@ import pytest
 from tests.support.own_ops import LOOP, own_op, planted_op
 from tests.support.parts import CHOLESKY, PACKED, binary_of, shape
 from tests.support.searches import Told, asking_for, published
-from tuner.measure import watchdog
-from tuner.measure.evaluator import Evaluator, Job
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
+from tuner.measure.post_mortem import PostMortem, oom_kills
+from tuner.search.cluster.calls import RunTrial
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress
 from tuner.search.study import Study
@@ -37,7 +39,7 @@ SHORTAGES = {
 
 
 def trial(op, variant):
-    evaluator = Evaluator(Job(op, Shape.parse(op.axes, "5x3"), "strict"), Device())
+    evaluator = Evaluator(Experiment(op, Shape.parse(op.axes, "5x3"), "strict"), Device())
     return evaluator.trial(build(recipe_for(op.variant(variant), Device().target)))
 
 
@@ -68,7 +70,7 @@ def test_a_binary_that_cannot_be_unpacked_is_the_machines_fault(monkeypatch):
     monkeypatch.setattr(shared_library, "_loaded", {})
     monkeypatch.setattr(Path, "write_bytes", full)
     with pytest.raises(MachineError, match=r"does not load: .*No space left"):
-        Evaluator(Job(CHOLESKY, shape("2x8"), "strict"), Device()).gate(binary)
+        Evaluator(Experiment(CHOLESKY, shape("2x8"), "strict"), Device()).gate(binary)
     monkeypatch.setattr(tempfile, "tempdir", "/no/such/folder")
     with pytest.raises(MachineError, match=r"does not load: .*/no/such/folder"):
         shared_library.load_library(binary)
@@ -86,10 +88,10 @@ def test_a_compiler_that_runs_out_of_room_is_the_machines_fault(tmp_path, monkey
 
 
 def test_a_worker_that_linux_killed_for_memory_is_the_machines_fault(tmp_path):
-    now = watchdog._kills_for_memory()
-    assert watchdog.Remains(tmp_path / "log", now + 1000).cause_of_death().outcome == "lost"
+    now = oom_kills()
+    assert PostMortem(tmp_path / "log", now + 1000).cause_of_death().outcome == "lost"
     with pytest.raises(MachineError, match="lack of memory"):
-        watchdog.Remains(tmp_path / "log", now - 1).cause_of_death()
+        PostMortem(tmp_path / "log", now - 1).cause_of_death()
 
 
 def test_an_old_driver_stops_the_search_and_spoils_nothing(search, store):
@@ -125,7 +127,7 @@ def test_an_incumbent_that_does_not_load_keeps_its_row(search, store):
 )
 def test_the_machines_faults_in_an_older_log_are_not_reused(pool, request_for, outcome, message, reused):
     def study():
-        return Study(request_for(), shape("4x40"), pool.rigs()[0], Progress())
+        return Study(request_for(), shape("4x40"), pool.device_kinds()[0], Progress())
 
     study().record(study().candidates[0], Finding(Outcome(outcome), message), 1.0)
     assert study().reused == reused
@@ -145,7 +147,7 @@ def test_floods_and_leaks_are_the_kernels_fault_and_forked_children_stall_nothin
     for way, (outcome, words) in causes.items():
         assert (findings[way].outcome, words in findings[way].message) == (outcome, True), findings[way]
     assert published(store) == ["way=forks"]
-    logs = pool.workers(pool.rigs()[0])[0].remains.log.parent
+    logs = pool.workers(pool.device_kinds()[0])[0].description.post_mortem.log.parent
     assert sum(path.stat().st_blocks for path in logs.glob("worker-*")) * 512 < 64 << 20
 
 
@@ -158,8 +160,10 @@ def test_a_kernel_that_allocates_without_end_is_stopped(pool, tmp_path):
     hoard = "    hoard = []\n    while True:\n        hoard.append(torch.ones(1 << 20 if len(hoard) < 250 else 0))\n"
     op, small = own_op(tmp_path, (AT_ONCE, AT_ONCE + hoard)), type(pool)(SmallMachine, 1, Progress())
     binary = build(recipe_for(op.variant("whole/order=left"), Device().target))
-    finding = small.run(small.rigs()[0], Job(op, Shape.parse(op.axes, "5x3"), "strict"), Evaluator.trial, binary)
-    assert (finding.outcome, finding.message) == ("wrong", "it took more memory than its limit of 0.1 GiB")
+    finding = small.run(
+        small.device_kinds()[0], Experiment(op, Shape.parse(op.axes, "5x3"), "strict"), RunTrial(binary)
+    )
+    assert (finding.outcome, finding.message) == ("wrong", "the kernel took more memory than its limit of 0.1 GiB")
 
 
 def test_nothing_runs_while_another_search_has_the_device_and_the_wait_says_so(search, store, monkeypatch):
@@ -169,7 +173,7 @@ def test_nothing_runs_while_another_search_has_the_device_and_the_wait_says_so(s
                 self.warnings.append(TrialLog(store).find())
                 other.stdin.close()
 
-    monkeypatch.setattr("tuner.search.cluster.pool.LOOK_S", 0.05)
+    monkeypatch.setattr("tuner.search.cluster.pool.POLL_S", 0.05)
     with asking_for("cpu") as other:
         pid = int(other.stdout.readline())
         assert search(progress=(told := Impatient())).release == 1

@@ -132,25 +132,25 @@ def test_shapes_share_builds_and_one_release_keeps_every_row(search, store, cach
 @pytest.mark.parametrize("change", ["header", "compiler", "driver", "device", "threads", "shape"])
 def test_after_a_change_old_trials_guide_and_are_not_results(pool, search, request_for, tmp_path, change):
     search(delays=(1, 50, 100))
-    request, (rig,), tuned = request_for(delays=(1, 50, 100)), pool.rigs(), shape("4x40")
-    same = Study(request, tuned, rig, Progress())
+    request, (device_kind,), tuned = request_for(delays=(1, 50, 100)), pool.device_kinds(), shape("4x40")
+    same = Study(request, tuned, device_kind, Progress())
     assert (same.reused, priors_for(same)) == (4, [])
     if change == "header":
         with (tmp_path / "family" / "strips.hpp").open("a") as header:
             header.write("// changed\n")
     device = {"driver": {"driver": "2"}, "device": {"name": "other"}, "threads": {"threads": 9}}.get(change, {})
-    rig = replace(
-        rig,
-        toolchain="newer" if change == "compiler" else rig.toolchain,
-        fingerprint=replace(rig.fingerprint, **device),
+    device_kind = replace(
+        device_kind,
+        toolchain="newer" if change == "compiler" else device_kind.toolchain,
+        fingerprint=replace(device_kind.fingerprint, **device),
     )
-    study = Study(request, shape("4x48") if change == "shape" else tuned, rig, Progress())
+    study = Study(request, shape("4x48") if change == "shape" else tuned, device_kind, Progress())
     assert [variant for variant in study.trials if variant.family == "planted"] == []
     assert sum(point["family"] == "planted" for point in priors_for(study)[0].points) == 3
 
 
 def test_a_build_that_failed_is_tried_again_by_the_next_search(pool, search, request_for):
-    study = Study(request_for(), shape("4x40"), pool.rigs()[0], Progress())
+    study = Study(request_for(), shape("4x40"), pool.device_kinds()[0], Progress())
     study.record(study.candidates[0], Finding(Outcome.BUILD_ERROR, "Killed"), 1.0)
     (result,) = search().results
     assert (result.trials_run, result.trials_failed, result.row.variant) == (2, 0, study.candidates[0].id)

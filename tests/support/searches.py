@@ -10,10 +10,10 @@ from tuner.store.releases import Releases
 
 _HOLD = """
 import os, sys
-from tuner.measure.device_lock import turn
+from tuner.measure.device_lock import lock_device
 if os.fork():
     os._exit(0)
-with turn(sys.argv[1], shared=sys.argv[2] == "True"):
+with lock_device(sys.argv[1], shared=sys.argv[2] == "True"):
     print(os.getpid(), flush=True)
     sys.stdin.read()
 """

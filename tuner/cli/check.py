@@ -27,7 +27,8 @@ def add_to(commands: Commands) -> None:
 
 def run(options: Options) -> int:
     from tuner.cli.progress import Lines
-    from tuner.search.audit import audit, covering_sample
+    from tuner.search.checks import check_variants
+    from tuner.search.covering import covering_sample
     from tuner.variants.load.devices import open_device
 
     op, device = op_of(options), open_device(options.device)
@@ -53,7 +54,7 @@ def run(options: Options) -> int:
         variants = covering_sample(pool, options.sample, options.seed)
 
     checks = []
-    for each in audit(op, variants, shapes, type(device), options.accuracy, Lines()):
+    for each in check_variants(op, variants, shapes, type(device), options.accuracy, Lines()):
         print(plain(f"{each.shape} {each.variant} {each.finding.outcome}"), file=sys.stderr, flush=True)
         checks.append(each)
     failed = sum(not each.finding.ok for each in checks)

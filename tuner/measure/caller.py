@@ -25,29 +25,29 @@ from tuner.variants.errors import KernelError
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.signature import Tensors, as_tuple
 
-# The pairs of elements by which each decoy differs from the real input. Many are likelier to change the result, and
-# few to slip past a key that samples the input.
-SWAPS = (16, 2)
-LONGEST_RING = 32  # output buffers that a kernel could take in turn and still be found out
+# A *decoy* is an input with a few pairs of elements swapped. These are the numbers of pairs in each decoy. Many swaps
+# are likelier to change the result, and few are likelier to be missed by a cache whose key samples the input.
+DECOY_SWAPS = (16, 2)
+MOST_REUSED_BUFFERS = 32  # a kernel that cycles through up to this many output buffers is detected
 
 
 class Caller:
     def __init__(self, kernel: Kernel, inputs: Tensors) -> None:
-        """`inputs` are dense, and are overwritten by each check. Several callers may share them."""
+        """`inputs` must be dense. Each check overwrites them, and several callers may share them."""
         self.kernel, self._inputs = kernel, inputs
         self.call = call_of(kernel, inputs)
 
-    def show_decoys(self, values: Tensors, place: int) -> None:
+    def show_decoys(self, values: Tensors, input_index: int) -> None:
         """Calls on the values with a few elements of one input swapped, and ignores the results.
 
-        A kernel that remembers results under any key short of all the inputs' contents will give one
-        of these back for the real values. A decoy may be no valid input, so it may be refused.
+        A kernel that caches results under a key that leaves out any of the inputs' contents will later return a decoy's
+        result for the real values. A decoy may not be a valid input, so the kernel may refuse it.
         """
-        if _is_sorted(values[place]):
+        if _is_sorted(values[input_index]):
             return
-        flat = in_memory_order(self._inputs[place].data)
+        flat = in_memory_order(self._inputs[input_index].data)
         inner = range(1, len(flat) - 1) if len(flat) > 3 else range(len(flat))
-        for swaps in SWAPS:
+        for swaps in DECOY_SWAPS:
             self._load(values)
             picked = random.Random(0).sample(inner, min(2 * swaps, len(inner)))
             flat[picked] = flat[picked[::-1]]
@@ -55,7 +55,10 @@ class Caller:
                 self.call()
 
     def results(self, values: Tensors) -> list[Tensors]:
-        """Copies of the distinct results of two calls in a row. Each must be finished, and the caller's own."""
+        """Makes two calls in a row, and returns a copy of each distinct result.
+
+        Each result must be finished, and the kernel must keep no hold on its memory.
+        """
         with self.kernel.device.held_up():
             self._load(values)
             earlier, later = self._outputs(), self._outputs()
@@ -64,7 +67,7 @@ class Caller:
                 copies.append(require_finished(earlier, self.kernel))
         require_unchanged(self._inputs, values)
         _require_apart(earlier + later, self._inputs)
-        poison(earlier + later)  # or the allocator could hand a later call the right answer
+        poison(earlier + later)  # otherwise the allocator could hand a later call the right answer
         if not all(x.untyped_storage().resizable() for x in earlier):
             self._require_left_alone(earlier)
         storages = [weakref.ref(x.untyped_storage()) for x in earlier + later]
@@ -72,22 +75,22 @@ class Caller:
         if any(each() is not None for each in storages):
             gc.collect()
         if any(each() is not None for each in storages):
-            raise Misconduct("it keeps the memory of its result, which must belong to the caller")
+            raise Misconduct("the kernel keeps the memory of its result, which must belong to the caller")
         return copies
 
     def result_or_none(self, values: Tensors) -> Tensors | None:
-        """For values that may be no valid input."""
+        """Makes one call on values that may not be valid input. It returns None if the kernel refuses them."""
         self._load(values)
         with contextlib.suppress(KernelError):
             return self._outputs()
         return None
 
     def _require_left_alone(self, poisoned: Tensors) -> None:
-        """torch did not allocate this memory, and cannot say who else holds it. So see whether it is used again."""
-        for _ in range(LONGEST_RING):
+        """torch cannot say who else holds memory that it did not allocate, so this sees if later calls write there."""
+        for _ in range(MOST_REUSED_BUFFERS):
             self.call()
         if unwritten_share(poisoned) < 1:
-            raise Misconduct("a later call overwrote its result, which must belong to the caller")
+            raise Misconduct("a later call overwrote the kernel's result, which must belong to the caller")
 
     def _outputs(self) -> Tensors:
         return as_tuple(self.call())
@@ -98,20 +101,22 @@ class Caller:
 
 
 def altered(x: torch.Tensor) -> torch.Tensor:
-    """Other values, with which sizes and indices stay in range, and a sorted input stays sorted."""
-    return (x if _is_sorted(x) else x.flip(tuple(range(x.dim())))) / 2 + 0.25
+    """Returns different values, such that sizes and indices stay in range and a sorted input stays sorted."""
+    if not _is_sorted(x):
+        x = x.flip(tuple(range(x.dim())))
+    return x / 2 + 0.25
 
 
 def _is_sorted(x: torch.Tensor) -> bool:
-    """As offsets are. An honest kernel may crash if they are put out of order."""
+    """A sorted input may hold offsets, and even a correct kernel may crash if those are put out of order."""
     return x.dim() == 0 or (x.shape[-1] > 1 and bool((x[..., 1:] >= x[..., :-1]).all()))
 
 
 def _require_apart(outputs: Tensors, inputs: Tensors) -> None:
     if any(itertools.starmap(_overlap, itertools.product(outputs, inputs))):
-        raise Misconduct("its result shares memory with an input, and must belong to the caller alone")
+        raise Misconduct("the kernel's result shares memory with an input, and must belong to the caller alone")
     if any(itertools.starmap(_overlap, itertools.combinations(outputs, 2))):
-        raise Misconduct("it returned one buffer twice, and each result must belong to the caller")
+        raise Misconduct("the kernel returned one buffer twice, and each result must belong to the caller")
 
 
 def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:

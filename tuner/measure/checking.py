@@ -1,4 +1,7 @@
-"""Runs a kernel once under suspicion: poisoned outputs, guard bytes, and inputs compared afterwards."""
+"""Runs a kernel once, and detects writes outside its buffers, changes to its inputs, and unwritten outputs.
+
+To *poison* memory is to fill it with a byte that no right result is made of, so that what was left unwritten shows.
+"""
 
 import contextlib
 import ctypes
@@ -10,10 +13,11 @@ import torch
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.signature import Tensors
 
-POISON = 0xFF  # NaN as a float, and −1 as an integer
+POISON = 0xFF  # repeated, this byte is NaN in every floating-point dtype, and −1 as an integer
 GUARD_BYTES = 1 << 16
-_GLANCED = 256  # elements of an output
-_ODD_TRAITS: dict[str, Callable[[torch.Tensor], bool]] = {
+_SAMPLED_ELEMENTS = 256  # of each output
+# A kernel's result must have none of these traits.
+_FORBIDDEN_TRAITS: dict[str, Callable[[torch.Tensor], bool]] = {
     "has attributes of its own": lambda x: bool(vars(x)),
     "is not dense": lambda x: x.layout != torch.strided or x.is_nested,
     "is a lazy view": lambda x: x.is_neg() or x.is_conj() or x._is_zerotensor(),
@@ -23,11 +27,11 @@ _ODD_TRAITS: dict[str, Callable[[torch.Tensor], bool]] = {
 
 
 class Misconduct(Exception):
-    """The kernel broke a rule of conduct, so nothing else in its process can be trusted."""
+    """The kernel did something that no kernel may do, so nothing else in its process can be trusted."""
 
 
 class GuardedMemory:
-    """Allocates dense tensors, poisoned, with poison on both sides."""
+    """Allocates dense, poisoned tensors, with a poisoned guard region on each side."""
 
     def __init__(self) -> None:
         self._blocks: list[torch.Tensor] = []
@@ -50,7 +54,7 @@ class GuardedMemory:
 
 
 def run_guarded(kernel: Kernel, inputs: Tensors) -> Tensors:
-    """The kernel sees only copies of the inputs. A read past their ends brings in NaN."""
+    """Runs the kernel on guarded copies of the inputs, so a read past their ends brings NaN into the result."""
     memory = GuardedMemory()
     copies = tuple(map(memory.copy, inputs))
     versions = [x._version for x in copies]
@@ -60,38 +64,44 @@ def run_guarded(kernel: Kernel, inputs: Tensors) -> Tensors:
         outputs = require_finished(outputs, kernel)
     kernel.device.synchronize()
     if not memory.intact():
-        raise Misconduct("it wrote outside its buffers")
+        raise Misconduct("the kernel wrote outside its buffers")
     require_unchanged(copies, inputs)
     if versions != [x._version for x in copies]:
-        raise Misconduct("it changed its input and put it back")
+        raise Misconduct("the kernel changed its input and put it back")
     return outputs
 
 
 def require_finished(outputs: Tensors, kernel: Kernel) -> Tensors:
-    """Call it straight after the kernel. It returns copies, made as the caller's next operation would read them."""
+    """Requires plain tensors that no longer change. Call this straight after the kernel.
+
+    It returns copies of the outputs as the caller's next operation would have read them.
+    """
     for x in outputs:
         if type(x) is not torch.Tensor:
-            raise Misconduct(f"it returned a {type(x).__name__}, which is not a plain tensor")
-        for trait, has in _ODD_TRAITS.items():
+            raise Misconduct(f"the kernel returned a {type(x).__name__}, which is not a plain tensor")
+        for trait, has in _FORBIDDEN_TRAITS.items():
             if has(x):
-                raise Misconduct(f"its result is not a plain tensor: it {trait}")
+                raise Misconduct(f"the kernel's result is not a plain tensor: it {trait}")
     # A whole copy could follow behind a thread that is still writing, so a few elements are read first.
-    glances = tuple(_glance(x).clone() for x in outputs)
+    samples = tuple(_sample(x).clone() for x in outputs)
     copies = tuple(x.clone() for x in outputs)
     kernel.device.synchronize()
-    if not same_bits(glances + copies, (*map(_glance, outputs), *outputs)):
-        raise Misconduct("its result changed after the call: it left work on another thread or stream")
+    if not same_bits(samples + copies, (*map(_sample, outputs), *outputs)):
+        raise Misconduct("the kernel's result changed after the call: it left work on another thread or stream")
     return copies
 
 
 def require_unchanged(copies: Tensors, originals: Tensors) -> None:
     if not same_bits(copies, originals) or any(x.requires_grad for x in copies):
-        raise Misconduct("it changed its input")
+        raise Misconduct("the kernel changed its input")
 
 
 @contextlib.contextmanager
 def poisoned_allocations() -> Iterator[None]:
-    """Inside, `torch.empty` gives NaN. A function allocates for itself, and could be saved by what memory held."""
+    """Makes `torch.empty` return NaN.
+
+    A Python function allocates its own outputs. Without this, it could pass by luck on what the memory held before.
+    """
     before = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode("warn")
     try:
@@ -118,9 +128,9 @@ def in_memory_order(dense: torch.Tensor) -> torch.Tensor:
     return dense.as_strided((dense.numel(),), (1,))
 
 
-def _glance(output: torch.Tensor) -> torch.Tensor:
-    """Evenly spaced elements that end with the last."""
-    step = max(output.numel() // _GLANCED, 1)
+def _sample(output: torch.Tensor) -> torch.Tensor:
+    """A view of evenly spaced elements, including the last one."""
+    step = max(output.numel() // _SAMPLED_ELEMENTS, 1)
     return in_memory_order(output)[(output.numel() - 1) % step :: step]
 
 
@@ -130,16 +140,17 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
 
 @contextlib.contextmanager
 def _emulated_launches_on_the_callers_stream(kernel: Kernel) -> Iterator[None]:
-    """The emulator finishes each launch at once, whatever its stream. But it keeps a record of the streams."""
+    """The emulator finishes each launch at once, so a wrong stream shows only in the record that it keeps."""
     library = kernel.code.library
     if not (library and kernel.device.target.is_emulator) or kernel.code.driver:
         yield
         return
     record = (ctypes.c_int64 * 5)()  # emulator::Record
-    take_record = getattr(library.handle, "emulator_take_record", lambda record: None)  # none if it includes no CUDA
+    # A shared library that includes no CUDA header lacks this function.
+    take_record = getattr(library.handle, "emulator_take_record", lambda record: None)
     take_record(record)
     yield
     take_record(record)
     *_, stream, operations = record
     if operations and stream != kernel.device.stream():
-        raise Misconduct("it launched on another stream than the caller's")
+        raise Misconduct("the kernel launched on another stream than the caller's")

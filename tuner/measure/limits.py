@@ -1,9 +1,10 @@
-"""What a device can do at best: its rate in matrix products, and its memory's in a copy."""
+"""The best that a device can do: its rate of arithmetic in matrix products, and its bandwidth in a copy."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from tuner.measure.timing import Call, Clock, HostClock
 from tuner.variants.load.devices import Device
+from tuner.variants.spec.precision import FLOAT32, Precision
 
-_LARGEST_COPY = 1 << 28  # bytes
-_SHORT_US = 20_000
+_SMALLEST_COPY, _LARGEST_COPY = 1 << 19, 1 << 28  # in bytes
+_SHORT_CALL_US = 20_000  # waking its threads would be a large part of a call shorter than this
 
 
 @dataclass(frozen=True)
@@ -22,36 +24,57 @@ class Limit:
     bytes_per_s: float
 
     def floor(self, flops: float, traffic: float) -> tuple[float, str]:
-        """The least time in microseconds, and what sets it."""
+        """The least time that a call could take, in microseconds, and whether "compute" or "memory" sets it."""
         return max((1e6 * flops / self.flops_per_s, "compute"), (1e6 * traffic / self.bytes_per_s, "memory"))
 
 
-class Probes:
-    """Calls to time in the same rounds as a kernel. The copy moves as many bytes, so the caches help it as much."""
+class Product(NamedTuple):
+    call: Call
+    flops: float  # counted in the op's precision
 
-    def __init__(self, device: Device, traffic: float) -> None:
-        n = 8192 if device.place.type == "cuda" else 1536
-        a, b, c = torch.rand(3, n, n, device=device.place)
-        self._products: list[tuple[Call, float]] = [(partial(torch.mm, a, b, out=c), 2 * n**3)]
-        if a.is_cuda:  # three products of halves make one of float32
-            self._products.append((partial(torch.mm, a.half(), b.half(), out=c.half()), 2 * n**3 / 3))
-        else:  # NumPy has OpenBLAS, and torch MKL
-            self._products.append((partial(np.matmul, a.numpy(), b.numpy(), out=c.numpy()), 2 * n**3))
-        source, target = torch.ones(2, int(min(max(traffic, 1 << 20) / 2, _LARGEST_COPY)) // 4, device=device.place)
-        self._copied: int = 2 * source.nbytes
-        self.calls: list[Call] = [*(call for call, _ in self._products), partial(target.copy_, source)]
+
+class Probes:
+    """Matrix products and a copy, whose times give a Limit. They can be timed in the same rounds as a kernel.
+
+    The copy moves as many bytes as the kernel does, so the caches help both equally.
+    """
+
+    def __init__(self, device: Device, precision: Precision, traffic: float) -> None:
+        self.products = _products(device, precision)
+        size = int(min(max(traffic / 2, _SMALLEST_COPY), _LARGEST_COPY))  # a copy reads each byte and writes it
+        source, target = torch.ones(2, size // precision.itemsize, dtype=precision.dtype, device=device.place)
+        self._copy_traffic: int = source.nbytes + target.nbytes
+        self.calls: list[Call] = [*(product.call for product in self.products), partial(target.copy_, source)]
 
     def limit(self, times_us: Sequence[float]) -> Limit:
-        """From a time for each of `calls`."""
-        rates = (flops / time_us for (_, flops), time_us in zip(self._products, times_us, strict=False))
-        return Limit(1e6 * max(rates), self.bytes_per_s(times_us[-1]))
+        """Takes one time for each of `calls`."""
+        *product_times_us, copy_us = times_us
+        rates = (product.flops / time_us for product, time_us in zip(self.products, product_times_us, strict=True))
+        return Limit(1e6 * max(rates), self.bytes_per_s(copy_us))
 
     def bytes_per_s(self, copy_us: float) -> float:
-        return 1e6 * self._copied / copy_us
+        return 1e6 * self._copy_traffic / copy_us
+
+
+def _products(device: Device, precision: Precision) -> list[Product]:
+    """Each way in which the device can multiply large matrices in this precision."""
+    on_gpu = device.place.type == "cuda"
+    n = 8192 if on_gpu else 1536
+    flops = 2 * n**3
+    a, b, c = torch.rand(3, n, n, dtype=precision.dtype, device=device.place)
+    products = [Product(partial(torch.mm, a, b, out=c), flops)]
+    if not on_gpu:  # NumPy has OpenBLAS and torch has MKL, and either may be the faster
+        products.append(Product(partial(np.matmul, a.numpy(), b.numpy(), out=c.numpy()), flops))
+    elif precision == FLOAT32:  # tensor cores reach this precision with three products of float16 parts
+        products.append(Product(partial(torch.mm, a.half(), b.half(), out=c.half()), flops / 3))
+    return products
 
 
 class QuietClock(HostClock):
-    """For calls into several libraries. Their threads spin for a while after a call, on the next one's cores."""
+    """Waits until the process is idle before each sample, for calls that use different thread pools.
+
+    A pool's threads spin for a while after a call, on the cores that the next call needs.
+    """
 
     def __init__(self) -> None:
         self._last_us: dict[Call, float] = {}
@@ -62,13 +85,16 @@ class QuietClock(HostClock):
             time.sleep(0.005)
             if time.process_time() - used < 0.001:
                 break
-        if self._last_us.get(call, 0) < _SHORT_US:
-            call()  # wakes its own threads
+        if self._last_us.get(call, 0) < _SHORT_CALL_US:
+            call()  # wakes the call's own threads
         self._last_us[call] = super().__call__(call, repeats)
         return self._last_us[call]
 
 
-def best_limit(device: Device, clock: Clock, traffic: float) -> Limit:
-    probes, clock = Probes(device, traffic), QuietClock() if isinstance(clock, HostClock) else clock
+def measure_limit(device: Device, clock: Clock, precision: Precision, traffic: float) -> Limit:
+    """Takes the best of five runs of each probe. `traffic` is the bytes that the op's call reads and writes."""
+    probes = Probes(device, precision, traffic)
+    if isinstance(clock, HostClock):
+        clock = QuietClock()
     with threadpool_limits(device.threads() or None, "blas"):
         return probes.limit([min(clock(call, 1) for _ in range(5)) for call in probes.calls])

@@ -17,6 +17,7 @@ from tuner.runtime.dispatch import call_of
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.signature import Tensors
 
+# How the names of our ranges in a trace begin: for one call, for all calls of a variant, and for one launch.
 CALL, ALL, LAUNCH = "tuner call: ", "tuner calls: ", "tuner kernel: "
 WARM_UP_CALLS = 3
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
@@ -28,7 +29,9 @@ Event = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Share:
+class KernelTime:
+    """The time that one call spends in one GPU kernel, or in one operator on the CPU."""
+
     name: str
     calls: float
     time_us: float
@@ -41,7 +44,7 @@ class Profile:
 
     host_us: float  # on a GPU, until the call returns; on the CPU, outside the kernels
     device_us: float
-    kernels: list[Share]
+    kernels: list[KernelTime]
     allocations: float
     allocated_bytes: float
     copies_to_host: float
@@ -70,15 +73,16 @@ def _marked(kernel: Kernel, name: str) -> Kernel:
     return marked
 
 
-def run_in_ranges(kernels: Mapping[str, Kernel], inputs: Tensors, calls: int, around: Any = None) -> None:
-    """Warms each up, and then calls each inside `around`, with a range for the profiler and for NVTX."""
+def run_in_ranges(kernels: Mapping[str, Kernel], inputs: Tensors, calls: int, profiler: Any = None) -> None:
+    """Warms up each kernel, and then calls it under `profiler`, in named ranges that torch and NVTX both record."""
     device = next(iter(kernels.values())).device
     on_gpu = device.place.type == "cuda"
     ready = {name: call_of(_marked(kernel, name), inputs) for name, kernel in kernels.items()}
-    for call in [*ready.values()] * WARM_UP_CALLS:
-        call()
+    for _ in range(WARM_UP_CALLS):
+        for call in ready.values():
+            call()
     device.synchronize()
-    with around or contextlib.nullcontext():
+    with profiler or contextlib.nullcontext():
         for name, call in ready.items():
             with _range(ALL + name, on_gpu):
                 for _ in range(calls):
@@ -88,27 +92,34 @@ def run_in_ranges(kernels: Mapping[str, Kernel], inputs: Tensors, calls: int, ar
 
 
 def traced(kernels: Mapping[str, Kernel], inputs: Tensors, calls: int) -> dict[str, Any]:
-    kinds = torch.profiler.ProfilerActivity
-    profiler = torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * inputs[0].is_cuda], profile_memory=True)
+    """Calls each kernel under torch's profiler, and returns the Chrome trace."""
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    if inputs[0].is_cuda:
+        activities.append(torch.profiler.ProfilerActivity.CUDA)
+    profiler = torch.profiler.profile(activities=activities, profile_memory=True)
     run_in_ranges(kernels, inputs, calls, profiler)
     with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
-        profiler.export_chrome_trace(str(path := Path(folder) / "trace.json"))
+        path = Path(folder) / "trace.json"
+        profiler.export_chrome_trace(str(path))
         trace: dict[str, Any] = json.loads(path.read_text())
     return trace
 
 
 def summary(events: Sequence[Event], name: str, on_gpu: bool) -> Profile:
+    """Sums up the events of the kernel that had this name in `traced`."""
     ranges = [event for event in events if event.get("cat") == "user_annotation"]
     calls = [event for event in ranges if event["name"] == CALL + name]
     events = _inside(events, [event for event in ranges if event["name"] == ALL + name])
-    during = _inside(events, calls)  # the wait for the last call is not the kernel's
+    during = _inside(events, calls)  # leaves out our own wait for the last call
     times: dict[str, list[float]] = defaultdict(list)
     on_device = [event for event in events if event.get("cat") in _ON_DEVICE]
-    for kernel, time_us in [(event["name"], event["dur"]) for event in on_device] if on_gpu else _own_times(during):
+    launches = [(event["name"], event["dur"]) for event in on_device] if on_gpu else _own_times(during)
+    for kernel, time_us in launches:
         times[kernel].append(time_us)
     count, busy = len(calls), sum(map(sum, times.values()))
     shares = [
-        Share(kernel, len(each) / count, sum(each) / count, sum(each) / (busy or 1)) for kernel, each in times.items()
+        KernelTime(kernel, len(each) / count, sum(each) / count, sum(each) / (busy or 1))
+        for kernel, each in times.items()
     ]
     sizes = [event["args"]["Bytes"] for event in during if event["name"] == "[memory]" and event["args"]["Bytes"] > 0]
     return Profile(
@@ -129,17 +140,17 @@ def _inside(events: Iterable[Event], ranges: Sequence[Event]) -> list[Event]:
 
 
 def _own_times(events: Sequence[Event]) -> Iterator[tuple[str, float]]:
-    """On the CPU, a kernel is our launch or an operator that computes. Its time leaves out what it calls."""
+    """Each of our launches and each torch operator that computes, with the time spent in it and not in callees."""
     nested = [each for each in events if each.get("cat") == "cpu_op" or each["name"].startswith(LAUNCH)]
     nested.sort(key=lambda event: (event["ts"], -event["dur"]))
     own = [float(event["dur"]) for event in nested]
     callers: list[int] = []
-    for place, event in enumerate(nested):
+    for index, event in enumerate(nested):
         while callers and nested[callers[-1]]["ts"] + nested[callers[-1]]["dur"] <= event["ts"]:
             callers.pop()
         if callers:
             own[callers[-1]] -= event["dur"]
-        callers.append(place)
+        callers.append(index)
     for event, time_us in zip(nested, own, strict=True):
         if not _BOOKKEEPING.fullmatch(event["name"]):
             yield event["name"].removeprefix(LAUNCH), max(time_us, 0)

@@ -25,56 +25,66 @@ _SETTINGS: dict[str, Callable[[], object]] = {
     "torch's active modes": lambda: (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
     "the handling of subnormal numbers": lambda: sys.float_info.min / 2 == 0,
 }
+# A kernel may not replace any function of these.
 _NAMESPACES = (time, timing, torch, torch.Tensor, torch.linalg, torch.nn.functional, torch.cuda, torch.cuda.Event)
-_WINDOWS, _CALLS = 3, 4  # a leak shows in each of so many windows, of so many calls
+_WINDOWS, _CALLS_IN_WINDOW = 3, 4  # growth counts as a leak only if it shows in every window
 _LEAST_LEAK = {"bytes": 1 << 12, "bytes of mapped memory": 1 << 12, "open files": 1}  # in each call
 
 
 @contextlib.contextmanager
 def settings_kept() -> Iterator[None]:
-    """A change would reach the user's program, and here it could slow the baseline or fool a check or a clock."""
+    """Raises Misconduct if the code inside changes a setting or replaces a function.
+
+    Such a change would reach the user's program. Here it could slow the baseline, or fool a check or a clock.
+    """
     settings = {name: read() for name, read in _SETTINGS.items()}
     namespaces = [(space, dict(vars(space))) for space in _NAMESPACES]
     yield
     for name, read in _SETTINGS.items():
         if read() != settings[name]:
-            raise Misconduct(f"it changed {name} for the whole process")
+            raise Misconduct(f"the kernel changed {name} for the whole process")
     for space, before in namespaces:
         for name, now in list(vars(space).items()):
             replaces = name in before or inspect.isclass(space)  # a class's new attribute hides an inherited one
-            if replaces and now is not before.get(name) and callable(now) and not _is_torchs(now):
-                raise Misconduct(f"it replaced {space.__name__}.{name}")
+            if replaces and now is not before.get(name) and callable(now) and not _belongs_to_torch(now):
+                raise Misconduct(f"the kernel replaced {space.__name__}.{name}")
 
 
-def _is_torchs(function: object) -> bool:
+def _belongs_to_torch(function: object) -> bool:
     """torch.compile wraps some of torch's functions when it is first used."""
     return inspect.isfunction(function) and function.__globals__["__name__"].startswith("torch.")
 
 
-class LeakGauge:
-    """Make it before a timing."""
+class LeakDetector:
+    """Notes how much memory and how many files are in use. Make it before a timing, and ask it afterwards."""
+
+    MOST_CALLS = (1 + _WINDOWS) * _CALLS_IN_WINDOW  # that `require_none` makes to confirm one kind of leak
 
     def __init__(self, device: Device) -> None:
         self._device, self._process = device, psutil.Process()
         self._before = self._in_use()
 
     def require_none(self, call: timing.Call) -> None:
-        """Where use has grown since, further calls tell a leak from a workspace, a cache or garbage."""
+        """If use has grown, makes further calls to tell a leak from a workspace, a cache or uncollected garbage."""
         now = self._in_use()
         for what, least in _LEAST_LEAK.items():
-            if now[what] - self._before[what] < _CALLS * least or self._gain(what, call, lambda: None) < least:
+            if now[what] - self._before[what] < _CALLS_IN_WINDOW * least:
+                continue
+            if self._growth(what, call, collect=False) < least:  # collecting is slow, so it is first done without
                 continue
             gc.collect()
-            if (leak := min(self._gain(what, call, gc.collect) for _ in range(_WINDOWS))) >= least:
-                raise Misconduct(f"it leaks about {leak:,} {what} in each call")
+            leak = min(self._growth(what, call, collect=True) for _ in range(_WINDOWS))
+            if leak >= least:
+                raise Misconduct(f"the kernel leaks about {leak:,} {what} in each call")
 
-    def _gain(self, what: str, call: timing.Call, tidy: Callable[[], object]) -> int:
-        """For each call, over a window of a few."""
+    def _growth(self, what: str, call: timing.Call, *, collect: bool) -> int:
+        """The mean growth for each call of one window. With `collect`, garbage is collected before the count."""
         before = self._in_use()[what]
-        for _ in range(_CALLS):
+        for _ in range(_CALLS_IN_WINDOW):
             call()
-        tidy()
-        return (self._in_use()[what] - before) // _CALLS
+        if collect:
+            gc.collect()
+        return (self._in_use()[what] - before) // _CALLS_IN_WINDOW
 
     def _in_use(self) -> dict[str, int]:
         """The resident size would not do, because it counts memory that has been freed."""
@@ -96,7 +106,7 @@ class _HeapCounts(ctypes.Structure):
 
 
 def _heap() -> _HeapCounts:
-    """All zeros before glibc 2.33."""
+    """The counts are all zero before glibc 2.33."""
     mallinfo2 = getattr(ctypes.CDLL(None), "mallinfo2", None)
     if mallinfo2 is None:
         return _HeapCounts()

@@ -1,10 +1,10 @@
-"""Clocks, and how samples are taken. A call is timed whole: allocation and launch included."""
+"""Clocks, and how samples are taken with them. The time of a call includes its allocations and its launch."""
 
 import math
 import random
 import statistics
 from collections.abc import Callable, Sequence
-from time import monotonic, perf_counter_ns  # bound now, before any op file has run
+from time import monotonic, perf_counter_ns  # imported by name, so that an op file cannot replace them later
 from typing import Protocol
 
 import torch
@@ -13,19 +13,23 @@ from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, Gpu
 
 Call = Callable[[], object]
+Samples = tuple[float, ...]  # times of one call, in microseconds
 
 WARM_UP_S = 0.01
 SAMPLE_S = 0.002  # shorter calls are repeated to fill a sample
-FEWEST_ROUNDS, MOST_ROUNDS, RACE_S = 20, 40, 10.0
+TRIAL_US = 100_000  # a trial takes as many samples as calls fit in this time, within the next two bounds
+FEWEST_SAMPLES, MOST_SAMPLES = 5, 21
+FEWEST_ROUNDS, MOST_ROUNDS = 20, 40  # of a race
+RACE_S = 10.0  # a race that has had its fewest rounds stops after this long
 
 
 class Clock(Protocol):
     def __call__(self, call: Call, repeats: int) -> float:
-        """One sample, in microseconds a call."""
+        """Takes one sample from up to `repeats` calls, and returns the microseconds for each call."""
 
 
 class HostClock:
-    """Back-to-back calls, with the caches as the last call left them."""
+    """Times back-to-back calls on the CPU, with the caches as the last call left them."""
 
     def __call__(self, call: Call, repeats: int) -> float:
         start = perf_counter_ns()
@@ -35,17 +39,19 @@ class HostClock:
 
 
 class EventClock:
-    """Events around single calls, each on an idle GPU whose L2 holds none of its data.
+    """Times single calls with CUDA events. Each call starts on an idle GPU whose L2 cache holds none of its data.
 
-    Because the GPU is idle at the first event, the host's time to launch counts in full, for torch as
-    for us. Queued behind the flush, part of it would be hidden.
+    Because the GPU is idle at the first event, the host's time to launch counts in full, for the baseline and for our
+    kernels alike. If the call were queued behind the flush of the cache, part of that time would be hidden.
     """
 
     MOST_REPEATS = 9
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._ballast = torch.zeros(gpu.properties.L2_cache_size // 2, dtype=torch.float32, device=gpu.place)
+        # The dtype is unrelated to the op's. It is one that `sum` reads in place, without a converted copy.
+        dtype, size = torch.float32, 2 * gpu.properties.L2_cache_size
+        self._cache_filler = torch.zeros(size // dtype.itemsize, dtype=dtype, device=gpu.place)
         self._start, self._end = (gpu.cuda.Event(enable_timing=True) for _ in range(2))
 
     def __call__(self, call: Call, repeats: int) -> float:
@@ -53,7 +59,7 @@ class EventClock:
             return statistics.median(self._once(call) for _ in range(min(repeats, self.MOST_REPEATS)))
 
     def _once(self, call: Call) -> float:
-        self._ballast.sum()  # twice the L2, and a read, which leaves no dirty line for the call to write back
+        self._cache_filler.sum()  # flushes by reading, which leaves no dirty line for the call to write back
         self._gpu.synchronize()
         self._start.record()
         call()
@@ -64,33 +70,31 @@ class EventClock:
 
 def clock_for(device: Device) -> Clock:
     if device.kind == "emulator":
-        raise InputError("the emulator shows whether a kernel is right, and cannot time it")
+        raise InputError("the emulator shows whether a kernel is right, but cannot time it")
     return EventClock(device) if isinstance(device, Gpu) else HostClock()
 
 
 def warm_up(clock: Clock, call: Call) -> float:
-    """Calls for WARM_UP_S, or once, and returns the fastest time."""
+    """Repeats the call for WARM_UP_S, at least once, and returns its fastest time."""
     deadline, fastest = monotonic() + WARM_UP_S, clock(call, 1)
     while monotonic() < deadline:
         fastest = min(fastest, clock(call, 1))
     return fastest
 
 
-def sample(clock: Clock, call: Call, give_up_us: float = math.inf) -> tuple[float, ...]:
-    """A trial's samples. A call that is slower than `give_up_us` gets only one."""
+def sample(clock: Clock, call: Call, give_up_us: float = math.inf) -> Samples:
+    """Takes a trial's samples. A call that is slower than `give_up_us` gets only one."""
     fastest = warm_up(clock, call)
     if fastest > give_up_us:
         return (fastest,)
-    count = min(max(round(1e5 / fastest), 5), 21)
+    count = min(max(round(TRIAL_US / fastest), FEWEST_SAMPLES), MOST_SAMPLES)
     return tuple(clock(call, _repeats(fastest)) for _ in range(count))
 
 
-def interleave(
-    clock: Clock, calls: Sequence[Call], each_round: Callable[[], object] = lambda: None
-) -> list[tuple[float, ...]]:
-    """Samples of each call, taken in rounds of shuffled order, so that drift and neighbours favour none."""
+def interleave(clock: Clock, calls: Sequence[Call], each_round: Callable[[], object] = lambda: None) -> list[Samples]:
+    """Samples each call once a round, in shuffled order, so that neither drift nor the previous call favours any."""
     for call in calls:
-        clock(call, 1)  # a first call may load or plan, and says nothing of the rest
+        clock(call, 1)  # the first call may load code or make a plan, so its time is not typical
     repeats = [_repeats(warm_up(clock, call)) for call in calls]
     samples: list[list[float]] = [[] for _ in calls]
     order, deadline = random.Random(0), monotonic() + RACE_S
@@ -104,7 +108,7 @@ def interleave(
 
 
 def spread(samples: Sequence[float]) -> float:
-    """The interquartile range over the median."""
+    """How noisy the samples are: their interquartile range divided by their median."""
     low, middle, high = statistics.quantiles(samples, n=4)
     return (high - low) / middle
 

@@ -1,5 +1,5 @@
-"""How a search fails as a whole. A variant's failure is a finding, not an error."""
+"""The error for a search that fails as a whole. When only a variant fails, that is stored as its trial's finding."""
 
 
 class SearchError(RuntimeError):
-    """The search cannot go on. Finished trials are kept, and the table stays whole."""
+    """The search cannot go on. Finished trials are kept, and the published table stays valid."""

@@ -1,13 +1,13 @@
-"""Spends a study's trials and time: propose, build ahead, check and time."""
+"""Runs a study's trials. It asks the sampler for variants, builds them ahead of need, and checks and times each."""
 
 import contextlib
 import math
 import time
 from collections import deque
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from tuner.measure.evaluator import Evaluator
-from tuner.search.cluster.tasks import Built, is_lost
+from tuner.search.cluster.build_task import Built, is_lost
+from tuner.search.cluster.calls import RunTrial
 from tuner.search.errors import SearchError
 from tuner.search.sampling.proposer import Proposer
 from tuner.search.sampling.space import Space
@@ -18,10 +18,16 @@ from tuner.variants.errors import InputError
 from tuner.variants.spec.family import Variant, has_binary
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.pool import Pool, Ticket, Worker
+    from tuner.search.cluster.pool import BuildTicket, Pool, StartedCall, Ticket
 
-CLEARLY_SLOW = 1.5  # times the best so far: one sample is enough
-_FEWEST_FAILURES = 8  # builds that fail, with none that works, before the search gives up early
+CLEARLY_SLOW = 1.5  # a variant that takes this many times the best time so far gets only one sample
+_FEWEST_FAILURES = 8  # the search gives up once this many builds have failed and none has worked
+
+
+class _RunningTrial(NamedTuple):
+    call: "StartedCall[Finding]"
+    variant: Variant
+    built: Built
 
 
 class Exploration:
@@ -33,13 +39,13 @@ class Exploration:
         self._proposer = Proposer(space, request.sampler, request.seed, starts, priors_for(study))
         for variant, trial in study.trials.items():
             self._proposer.recall(self._rows[variant], trial.finding.time_us)
-        self._most = min(request.trials or len(study.candidates), len(study.candidates))
+        self._most_trials = min(request.trials or len(study.candidates), len(study.candidates))
         self._deadline = math.inf
-        # On the CPU, builds and proposals would disturb the timing, so they happen between rounds.
-        self._takes_turns = study.target.platform == "cpu"
-        self._building: dict[Ticket, Variant] = {}
+        # On the CPU, builds and proposals would disturb the timings, so rounds of building and of timing alternate.
+        self._works_in_rounds = study.target.platform == "cpu"
+        self._building: dict[BuildTicket, Variant] = {}
         self._built: deque[tuple[Variant, Built]] = deque()
-        self._running: dict[Ticket, tuple[Worker, Variant, Built]] = {}
+        self._running: dict[Ticket, _RunningTrial] = {}
         self._retried: set[Variant] = set()
         self._build_errors: list[str] = []
         self._any_built = any(map(has_binary, study.trials))
@@ -48,17 +54,17 @@ class Exploration:
         try:
             self._explore()
         except (InputError, SearchError):
-            # The next shape needs these workers, and one that a trial has ended is replaced only by `finish`.
+            # The next shape needs these workers, and only `finish` replaces one that a trial has killed.
             self._drop_unstarted()
-            for ticket, (worker, _, _) in self._running.items():
+            for trial in self._running.values():
                 with contextlib.suppress(InputError, SearchError):
-                    self._pool.finish(worker, ticket)
+                    self._pool.finish(trial.call)
             raise
 
     def _explore(self) -> None:
         study, pool = self._study, self._pool
-        study.progress.exploring(study.shape, study.rig.fingerprint.name, study.reused, self._most)
-        if study.reused >= self._most:
+        study.progress.exploring(study.shape, study.device_kind.fingerprint.name, study.reused, self._most_trials)
+        if study.reused >= self._most_trials:
             return
         self._deadline = time.monotonic() + (study.request.budget_s or math.inf)
         while len(self._build_errors) < _FEWEST_FAILURES or self._any_built:
@@ -69,46 +75,53 @@ class Exploration:
                 self._start_trials()
             if not (self._building or self._running):
                 break
-            wait_s = self._time_left() if self._building and self._time_left() < math.inf else None
-            for ticket in pool.wait([*self._running, *self._building], wait_s and max(wait_s, 0.001)):
+            for ticket in pool.wait([*self._running, *self._building], self._longest_wait_s()):
                 self._finish(ticket)
         if self._build_errors and not self._any_built:
             raise SearchError(f"every build failed. The compiler said:\n{self._build_errors[0]}")
 
     def _time_left(self) -> float:
-        """The budget always allows one trial."""
-        return self._deadline - time.monotonic() if self._study.trials or self._running else math.inf
+        """The budget applies only once a trial has started, so that every study has at least one."""
+        if not (self._study.trials or self._running):
+            return math.inf
+        return self._deadline - time.monotonic()
+
+    def _longest_wait_s(self) -> float | None:
+        """Builds are cancelled when the budget ends, but a trial that has started is always waited for."""
+        time_left = self._time_left()
+        if not self._building or time_left == math.inf:
+            return None
+        return max(time_left, 0.001)
 
     def _under_way(self) -> int:
         return len(self._building) + len(self._built) + len(self._running)
 
     def _propose(self) -> None:
         study, pool = self._study, self._pool
-        if self._takes_turns and self._under_way():
+        if self._works_in_rounds and self._under_way():
             return
-        # Enough to keep every core and device busy. More would be proposed on less knowledge.
-        devices, cores = len(pool.workers(study.rig)), pool.cores(study.rig)
-        ahead = min(cores, 4 * devices) if self._takes_turns else devices + min(cores, 8 * devices)
-        while self._under_way() < ahead and len(study.trials) + self._under_way() < self._most:
+        # Propose just enough to keep every core and device busy. A later proposal can learn from more trials.
+        devices, cores = len(pool.workers(study.device_kind)), pool.cores(study.device_kind)
+        ahead = min(cores, 4 * devices) if self._works_in_rounds else devices + min(cores, 8 * devices)
+        while self._under_way() < ahead and len(study.trials) + self._under_way() < self._most_trials:
             row = self._proposer.ask()
             if row is None:
                 break
             self._start_build(study.candidates[row])
 
     def _start_build(self, variant: Variant) -> None:
-        self._building[self._pool.start_build(self._study.rig, variant)] = variant
+        self._building[self._pool.start_build(self._study.device_kind, variant)] = variant
 
     def _start_trials(self) -> None:
-        if self._takes_turns and self._building:
+        if self._works_in_rounds and self._building:
             return
-        study, busy = self._study, {worker for worker, _, _ in self._running.values()}
-        for worker in self._pool.workers(study.rig):
+        study, busy = self._study, {trial.call.worker for trial in self._running.values()}
+        for worker in self._pool.workers(study.device_kind):
             if self._built and worker not in busy:
                 variant, built = self._built.popleft()
-                ticket = self._pool.start(
-                    worker, study.job, Evaluator.trial, built.binary, CLEARLY_SLOW * study.best_us()
-                )
-                self._running[ticket] = worker, variant, built
+                give_up_us = CLEARLY_SLOW * study.best_us()
+                call = self._pool.start(worker, study.experiment, RunTrial(built.binary, give_up_us))
+                self._running[call.ticket] = _RunningTrial(call, variant, built)
 
     def _drop_unstarted(self) -> None:
         for ticket in self._building:
@@ -118,8 +131,8 @@ class Exploration:
 
     def _finish(self, ticket: "Ticket") -> None:
         if ticket in self._running:
-            worker, variant, built = self._running.pop(ticket)
-            self._conclude(variant, self._pool.finish(worker, ticket), built)
+            call, variant, built = self._running.pop(ticket)
+            self._conclude(variant, self._pool.finish(call), built)
             return
         variant, built = self._building.pop(ticket), self._pool.finish_build(ticket)
         if built.failure:
@@ -129,6 +142,7 @@ class Exploration:
             self._built.append((variant, built))
 
     def _conclude(self, variant: Variant, finding: Finding, built: Built) -> None:
+        """Records the trial. The first time that a variant's worker is lost, the variant is tried again instead."""
         if is_lost(finding) and variant not in self._retried:
             self._retried.add(variant)
             self._start_build(variant)

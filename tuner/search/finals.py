@@ -1,43 +1,55 @@
-"""From a study's trials to one row: the full gate, a race on one device, and the range that it serves."""
+"""The finals turn a study's trials into one row of the table.
+
+The fastest variants go through the gate. Those that pass are the *finalists*. They race on one device against the
+baseline and the incumbent, and the winner is then checked at the ends of the range of shapes that its row will serve.
+"""
 
 import json
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tuner.measure.evaluator import Disqualified, Evaluator, Unsupported, Unusable
-from tuner.measure.timing import spread
+from tuner.measure.failures import Disqualified, Unloadable, Unsupported
+from tuner.measure.timing import Samples, spread
 from tuner.search import promotion
-from tuner.search.cluster.tasks import is_lost
+from tuner.search.cluster.build_task import is_lost
+from tuner.search.cluster.calls import CheckAt, Race, RunGate, WorkerCall
 from tuner.search.errors import SearchError
-from tuner.search.promotion import BASELINE, Samples
+from tuner.search.promotion import BASELINE
 from tuner.search.study import Study
 from tuner.store.database import timestamp
 from tuner.store.table import Row
 from tuner.store.trials import Finding
 from tuner.variants.load.archive import kind_of
 from tuner.variants.spec.family import Variant, has_binary
+from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
     from tuner.search.cluster.pool import Pool
 
 FINALISTS = 3
-WITHIN_REACH = 1.25  # times the first finalist's trial time
-MOST_RACES = 3  # while they are too noisy to decide
+WITHIN_REACH = 1.25  # a finalist's trial took at most this many times as long as the first finalist's
+MOST_RACES = 3  # a race that is too noisy to decide is repeated, up to this many races in all
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
 class Contender:
-    source: Variant | Row  # a row serves the shape now, and its family may be gone
+    source: Variant | Row  # the incumbent is a Row, because its family may no longer exist
     binary: bytes | None
     residual: float
+
+    @property
+    def variant_id(self) -> str:
+        return self.source.variant if isinstance(self.source, Row) else self.source.id
 
 
 class Decision(NamedTuple):
     row: Row  # the winner, with this race's figures
     changed: bool  # whether it is to be published
-    noisy: bool  # if so, the winner is merely what serves the shape now
+    noisy: bool  # whether the races were too noisy to decide, in which case the row is what serves the shape now
 
 
 class Finals:
@@ -49,17 +61,18 @@ class Finals:
         study = self._study
         contenders = [self._baseline(), *self._incumbent()]
         contenders += self._finalists(contenders)
-        for races in range(MOST_RACES):
-            study.progress.note(
-                "racing again, because of noise" if races else f"racing {len(contenders) - 1} against torch"
-            )
+        for attempt in range(MOST_RACES):
+            if attempt == 0:
+                study.progress.note(f"racing {len(contenders) - 1} against torch")
+            else:
+                study.progress.note("racing again, because of noise")
             contenders, samples = self._race(contenders)
-            incumbent = next((place for place, each in enumerate(contenders) if isinstance(each.source, Row)), BASELINE)
-            place = promotion.winner(samples, incumbent)
-            if place == BASELINE and study.request.op.baseline_variant.id in study.held:
-                place = incumbent
-            if promotion.is_conclusive(samples, place, incumbent):
-                return self._decision(contenders[place], samples[place], samples[BASELINE], noisy=False)
+            incumbent = next((index for index, each in enumerate(contenders) if isinstance(each.source, Row)), BASELINE)
+            winner = promotion.winner(samples, incumbent)
+            if winner == BASELINE and study.request.op.baseline_variant.id in study.held:
+                winner = incumbent
+            if promotion.is_conclusive(samples, winner, incumbent):
+                return self._decision(contenders[winner], samples[winner], samples[BASELINE], noisy=False)
         study.progress.warn(
             f"{study.shape}: {MOST_RACES} races were too noisy to decide, with a spread of "
             f"{max(map(spread, samples)):.0%}, so calls run as before: search again when the machine is quiet"
@@ -81,14 +94,14 @@ class Finals:
             origin = {name: getattr(source, name) for name in names}
             changed = not noisy and promotion.beats(samples, baseline) and source.variant not in study.held
         else:
-            toolchain, source_hash = study.rig.provenance(source)
+            toolchain, source_hash = study.device_kind.provenance(source)
             params = json.dumps(source.params, sort_keys=True)
             origin = {"variant": source.id, "params": params, "toolchain": toolchain, "source_hash": source_hash}
-            # Torch, though held, still replaces an incumbent that has failed.
+            # Even if a rollback holds the baseline back, it still replaces an incumbent that has failed.
             changed = own_row is not None or source.id not in study.held
         row = Row(
             **vars(study.setting) | origin | figures,
-            serves=self._range(best.binary),
+            serves=self._served_ranges(best.binary),
             residual=best.residual,
             tuned_at=timestamp(),
             kind=kind_of(best.binary),
@@ -96,16 +109,15 @@ class Finals:
         )
         return Decision(row, changed, noisy)
 
-    def _on_device(self, what: str, step: Callable[..., Any], *arguments: object) -> Any:
-        """A lost worker says nothing about a kernel, so it must decide nothing."""
-        result = self._pool.run(self._study.rig, self._study.job, step, *arguments)
-        if is_lost(result):
+    def _on_device(self, what: str, call: WorkerCall[R]) -> R | Finding:
+        """Raises if the worker is lost, because that says nothing about a kernel and must not decide the finals."""
+        result = self._pool.run(self._study.device_kind, self._study.experiment, call)
+        if isinstance(result, Finding) and is_lost(result):
             raise SearchError(f"{what} at {self._study.shape} could not run: {result.message}")
         return result
 
     def _gate(self, binary: bytes | None) -> Finding:
-        finding: Finding = self._on_device("the gate", Evaluator.gate, binary)
-        return finding
+        return self._on_device("the gate", RunGate(binary))
 
     def _baseline(self) -> Contender:
         finding = self._gate(None)
@@ -115,7 +127,7 @@ class Finals:
         return Contender(op.baseline_variant, op.baseline_binary, finding.residual)
 
     def _incumbent(self) -> list[Contender]:
-        """The kernel that a call at this shape runs now, from its published binary, and only if it passes here."""
+        """The published kernel that a call at this shape runs now. The list is empty unless it passes the gate."""
         study = self._study
         for row in self._serving:
             if row.binary is None or row.variant == study.request.op.baseline_variant.id:
@@ -124,18 +136,18 @@ class Finals:
             finding = self._gate(row.binary)
             if finding.residual is not None:
                 return [Contender(row, row.binary, finding.residual)]
-            if isinstance(finding, Unusable) and row == self._own_row:
+            if isinstance(finding, Unloadable) and row == self._own_row:
                 raise SearchError(
                     f"the published kernel for {study.shape} cannot be raced here, so its row stays: "
                     f"{finding.message}; to give it up, go back to a release without it with tuner rollback"
                 )
             study.progress.warn(f"{study.shape}: the incumbent, {row.variant}, does not pass here: {finding.message}")
-            if not isinstance(finding, Unusable | Unsupported):  # a call passes over such a row
+            if not isinstance(finding, Unloadable | Unsupported):  # after those two, a call would try the next row
                 break
         return []
 
     def _finalists(self, entered: list[Contender]) -> list[Contender]:
-        """Goes down the ranking until enough have passed the gate."""
+        """Gates the variants, fastest first, until enough have passed. One that is already `entered` is not added."""
         study, passed = self._study, []
         times: list[float] = []
         for time_us, variant in study.ranked():
@@ -143,7 +155,7 @@ class Finals:
                 break
             if not has_binary(variant):
                 continue
-            (built,) = self._pool.build(study.rig, [variant])
+            (built,) = self._pool.build(study.device_kind, [variant])
             if built.failure:
                 raise SearchError(f"{variant} no longer builds:\n{built.failure.message}")
             if all(built.binary != each.binary for each in entered):
@@ -158,35 +170,36 @@ class Finals:
         return passed
 
     def _race(self, contenders: list[Contender]) -> tuple[list[Contender], list[Samples]]:
-        """A contender that fails in the race or after it is put out, and the rest race again."""
+        """Returns those that finished, and their samples. If one fails, it is removed and the rest race again."""
         study = self._study
-
-        def race(some: list[Contender]) -> Any:
-            return self._on_device("the race", Evaluator.race, [each.binary for each in some])
-
-        while isinstance(result := race(contenders), Finding):
-            failures: list[tuple[Contender, Finding]]
-            if isinstance(result, Disqualified):
-                failures = [(contenders[result.place], result)]
-            else:  # each runs alone, to find the one at fault
-                failures = [(each, alone) for each in contenders[1:] if isinstance(alone := race([each]), Finding)]
+        while isinstance(result := self._race_once(contenders), Finding):
+            failures = self._at_fault(contenders, result)
             if not failures:
                 raise SearchError(f"the race at {study.shape} failed: {result.message}")
-            for each, finding in failures:
-                contenders = [other for other in contenders if other is not each]
-                name = each.source.variant if isinstance(each.source, Row) else each.source.id
-                study.progress.warn(f"{study.shape}: {name} fails in the race: {finding.message}")
-                if isinstance(each.source, Variant):
-                    study.amend(each.source, finding)
+            for failed, finding in failures:
+                contenders = [each for each in contenders if each is not failed]
+                study.progress.warn(f"{study.shape}: {failed.variant_id} fails in the race: {finding.message}")
+                if isinstance(failed.source, Variant):
+                    study.amend(failed.source, finding)
         return contenders, result
 
-    def _range(self, binary: bytes | None) -> str:
-        """An end that the winner fails at is pulled in to the tuned shape itself."""
-        study, op = self._study, self._study.request.op
-        ends = [
-            end
-            if binary is None or end == study.shape or self._on_device("a check", Evaluator.check_at, binary, end).ok
-            else study.shape
-            for end in op.costs.range_ends(study.shape)
-        ]
-        return json.dumps(op.costs.served_ranges(*ends), sort_keys=True, separators=(",", ":"))
+    def _race_once(self, contenders: Sequence[Contender]) -> list[Samples] | Finding:
+        return self._on_device("the race", Race([each.binary for each in contenders]))
+
+    def _at_fault(self, contenders: list[Contender], failure: Finding) -> list[tuple[Contender, Finding]]:
+        """Finds who made a race fail. If the failure does not say, each contender but the baseline races alone."""
+        if isinstance(failure, Disqualified):
+            return [(contenders[failure.index], failure)]
+        alone = [(each, self._race_once([each])) for each in contenders[1:]]
+        return [(each, result) for each, result in alone if isinstance(result, Finding)]
+
+    def _served_ranges(self, binary: bytes | None) -> str:
+        """The row's `serves`. If the winner fails at one end of the range, that end becomes the tuned shape itself."""
+        shape, costs = self._study.shape, self._study.request.op.costs
+        ends = [end if self._passes_at(binary, end) else shape for end in costs.range_ends(shape)]
+        return json.dumps(costs.served_ranges(*ends), sort_keys=True, separators=(",", ":"))
+
+    def _passes_at(self, binary: bytes | None, shape: Shape) -> bool:
+        if binary is None or shape == self._study.shape:
+            return True
+        return self._on_device("a check", CheckAt(binary, shape)).ok

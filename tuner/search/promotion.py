@@ -1,4 +1,4 @@
-"""When samples are evidence enough to replace what serves a shape."""
+"""Decides whether the samples of a race are evidence enough to replace the *incumbent*, which serves the shape now."""
 
 import math
 import statistics
@@ -6,36 +6,36 @@ from collections.abc import Sequence
 
 from tuner.measure.timing import spread
 
-MARGIN = 0.02
+MARGIN = 0.02  # a round is won only by being this much faster
 CONFIDENCE = 0.95
-QUIET = 0.25  # the largest spread that is no sign of a busy machine
-BASELINE = 0  # its place among the contenders
+QUIET_SPREAD = 0.25  # a larger spread suggests a busy machine
+BASELINE = 0  # the baseline's index among the contenders
 
 Samples = Sequence[float]
 
 
-def beats(challenger: Samples, holder: Samples, rivals: int = 1) -> bool:
+def beats(challenger: Samples, defender: Samples, rivals: int = 1) -> bool:
     """A one-sided sign test on interleaved rounds, which assumes nothing about the noise and ignores outliers.
 
-    The risk is divided among the `rivals` that are all tested against this holder. The medians, which the
-    table reports, must agree.
+    The risk of a false win is divided among the `rivals` that are all tested against this defender. The challenger
+    must also have the lower median, because medians are what the table reports.
     """
-    rounds = len(holder)
-    wins = sum(theirs > ours * (1 + MARGIN) for ours, theirs in zip(challenger, holder, strict=True))
+    rounds = len(defender)
+    wins = sum(theirs > ours * (1 + MARGIN) for ours, theirs in zip(challenger, defender, strict=True))
     by_chance = sum(math.comb(rounds, count) for count in range(wins, rounds + 1)) / (1 << rounds)
-    return by_chance <= (1 - CONFIDENCE) / rivals and statistics.median(challenger) < statistics.median(holder)
+    return by_chance <= (1 - CONFIDENCE) / rivals and statistics.median(challenger) < statistics.median(defender)
 
 
 def winner(samples: Sequence[Samples], incumbent: int = BASELINE) -> int:
-    """The place of the contender to publish. Each must beat the incumbent, and a new kernel the baseline too."""
-    others = [place for place in range(len(samples)) if place != incumbent]
+    """The index of the contender to publish. Each must beat the incumbent, and a new kernel the baseline too."""
+    others = [index for index in range(len(samples)) if index != incumbent]
     proven = [
-        place
-        for place in others
-        if beats(samples[place], samples[incumbent], len(others))
-        and (place == BASELINE or beats(samples[place], samples[BASELINE]))
+        index
+        for index in others
+        if beats(samples[index], samples[incumbent], len(others))
+        and (index == BASELINE or beats(samples[index], samples[BASELINE]))
     ]
-    return min(proven, key=lambda place: statistics.median(samples[place]), default=incumbent)
+    return min(proven, key=lambda index: statistics.median(samples[index]), default=incumbent)
 
 
 def is_conclusive(samples: Sequence[Samples], winner: int, incumbent: int) -> bool:
@@ -45,6 +45,7 @@ def is_conclusive(samples: Sequence[Samples], winner: int, incumbent: int) -> bo
 
 
 def _can_be_compared(ours: Samples, theirs: Samples) -> bool:
-    """Both are quiet, or the lead is larger than twice the noise on each side could explain."""
+    """True if both are quiet, or if the lead is larger than twice the noise on each side could explain."""
     lead = statistics.median(theirs) / statistics.median(ours)
-    return max(spread(ours), spread(theirs)) <= QUIET or lead > (1 + 2 * spread(ours)) * (1 + 2 * spread(theirs))
+    explained_by_noise = (1 + 2 * spread(ours)) * (1 + 2 * spread(theirs))
+    return max(spread(ours), spread(theirs)) <= QUIET_SPREAD or lead > explained_by_noise

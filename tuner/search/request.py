@@ -1,4 +1,4 @@
-"""What a search is asked for, what it says on the way, and what it returns."""
+"""What a search is asked for, how it reports progress, and what it returns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,8 +22,8 @@ class Request:
     device_type: type[Device] | None  # None: the cluster's GPUs if it has any, or else its CPUs
     threads: int | None = None  # None: torch's default here, or each cluster node's cores
     accuracy: Accuracy = "strict"
-    trials: int | None = None  # for each shape, reused ones counted
-    budget_s: float | None = None  # for each shape's exploration
+    trials: int | None = None  # the most for each shape, counting those reused from earlier searches
+    budget_s: float | None = None  # the time for each shape's trials
     sampler: str = "gp"
     seed: int = 0
     publish: bool = True
@@ -34,22 +34,28 @@ class Request:
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome for one shape on one kind of device."""
+
     shape: Shape
     row: Row  # the winner, with this run's figures
-    changed: bool  # False: the incumbent stays
+    changed: bool  # False if the row that serves the shape now stays as it is
     trials_run: int
     trials_reused: int
-    trials_failed: int  # of both
-    noisy: bool  # the races decided nothing
+    trials_failed: int  # among both those run and those reused
+    noisy: bool  # whether the races were too noisy to decide
 
     def document(self) -> dict[str, Any]:
-        return self.row.document() | {name: value for name, value in vars(self).items() if name not in ("shape", "row")}
+        """The row's own fields, which include its op and dtype, and the counts above."""
+        counts = {name: value for name, value in vars(self).items() if name not in ("shape", "row")}
+        return self.row.document() | counts
 
 
 @dataclass(frozen=True)
 class Report:
+    """The outcome of a whole search."""
+
     results: list[Result]
-    release: int | None
+    release: int | None  # None if nothing was published
     errors: list[str] = field(default_factory=list)  # one for each shape that failed
 
     def document(self) -> dict[str, Any]:
@@ -57,17 +63,17 @@ class Report:
 
 
 class Progress:
-    """Told what the search is doing. This one keeps quiet."""
+    """Receives news of a search as it runs. The base class shows nothing."""
 
     def exploring(self, shape: Shape, device_name: str, reused: int, most: int) -> None:
-        pass
+        """A shape has begun. It will have up to `most` trials, and `reused` of them come from earlier searches."""
 
     def tried(self, trial: Trial) -> None:
-        pass
+        """A trial has finished."""
 
     def note(self, text: str) -> None:
-        """What it is doing now."""
+        """Says what the search is doing now. The next note may replace this one."""
 
     def warn(self, text: str) -> None:
-        """What the user must see."""
+        """Says something that the user must see."""
         self.note(text)

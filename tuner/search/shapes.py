@@ -16,7 +16,7 @@ TOO_MANY = f"there are more shapes than the limit of {MOST_SHAPES:,}"
 
 
 def gather(op: "Op", typed: Iterable[str], files: Iterable[Path], suites: Iterable[str], remark: Remark) -> list[Shape]:
-    """Each once: those typed, those in files with the most time spent first, then the suites'."""
+    """Lists each shape once: first the typed ones, then those in files by time spent, and then those of the suites."""
     spent: dict[Shape, float] = {}
     for path in files:
         reader = _Reader(op, path)
@@ -26,8 +26,8 @@ def gather(op: "Op", typed: Iterable[str], files: Iterable[Path], suites: Iterab
                 raise InputError(f"{path}, line {listed.line}: {TOO_MANY}")
         if not reader.known:
             raise InputError(f"{path}: none of its rows is of {op.name} in {op.precision.name}")
-        if reader.passed_over:
-            remark(f"{path}: rows that are not {op.name} in {op.precision.name} were passed over: {reader.passed_over}")
+        if reader.skipped:
+            remark(f"{path}: rows that are not {op.name} in {op.precision.name} were passed over: {reader.skipped}")
     shapes = [shape for text in typed for shape in Shape.parse_all(op.axes, text)]
     shapes += sorted(spent, key=lambda shape: -spent[shape])
     shapes += [Shape.parse(op.axes, text) for suite in suites for text in choose("suite", suite, op.suites)]
@@ -38,14 +38,17 @@ def gather(op: "Op", typed: Iterable[str], files: Iterable[Path], suites: Iterab
 
 
 def uses_in(op: "Op", path: Path, remark: Remark | None = None) -> tuple[list[tuple[Shape, str, float]], int]:
-    """Each row's shape, device and time, however many there are, and how many rows are of another op or dtype."""
+    """Returns the shape, device and time of each row in a workload, and the number of rows of other ops or dtypes.
+
+    MOST_SHAPES does not apply here.
+    """
     reader, rows = _Reader(op, path), read_shapes(path, *_axes(op), remark)
     uses = [(shape, listed.device, listed.time_us) for shape, listed in reader.shapes(rows)]
-    return uses, reader.passed_over
+    return uses, reader.skipped
 
 
 def _axes(op: "Op") -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The required ones, and the optional ones."""
+    """The op's required axes, and its optional ones."""
     return op.axes.required, op.axes[len(op.axes.required) :]
 
 
@@ -55,13 +58,13 @@ class _Reader:
     def __init__(self, op: "Op", path: Path) -> None:
         self._op, self._path = op, path
         self.known: dict[str, list[Shape]] = {}  # by their text, so that a repeated row is parsed once
-        self.passed_over = 0  # rows of another op or dtype
+        self.skipped = 0  # rows of another op or dtype
 
     def shapes(self, rows: Iterable[Listed]) -> Iterator[tuple[Shape, Listed]]:
         op = self._op
         for listed in rows:
             if listed.op not in ("", op.name) or listed.dtype not in ("", op.precision.name):
-                self.passed_over += 1
+                self.skipped += 1
                 continue
             for shape in self.known.get(listed.shape) or self._parse(listed):
                 yield shape, listed

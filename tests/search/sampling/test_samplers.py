@@ -117,9 +117,11 @@ def test_pending_trials_push_proposals_apart(monkeypatch):
             total += sum(abs(SPACE.codes[:, a] - SPACE.codes[:, b]).sum() for a, b in itertools.combinations(asked, 2))
         return total
 
-    aware, improve = spread(), Strategy._improve
+    aware, improve = spread(), Strategy._most_promising_row
     monkeypatch.setattr(
-        Strategy, "_improve", lambda self, seen, free: improve(self, replace(seen, pending=seen.pending[:0]), free)
+        Strategy,
+        "_most_promising_row",
+        lambda self, seen, free: improve(self, replace(seen, pending=seen.pending[:0]), free),
     )
     assert aware > spread()
 

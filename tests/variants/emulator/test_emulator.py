@@ -11,7 +11,8 @@ import torch
 
 from tests.support.commands import ROOT, run
 from tests.support.parts import CHOLESKY, DATAFLOW, FUSED, PERSISTENT, RESIDENT, blocked, edited, shape
-from tuner.measure.evaluator import Evaluator, Job
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cxx
@@ -52,7 +53,7 @@ def sampled(names):
 
 @pytest.fixture(scope="module")
 def evaluator():
-    return Evaluator(Job(CHOLESKY, shape("2x200"), "strict"), Emulator())
+    return Evaluator(Experiment(CHOLESKY, shape("2x200"), "strict"), Emulator())
 
 
 def recipe(variant):

@@ -16,7 +16,8 @@ from tests.support.parts import (
     shape,
     spd,
 )
-from tuner.measure.evaluator import Evaluator, Job
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
 from tuner.variants.errors import MachineError
 from tuner.variants.load.kernel import Kernel
 
@@ -46,7 +47,7 @@ def test_a_real_build_loads_and_reports_the_missing_driver(nvcc, variant, worksp
     assert kernel.supports(shape("10000000x32"))
     assert not kernel.supports(shape("2000000000x2048"))
     with pytest.raises(MachineError, match=r"update NVIDIA's driver|nvidia-smi"):
-        Evaluator(Job(CHOLESKY, shape("2x8"), "strict"), EmulatedGpu()).trial(binary)
+        Evaluator(Experiment(CHOLESKY, shape("2x8"), "strict"), EmulatedGpu()).trial(binary)
 
 
 @pytest.mark.parametrize("variant", [*ON_THE_EMULATOR[:-1], hybrid(lookahead=0)], ids=str)

@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from tests.support.parts import launched
-from tuner.measure.evaluator import Evaluator, Job
-from tuner.search.audit import covering_sample
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
+from tuner.search.covering import covering_sample
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
@@ -38,7 +39,7 @@ def sample(op, device):
 
 @functools.cache
 def evaluator(op, device, shape, accuracy):
-    return Evaluator(Job(op, shape, accuracy), open_device(device))
+    return Evaluator(Experiment(op, shape, accuracy), open_device(device))
 
 
 def conform(op, device, variant):

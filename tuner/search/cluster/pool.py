@@ -1,4 +1,4 @@
-"""The driver's hold on Ray: a station for each device, replaced when it dies, and builds."""
+"""The search process's handle on Ray. It runs builds, and keeps a device worker alive on each device."""
 
 import contextlib
 import itertools
@@ -6,18 +6,21 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import psutil
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tuner.measure.device_lock import holder
-from tuner.measure.evaluator import Fatal, Job
-from tuner.measure.watchdog import Remains
-from tuner.search.cluster.device_worker import DeviceWorker
-from tuner.search.cluster.tasks import Built, build_task, is_lost
+from tuner.measure.device_lock import lock_holder
+from tuner.measure.experiment import Experiment
+from tuner.measure.failures import Fatal
+from tuner.measure.post_mortem import PostMortem
+from tuner.search.cluster.build_task import Built, build_task, is_lost
+from tuner.search.cluster.calls import MakeInputs, WorkerCall
+from tuner.search.cluster.device_worker import Description, DeviceWorker, Reply
 from tuner.search.device_kind import DeviceKind
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress
@@ -29,220 +32,261 @@ from tuner.variants.spec.family import Variant, has_binary
 from tuner.variants.spec.targets import get_target
 
 START_LIMIT_S = 180
-LOOK_S, LONG_S = 5, 60  # a wait is looked into this often, and reported this often
-Ticket = Any  # a Ray object reference
-T = TypeVar("T")
+POLL_S = 5  # during a wait, the pool looks for dead workers and held locks this often
+REPORT_S = 60  # a long wait is reported this often
+
+R = TypeVar("R")
+# A ticket is Ray's reference to a result that may not be ready yet.
+Ticket: TypeAlias = "ray.ObjectRef[Any]"
+BuildTicket: TypeAlias = "ray.ObjectRef[Built]"
+
+
+class Node(NamedTuple):
+    id: str
+    cores: int
 
 
 @dataclass(eq=False)
 class Worker:
-    node: str
-    cores: int
-    actor: Any = None
-    rig: DeviceKind | None = None
-    identity: str = "cpu"
-    remains: Remains | None = None
-    is_local: bool = False  # whether this search started its Ray, and so sees its process and files
+    """The device worker of one device. When its process dies, the actor and the description are replaced."""
+
+    node: Node
+    actor: "ActorHandle[DeviceWorker]"
+    description: Description
+    is_local: bool  # whether this search started the worker's Ray, and so can see its process and its files
+
+
+@dataclass(frozen=True)
+class StartedCall(Generic[R]):
+    worker: Worker
+    ticket: "ray.ObjectRef[Reply[R]]"
 
 
 class Pool:
     def __init__(self, device_type: type[Device], threads: int | None, progress: Progress) -> None:
         self._device_type, self._threads, self.progress = device_type, threads, progress
-        self._remarks: set[str] = set()
         self._on_gpus = issubclass(device_type, Gpu)
-        self._workers = [
-            Worker(node["NodeID"], int(node["Resources"].get("CPU", 0)))
+        self._warnings_shown: set[str] = set()
+        # Both are keyed by the recipe's digest and the toolchain, so all shapes and nodes share a build.
+        self._builds: dict[tuple[str, str], Built] = {}
+        self._building: dict[BuildTicket, tuple[str, str]] = {}
+        self._build_numbers = itertools.count()
+        node_of_each_device = [
+            Node(node["NodeID"], int(node["Resources"]["CPU"]))
             for node in ray.nodes()
             if node["Alive"] and node["Resources"].get("CPU", 0) >= 1
             for _ in range(int(node["Resources"].get("GPU", 0)) if self._on_gpus else 1)
         ]
-        if not self._workers:
+        if not node_of_each_device:
             raise InputError(f"Ray has no node with a CPU{' and a GPU' if self._on_gpus else ''} to work on")
-        self._builds: dict[tuple[str, str], Built] = {}  # shared by every shape and node
-        self._building: dict[Ticket, tuple[str, str]] = {}
-        self._turns = itertools.count()
-        self._start(list(self._workers))
+        self._workers = self._start_workers(node_of_each_device)
 
-    def rigs(self) -> list[DeviceKind]:
-        return list(dict.fromkeys(worker.rig for worker in self._workers if worker.rig))
+    def device_kinds(self) -> list[DeviceKind]:
+        return list(dict.fromkeys(worker.description.device_kind for worker in self._workers))
 
-    def workers(self, rig: DeviceKind) -> list[Worker]:
-        found = [worker for worker in self._workers if worker.rig == rig]
+    def workers(self, device_kind: DeviceKind) -> list[Worker]:
+        found = [worker for worker in self._workers if worker.description.device_kind == device_kind]
         if not found:
-            raise MachineError(f"no {rig.fingerprint.name} is left in the cluster")
+            raise MachineError(f"no {device_kind.fingerprint.name} is left in the cluster")
         return found
 
-    def cores(self, rig: DeviceKind) -> int:
-        return sum({worker.node: worker.cores for worker in self.workers(rig)}.values())
+    def cores(self, device_kind: DeviceKind) -> int:
+        """The CPU cores of all the nodes that have this kind of device."""
+        return sum(node.cores for node in {worker.node for worker in self.workers(device_kind)})
 
-    def start_build(self, rig: DeviceKind, variant: Variant) -> Ticket:
-        """It runs on a node that has this rig, and so its compiler."""
+    def start_build(self, device_kind: DeviceKind, variant: Variant) -> BuildTicket:
+        """Builds on a node that has this kind of device, because such a node has the right compiler."""
         if not has_binary(variant):
             return ray.put(Built())
-        recipe = recipe_for(variant, get_target(rig.fingerprint.target))
-        key = (recipe.digest, rig.toolchain)
+        recipe = recipe_for(variant, get_target(device_kind.fingerprint.target))
+        key = (recipe.digest, device_kind.toolchain)
         if key in self._builds:
             return ray.put(self._builds[key])
-        workers = self.workers(rig)
-        ticket = _on(workers[next(self._turns) % len(workers)].node, build_task, num_cpus=1, max_retries=0).remote(
-            recipe
-        )
+        workers = self.workers(device_kind)
+        node = workers[next(self._build_numbers) % len(workers)].node
+        ticket: BuildTicket = _remote_on(node, build_task, num_cpus=1, max_retries=0).remote(recipe)
         self._building[ticket] = key
         return ticket
 
-    def finish_build(self, ticket: Ticket) -> Built:
+    def finish_build(self, ticket: BuildTicket) -> Built:
         self.wait([ticket], None)
         key = self._building.pop(ticket, None)
         try:
-            built: Built = _get(ticket)
+            built = _get(ticket)
         except RayTaskError as error:
             raise SearchError(f"a build worker failed: {error.cause!r}") from error
         except RayError as error:
             self._forget_dead_nodes()
-            return Built(failure=Finding(Outcome.LOST, f"its build's worker went away ({type(error).__name__})"))
-        if key:  # a failure too, or each of many shapes would wait for it again
+            return Built(failure=Finding(Outcome.LOST, f"the build's worker went away ({type(error).__name__})"))
+        if key:  # a failed build is kept too, or every later shape would wait for it to fail again
             self._builds[key] = built
         return built
 
-    def cancel_build(self, ticket: Ticket) -> None:
+    def cancel_build(self, ticket: BuildTicket) -> None:
         if self._building.pop(ticket, None):
             ray.cancel(ticket)
 
-    def start(self, worker: Worker, job: Job, step: Callable[..., Any] | None, *arguments: object) -> Ticket:
-        return worker.actor.work.remote(job, step, *arguments)
+    def build(self, device_kind: DeviceKind, variants: Sequence[Variant]) -> list[Built]:
+        """Builds the variants in parallel. A build whose worker is lost is tried once more."""
+        tickets = [self.start_build(device_kind, variant) for variant in variants]
+        builds = [self.finish_build(ticket) for ticket in tickets]
+        for index, variant in enumerate(variants):
+            if is_lost(builds[index].failure):
+                builds[index] = self.finish_build(self.start_build(device_kind, variant))
+        return builds
 
-    def finish(self, worker: Worker, ticket: Ticket) -> Any:
-        """The step's result, or a Finding that says why there is none."""
-        self.wait([ticket], None)
+    def start(self, worker: Worker, experiment: Experiment, call: WorkerCall[R]) -> StartedCall[R]:
+        return StartedCall(worker, worker.actor.answer.remote(experiment, call))
+
+    def finish(self, started: StartedCall[R]) -> R | Finding:
+        """Waits for the call's result. If the worker died, this returns a Finding that says why.
+
+        A worker that has died, or whose result is Fatal, is replaced before this returns.
+        """
+        self.wait([started.ticket], None)
         try:
-            result, remarks = _get(ticket)
+            reply = _get(started.ticket)
         except RayTaskError as error:
             if isinstance(error.cause, InputError):  # a mistake in an op file
                 raise InputError(str(error.cause)) from None
             raise SearchError(f"a device worker failed: {error.cause!r}") from error
         except RayError:
-            result = self._cause_of_death(worker)
-        else:
-            for remark in remarks:
-                if remark not in self._remarks:
-                    self._remarks.add(remark)
-                    self.progress.warn(remark)
-            if not isinstance(result, Fatal):
-                return result
-        ray.kill(worker.actor)
-        if worker in self._workers:
-            self._start([worker])
-        return result
+            cause = self._cause_of_death(started.worker)
+            self._replace(started.worker)
+            return cause
+        for warning in reply.warnings:
+            if warning not in self._warnings_shown:
+                self._warnings_shown.add(warning)
+                self.progress.warn(warning)
+        if isinstance(reply.result, Fatal):
+            self._replace(started.worker)
+        return reply.result
 
-    def run(self, rig: DeviceKind, job: Job, step: Callable[..., Any] | None, *arguments: object) -> Any:
-        """One step on one physical device, tried again if its worker is lost."""
-        for _ in range(len(self.workers(rig)) + 1):
-            worker = self.workers(rig)[0]
-            result = self.finish(worker, self.start(worker, job, step, *arguments))
+    def run(self, device_kind: DeviceKind, experiment: Experiment, call: WorkerCall[R]) -> R | Finding:
+        """Runs the call on one device of this kind, and tries again if the worker is lost."""
+        for _ in range(len(self.workers(device_kind)) + 1):
+            result = self.finish(self.start(self.workers(device_kind)[0], experiment, call))
             if not is_lost(result):
                 break
         return result
 
-    def prepare(self, rig: DeviceKind, job: Job) -> None:
-        """Has every device make the job's inputs, so that no trial pays for them or is blamed for them."""
-        for worker, ticket in [(worker, self.start(worker, job, None)) for worker in self.workers(rig)]:
-            if (failure := self.finish(worker, ticket)) and not is_lost(failure):
-                raise SearchError(f"the inputs for {job.shape} could not be made: {failure.message}")
-
-    def build(self, rig: DeviceKind, variants: Sequence[Variant]) -> list[Built]:
-        first = [self.finish_build(ticket) for ticket in [self.start_build(rig, variant) for variant in variants]]
-        return [
-            self.finish_build(self.start_build(rig, variant)) if is_lost(built.failure) else built
-            for variant, built in zip(variants, first, strict=True)
-        ]
+    def prepare(self, device_kind: DeviceKind, experiment: Experiment) -> None:
+        """Has every device make the experiment's inputs, so that no trial pays for them or is blamed for them."""
+        calls = [self.start(worker, experiment, MakeInputs()) for worker in self.workers(device_kind)]
+        for started in calls:
+            failure = self.finish(started)
+            if failure and not is_lost(failure):
+                raise SearchError(f"the inputs for {experiment.shape} could not be made: {failure.message}")
 
     def wait(self, tickets: Sequence[Ticket], timeout_s: float | None) -> list[Ticket]:
-        """One that is ready, or none if the time runs out. A long wait says what it is for."""
-        start, last_said = time.monotonic(), None
+        """Returns one ticket that is ready, or none if the time runs out. During a long wait, it tells the user why."""
+        start, last_reported = time.monotonic(), None
         deadline = math.inf if timeout_s is None else start + timeout_s
         while True:
-            ready, _ = ray.wait(list(tickets), timeout=max(min(LOOK_S, deadline - time.monotonic()), 0))
+            ready, _ = ray.wait(list(tickets), timeout=max(min(POLL_S, deadline - time.monotonic()), 0))
             if ready or time.monotonic() >= deadline:
                 return list(ready)
-            self._bury_the_dead()
+            self._report_deaths_to_ray()
             waited = time.monotonic() - start
-            other, minutes = self._other_user(), waited // LONG_S
-            if (other or minutes) and (other, minutes) != last_said:
+            lock, periods = self._lock_held_by_another(), waited // REPORT_S
+            if (lock or periods) and (lock, periods) != last_reported:
                 ours = "a build" if all(ticket in self._building for ticket in tickets) else "a device worker"
-                self.progress.warn(f"waiting for {other or ours}, for {waited:.0f} s so far")
-                last_said = other, minutes
+                self.progress.warn(f"waiting for {lock or ours}, for {waited:.0f} s so far")
+                last_reported = lock, periods
 
-    def _other_user(self) -> str | None:
-        """A device of this machine whose lock is held by a process that is not one of this search's."""
-        for identity in sorted({"cpu", *(worker.identity for worker in self._workers)}):
-            if (process := holder(identity)) is not None and not _is_descendant(process):
-                return f"the lock on {identity}, which process {process} holds"
+    def _lock_held_by_another(self) -> str | None:
+        """Describes a device lock on this machine that a process outside this search holds."""
+        for identity in sorted({"cpu", *(worker.description.identity for worker in self._workers)}):
+            pid = lock_holder(identity)
+            if pid is not None and not _is_descendant(pid):
+                return f"the lock on {identity}, which process {pid} holds"
         return None
 
-    def _start(self, workers: list[Worker]) -> None:
-        for worker in workers:
-            station = _on(worker.node, DeviceWorker, num_cpus=0, num_gpus=int(self._on_gpus))
-            worker.actor = station.remote(self._device_type, self._threads or (None if self._on_gpus else worker.cores))
-        for worker, ticket in [(worker, worker.actor.describe.remote()) for worker in workers]:
+    def _start_workers(self, nodes: Sequence[Node]) -> list[Worker]:
+        """Starts one worker for each entry, in parallel. A node that has left the cluster is skipped."""
+        actors = [self._start_actor(node) for node in nodes]
+        tickets: list[ray.ObjectRef[Description | BuildError]] = [actor.describe.remote() for actor in actors]
+        workers = []
+        for node, actor, ticket in zip(nodes, actors, tickets, strict=True):
             try:
-                described = _get(ticket, START_LIMIT_S)
+                description = _get(ticket, START_LIMIT_S)
             except RayError as error:
-                self._forget_dead_nodes()
-                if worker in self._workers:
+                if node.id in _living_nodes():
                     raise MachineError(f"a device worker did not start: {error}") from error
                 continue
-            if isinstance(described, BuildError):
-                raise described
-            worker.rig, worker.identity, worker.remains = described
-            worker.is_local = _is_descendant(described.remains.process)
+            if isinstance(description, BuildError):
+                raise description
+            workers.append(Worker(node, actor, description, _is_descendant(description.post_mortem.pid)))
+        return workers
 
-    def _bury_the_dead(self) -> None:
-        """Ray learns of a death when the worker's sockets close, and a child that a kernel forked keeps them open."""
+    def _start_actor(self, node: Node) -> "ActorHandle[DeviceWorker]":
+        threads = self._threads or (None if self._on_gpus else node.cores)
+        actor_class = _remote_on(node, DeviceWorker, num_cpus=0, num_gpus=1 if self._on_gpus else 0)
+        actor: ActorHandle[DeviceWorker] = actor_class.remote(self._device_type, threads)
+        return actor
+
+    def _replace(self, worker: Worker) -> None:
+        ray.kill(worker.actor)
+        if worker not in self._workers:  # its node has left the cluster
+            return
+        if started := self._start_workers([worker.node]):
+            worker.actor, worker.description = started[0].actor, started[0].description
+        else:
+            self._forget_dead_nodes()
+
+    def _report_deaths_to_ray(self) -> None:
+        """Ray learns of a death when the worker's sockets close, but a child that a kernel forked keeps them open."""
         for worker in self._workers:
             with contextlib.suppress(RayError):
-                if _from_remains(worker, Remains.has_died):
+                if _ask_post_mortem(worker, PostMortem.has_died):
                     ray.kill(worker.actor)
 
     def _cause_of_death(self, worker: Worker) -> Finding:
         try:
-            return _from_remains(worker, Remains.cause_of_death)
+            return _ask_post_mortem(worker, PostMortem.cause_of_death)
         except RayError:
             self._forget_dead_nodes()
-            return Finding(Outcome.LOST, "its node went away")
+            return Finding(Outcome.LOST, "the device worker's node went away")
 
     def _forget_dead_nodes(self) -> None:
-        alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-        self._workers = [worker for worker in self._workers if worker.node in alive]
+        living = _living_nodes()
+        self._workers = [worker for worker in self._workers if worker.node.id in living]
 
 
-def _is_descendant(process: int) -> bool:
+def _living_nodes() -> set[str]:
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+
+
+def _is_descendant(pid: int) -> bool:
     try:
-        return psutil.Process() in psutil.Process(process).parents()
+        return psutil.Process() in psutil.Process(pid).parents()
     except (psutil.Error, ValueError):  # it has ended, or is on another machine or in another container
         return False
 
 
-def _from_remains(worker: Worker, question: Callable[[Remains], T]) -> T:
-    """It is answered on the worker's node. Here that takes no task, which could disturb a timing."""
-    remains = worker.remains
-    assert remains is not None
+def _ask_post_mortem(worker: Worker, question: Callable[[PostMortem], R]) -> R:
+    """Answers on the worker's node. For a local worker no Ray task is used, because one could disturb a timing."""
+    post_mortem = worker.description.post_mortem
     if worker.is_local:
-        return question(remains)
-    answer: T = _get(_on(worker.node, lambda: question(remains), num_cpus=0, max_retries=1).remote(), START_LIMIT_S)
-    return answer
+        return question(post_mortem)
+    task = _remote_on(worker.node, lambda: question(post_mortem), num_cpus=0, max_retries=1)
+    ticket: ray.ObjectRef[R] = task.remote()
+    return _get(ticket, START_LIMIT_S)
 
 
-def _get(ticket: Ticket, timeout_s: float | None = None) -> Any:
+def _get(ticket: "ray.ObjectRef[R]", timeout_s: float | None = None) -> R:
+    """Like `ray.get`, but a fault of the machine is raised as a MachineError."""
     try:
         return ray.get(ticket, timeout=timeout_s)
     except OutOfMemoryError as error:
-        said = str(error).partition("\n")[0]
-        raise MachineError(f"a node is short of memory, which another program may have taken: {said}") from None
+        cause = str(error).partition("\n")[0]
+        raise MachineError(f"a node is short of memory, which another program may have taken: {cause}") from None
     except RayTaskError as error:
         if isinstance(error.cause, MachineError):
             raise MachineError(str(error.cause)) from None
         raise
 
 
-def _on(node: str, remote: Any, **options: Any) -> Any:
-    return ray.remote(remote).options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False), **options)
+def _remote_on(node: Node, function_or_class: Any, **options: Any) -> Any:
+    strategy = NodeAffinitySchedulingStrategy(node.id, soft=False)
+    return ray.remote(function_or_class).options(scheduling_strategy=strategy, **options)

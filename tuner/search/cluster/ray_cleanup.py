@@ -1,7 +1,7 @@
-"""Sees to it that nothing of an embedded Ray outlives the search, even one that gets SIGKILL.
+"""Makes sure that nothing of an embedded Ray outlives the search, even if the search process gets SIGKILL.
 
-Left alone, Ray's agents stay for over a minute, a compiler runs on, and the folder stays for good. So this
-file also runs as a small process of its own, which clears them away when its standard input closes.
+Left alone, Ray's agents stay for over a minute, compilers keep running, and Ray's temporary folder is never removed.
+So this file also runs as a small process of its own, which clears them away when its standard input closes.
 """
 
 import contextlib
@@ -14,30 +14,30 @@ from collections.abc import Iterator
 import psutil
 
 _MARK = "TUNER_RAY_INSTANCE"
-_MOST_ROUNDS = 5  # a process that is stuck in a driver cannot be ended
+_MOST_ROUNDS = 5  # a process that is stuck in the NVIDIA driver cannot be ended
 _MOST_READS, _PAUSE_S = 10, 0.01  # some processes never have an environment
 
 
 def marks(folder: str) -> dict[str, str]:
-    """The environment by which the processes of the Ray in `folder` are known."""
-    return {_MARK: folder, "SPT_NOENV": "1"}  # or a process that sets its title writes over its environment
+    """The environment variables that mark a process as part of the Ray instance in `folder`."""
+    return {_MARK: folder, "SPT_NOENV": "1"}  # without the second, setting a title overwrites the environment
 
 
 @contextlib.contextmanager
 def watching(folder: str) -> Iterator[None]:
-    """If this process dies inside, another calls `clear`."""
+    """Starts a cleaner process, which calls `clear` when this block ends or this process dies."""
     quiet = subprocess.DEVNULL
     command = [sys.executable, "-P", __file__, folder]
-    # In a session of its own, it survives a signal to this one's whole group.
-    warden = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+    # In a session of its own, the cleaner survives a signal to this process's whole group.
+    cleaner = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
     try:
         yield
     finally:
-        warden.communicate()
+        cleaner.communicate()
 
 
 def clear(folder: str) -> None:
-    """Ends the marked processes, and removes the folder. One may start another meanwhile, so it looks again."""
+    """Ends the marked processes and removes the folder. It looks several times, as one process may start another."""
     for _ in range(_MOST_ROUNDS):
         if not (processes := _marked(folder)):
             break
@@ -49,7 +49,7 @@ def clear(folder: str) -> None:
 
 
 def _marked(folder: str) -> set[psutil.Process]:
-    """An orphan, such as a cancelled build's compiler, has no parent to find it by."""
+    """Finds processes by their environment, because an orphan, such as a cancelled build's compiler, has no parent."""
     found = set()
     for process, environment in _environments():
         if environment.get(_MARK) == folder:
@@ -59,7 +59,7 @@ def _marked(folder: str) -> set[psutil.Process]:
 
 
 def _environments() -> Iterator[tuple[psutil.Process, dict[str, str]]]:
-    """A process shows an empty one for a moment as it starts a program, so it is asked again."""
+    """Each process with its environment. An empty one is read again, as it is empty while a program is starting."""
     pids = psutil.pids()
     for _ in range(_MOST_READS):
         blank = []
@@ -70,8 +70,9 @@ def _environments() -> Iterator[tuple[psutil.Process, dict[str, str]]]:
                     yield process, environment
                 else:
                     blank.append(pid)
-        if not (pids := blank):
+        if not blank:
             return
+        pids = blank
         time.sleep(_PAUSE_S)
 
 

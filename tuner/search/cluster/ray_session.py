@@ -26,11 +26,11 @@ from tuner.variants.errors import InputError
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or Ray uploads the working folder under `uv run`
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # otherwise Ray uploads the working folder under `uv run`
 }
 LOOPBACK = {
     **_ALWAYS,
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray finds its address by connecting to a public host
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # otherwise Ray finds its address by connecting to a public host
     "RAY_worker_niceness": "0",
 }
 _LONGEST_TEMPORARY_PATH = 40  # Ray's sockets go under it
@@ -39,9 +39,10 @@ _TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process shows
 
 @contextlib.contextmanager
 def session(gpus: int, address: str | None = None) -> Iterator[None]:
-    """Ray is ready inside. With no address it is this process's own, with `gpus` GPUs."""
+    """Joins the cluster at `address`. With no address, it starts an *embedded* Ray for this process, with `gpus`."""
     # Ray announces each dead worker on standard output, which belongs to the command. The trial log has the cause.
-    with contextlib.redirect_stdout(io.StringIO()), _embedded(gpus) if address is None else _joined(address):
+    connection = _embedded(gpus) if address is None else _joined(address)
+    with contextlib.redirect_stdout(io.StringIO()), connection:
         yield
 
 
@@ -52,7 +53,7 @@ def package_path() -> list[str]:
 
 
 def confine_to_loopback() -> None:
-    """Call with LOOPBACK in the environment, before any Ray node starts."""
+    """Stops Ray from contacting other hosts. Call this with LOOPBACK in the environment, before any node starts."""
     from ray._private import node, ray_constants
 
     if ray_constants.ENABLE_RAY_CLUSTER:
@@ -78,7 +79,7 @@ def _embedded(gpus: int) -> Iterator[None]:
                     _temp_dir=folder,
                     include_dashboard=False,
                     num_gpus=gpus,
-                    resources={"TPU": 0},  # or Ray asks a metadata address
+                    resources={"TPU": 0},  # otherwise Ray asks a metadata address
                     object_store_memory=256 << 20,
                 )
             yield
@@ -114,7 +115,7 @@ def _init(**options: Any) -> None:
     from ray.job_config import JobConfig
 
     class OwnPath(JobConfig):
-        """Ray would put the working folder first on its workers' path, where a profile.py breaks them."""
+        """Ray would put the working folder first on its workers' path, where a file like profile.py breaks them."""
 
         def _runtime_env_has_working_dir(self) -> bool:
             return True
@@ -127,12 +128,13 @@ def _init(**options: Any) -> None:
     except Exception as error:
         raise SearchError(f"Ray did not start: {error}") from error
     finally:
-        with contextlib.suppress(ValueError):  # only the main thread has handlers, and Ray has replaced this one
+        with contextlib.suppress(ValueError):  # Ray replaced the handler. Only the main thread may restore it.
             signal.signal(signal.SIGTERM, handler)
 
 
 @contextlib.contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables until the block ends."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -147,7 +149,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C must not cut short what the first has set going."""
+    """Ignores SIGINT and SIGTERM, so that a second Ctrl-C cannot cut short the clean-up after the first."""
     with contextlib.ExitStack() as restore:
         with contextlib.suppress(ValueError):
             for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,4 +1,4 @@
-"""An Optuna study in memory, spoken to in row numbers."""
+"""Proposes which row of a Space to try next. It wraps an Optuna study that lives only in memory."""
 
 import math
 from collections.abc import Sequence
@@ -21,14 +21,14 @@ class Proposer:
         self._used = 0
 
     def recall(self, row: int, time: float | None) -> None:
-        """Adds a trial from the log."""
+        """Adds a trial that an earlier search finished. A time of None means that it failed."""
         params, distributions = self._space.point(row), self._sampler.distributions
         self._study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=_value(time)))
         self._sampler.rows[self._used] = row
         self._used += 1
 
     def ask(self) -> int | None:
-        """A legal row that is neither tried nor pending, or None when there is none."""
+        """Returns a row that has not been proposed or recalled before, or None if no such row is left."""
         if self._used >= len(self._space):
             return None
         trial = self._study.ask(self._sampler.distributions)
@@ -42,5 +42,5 @@ class Proposer:
 
 
 def _value(time: float | None) -> float:
-    """A failure is told as the worst of times, because Optuna's samplers ignore a trial that failed."""
+    """Reports a failure as an infinite time, because Optuna's samplers ignore a trial that failed."""
     return math.inf if time is None else math.log(time)

@@ -11,8 +11,8 @@ from tuner.search.sampling.space import Level, Prior, Space
 from tuner.store.spaces import Recorded
 from tuner.variants.errors import InputError
 
-PRIOR_ROWS = 100
-MOST_COPIES = 100
+PRIOR_ROWS = 100  # how many random rows of the other space each run is given
+MOST_COPIES = 100  # of rows with the same parameters
 
 
 class Replay:
@@ -27,23 +27,25 @@ class Replay:
         self._space = Space.of_columns({**recorded.columns, "": copies}, len(self._times))
 
     def run(self, sampler: str, trials: int, seed: int, noise: float = 0.0, prior: Recorded | None = None) -> list[int]:
-        """The rows in the order tried. Each time is seen with log-normal noise of relative size `noise`."""
+        """Returns the rows in the order tried. The sampler sees each time with log-normal noise of size `noise`."""
         draws, jitter = np.random.default_rng([seed, 1]), np.random.default_rng([seed, 2])
-        proposer = Proposer(self._space, sampler, seed, priors=[_drawn(prior, draws)] if prior else [])
+        proposer = Proposer(self._space, sampler, seed, priors=[_random_rows_of(prior, draws)] if prior else [])
         tried: list[int] = []
         while len(tried) < trials and (row := proposer.ask()) is not None:
             time = self._times[row]
-            proposer.tell(row, time and time * jitter.lognormal(0, noise))
+            if time:
+                time *= jitter.lognormal(0, noise)
+            proposer.tell(row, time)
             tried.append(row)
         return tried
 
     def score(self, rows: Sequence[int]) -> float:
-        """The optimum's time over the best true time among the rows, or 0 if all of them failed."""
+        """The optimum's time divided by the best true time among the rows, or 0 if all of them failed."""
         best = min(filter(None, (self._times[row] for row in rows)), default=None)
         return self.optimum_ms / best if best and self.optimum_ms else 0.0
 
 
-def _drawn(prior: Recorded, random: np.random.Generator) -> Prior:
+def _random_rows_of(prior: Recorded, random: np.random.Generator) -> Prior:
     rows = random.permutation(len(prior.times_ms))[:PRIOR_ROWS]
     points = [{name: values[row] for name, values in prior.columns.items()} for row in rows]
     return Prior(points, [prior.times_ms[row] for row in rows])

@@ -16,7 +16,7 @@ from tuner.search.sampling.strategy import History, Strategy
 
 
 class SpaceSampler(BaseSampler):
-    """Reads the study's trials as rows, and gives the families' starting points their turn first."""
+    """Reads the study's trials as rows, and proposes the families' starting points before any other."""
 
     def __init__(self, space: Space, seed: int, starts: Sequence[int] = (), priors: Sequence[Prior] = ()) -> None:
         self.space, self.seed, self.priors = space, seed, priors
@@ -29,7 +29,7 @@ class SpaceSampler(BaseSampler):
 
     @abstractmethod
     def choose(self, history: History, study: Study, trial: FrozenTrial) -> int:
-        """One of the rows that are free."""
+        """Returns one of the rows that have not been proposed yet."""
 
     def row_of(self, number: int, params: Mapping[str, Any]) -> int:
         if number not in self.rows:
@@ -43,9 +43,9 @@ class SpaceSampler(BaseSampler):
         self, study: Study, trial: FrozenTrial, search_space: Mapping[str, BaseDistribution]
     ) -> dict[str, Any]:
         history = self._history(study, trial)
-        if not history.free.any():
+        if not history.untried.any():
             raise ValueError("every point of the space has been tried")
-        row = next((row for row in self.starts if history.free[row]), None)
+        row = next((row for row in self.starts if history.untried[row]), None)
         self.rows[trial.number] = self.choose(history, study, trial) if row is None else row
         return self.space.point(self.rows[trial.number])
 
@@ -65,18 +65,18 @@ class SpaceSampler(BaseSampler):
             else:
                 done.append(row)
                 values.append(np.inf if trial.value is None else trial.value)
-        free = np.ones(len(self.space), bool)
-        free[done + pending] = False
-        return History(np.array(done, int), np.array(values, float), np.array(pending, int), free)
+        untried = np.ones(len(self.space), bool)
+        untried[done + pending] = False
+        return History(np.array(done, int), np.array(values, float), np.array(pending, int), untried)
 
 
 class RandomRows(SpaceSampler):
     def choose(self, history: History, study: Study, trial: FrozenTrial) -> int:
-        return int(self.random.choice(np.flatnonzero(history.free)))
+        return int(self.random.choice(np.flatnonzero(history.untried)))
 
 
 class LegalTpe(SpaceSampler):
-    """Optuna's TPE, which knows no constraints and repeats itself, moved to the nearest free row."""
+    """Optuna's TPE. It knows no constraints and repeats itself, so each proposal moves to the nearest untried row."""
 
     def __init__(self, space: Space, seed: int, starts: Sequence[int] = (), priors: Sequence[Prior] = ()) -> None:
         super().__init__(space, seed, starts, priors)
@@ -87,18 +87,18 @@ class LegalTpe(SpaceSampler):
         for name, distribution in self.distributions.items():
             if name not in wanted:
                 wanted[name] = self._tpe.sample_independent(study, trial, name, distribution)
-        free = np.flatnonzero(history.free)
-        distances = self.space.mismatches(self.space.encode(wanted))[free]
-        return int(self.random.choice(free[distances == distances.min()]))
+        untried = np.flatnonzero(history.untried)
+        distances = self.space.mismatches(self.space.encode(wanted))[untried]
+        return int(self.random.choice(untried[distances == distances.min()]))
 
 
 class GaussianProcessSampler(SpaceSampler):
-    """Ours: see strategy.py."""
+    """The default sampler. strategy.py describes how it chooses."""
 
     def __init__(self, space: Space, seed: int, starts: Sequence[int] = (), priors: Sequence[Prior] = ()) -> None:
         super().__init__(space, seed, starts, priors)
         self._strategy = Strategy(space, self.random, priors)
-        # What was fast nearby is a better start than a family's guess, so the two take turns.
+        # The starting points alternate between what was fast at similar shapes and the families' own guesses.
         self.starts = [
             row for pair in zip_longest(self._strategy.suggestions, starts) for row in pair if row is not None
         ]

@@ -1,4 +1,7 @@
-"""A discrete space as a list of its legal points, and what other spaces say about it."""
+"""A search space, held as the list of its legal points.
+
+A *point* is one variant's parameters, a *level* is one value of a parameter, and a *row* is a point's index.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,11 +26,11 @@ class Prior:
 
 @dataclass(frozen=True)
 class Space:
-    """Only parameters that vary are kept. A point is known by its row number."""
+    """It keeps only the parameters that have more than one level."""
 
     names: tuple[str, ...]
     levels: tuple[tuple[Level, ...], ...]  # of each parameter: numbers in order, then words, then None
-    codes: Codes  # [parameter, row]: a place in `levels`
+    codes: Codes  # [parameter, row]: an index into `levels`
 
     @classmethod
     def of(cls, points: Sequence[Point]) -> "Space":
@@ -40,8 +43,8 @@ class Space:
         levels = {name: values for name, values in levels.items() if len(values) > 1}
         codes = np.zeros((len(levels), size), np.int32)
         for axis, (name, values) in enumerate(levels.items()):
-            places = {value: place for place, value in enumerate(values)}
-            codes[axis] = [places[value] for value in columns[name]]
+            indices = {value: index for index, value in enumerate(values)}
+            codes[axis] = [indices[value] for value in columns[name]]
         return cls(tuple(levels), tuple(levels.values()), codes)
 
     def __len__(self) -> int:
@@ -53,9 +56,10 @@ class Space:
         }
 
     def encode(self, point: Point) -> Codes:
-        """The nearest level of each parameter, or −1 where the point says nothing of use."""
+        """The index of the nearest level of each parameter, or −1 where no level is near the point's value."""
         return np.array(
-            [_place(levels, point.get(name)) for name, levels in zip(self.names, self.levels, strict=True)], np.int32
+            [_nearest_level(levels, point.get(name)) for name, levels in zip(self.names, self.levels, strict=True)],
+            np.int32,
         )
 
     def mismatches(self, codes: Codes) -> NDArray[np.int16]:
@@ -79,13 +83,18 @@ def is_power_of_two(level: Level) -> bool:
 
 
 def _order(level: Level) -> tuple[int, int, str]:
-    return (0, level, "") if isinstance(level, int) else (1, 0, level) if isinstance(level, str) else (2, 0, "")
+    """The sort key that puts numbers first, then words, then None."""
+    if isinstance(level, int):
+        return 0, level, ""
+    if isinstance(level, str):
+        return 1, 0, level
+    return 2, 0, ""
 
 
-def _place(levels: tuple[Level, ...], value: Level) -> int:
+def _nearest_level(levels: tuple[Level, ...], value: Level) -> int:
     if value in levels:
         return levels.index(value)
     if not isinstance(value, int):
         return -1
-    gaps = [(abs(level - value), place) for place, level in enumerate(levels) if isinstance(level, int)]
+    gaps = [(abs(level - value), index) for index, level in enumerate(levels) if isinstance(level, int)]
     return min(gaps)[1] if gaps else -1

@@ -1,6 +1,6 @@
 """A Gaussian process over the points of a Space.
 
-Its kernel is exp(−Σ w·d), with up to three distances d for each parameter: how far apart two values
+Its covariance is exp(−Σ w·d), with up to three distances d for each parameter: how far apart two values
 lie in order, whether they differ at all, and whether just one is a power of two. A point is a row
 of zeros with a one for each parameter's level, so all the distances are one matrix product.
 """
@@ -14,14 +14,17 @@ from tuner.search.sampling.space import Codes, Space, is_power_of_two
 Floats = NDArray[np.float64]
 
 # Where each weight starts, and the centre of its log-normal prior.
-ORDER, MISMATCH, POWER, SWITCH = 0.2, 0.05, 0.1, 0.1
-NOISE, SIGNAL, TREND = 0.01, 1.0, 0.3
+ORDER, MISMATCH, POWER = 0.2, 0.05, 0.1  # for the three distances of a parameter with three or more numbers
+SWITCH = 0.1  # for any other parameter, whose values can only be equal or differ
+NOISE, SIGNAL, TREND = 0.01, 1.0, 0.3  # the variances of the noise, of the smooth part, and of each trend's slope
 PRIOR_WIDTH = 1.0  # in natural logarithms
 _OFFSET = 0.3  # variance of the constant term
 _PIECE = 512  # points predicted at a time, so that the work stays in cache
 
 
 class Distances:
+    """The distances between the levels of each parameter. Each block is one kind of distance for one parameter."""
+
     def __init__(self, space: Space) -> None:
         self.starts = np.cumsum([0, *map(len, space.levels)])
         self.blocks: list[tuple[slice, Floats]] = []
@@ -35,13 +38,13 @@ class Distances:
                 found.append(((order[:, None] - order) ** 2, ORDER))
                 powers = np.array([is_power_of_two(level) for level in levels])
                 if 0 < powers.sum() < numeric.sum():
-                    found.append((1.0 * (powers[:, None] != powers), POWER))
+                    found.append(((powers[:, None] != powers).astype(float), POWER))
             self.blocks += [(slice(start, start + len(levels)), distance) for distance, _ in found]
             weights += [weight for _, weight in found]
         self.centre = np.log(weights)
 
     def indicators(self, codes: Codes) -> NDArray[np.float32]:
-        """[point, level]. A parameter that a point says nothing of is at no distance from any level."""
+        """One-hot rows, indexed [point, level]. If a point lacks a parameter, it is at distance 0 from each level."""
         rows = np.zeros((codes.shape[1], self.starts[-1] + 1), np.float32)
         rows[np.arange(codes.shape[1]), np.where(codes < 0, -1, codes + self.starts[:-1, None])] = 1
         return rows[:, :-1]
@@ -58,7 +61,8 @@ class Surrogate:
 
     def __init__(self, distances: Distances, trends: int = 0, centre: Floats | None = None) -> None:
         self._distances, self._count = distances, len(distances.centre)
-        self._centre = np.r_[distances.centre if centre is None else centre, np.log([NOISE, SIGNAL, *[TREND] * trends])]
+        log_variances = np.log(np.r_[NOISE, SIGNAL, np.full(trends, TREND)])
+        self._centre = np.r_[distances.centre if centre is None else centre, log_variances]
         self._logs = self._centre.copy()
 
     @property
@@ -67,7 +71,7 @@ class Surrogate:
         return logs
 
     def learn(self, codes: Codes, trends: Floats, values: Floats, steps: int) -> None:
-        """Climbs the weights' posterior from where it stands. A few steps a proposal keep up with the data."""
+        """Continues gradient ascent on the weights' posterior. A few steps for each proposal keep up with the data."""
         points = self._distances.indicators(codes).astype(float)
         for _ in range(steps):
             smooth, whitener = self._factor(points, trends)
@@ -116,7 +120,7 @@ class Surrogate:
         return values[: self._count], values[self._count], values[self._count + 1], values[self._count + 2 :]
 
     def _factor(self, points: Floats, trends: Floats) -> tuple[Floats, Floats]:
-        """The kernel's smooth part, and the inverse of the whole covariance's lower triangular root."""
+        """The covariance's smooth part, and the inverse of the whole covariance's lower triangular root."""
         weights, noise, signal, slopes = self._parameters()
         smooth = signal * np.exp(-points @ self._distances.between_levels(weights) @ points.T)
         covariance = smooth + _OFFSET + trends * slopes @ trends.T
@@ -125,4 +129,4 @@ class Surrogate:
             root, failed = lapack.dpotrf(covariance + jitter * np.eye(len(points)), lower=1, clean=1)
             if not failed:
                 return smooth, lapack.dtrtri(root, lower=1)[0]
-            jitter *= 10  # points with unknown parameters need not give a positive definite kernel
+            jitter *= 10  # points with unknown parameters need not give a positive definite covariance

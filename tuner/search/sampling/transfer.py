@@ -1,4 +1,4 @@
-"""Turns the trials that are no results of a study into hints for its sampler."""
+"""Turns trials that a study cannot reuse, such as those of another shape or an older source, into priors."""
 
 import json
 from collections import defaultdict
@@ -8,13 +8,14 @@ from tuner.search.study import Study, is_retryable
 from tuner.store.trials import Setting, Trial
 from tuner.variants.spec.shape import Shape
 
-RECALLED = 5000  # the latest trials of the op
+RECALLED = 5000  # only this many of the op's latest trials are read
 MOST_PRIORS = 4
-_OTHER_DEVICE, _OTHER_THREADS = 4.0, 1.0  # in doublings of the work
+# Another device or thread count is as far away as this many doublings of the work.
+_OTHER_DEVICE, _OTHER_THREADS = 4.0, 1.0
 
 
 def priors_for(study: Study) -> list[Prior]:
-    """The nearest settings, each with the latest trial of each of its variants."""
+    """One prior for each of the nearest settings, with the latest trial of each variant that was tried there."""
     own, results = study.setting, {trial.id for trial in study.trials.values()}
     families = {variant.family for variant in study.candidates}
     groups: dict[Setting, dict[str, Trial]] = defaultdict(dict)
@@ -35,8 +36,9 @@ def priors_for(study: Study) -> list[Prior]:
 
 def _distance(study: Study, other: Setting) -> float:
     op, own = study.request.op, study.setting
-    return (
-        op.costs.distance(study.shape, Shape.of(op.axes, json.loads(other.shape)))
-        + _OTHER_DEVICE * (other.device_name != own.device_name)
-        + _OTHER_THREADS * (other.threads != own.threads)
-    )
+    distance = op.costs.distance(study.shape, Shape.of(op.axes, json.loads(other.shape)))
+    if other.device_name != own.device_name:
+        distance += _OTHER_DEVICE
+    if other.threads != own.threads:
+        distance += _OTHER_THREADS
+    return distance

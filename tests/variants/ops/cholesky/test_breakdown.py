@@ -20,7 +20,8 @@ from tests.support.parts import (
     tiled,
     variant_of,
 )
-from tuner.measure.evaluator import Evaluator, Job
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
 from tuner.variants import load_variant
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
@@ -105,7 +106,7 @@ FROM_ZERO = {
 def test_the_gate_refuses_sums_from_zero(variant, device, text, monkeypatch):
     """The stand-in for torch needs no more jitter than the floor, whatever this machine's does."""
     exact, opened = torch.linalg.cholesky_ex, open_device(device)
-    evaluator = Evaluator(Job(CHOLESKY, shape(text), "strict"), opened)
+    evaluator = Evaluator(Experiment(CHOLESKY, shape(text), "strict"), opened)
     monkeypatch.setattr(torch.linalg, "cholesky_ex", lambda a: exact(a.double()))
     recipe = functools.reduce(lambda x, edit: edited(x, *edit), FROM_ZERO[variant], recipe_for(variant, opened.target))
     message = evaluator.gate(build(recipe)).message

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support.parts import CHOLESKY, DATAFLOW, FUSED, PERSISTENT, RESIDENT, WARP, blocked, hybrid, shape, tiled
-from tuner.search.audit import covering_sample
+from tuner.search.covering import covering_sample
 from tuner.variants.build.disassembly import inspect, opcodes
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cuda_tool

@@ -33,8 +33,9 @@ from tests.support.parts import (
     tiled,
 )
 from tuner.measure.checking import run_guarded
-from tuner.measure.evaluator import Evaluator, Job
-from tuner.search.audit import covering_sample
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
+from tuner.search.covering import covering_sample
 from tuner.variants import load_variant
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
@@ -176,7 +177,7 @@ def test_a_matrix_has_the_same_bits_alone_as_in_a_full_vector(batch, n, threads)
 @pytest.mark.parametrize("text", ["1x20", "32x20"])
 def test_the_gate_finds_a_fault_in_either_way_through_interleaved_at_any_batch(file, old, new, text):
     binary = build(edited(recipe_for(INTERLEAVED, Device().target), file, old, new))
-    finding = Evaluator(Job(CHOLESKY, shape(text), "strict"), Device()).gate(binary)
+    finding = Evaluator(Experiment(CHOLESKY, shape(text), "strict"), Device()).gate(binary)
     assert finding.message == "on a NaN in the last row, info is 0, and the first pivot that fails is 20"
 
 
@@ -193,7 +194,7 @@ def test_each_instruction_set_compiles_and_passes_where_this_cpu_has_it(family, 
     assert family is packed or re.search(rf"sqrtps .*%{register}", code)
     assert {"avx2": "%zmm", "sse2": "%ymm"}.get(target, "none wider") not in code
     if Device().target.runs(target):
-        assert Evaluator(Job(CHOLESKY, shape("19x131"), "strict"), Device()).gate(binary).ok
+        assert Evaluator(Experiment(CHOLESKY, shape("19x131"), "strict"), Device()).gate(binary).ok
 
 
 def test_scratch_memory_is_not_faulted_in_again(monkeypatch):
@@ -215,10 +216,10 @@ def test_scratch_memory_is_not_faulted_in_again(monkeypatch):
 def test_plain_tf32_is_relaxed_and_not_strict(device, tile):
     opened = open_device(device)
     binary = binary_of(blocked(tile, split_tf32=0), opened.target.name)
-    finding = Evaluator(Job(CHOLESKY, shape("1x200"), "strict"), opened).gate(binary)
+    finding = Evaluator(Experiment(CHOLESKY, shape("1x200"), "strict"), opened).gate(binary)
     assert finding.outcome == "wrong"
     assert finding.error > 5
-    assert Evaluator(Job(CHOLESKY, shape("1x200"), "relaxed"), opened).gate(binary).ok
+    assert Evaluator(Experiment(CHOLESKY, shape("1x200"), "relaxed"), opened).gate(binary).ok
 
 
 @pytest.mark.parametrize(
@@ -234,7 +235,7 @@ def test_plain_tf32_is_relaxed_and_not_strict(device, tile):
 )
 def test_where_the_error_is_probed_and_sums_are_cut(variant):
     text = "1x650" if variant == hybrid() else "1x1100"
-    assert Evaluator(Job(CHOLESKY, shape(text), "strict"), Emulator()).gate(binary_of(variant, "emulator")).ok
+    assert Evaluator(Experiment(CHOLESKY, shape(text), "strict"), Emulator()).gate(binary_of(variant, "emulator")).ok
 
 
 def test_a_sum_that_is_cut_gives_the_same_bits_on_any_schedule():

@@ -7,7 +7,8 @@ import torch
 
 from tests.support.commands import ROOT
 from tests.support.own_ops import LOOP, TEXT, own_op, write_op
-from tuner.measure.evaluator import Evaluator, Job
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import InputError
@@ -59,7 +60,7 @@ def shape_of(op, text="5x3"):
 
 
 def gate(op, variant, device, text="37x19"):
-    evaluator = Evaluator(Job(op, shape_of(op, text), "strict"), device)
+    evaluator = Evaluator(Experiment(op, shape_of(op, text), "strict"), device)
     return evaluator.gate(build(recipe_for(op.variant(variant), device.target)))
 
 
@@ -149,7 +150,7 @@ def test_a_template_that_does_not_support_the_shape_fails_only_itself(tmp_path):
     op = own_op(tmp_path)
     (tmp_path / "scaled.hpp").write_text(LOOP.replace("return true", "return false"))
     finding = gate(op, "loop/unroll=1", Device())
-    assert (finding.outcome, finding.message) == ("launch_error", "it does not support 37x19")
+    assert (finding.outcome, finding.message) == ("launch_error", "the kernel does not support 37x19")
 
 
 def test_a_function_can_find_its_source_with_no_file(tmp_path):

@@ -8,7 +8,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuner.measure.evaluator import Evaluator, Job
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import InputError, OpFileWarning
@@ -38,7 +39,7 @@ def gate(tmp_path):
         parts = {"reference": reference, "kernel": kernel or reference, "example": example}
         (tmp_path / "op.py").write_text(FILE.format(**parts, output=output, tolerance=tolerance))
         op, device = read_op(tmp_path / "op.py"), Device()
-        evaluator = Evaluator(Job(op, Shape.parse(op.axes, "4x32768"), "strict"), device)
+        evaluator = Evaluator(Experiment(op, Shape.parse(op.axes, "4x32768"), "strict"), device)
         return evaluator.gate(build(recipe_for(op.variant("kernel"), device.target)))
 
     return run

@@ -17,7 +17,8 @@ from tests.support.commands import run
 from tests.support.parts import LANES, binary_of, edited
 from tests.variants.ops.test_sanitizers import sanitized
 from tuner.measure.checking import run_guarded
-from tuner.measure.evaluator import Evaluator, Job
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
 from tuner.variants import load_variant
 from tuner.variants.build.disassembly import inspect, opcodes
 from tuner.variants.build.ninja import build
@@ -183,7 +184,7 @@ def test_right_hand_sides_that_share_coefficients_are_counted_apart(sizes, shape
 def test_the_gate_catches_a_planted_fault(variant, name, old, new, said):
     device = open_device(home(variant))
     binary = build(edited(recipe_for(variant, device.target), name, old, new))
-    finding = Evaluator(Job(op_of(variant), Shape.parse(OP.axes, "40x100"), "strict"), device).gate(binary)
+    finding = Evaluator(Experiment(op_of(variant), Shape.parse(OP.axes, "40x100"), "strict"), device).gate(binary)
     assert (finding.outcome, said in finding.message) == ("wrong", True), finding
 
 

@@ -1,9 +1,9 @@
-"""What runs in Ray's plain workers. It needs no torch, so they start quickly and stay small."""
+"""The Ray task that builds one variant. It imports no torch, so its workers start quickly and stay small."""
 
 import time
 from dataclasses import dataclass
 
-from tuner.measure.device_lock import turn
+from tuner.measure.device_lock import lock_device
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import Recipe
@@ -12,13 +12,13 @@ from tuner.variants.errors import BuildError
 
 @dataclass(frozen=True)
 class Built:
-    binary: bytes | None = None  # None for the baseline too
+    binary: bytes | None = None  # None if the build failed, and for the baseline
     seconds: float | None = None
     failure: Finding | None = None
 
 
 def build_task(recipe: Recipe) -> Built:
-    with turn("cpu", shared=True):
+    with lock_device("cpu", shared=True):
         start = time.perf_counter()
         try:
             return Built(build(recipe), time.perf_counter() - start)
@@ -27,4 +27,5 @@ def build_task(recipe: Recipe) -> Built:
 
 
 def is_lost(result: object) -> bool:
+    """Whether a worker went away through no fault of the variant, so that the work may be tried again."""
     return isinstance(result, Finding) and result.outcome is Outcome.LOST

@@ -1,4 +1,4 @@
-"""The winners of one run, from the moment that each shape is finished until they are published together."""
+"""Tunes shapes one at a time, keeps their winners safe, and publishes them together as one release."""
 
 import contextlib
 from collections.abc import Iterator
@@ -23,36 +23,39 @@ if TYPE_CHECKING:
     from tuner.search.device_kind import DeviceKind
 
 
-class Gains:
-    def __init__(self, store: Path, occasion: str) -> None:
-        """A run takes over the finished shapes of one that was cut off, if both have the same `occasion`."""
-        self._releases, self._log, self._occasion = Releases(store), FinalsLog(store), occasion
+class Winners:
+    def __init__(self, store: Path, resume_key: str) -> None:
+        """If a run with the same `resume_key` was cut off, this one takes over the shapes that it had finished."""
+        self._releases, self._log, self._resume_key = Releases(store), FinalsLog(store), resume_key
         self._finished: list[Key] = []
-        self._rows: dict[Key, Row] = {}
+        self._rows: dict[Key, Row] = {}  # those waiting to be published
         self._replaced: dict[Key, Row | None] = {}  # what was published under each key when its race began
 
-    def tune(self, pool: "Pool", request: Request, shape: Shape, rig: "DeviceKind", progress: Progress) -> Result:
+    def tune(
+        self, pool: "Pool", request: Request, shape: Shape, device_kind: "DeviceKind", progress: Progress
+    ) -> Result:
+        """Explores one shape and runs its finals. The winner is logged at once, so that it survives a crash."""
         from tuner.search.exploration import Exploration  # Optuna is slow to import
 
-        study = Study(request, shape, rig, progress, self._releases.note(self._releases.current()).holds)
+        study = Study(request, shape, device_kind, progress, self._releases.note(self._releases.current()).holds)
         published = self._published()
         _require_same_op(published.get(study.key), request.op, shape)
         serving = study.serving([*(published | self._rows).values()])
-        finished = self._log.find(study.key, study.basis(self._occasion)) if request.publish else None
-        if finished and _rival(serving) in (finished.rival, _rival([finished.row])):
-            progress.exploring(shape, rig.fingerprint.name, study.reused, study.reused)
-            progress.note("was finished by a run that was cut off")
+        finished = self._log.find(study.key, study.basis(self._resume_key)) if request.publish else None
+        if finished and _incumbent_digest(serving) in (finished.rival, _incumbent_digest([finished.row])):
+            progress.exploring(shape, device_kind.fingerprint.name, study.reused, study.reused)
+            progress.note("was already finished by an earlier run that was cut off")
             row, noisy = finished.row, finished.noisy
             changed = finished.changed and row != published.get(study.key)
         else:
-            pool.prepare(rig, study.job)
+            pool.prepare(device_kind, study.experiment)
             Exploration(study, pool).run()
             published = self._published()
             rows = published | self._rows
             serving = study.serving([*rows.values()])
             row, changed, noisy = Finals(study, pool, rows.get(study.key), serving).run()
             if request.publish:
-                self._log.add(Finished(row, changed, noisy, study.basis(self._occasion), _rival(serving)))
+                self._log.add(Finished(row, changed, noisy, study.basis(self._resume_key), _incumbent_digest(serving)))
         if request.publish:
             self._finished.append(study.key)
         if changed and request.publish:
@@ -61,13 +64,14 @@ class Gains:
         return Result(shape, row, changed, len(study.trials) - study.reused, study.reused, failed, noisy)
 
     def publish(self, progress: Progress) -> int | None:
-        """Ends a run that was not cut off."""
+        """Ends a run that was not cut off. It returns the new release's number, or None if no row changed."""
         release = self._release(progress)
         self._log.forget(self._finished)
         return release
 
     @contextlib.contextmanager
     def published_if_cut_off(self, progress: Progress) -> Iterator[None]:
+        """If the block raises or is interrupted, the shapes that had finished are still published."""
         try:
             yield
         except BaseException:
@@ -79,7 +83,7 @@ class Gains:
             raise
 
     def _release(self, progress: Progress) -> int | None:
-        """A row that another search has published meanwhile was not in our race, so it is not replaced."""
+        """A row that another search has published meanwhile was not in this one's race, so it is not replaced."""
         if not self._rows:
             return None
         with uninterrupted():
@@ -102,5 +106,8 @@ def _require_same_op(row: Row | None, op: Op, shape: Shape) -> None:
         raise InputError(f"the row for {op.name} at {shape} belongs to {owner} of that name: use another --store")
 
 
-def _rival(serving: list[Row]) -> str:
-    return (serving[0].binary_sha256 or "") if serving else ""
+def _incumbent_digest(serving: list[Row]) -> str:
+    """The digest of the binary that a call would run. It is empty if the call would run the baseline."""
+    if not serving:
+        return ""
+    return serving[0].binary_sha256 or ""

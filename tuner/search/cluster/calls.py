@@ -1,0 +1,71 @@
+"""The calls that a device worker accepts. Each is a value that holds its arguments, and whose type names its result.
+
+`Pool.run` and `Pool.finish` return that result, or a Finding if the worker died instead of answering.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.failures import Fatal
+from tuner.measure.limits import Limit
+from tuner.measure.timing import Samples
+from tuner.store.trials import Finding
+from tuner.variants.spec.shape import Shape
+
+R = TypeVar("R")
+
+
+class WorkerCall(ABC, Generic[R]):
+    @abstractmethod
+    def run(self, evaluator: Evaluator) -> R:
+        """Runs in the device worker, which holds the device's lock meanwhile."""
+
+
+@dataclass(frozen=True)
+class MakeInputs(WorkerCall[None]):
+    def run(self, evaluator: Evaluator) -> None:
+        """Nothing is left to do, because an Evaluator makes its inputs when it is created."""
+
+
+@dataclass(frozen=True)
+class RunTrial(WorkerCall[Finding]):
+    binary: bytes | None
+    give_up_us: float = math.inf
+
+    def run(self, evaluator: Evaluator) -> Finding:
+        return evaluator.trial(self.binary, self.give_up_us)
+
+
+@dataclass(frozen=True)
+class RunGate(WorkerCall[Finding]):
+    binary: bytes | None
+
+    def run(self, evaluator: Evaluator) -> Finding:
+        return evaluator.gate(self.binary)
+
+
+@dataclass(frozen=True)
+class CheckAt(WorkerCall[Finding]):
+    binary: bytes | None
+    shape: Shape
+
+    def run(self, evaluator: Evaluator) -> Finding:
+        return evaluator.check_at(self.binary, self.shape)
+
+
+@dataclass(frozen=True)
+class Race(WorkerCall[list[Samples] | Fatal]):
+    binaries: Sequence[bytes | None]
+
+    def run(self, evaluator: Evaluator) -> list[Samples] | Fatal:
+        return evaluator.race(self.binaries)
+
+
+@dataclass(frozen=True)
+class MeasureLimit(WorkerCall[Limit]):
+    def run(self, evaluator: Evaluator) -> Limit:
+        return evaluator.limit()
