@@ -23,6 +23,6 @@ def planted_family(folder, faults=("none",), delays=(1,), only=lambda params: Tr
         {"fault": faults, "delay": delays},
         "cpu",
         folder / "planted.hpp",
-        "Planted<Fault::{fault}, {delay}>",
+        instantiation="Planted<Fault::{fault}, {delay}>",
         constraints=(Constraint("not in this test", lambda params, shape, target: only(params)),),
     )
