@@ -32,12 +32,12 @@ class KernelReport:
 
     @property
     def name(self) -> str:
-        """The function's own name, and those of its template arguments that come first and are numbers."""
+        """The function's own name, and the numbers that its template arguments start with, after any scalar type."""
         name, rest = self.symbol, self.symbol.removeprefix("_Z").removeprefix("N")
         while length := re.match(r"\d+", rest):
             end = length.end() + int(length[0])
             name, rest = rest[length.end() : end], rest[end:]
-        numbers = re.match(r"I((?:L[ib]\d+E)+)", rest)
+        numbers = re.match(r"I[fd]?((?:L[ib]\d+E)+)", rest)
         return f"{name}<{', '.join(re.findall('[0-9]+', numbers[1]))}>" if numbers else name
 
     def blocks_per_sm(self, footprint: Footprint, target: Target) -> int:

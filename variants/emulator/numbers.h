@@ -16,6 +16,18 @@ inline float __uint_as_float(uint32_t bits) {
   return x;
 }
 
+inline long long __double_as_longlong(double x) {
+  long long bits;
+  memcpy(&bits, &x, 8);
+  return bits;
+}
+
+inline double __longlong_as_double(long long bits) {
+  double x;
+  memcpy(&x, &bits, 8);
+  return x;
+}
+
 namespace emulator {
 
 // Tensor cores ignore the low 13 bits of a TF32 operand.

@@ -5,9 +5,9 @@
 namespace emulator {
 
 struct Exchange {
-  uint32_t given;
+  uint64_t given;
   int source;
-  uint32_t taken;
+  uint64_t taken;
 };
 
 inline void whole_warp(uint32_t mask, Collective instruction, void* operands) {
@@ -36,11 +36,12 @@ inline void __syncwarp(uint32_t mask = ~0u) { emulator::whole_warp(mask, emulato
 
 template <class Word>
 Word __shfl_sync(uint32_t mask, Word value, int source, int width = emulator::kWarpSize) {
+  static_assert(sizeof(Word) <= 8, "a shuffle moves at most 64 bits");
   const int lane = emulator::Grid::thread->index.x % emulator::kWarpSize;
   emulator::Exchange operands{0, lane / width * width + (source & (width - 1))};
-  memcpy(&operands.given, &value, 4);
+  memcpy(&operands.given, &value, sizeof value);
   emulator::whole_warp(mask, emulator::exchange, &operands);
-  memcpy(&value, &operands.taken, 4);
+  memcpy(&value, &operands.taken, sizeof value);
   return value;
 }
 

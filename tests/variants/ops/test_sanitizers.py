@@ -59,7 +59,7 @@ def test_any_size_layout_and_failure_with_no_stray_access(variant, target, tmp_p
 
 def test_a_planted_stray_read_is_found(tmp_path):
     recipe = recipe_for(RESIDENT, get_target("emulator"))
-    recipe = edited(recipe, "square.cuh", "s >= first && s < last", "s >= first && s <= last")
+    recipe = edited(recipe, "tuner/cuda/square.cuh", "s >= first && s < last", "s >= first && s <= last")
     assert "heap-buffer-overflow" in run(sanitized(recipe, tmp_path, 0), status=1).stderr
 
 

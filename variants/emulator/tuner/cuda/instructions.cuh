@@ -94,6 +94,12 @@ inline float estimate_rsqrt(float x) {
   return __uint_as_float(__float_as_uint(1 / sqrtf(fabsf(x) < 0x1p-126f ? 0 : x)) & ~3u);
 }
 
+// The hardware ignores the lower word of x, and gives only the upper word of the result.
+inline double estimate_rsqrt_f64(double x) {
+  const auto upper_word = [](double value) { return __longlong_as_double(__double_as_longlong(value) & ~0xffffffffLL); };
+  return upper_word(1 / sqrt(fabs(x) < 0x1p-1022 ? 0 : upper_word(x)));
+}
+
 inline float round_to_tf32(float x) { return emulator::as_tf32(__float_as_uint(x) + (isfinite(x) ? 0x1000 : 0)); }
 inline uint16_t to_half(float x) { return emulator::nearest_half(x); }
 inline float from_half(uint16_t bits) { return emulator::as_half(bits); }

@@ -38,6 +38,14 @@ __device__ __forceinline__ float estimate_rsqrt(float x) {
   return estimate;
 }
 
+// 1/√x to about 20 bits, from the upper word of x alone. A subnormal x counts as zero. It has a name of its own
+// because an overload would make a call of estimate_rsqrt with an integer ambiguous.
+__device__ __forceinline__ double estimate_rsqrt_f64(double x) {
+  double estimate;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(estimate) : "d"(x));
+  return estimate;
+}
+
 // The nearest TF32 number, ties away from zero. Tensor cores would truncate.
 __device__ __forceinline__ float round_to_tf32(float x) {
   uint32_t bits;

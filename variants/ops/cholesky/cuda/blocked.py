@@ -2,22 +2,31 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
-from tuner.variants.ops.cholesky.cuda.tiles import setting, tile_family
-from tuner.variants.spec.family import Params
+from tuner.variants.ops.cholesky.cuda.tiles import setting, spans, tile_family
+from tuner.variants.spec.family import Family, Params
+from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     n = shape["n"]
-    yield setting(target, 32 if n <= 32 else 64 if n <= 4096 else 128, "tf32" if target.has("mma") else "fma")
+    yield setting(
+        precision,
+        target,
+        32 if n <= 32 else 64 if n <= 4096 else max(spans(precision)),
+        "tf32" if target.has("mma") else "fma",
+    )
 
 
-BLOCKED = tile_family(
-    __file__,
-    "cholesky::Blocked<{tile}, {rank}, UPDATE>",
-    {"tile": (32, 64, 128)},
-    launches=lambda p, shape: 2 * math.ceil(shape["n"] / p["tile"]) - 1,
-    starts=_starts,
-)
+def family(precision: Precision) -> Family:
+    return tile_family(
+        __file__,
+        precision,
+        "cholesky::Blocked<{tile}, {rank}, UPDATE>",
+        {"tile": (32, *spans(precision))},
+        launches=lambda p, shape: 2 * math.ceil(shape["n"] / p["tile"]) - 1,
+        starts=partial(_starts, precision),
+    )

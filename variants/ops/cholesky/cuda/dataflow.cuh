@@ -58,27 +58,28 @@ __global__ void __launch_bounds__(Update::kThreads, Blocks) dataflow_kernel(cons
   update.close();
 }
 
-template <int Rank, int Blocks, class Update, class Outside = Whole>
+template <int Rank, int Blocks, class Update, class ExtraSteps = NoExtraSteps>
 struct Dataflow : cuda::Family {
-  using Tiles = LeftLooking<Rank, Update, Outside>;
+  using T = typename Update::Scalar;
+  using Tiles = LeftLooking<Rank, Update, ExtraSteps>;
   using Layout = typename Tiles::Layout;
 
   static bool supports(const int64_t* dims) {
-    return Problem::fits(dims) && dims[0] <= cuda::kMostBlocks / Layout::of(dims[1], dims[1]).tiles();
+    return Problem<T>::fits(dims) && dims[0] <= cuda::kMostBlocks / Layout::of(dims[1], dims[1]).tiles();
   }
 
   static int64_t workspace(const int64_t* dims, int) { return bytes(dims[0], Layout::of(dims[1], dims[1])); }
-  static int run(const tuner::Call& call) { return launch(call, Problem::of(call), call.dims[1], {}, false); }
+  static int run(const tuner::Call& call) { return launch(call, Problem<T>::of(call), call.dims[1], {}, false); }
 
  protected:
   static int64_t bytes(int64_t batch, Layout layout) { return counter_bytes(batch, layout) + batch * layout.bytes(); }
 
   // Factors the first `columns` columns. With `sharing`, half of the SMs are left to another stream.
-  static int launch(const tuner::Call& call, const Problem& problem, int columns, const Outside& outside, bool sharing) {
+  static int launch(const tuner::Call& call, const Problem<T>& problem, int columns, const ExtraSteps& extra_steps, bool sharing) {
     const Layout layout = Layout::of(problem.size, columns);
     const int64_t cleared = counter_bytes(problem.batch, layout);
     uint32_t* const tickets = static_cast<uint32_t*>(call.workspace);
-    const Tiles tiles{problem, layout, static_cast<char*>(call.workspace) + cleared, outside};
+    const Tiles tiles{problem, layout, static_cast<char*>(call.workspace) + cleared, extra_steps};
     cuda::Launcher launcher(dataflow_kernel<Tiles, Update, Blocks>, Update::kThreads, sizeof(typename Update::Shared), call.stream);
     launcher.clear(tickets, cleared);
     const int64_t room = sharing ? ceil_div(launcher.capacity(1), 2) : launcher.capacity(Blocks);

@@ -1,30 +1,38 @@
 """The space of dataflow.cuh."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from tuner.variants.ops.cholesky.cuda.tiles import BLOCKS, setting, tile_family
-from tuner.variants.spec.family import Params
+from tuner.variants.spec.family import Family, Params
+from tuner.variants.spec.precision import FLOAT32, Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     """Small tiles shorten the chain of pivots, and large ones halve the traffic from L2."""
     n = shape["n"]
+    if precision != FLOAT32:
+        if n > 64:
+            yield from (setting(precision, target, 64, blocks=blocks) for blocks in (2, 1))
+        return
     if 128 < n < 16384:
-        yield setting(target, 64, blocks=3 if shape["batch"] * n > 8192 else 2)
-        yield setting(target, 64, "tf32", blocks=2)
+        yield setting(precision, target, 64, blocks=3 if shape["batch"] * n > 8192 else 2)
+        yield setting(precision, target, 64, "tf32", blocks=2)
     if n >= 1024:
-        yield setting(target, 128, blocks=1)
-        yield setting(target, 128, "tf32", blocks=1)
+        yield setting(precision, target, 128, blocks=1)
+        yield setting(precision, target, 128, "tf32", blocks=1)
     if n > 128:
-        yield setting(target, 64 if n < 2048 else 128, "tf32", split=False, blocks=2 if n < 2048 else 1)
+        yield setting(precision, target, 64 if n < 2048 else 128, "tf32", split=False, blocks=2 if n < 2048 else 1)
 
 
-DATAFLOW = tile_family(
-    __file__,
-    "cholesky::Dataflow<{rank}, {blocks}, UPDATE>",
-    {"blocks": BLOCKS},
-    launches=lambda p, shape: 1,
-    starts=_starts,
-)
+def family(precision: Precision) -> Family:
+    return tile_family(
+        __file__,
+        precision,
+        "cholesky::Dataflow<{rank}, {blocks}, UPDATE>",
+        {"blocks": BLOCKS},
+        launches=lambda p, shape: 1,
+        starts=partial(_starts, precision),
+    )

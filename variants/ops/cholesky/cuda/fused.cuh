@@ -25,14 +25,15 @@ __global__ void __launch_bounds__(Update::kThreads, Update::kMostBlocks) fused_k
 
 template <int Rank, class Update>
 struct Fused : cuda::Family {
+  using T = typename Update::Scalar;
   using Tiles = LeftLooking<Rank, Update>;
   using Layout = typename Tiles::Layout;
 
-  static bool supports(const int64_t* dims) { return Problem::fits(dims); }
+  static bool supports(const int64_t* dims) { return Problem<T>::fits(dims); }
   static int64_t workspace(const int64_t* dims, int) { return dims[0] * Layout::of(dims[1], dims[1]).bytes(); }
 
   static int run(const tuner::Call& call) {
-    const Problem problem = Problem::of(call);
+    const Problem<T> problem = Problem<T>::of(call);
     cuda::Launcher launcher(fused_kernel<Tiles, Update>, Update::kThreads, sizeof(typename Update::Shared), call.stream);
     return launcher(problem.batch, {problem, Layout::of(problem.size, problem.size), static_cast<char*>(call.workspace)});
   }

@@ -13,21 +13,26 @@ namespace cholesky {
 
 template <class Update>
 struct BetweenProducts {
-  View products;  // from the block column's diagonal element on, as are the halves
+  using T = typename Update::Scalar;
+
+  View<T> products;  // from the block column's diagonal element on, as are the halves
   uint16_t *high, *low;
   int width;
 
-  __device__ __forceinline__ void before(const Tile& tile, const Problem& problem, int matrix) const {
+  __device__ __forceinline__ void before(const Tile<T>& tile, const Problem<T>& problem, int matrix) const {
     if (problem.done == 0) return;
     Stage<Update::kSpan>& stage = Update::shared().stages[0];
-    read_leading(stage, tile, problem, matrix);
-    __syncthreads();  // the tile, its units and the stage are whole
-    Update::subtract_leading(tile, stage);
-    __syncthreads();  // the tile has had the leading columns
-    tile.each([&](Square& square, int i, int j, int lane) {
+#pragma unroll 1
+    for (int chunk = 0; chunk < Update::kLeadingChunks; ++chunk) {
+      read_leading(stage, chunk, tile, problem, matrix);
+      __syncthreads();  // the tile, its units and the stage are whole
+      Update::subtract_leading(tile, stage);
+      __syncthreads();  // the tile has had these leading columns
+    }
+    tile.each([&](Square<T>& square, int i, int j, int lane) {
       if (i + lane >= problem.size) return;
-      const float* from = &products.matrix(matrix)(i + lane, j);
-      Floats<kWarp> row = square.row(lane);
+      const T* from = &products.matrix(matrix)(i + lane, j);
+      Scalars<T, kWarp> row = square.row(lane);
 #pragma unroll
       for (int c = 0; c < kWarp; ++c, from += products.column_stride)
         if (c <= i + lane - j) row.at[c] -= Update::unscaled(*from, i - tile.i + lane, j - tile.j + c);
@@ -36,12 +41,12 @@ struct BetweenProducts {
   }
 
   // Later block columns multiply only the rows below this one's own.
-  __device__ __forceinline__ void after(const Tile& tile, const Problem& problem, int matrix) const {
+  __device__ __forceinline__ void after(const Tile<T>& tile, const Problem<T>& problem, int matrix) const {
     if (!Update::kScaled || tile.i < width) return;
     const int64_t pitch = products.column_stride;
-    tile.each([&](const Square& square, int i, int j, int lane) {
+    tile.each([&](const Square<T>& square, int i, int j, int lane) {
       if (i + lane >= problem.size) return;
-      const Floats<kWarp> row = square.row(lane);
+      const Scalars<T, kWarp> row = square.row(lane);
       const float scale = Update::scale(i - tile.i + lane);
       int64_t at = (matrix * pitch + j) * pitch + i + lane;
 #pragma unroll
@@ -54,21 +59,24 @@ struct BetweenProducts {
 
  private:
   // From L, a thread to each of the tile's rows and to each of its columns. Rows past the matrix are zero.
-  __device__ __forceinline__ static void read_leading(Stage<Update::kSpan>& stage, const Tile& tile, const Problem& problem, int matrix) {
+  __device__ __forceinline__ static void read_leading(Stage<Update::kSpan>& stage, int chunk, const Tile<T>& tile,
+                                                      const Problem<T>& problem, int matrix) {
     const int side = threadIdx.x / Update::kSpan, own = threadIdx.x % Update::kSpan, row = (side ? tile.j : tile.i) + own;
-    const float* from = &problem.factor.matrix(matrix)(row, -problem.done);
+    const T* from = &problem.factor.matrix(matrix)(row, chunk * kInChunkRow<T> - problem.done);
 #pragma unroll 2
-    for (int p = 0; p < kLeading / 4; ++p) {
-      Piece piece;
+    for (int p = 0; p < 8; ++p) {
+      Scalars<T, kInPiece<T>> numbers;
 #pragma unroll
-      for (int e = 0; e < 4; ++e, from += problem.factor.column_stride) piece.at[e] = row < problem.size ? *from : 0.0f;
-      (side ? stage.columns : stage.rows)(own, p) = piece;
+      for (int e = 0; e < kInPiece<T>; ++e, from += problem.factor.column_stride) numbers.at[e] = row < problem.size ? *from : T{0};
+      cuda::store(reinterpret_cast<T*>(&(side ? stage.columns : stage.rows)(own, p)), numbers);
     }
   }
 };
 
 template <int Rank, class Update>
 struct Hybrid : Dataflow<Rank, Update::kMostBlocks, Update, BetweenProducts<Update>> {
+  using T = typename Update::Scalar;
+
   static int64_t workspace(const int64_t* dims, int) {
     return Hybrid::bytes(dims[0], Hybrid::Layout::of(dims[1] - dims[2], columns(dims)));
   }
@@ -78,8 +86,8 @@ struct Hybrid : Dataflow<Rank, Update::kMostBlocks, Update, BetweenProducts<Upda
     const int64_t pitch = call.dims[4];
     if (width % Update::kSpan) return tuner::kUnsupported;
     const auto halves = [&](int buffer) { return static_cast<uint16_t*>(call.buffers[buffer]) + first * (pitch + 1); };
-    const View products{static_cast<float*>(call.buffers[3]) + first, width * pitch, 1, pitch};
-    return Hybrid::launch(call, Problem::of(call).from(first), columns(call.dims), {products, halves(4), halves(5), width},
+    const View<T> products{static_cast<T*>(call.buffers[3]) + first, width * pitch, 1, pitch};
+    return Hybrid::launch(call, Problem<T>::of(call).from(first), columns(call.dims), {products, halves(4), halves(5), width},
                           call.dims[5]);
   }
 

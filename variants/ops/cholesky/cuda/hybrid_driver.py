@@ -13,13 +13,13 @@ LEADING = 32  # columns whose products the panel kernel subtracts itself: kLeadi
 def run(host: Any, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) -> None:
     (batch, n, _), params = a.shape, host.params
     width, depth, halved = params["width"], params["depth"], params["engine"] == "mma_f16"
-    if not halved and not host.exact_products:
+    if a.dtype == torch.float32 and not halved and not host.exact_products:
         torch.linalg.cholesky_ex(a, out=(factor, info))
         return
     pitch, columns = -(-n // 64) * 64, range(0, n, width)
     used = batch if n > width else 0
     ahead = params["lookahead"] and len(columns) > 2
-    sums = host.scratch((2 if ahead else 1, used, width, pitch), torch.float32)
+    sums = host.scratch((2 if ahead else 1, used, width, pitch), a.dtype)
     high, low = host.scratch((2, used if halved else 0, pitch, pitch), torch.float16)
 
     def add_products(target: torch.Tensor, first: int, since: int, until: int) -> None:
@@ -50,5 +50,5 @@ def run(host: Any, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) ->
 def _multiply(out: torch.Tensor, left: torch.Tensor, right: torch.Tensor, *, add: bool) -> None:
     if left.dtype == torch.float16 and not left.is_cpu:
         torch.baddbmm(out, left, right, out_dtype=torch.float32, beta=int(add), out=out)
-    else:  # torch has no such product on the CPU, where the emulator runs
-        out.baddbmm_(left.float(), right.float(), beta=int(add))
+    else:  # on the CPU, where the emulator runs, torch has no product of halves into float32
+        out.baddbmm_(left.to(out.dtype), right.to(out.dtype), beta=int(add))

@@ -6,15 +6,19 @@
 
 namespace cholesky {
 
-// What happens to a tile outside the kernel: here, nothing. See hybrid.cuh.
-struct Whole {
-  __device__ __forceinline__ void before(const Tile&, const Problem&, int) const {}
-  __device__ __forceinline__ void after(const Tile&, const Problem&, int) const {}
+// A kernel that factors only a block column needs extra steps before and after each tile: see hybrid.cuh.
+// One that factors the whole matrix needs none.
+struct NoExtraSteps {
+  template <class T>
+  __device__ __forceinline__ void before(const Tile<T>&, const Problem<T>&, int) const {}
+  template <class T>
+  __device__ __forceinline__ void after(const Tile<T>&, const Problem<T>&, int) const {}
 };
 
 // The first `across` columns of tiles of a matrix that is `down` tiles tall.
-template <int Rank, class Update, class Outside = Whole>
+template <int Rank, class Update, class ExtraSteps = NoExtraSteps>
 struct LeftLooking {
+  using T = typename Update::Scalar;
   using Operand = typename Update::Operand;
   static constexpr int kSpan = Update::kSpan, kThreads = Update::kThreads;
   static constexpr int kSquares = triangle(Update::kEdge), kChunks = kSpan / Update::kDepth;
@@ -32,16 +36,16 @@ struct LeftLooking {
 
     __host__ __device__ int64_t operands_at(int row) const {
       const int64_t before = triangle(row - 1) - (row > across ? triangle(row - across) : 0);
-      return lesser(across, down - 1) * kSquares * sizeof(Square) + before * kChunks * sizeof(Operand);
+      return lesser(across, down - 1) * kSquares * sizeof(Square<T>) + before * kChunks * sizeof(Operand);
     }
 
     __host__ __device__ int64_t bytes() const { return operands_at(down); }
   };
 
-  Problem problem;
+  Problem<T> problem;
   Layout layout;
   char* workspace;
-  Outside outside;
+  ExtraSteps extra_steps;
 
   // `order` says when other tiles are finished:
   //   finished(i, j, k)   waits until rows i and j both have more than k tiles, and returns how many
@@ -50,16 +54,16 @@ struct LeftLooking {
   template <class Order>
   __device__ __forceinline__ void run(Update& update, Order order, int matrix, int i, int j) const {
     const int size = problem.size;
-    const Tile tile = Update::tile(i * kSpan, j * kSpan, size), diagonal = Update::diagonal(kSpan);
+    const Tile<T> tile = Update::tile(i * kSpan, j * kSpan, size), diagonal = Update::diagonal(kSpan);
     char* const own = workspace + matrix * layout.bytes();
     const auto operands = [&](int row, int k) { return reinterpret_cast<Operand*>(own + layout.operands_at(row)) + k * kChunks; };
-    Square* const factored = reinterpret_cast<Square*>(own) + j * kSquares;
+    Square<T>* const factored = reinterpret_cast<Square<T>*>(own) + j * kSquares;
     const bool has_leading = problem.done == 0, leading = has_leading && j == 0;
 
     tile.read(problem.input.matrix(matrix), size);
     Update::find_units(tile, problem.input.matrix(matrix), size);
     if (i == j) tile.keep_diagonal(problem.input.matrix(matrix), size);
-    outside.before(tile, problem, matrix);
+    extra_steps.before(tile, problem, matrix);
     if (has_leading && j > 0) {
       order.finished(i, j, 0);
       update.subtract_leading(tile, operands(i, 0), operands(j, 0));
@@ -90,7 +94,7 @@ struct LeftLooking {
     }
     order.finish(i);  // no other tile reads L, so writing it stays off the critical path
     tile.write(problem.factor.matrix(matrix), size);
-    outside.after(tile, problem, matrix);
+    extra_steps.after(tile, problem, matrix);
     __syncthreads();  // shared memory is free for the next tile
   }
 };

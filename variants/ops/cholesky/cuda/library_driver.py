@@ -4,15 +4,15 @@ from typing import Any
 
 import torch
 
-# In a nearly singular matrix, so many columns cancel most of A. A float32 product would round at A's size all along
-# its sum, so they are a block column of their own, and all that involves them is done in float64.
+# In a nearly singular matrix, this many leading columns cancel most of A. A product would round at A's size all along
+# its sum, so they are a block column of their own. For float32 input, all that involves them is done in float64.
 LEADING = 32
 
 
 def run(host: Any, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) -> None:
     if host.params["method"] == "streams":
         _on_streams(host, min(host.params["streams"], len(a)), a, factor, info)
-    elif host.exact_products:
+    elif host.exact_products or a.dtype == torch.float64:
         _in_blocks(host.params["width"], a, factor, info)
     else:
         torch.linalg.cholesky_ex(a, out=(factor, info))
@@ -29,13 +29,13 @@ def _on_streams(host: Any, streams: int, a: torch.Tensor, factor: torch.Tensor, 
 def _in_blocks(width: int, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) -> None:
     """Left-looking. A failed matrix goes on as garbage, and keeps its first `info`."""
     info.zero_()
-    leading = _solve(a[:, :, :LEADING].double(), 0, info)
+    leading = _solve(a[:, :, :LEADING].to(torch.float64, copy=True), 0, info)
     factor[:, :, :LEADING] = leading
     for first in range(LEADING, a.shape[-1], width):
         own = slice(first, first + width)
         factor[:, :first, own].zero_()
         panel = factor[:, first:, own]
-        panel.copy_(a[:, first:, own].double().baddbmm_(leading[:, first:], leading[:, own].mT, alpha=-1))
+        panel.copy_(torch.baddbmm(a[:, first:, own].double(), leading[:, first:], leading[:, own].mT, alpha=-1))
         panel.baddbmm_(factor[:, first:, LEADING:first], factor[:, own, LEADING:first].mT, alpha=-1)
         _solve(panel, first, info)
 

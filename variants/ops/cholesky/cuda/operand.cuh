@@ -17,13 +17,39 @@ struct Chunk {
   __device__ __forceinline__ const Piece& operator()(int row, int p) const { return pieces[cuda::swizzled(row, p)]; }
 };
 
-// 32 rows of a chunk of plain floats, as an operand of subtract_half.
-template <int Span>
+// How many plain numbers a piece holds, and a row of a chunk.
+template <class T>
+constexpr int kInPiece = sizeof(Piece) / sizeof(T);
+template <class T>
+constexpr int kInChunkRow = 8 * kInPiece<T>;
+
+template <class T>
+__device__ __forceinline__ Scalars<T, kInPiece<T>> numbers_in(const Piece& piece) {
+  return cuda::load<kInPiece<T>>(reinterpret_cast<const T*>(&piece));
+}
+
+// Piece p of a row of plain numbers, which need no scale.
+template <class T>
+__device__ __forceinline__ Piece plain_piece(const T* row, int p, float) {
+  return *reinterpret_cast<const Piece*>(row + kInPiece<T> * p);
+}
+
+// 32 rows of a chunk of plain numbers, as an operand of subtract_half.
+template <class T, int Span>
 struct Band {
   const Chunk<Span>& chunk;
   int first;
 
-  __device__ __forceinline__ Piece quad(int r, int k) const { return (&chunk(r % 8, k / 4))[(first + r / 8 * 8) * 8]; }  // the swizzle repeats
+  __device__ __forceinline__ Scalars<T, 4> quad(int r, int k) const {
+    // The swizzle repeats every eight rows.
+    const auto from = [&](int column) { return numbers_in<T>((&chunk(r % 8, column / kInPiece<T>))[(first + r / 8 * 8) * 8]); };
+    if constexpr (kInPiece<T> == 4) {
+      return from(k);
+    } else {
+      const Scalars<T, 2> left = from(k), right = from(k + 2);
+      return {{left.at[0], left.at[1], right.at[0], right.at[1]}};
+    }
+  }
 };
 
 // The sums gain rows · columnsᵀ.

@@ -10,8 +10,8 @@ namespace cholesky {
 //
 // Warp 0 factors each diagonal square while the rest of the update before it is still under way. Warps
 // 4, 8, … share its scheduler, and sit that out.
-template <int Rank, int Threads>
-__device__ __forceinline__ int factor_tile(const Tile& tile, bool leading) {
+template <int Rank, int Threads, class T>
+__device__ __forceinline__ int factor_tile(const Tile<T>& tile, bool leading) {
   constexpr int kWarps = Threads / kWarp, kHelpers = kWarps - kWarps / 4;
   static_assert(kWarps % 4 == 0, "an SM has four schedulers");
   const int warp = warp_index(), lane = threadIdx.x % kWarp;
@@ -22,10 +22,10 @@ __device__ __forceinline__ int factor_tile(const Tile& tile, bool leading) {
     const int row = b + 1 + at.row, column = b + 1 + at.column;
     subtract_half(tile.lower(row, column), tile.lower(row, b), tile.lower(column, b), half % 2, leading && b == 0);
   };
-  const auto squares = [&](int a) -> float& { return tile.lower(a, a).squares(lane); };
+  const auto squares = [&](int a) -> T& { return tile.lower(a, a).sum_of_squares(lane); };
   // The squares left of the tile are what its diagonal has lost.
 #pragma unroll 1
-  for (int a = warp; a < tile.down; a += kWarps) squares(a) = tile.lower(a, a).given(lane) - tile.lower(a, a).at[lane][lane];
+  for (int a = warp; a < tile.down; a += kWarps) squares(a) = tile.lower(a, a).original(lane) - tile.lower(a, a).at[lane][lane];
   int failed = 0;
 #pragma unroll 1
   for (int b = 0;; ++b) {
@@ -47,8 +47,8 @@ __device__ __forceinline__ int factor_tile(const Tile& tile, bool leading) {
 }
 
 // tile = tile · diagonal⁻ᵀ, where `diagonal` is the factored tile above it.
-template <int Threads>
-__device__ __forceinline__ void solve_tile(const Tile& tile, const Tile& diagonal, bool leading) {
+template <int Threads, class T>
+__device__ __forceinline__ void solve_tile(const Tile<T>& tile, const Tile<T>& diagonal, bool leading) {
   const int warp = warp_index();
 #pragma unroll 1
   for (int b = 0;; ++b) {

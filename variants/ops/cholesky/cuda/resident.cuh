@@ -5,10 +5,14 @@
 
 namespace cholesky {
 
-template <int Rank, int Threads>
-__global__ void __launch_bounds__(Threads, 512 / Threads) resident_kernel(const Problem problem) {
+// The threads that an SM is to hold. Each then has the registers for a row of a square and its pivots.
+template <class T>
+constexpr int kResidentThreads = 2048 / sizeof(T);
+
+template <class T, int Rank, int Threads>
+__global__ void __launch_bounds__(Threads, kResidentThreads<T> / Threads) resident_kernel(const Problem<T> problem) {
   const int edge = ceil_div(problem.size, kWarp);
-  const Tile tile{&cuda::shared_memory<Square>(), 0, 0, edge, edge, edge};
+  const Tile<T> tile{&cuda::shared_memory<Square<T>>(), 0, 0, edge, edge, edge};
   tile.read(problem.input.matrix(blockIdx.x), problem.size);
   tile.keep_diagonal(problem.input.matrix(blockIdx.x), problem.size);
   __syncthreads();  // the matrix is whole
@@ -17,17 +21,17 @@ __global__ void __launch_bounds__(Threads, 512 / Threads) resident_kernel(const 
   tile.write(problem.factor.matrix(blockIdx.x), problem.size);
 }
 
-template <int Rank, int Threads>
+template <class T, int Rank, int Threads>
 struct Resident : cuda::Family {
-  static bool supports(const int64_t* dims) { return Problem::fits(dims, 256) && shared_bytes(dims[1]) <= cuda::kMostShared; }
+  static bool supports(const int64_t* dims) { return Problem<T>::fits(dims, 256) && shared_bytes(dims[1]) <= cuda::kMostShared; }
 
   static int run(const tuner::Call& call) {
-    cuda::Launcher launcher(resident_kernel<Rank, Threads>, Threads, shared_bytes(call.dims[1]), call.stream);
-    return launcher(call.dims[0], Problem::of(call));
+    cuda::Launcher launcher(resident_kernel<T, Rank, Threads>, Threads, shared_bytes(call.dims[1]), call.stream);
+    return launcher(call.dims[0], Problem<T>::of(call));
   }
 
  private:
-  static size_t shared_bytes(int n) { return triangle(ceil_div(n, kWarp)) * sizeof(Square); }
+  static size_t shared_bytes(int n) { return triangle(ceil_div(n, kWarp)) * sizeof(Square<T>); }
 };
 
 }  // namespace cholesky

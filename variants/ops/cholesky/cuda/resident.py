@@ -2,36 +2,47 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from tuner.variants.ops.cholesky.cuda.tiles import RANKS, SQUARE_BYTES, triangle
+from tuner.variants.ops.cholesky.cuda.tiles import RANKS
+from tuner.variants.ops.cuda_squares import square_bytes, triangle
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _block_sizes(precision: Precision) -> tuple[int, ...]:
+    """A larger block would leave each thread too few registers: see kResidentThreads."""
+    return tuple(threads for threads in (128, 256, 512) if threads * precision.itemsize <= 2048)
+
+
+def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     if shape["n"] > 32:
-        yield from ({"rank": 4, "threads": threads} for threads in ((128, 256) if shape["n"] <= 128 else (512, 256)))
+        sizes = (128, 256) if shape["n"] <= 128 else (512, 256)
+        yield from ({"rank": 4, "threads": threads} for threads in sizes if threads in _block_sizes(precision))
 
 
-def _shared_bytes(shape: Shape) -> int:
-    return triangle(math.ceil(shape["n"] / 32)) * SQUARE_BYTES
+def _shared_bytes(precision: Precision, shape: Shape) -> int:
+    return triangle(math.ceil(shape["n"] / 32)) * square_bytes(precision)
 
 
-RESIDENT = Family(
-    op="cholesky",
-    name="resident",
-    platform="cuda",
-    template=Path(__file__).with_suffix(".cuh"),
-    instantiation="cholesky::Resident<{rank}, {threads}>",
-    parameters={"rank": RANKS, "threads": (128, 256, 512)},
-    constraints=(
-        Constraint(
-            "the lower triangle must fit in a block's shared memory, and n be at most 256",
-            lambda p, shape, target: shape["n"] <= 256 and _shared_bytes(shape) <= target.shared_bytes,
+def family(precision: Precision) -> Family:
+    return Family(
+        op="cholesky",
+        name="resident",
+        platform="cuda",
+        precision=precision,
+        template=Path(__file__).with_suffix(".cuh"),
+        instantiation="cholesky::Resident<{scalar}, {rank}, {threads}>",
+        parameters={"rank": RANKS, "threads": _block_sizes(precision)},
+        constraints=(
+            Constraint(
+                "the lower triangle must fit in a block's shared memory, and n be at most 256",
+                lambda p, shape, target: shape["n"] <= 256 and _shared_bytes(precision, shape) <= target.shared_bytes,
+            ),
         ),
-    ),
-    starts=_starts,
-    footprint=lambda p, shape: Footprint(1, p["threads"], _shared_bytes(shape)),
-)
+        starts=partial(_starts, precision),
+        footprint=lambda p, shape: Footprint(1, p["threads"], _shared_bytes(precision, shape)),
+    )

@@ -3,23 +3,30 @@
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from tuner.variants.ops.cuda_squares import square_bytes, triangle
 from tuner.variants.spec.family import Accuracy, Constraint, Family, Footprint, Params, Value
+from tuner.variants.spec.precision import FLOAT32, Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
-SQUARE_BYTES = 32 * 36 * 4
 RANKS = (1, 2, 4, 8)
 BLOCKS = (1, 2, 3)
+_SM_REGISTERS = 1 << 16
 _TF32 = ("mma", "wgmma", "tcgen05")
 _UPDATE = (
-    "cholesky::Update<({tile} < 64 ? 64 : {tile}), {stages}, {split_tf32}, "
+    "cholesky::Update<{scalar}, ({tile} < 64 ? 64 : {tile}), {stages}, {split_tf32}, "
     "cholesky::engine::{engine}, cholesky::access::{access}>"
 )
-_REGISTERS = {64: 168, 128: 255}  # that a thread needs, so as not to spill
 
 
-def triangle(rows: int) -> int:
-    return rows * (rows + 1) // 2
+def spans(precision: Precision) -> tuple[int, ...]:
+    """The edges that the update's tile can have. In float64, one of 128 fits no GPU's shared memory."""
+    return (64, 128) if precision == FLOAT32 else (64,)
+
+
+def engines(precision: Precision) -> tuple[str, ...]:
+    """The engines on tensor cores all work in float32."""
+    return ("fma", "mma", "mma_f16", "wgmma", "tcgen05") if precision == FLOAT32 else ("fma",)
 
 
 def span(p: Params) -> int:
@@ -27,11 +34,11 @@ def span(p: Params) -> int:
     return max(int(p["tile"]), 64)
 
 
-def shared_bytes(p: Params) -> int:
+def shared_bytes(precision: Precision, p: Params) -> int:
     """The size of Update::Shared."""
     edge = span(p) // 32
-    stages = max(int(p["stages"]) * span(p) * 256, triangle(edge) * SQUARE_BYTES)
-    return stages + edge**2 * SQUARE_BYTES + 8 * span(p) + 64
+    stages = max(int(p["stages"]) * span(p) * 256, triangle(edge) * square_bytes(precision))
+    return stages + edge**2 * square_bytes(precision) + 8 * span(p) + 64
 
 
 def _needs(parameter: str, values: tuple[str, ...], feature: str, since: str) -> Constraint:
@@ -41,57 +48,73 @@ def _needs(parameter: str, values: tuple[str, ...], feature: str, since: str) ->
     )
 
 
-CONSTRAINTS = (
-    Constraint(
-        "split_tf32 needs a TF32 engine", lambda p, shape, target: p["engine"] in _TF32 or not p.get("split_tf32")
-    ),
-    _needs("engine", ("mma", "mma_f16"), "mma", "sm_80"),
-    _needs("engine", ("wgmma",), "wgmma", "sm_90a"),
-    _needs("engine", ("tcgen05",), "tcgen05", "sm_100a"),
-    _needs("access", ("async",), "async", "sm_80"),
-    _needs("access", ("bulk",), "bulk", "sm_90"),
-    Constraint(
-        "registers hold one chunk in flight, so index and cursor can fill only two stages",
-        lambda p, shape, target: p["stages"] <= 2 or p["access"] in ("async", "bulk"),
-    ),
-    Constraint(
-        "the tile and its stages need more shared memory than a block can have",
-        lambda p, shape, target: shared_bytes(p) <= target.shared_bytes,
-    ),
-    Constraint(
-        "so many blocks do not fit in an SM's shared memory together",
-        lambda p, shape, target: p.get("blocks", 1) <= target.blocks_that_fit(shared_bytes(p)),
-    ),
-    Constraint(
-        "so many blocks do not fit in an SM's registers together",
-        lambda p, shape, target: p.get("blocks", 1) * 2 * span(p) * _REGISTERS[span(p)] <= 1 << 16,
-    ),
-    Constraint(
-        "an SM would hold more blocks than its tensor memory can serve, and they could wait for ever",
-        lambda p, shape, target: (
-            p["engine"] != "tcgen05" or target.blocks_that_fit(shared_bytes(p)) * 2 * span(p) <= 512
+def _block_registers(precision: Precision, p: Params) -> int:
+    """The registers that a block needs if its threads are not to spill."""
+    each_thread = 168 if span(p) * precision.itemsize <= 256 else 255
+    return 2 * span(p) * each_thread
+
+
+def constraints(precision: Precision) -> tuple[Constraint, ...]:
+    return (
+        Constraint(
+            "split_tf32 needs a TF32 engine", lambda p, shape, target: p["engine"] in _TF32 or not p.get("split_tf32")
         ),
-    ),
-)
+        _needs("engine", ("mma", "mma_f16"), "mma", "sm_80"),
+        _needs("engine", ("wgmma",), "wgmma", "sm_90a"),
+        _needs("engine", ("tcgen05",), "tcgen05", "sm_100a"),
+        _needs("access", ("async",), "async", "sm_80"),
+        _needs("access", ("bulk",), "bulk", "sm_90"),
+        Constraint(
+            "registers hold one chunk in flight, so index and cursor can fill only two stages",
+            lambda p, shape, target: p["stages"] <= 2 or p["access"] in ("async", "bulk"),
+        ),
+        Constraint(
+            "the tile and its stages need more shared memory than a block can have",
+            lambda p, shape, target: shared_bytes(precision, p) <= target.shared_bytes,
+        ),
+        Constraint(
+            "so many blocks do not fit in an SM's shared memory together",
+            lambda p, shape, target: p.get("blocks", 1) <= target.blocks_that_fit(shared_bytes(precision, p)),
+        ),
+        Constraint(
+            "so many blocks do not fit in an SM's registers together",
+            lambda p, shape, target: p.get("blocks", 1) * _block_registers(precision, p) <= _SM_REGISTERS,
+        ),
+        Constraint(
+            "an SM would hold more blocks than its tensor memory can serve, and they could wait for ever",
+            lambda p, shape, target: (
+                p["engine"] != "tcgen05" or target.blocks_that_fit(shared_bytes(precision, p)) * 2 * span(p) <= 512
+            ),
+        ),
+    )
 
 
 def accuracy(p: Params) -> Accuracy:
     return "relaxed" if p["engine"] in _TF32 and not p["split_tf32"] else "strict"
 
 
-def setting(target: Target, tile: int, engine: str = "mma_f16", *, split: bool = True, **more: Value) -> Params:
-    """The target's best access, and as deep a pipeline as costs no block. Engine `tf32` is its best of those."""
+def setting(
+    precision: Precision, target: Target, tile: int, engine: str = "mma_f16", *, split: bool = True, **more: Value
+) -> Params:
+    """A starting point with the target's best access policy, and a third stage if that costs an SM no block.
+
+    Engine `tf32` stands for the target's best TF32 engine. An engine that the precision lacks becomes `fma`.
+    """
     if engine == "tf32":
         engine = next((each for each in ("wgmma", "tcgen05") if target.has(each)), "mma")
+    if engine not in engines(precision):
+        engine = "fma"
     access = next((each for each in ("bulk", "async") if target.has(each)), "cursor")
-    blocks = 3 if tile < 128 else 1
-    deep = access != "cursor" and target.blocks_that_fit(shared_bytes({"tile": tile, "stages": 3})) >= blocks
+    three_stages = {"tile": tile, "stages": 3}
+    blocks = _SM_REGISTERS // _block_registers(precision, three_stages)
+    deep = access != "cursor" and target.blocks_that_fit(shared_bytes(precision, three_stages)) >= blocks
     params = {"tile": tile, "rank": 4, "stages": 3 if deep else 2, "engine": engine, "access": access}
     return {**params, "split_tf32": int(split and engine in _TF32), **more}
 
 
 def tile_family(
     declared_in: str,
+    precision: Precision,
     instantiation: str,
     parameters: Mapping[str, tuple[Value, ...]],
     launches: Callable[[Params, Shape], int],
@@ -102,20 +125,21 @@ def tile_family(
         op="cholesky",
         name=Path(declared_in).stem,
         platform="cuda",
+        precision=precision,
         template=Path(declared_in).with_suffix(".cuh"),
         headers=("engines/{engine}.cuh", "access/{access}.cuh"),
         instantiation=instantiation.replace("UPDATE", _UPDATE),
         parameters={
-            "tile": (64, 128),
+            "tile": spans(precision),
             "rank": RANKS,
             "stages": (1, 2, 3, 4),
-            "engine": ("fma", "mma", "mma_f16", "wgmma", "tcgen05"),
-            "split_tf32": (0, 1),
+            "engine": engines(precision),
+            "split_tf32": (0, 1) if precision == FLOAT32 else (0,),
             "access": ("index", "cursor", "async", "bulk"),
             **parameters,
         },
-        constraints=CONSTRAINTS,
+        constraints=constraints(precision),
         starts=starts,
         accuracy=accuracy,
-        footprint=lambda p, shape: Footprint(launches(p, shape), 2 * span(p), shared_bytes(p)),
+        footprint=lambda p, shape: Footprint(launches(p, shape), 2 * span(p), shared_bytes(precision, p)),
     )

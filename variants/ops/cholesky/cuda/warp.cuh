@@ -13,23 +13,30 @@ constexpr int kResidentWarps = 32;
 constexpr int kResidentWarps = 28;
 #endif
 
+// Fewer where a thread needs more registers.
+template <class T>
+constexpr int resident_warps(int rank, bool wide) {
+  if (sizeof(T) == 8) return wide || rank == 8 ? 8 : 16;
+  return wide ? 12 : rank == 8 ? 24 : kResidentWarps;
+}
+
 // A matrix is one square, or with Wide the three of a 2 × 2 triangle.
-template <int Rank, int Warps, int Edge, bool Wide>
-__global__ void __launch_bounds__(Warps * kWarp, (Wide ? 12 : Rank < 8 ? kResidentWarps : 24) / Warps) warp_kernel(const Problem problem) {
+template <class T, int Rank, int Warps, int Edge, bool Wide>
+__global__ void __launch_bounds__(Warps * kWarp, resident_warps<T>(Rank, Wide) / Warps) warp_kernel(const Problem<T> problem) {
   constexpr int kSquares = Wide ? 3 : 1, kMatrices = Warps * kWarp / Edge;
   const int lane = threadIdx.x % Edge, size = problem.size;
-  SquareOf<Edge>* squares = cuda::shared_memory<SquareOf<Edge>[kMatrices][kSquares]>()[threadIdx.x / Edge];
+  Square<T, Edge>* squares = cuda::shared_memory<Square<T, Edge>[kMatrices][kSquares]>()[threadIdx.x / Edge];
   // Lanes past the batch go along with their warp, on a matrix of no rows.
   const int64_t matrix = int64_t{blockIdx.x} * kMatrices + threadIdx.x / Edge;
   const int rows = matrix < problem.batch ? size : 0;
   if (Edge == kWarp && rows == 0) return;
-  const View input = problem.input.matrix(matrix), factor = problem.factor.matrix(matrix);
+  const View<T> input = problem.input.matrix(matrix), factor = problem.factor.matrix(matrix);
 
 #pragma unroll 1
   for (int s = 0; s < kSquares; ++s) squares[s].read(input, s ? Edge : 0, s / 2 * Edge, rows, lane);
   __syncwarp();  // the squares are whole
 #pragma unroll
-  for (int s = 0; s < kSquares; s += 2) squares[s].given(lane) = squares[s].at[lane][lane], squares[s].squares(lane) = 0.0f;
+  for (int s = 0; s < kSquares; s += 2) squares[s].original(lane) = squares[s].at[lane][lane], squares[s].sum_of_squares(lane) = T{0};
   int failed = 0;
 #pragma unroll 1
   for (int s = 0; s < kSquares; s += 2) {
@@ -39,7 +46,7 @@ __global__ void __launch_bounds__(Warps * kWarp, (Wide ? 12 : Rank < 8 ? kReside
     squares[s].write(factor, corner, corner, rows, lane);
     if constexpr (Wide) {
       if (s > 0) break;
-      squares[2].squares(lane) = solve_square(squares[1], squares[0]);
+      squares[2].sum_of_squares(lane) = solve_square(squares[1], squares[0]);
       squares[1].write(factor, Edge, 0, rows, lane);
       clear_mirror(factor, Edge, 0, rows, lane);
       __syncwarp();  // the solved square is whole
@@ -51,9 +58,9 @@ __global__ void __launch_bounds__(Warps * kWarp, (Wide ? 12 : Rank < 8 ? kReside
   if (lane == 0 && rows) problem.report(matrix, 0, failed);
 }
 
-template <int Rank, int Warps>
+template <class T, int Rank, int Warps>
 struct Warp : cuda::Family {
-  static bool supports(const int64_t* dims) { return Problem::fits(dims, 64); }
+  static bool supports(const int64_t* dims) { return Problem<T>::fits(dims, 64); }
 
   static int run(const tuner::Call& call) {
     const int64_t n = call.dims[1];
@@ -64,9 +71,9 @@ struct Warp : cuda::Family {
   template <int Edge, bool Wide = false>
   static int launch(const tuner::Call& call) {
     constexpr int kMatrices = Warps * kWarp / Edge;
-    constexpr size_t kShared = kMatrices * (Wide ? 3 : 1) * sizeof(SquareOf<Edge>);
-    cuda::Launcher launcher(warp_kernel<Rank, Warps, Edge, Wide>, Warps * kWarp, kShared, call.stream);
-    return launcher(ceil_div(call.dims[0], kMatrices), Problem::of(call));
+    constexpr size_t kShared = kMatrices * (Wide ? 3 : 1) * sizeof(Square<T, Edge>);
+    cuda::Launcher launcher(warp_kernel<T, Rank, Warps, Edge, Wide>, Warps * kWarp, kShared, call.stream);
+    return launcher(ceil_div(call.dims[0], kMatrices), Problem<T>::of(call));
   }
 };
 

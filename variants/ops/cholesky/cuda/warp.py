@@ -1,10 +1,13 @@
 """The space of warp.cuh."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from tuner.variants.ops.cholesky.cuda.tiles import RANKS, SQUARE_BYTES
+from tuner.variants.ops.cholesky.cuda.tiles import RANKS
+from tuner.variants.ops.cuda_squares import square_bytes
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
@@ -18,26 +21,29 @@ def edge_for(n: int) -> int:
     return next((edge for edge in (8, 16) if n <= edge), 32)
 
 
-def _footprint(p: Params, shape: Shape) -> Footprint:
-    edge = edge_for(shape["n"])
-    return Footprint(1, 32 * p["matrices"], 32 * p["matrices"] * 4 * (edge + 4) * (3 if shape["n"] > 32 else 1))
+def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
+    edge, threads = edge_for(shape["n"]), 32 * p["matrices"]
+    squares = threads // edge * (3 if shape["n"] > 32 else 1)
+    return Footprint(1, threads, squares * square_bytes(precision, edge))
 
 
-WARP = Family(
-    op="cholesky",
-    name="warp",
-    platform="cuda",
-    template=Path(__file__).with_suffix(".cuh"),
-    instantiation="cholesky::Warp<{rank}, {matrices}>",
-    # Matrices to a block: twice as many for n ≤ 16, and four times for n ≤ 8.
-    parameters={"rank": RANKS, "matrices": (1, 2, 4, 8)},
-    constraints=(
-        Constraint("a warp's registers hold a matrix only up to n = 64", lambda p, shape, target: shape["n"] <= 64),
-        Constraint(
-            "so many matrices need more shared memory than a block can have",
-            lambda p, shape, target: p["matrices"] * 3 * SQUARE_BYTES <= target.shared_bytes,
+def family(precision: Precision) -> Family:
+    return Family(
+        op="cholesky",
+        name="warp",
+        platform="cuda",
+        precision=precision,
+        template=Path(__file__).with_suffix(".cuh"),
+        instantiation="cholesky::Warp<{scalar}, {rank}, {matrices}>",
+        # Matrices to a block: twice as many for n ≤ 16, and four times for n ≤ 8.
+        parameters={"rank": RANKS, "matrices": (1, 2, 4, 8)},
+        constraints=(
+            Constraint("a warp's registers hold a matrix only up to n = 64", lambda p, shape, target: shape["n"] <= 64),
+            Constraint(
+                "so many matrices need more shared memory than a block can have",
+                lambda p, shape, target: p["matrices"] * 3 * square_bytes(precision) <= target.shared_bytes,
+            ),
         ),
-    ),
-    starts=_starts,
-    footprint=_footprint,
-)
+        starts=_starts,
+        footprint=partial(_footprint, precision),
+    )

@@ -1,8 +1,8 @@
 // An engine multiplies chunks into a Span × Span square of sums, held in the registers of 2 · Span threads.
-// It is a class template <int Span, bool Split> with these, beside the defaults below:
+// It is a class template <class T, int Span, bool Split> with these, beside the defaults below:
 //
 //   kDepth                     columns in a chunk
-//   piece(row, p, scale)       piece p of a chunk's row, from kDepth floats
+//   piece(row, p, scale)       piece p of a chunk's row, from kDepth numbers
 //   Sums                       zero when made
 //   multiply(sums, stage)      the stage may be reused after the next barrier
 //   each(sums, visit)          calls visit(square's row, square's column, row in it, column in it, sum); if kScaled, visit may change the sum
@@ -12,6 +12,7 @@
 namespace cholesky::engine {
 
 struct Engine {
+  using Scalar = float;                       // an engine that also serves other types T says so here
   static constexpr bool kScaled = false;      // whether `piece` uses its scale
   static constexpr bool kReadsAsync = false;  // whether ordinary stores to a stage need a proxy fence
 

@@ -1,26 +1,28 @@
-// `fma`: outer products on the fp32 cores. A warp has half the rows of 32 columns.
+// `fma`: outer products by fused multiply-add, in either precision. A warp has half the rows of 32 columns.
 #pragma once
 #include "engines/engine.cuh"
 #include "sweep.cuh"
 
 namespace cholesky::engine {
 
-__device__ __forceinline__ void add_dot(float& sum, const Floats<4>& a, const Floats<4>& b) {
+template <class T, int Count>
+__device__ __forceinline__ void add_dot(T& sum, const Scalars<T, Count>& a, const Scalars<T, Count>& b) {
 #pragma unroll
-  for (int k = 0; k < 4; ++k) sum = fmaf(a.at[k], b.at[k], sum);
+  for (int k = 0; k < Count; ++k) sum = multiply_add(a.at[k], b.at[k], sum);
 }
 
-template <int Span, bool Split>
+template <class T, int Span, bool Split>
 struct fma : Engine {
   static_assert(!Split, "split_tf32 belongs to the TF32 engines");
-  static constexpr int kDepth = 32;
+  using Scalar = T;
+  static constexpr int kDepth = kInChunkRow<T>;
   static constexpr int kRows = Span / 16;  // of each lane
 
   struct Sums {
-    float at[kRows][8] = {};
+    T at[kRows][8] = {};
   };
 
-  __device__ __forceinline__ static Piece piece(const float* row, int p, float) { return cuda::load<4>(row + 4 * p); }
+  __device__ __forceinline__ static Piece piece(const T* row, int p, float scale) { return plain_piece(row, p, scale); }
 
   __device__ __forceinline__ void multiply(Sums& sums, const Stage<Span>& stage) {
     Sums chunk;  // summed apart, so that a long sum rounds once for each chunk
@@ -28,12 +30,12 @@ struct fma : Engine {
     const int warp = threadIdx.x / kWarp, row = warp % 2 * Span / 2 + lane.g, column = warp / 2 * kWarp + lane.t;
 #pragma unroll 1
     for (int p = 0; p < 8; ++p) {
-      Piece b[8];
+      Scalars<T, kInPiece<T>> b[8];
 #pragma unroll
-      for (int j = 0; j < 8; ++j) b[j] = (&stage.columns(column + j % 2 * 4, p))[j / 2 * 64];  // the swizzle repeats
+      for (int j = 0; j < 8; ++j) b[j] = numbers_in<T>((&stage.columns(column + j % 2 * 4, p))[j / 2 * 64]);  // the swizzle repeats
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        const Piece a = (&stage.rows(row, p))[i * 64];
+        const auto a = numbers_in<T>((&stage.rows(row, p))[i * 64]);
 #pragma unroll
         for (int j = 0; j < 8; ++j) add_dot(chunk.at[i][j], a, b[j]);
       }

@@ -4,7 +4,7 @@
 
 namespace cholesky::engine {
 
-template <int Span, bool Split>
+template <class T, int Span, bool Split>
 struct mma : WarpProduct<Span, Split, cuda::mma_tf32>, Tf32<Split> {};
 
 }  // namespace cholesky::engine

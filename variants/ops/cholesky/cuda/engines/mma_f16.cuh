@@ -11,7 +11,7 @@ struct Halves {
   __device__ __forceinline__ explicit Halves(float x) : high(cuda::to_half(x)), low(cuda::to_half(x - cuda::from_half(high))) {}
 };
 
-template <int Span, bool Split>
+template <class T, int Span, bool Split>
 struct mma_f16 : WarpProduct<Span, true, cuda::mma_f16> {
   static_assert(!Split, "split_tf32 belongs to the TF32 engines");
   static constexpr int kDepth = 32;

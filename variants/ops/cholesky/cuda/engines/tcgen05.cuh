@@ -6,7 +6,7 @@
 
 namespace cholesky::engine {
 
-template <int Span, bool Split>
+template <class T, int Span, bool Split>
 class tcgen05 : public Engine, public Tf32<Split> {
   static constexpr int kColumns = 2 * Span;
 

@@ -6,7 +6,7 @@
 
 namespace cholesky::engine {
 
-template <int Span, bool Split>
+template <class T, int Span, bool Split>
 struct wgmma : Engine, Tf32<Split> {
   static constexpr bool kReadsAsync = true;
 

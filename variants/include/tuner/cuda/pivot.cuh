@@ -1,0 +1,57 @@
+// A Rank × Rank block on the diagonal of a triangular factor, which every lane holds whole in its registers.
+#pragma once
+#include "tuner/cuda/floats.cuh"
+
+namespace tuner::cuda {
+
+// 1/√x to fp32 accuracy: the hardware's estimate and one Newton step. A square root followed by a
+// division would be several times longer, and this is on the chain from one pivot to the next.
+// It is NaN unless x is positive, and 0 if x is infinite. Neither that nor the scale for a subnormal x adds
+// a link to the chain after the estimate.
+__device__ __forceinline__ float inverse_root(float x) {
+  const bool tiny = x < 0x1p-100f;
+  const float scaled = tiny ? x * 0x1p48f : x, back = tiny ? 0x1p24f : 1.0f;
+  const float estimate = estimate_rsqrt(scaled);
+  const float error = fmaf(-fminf(scaled, 0x1.fffffep127f) * estimate, estimate, 1.0f);
+  return fmaf(0.5f * back * estimate, error, back * estimate);
+}
+
+// The same in float64. One step of third order takes the estimate's 20 bits past 53.
+__device__ __forceinline__ double inverse_root(double x) {
+  const bool tiny = x < 0x1p-900;
+  const double scaled = tiny ? x * 0x1p108 : x, back = tiny ? 0x1p54 : 1.0;
+  const double estimate = estimate_rsqrt_f64(scaled);
+  const double error = fma(-fmin(scaled, 0x1.fffffffffffffp1023) * estimate, estimate, 1.0);
+  return fma(fma(0.375, error, 0.5), back * estimate * error, back * estimate);
+}
+
+template <class T, int Rank>
+struct Pivot {
+  Scalars<T, Rank> below[Rank];  // the factor's rows, left of its diagonal
+  Scalars<T, Rank> inverse;      // of the factor's diagonal
+
+  // Turns the raw lower triangle in `below` into the factor.
+  __device__ __forceinline__ void factor() {
+#pragma unroll
+    for (int r = 0; r < Rank; ++r) {
+      substitute(below[r], r);
+      T square = below[r].at[r];
+#pragma unroll
+      for (int c = 0; c < r; ++c) square = multiply_add(-below[r].at[c], below[r].at[c], square);
+      inverse.at[r] = inverse_root(square);
+    }
+  }
+
+  // Turns the first `count` raw elements of a row into L.
+  __device__ __forceinline__ void substitute(Scalars<T, Rank>& row, int count = Rank) const {
+#pragma unroll
+    for (int c = 0; c < Rank; ++c) {
+      if (c >= count) continue;
+#pragma unroll
+      for (int k = 0; k < c; ++k) row.at[c] = multiply_add(-row.at[k], below[c].at[k], row.at[c]);
+      row.at[c] *= inverse.at[c];
+    }
+  }
+};
+
+}  // namespace tuner::cuda
