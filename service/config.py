@@ -1,160 +1,204 @@
-"""The TOML file of `tuner nightly` and `tuner serve`. See docs/daemon.md."""
+"""The settings of `tuner nightly` and `tuner serve`, as a pydantic schema. See docs/daemon.md.
 
-import json
+Validators that run before a type's own check accept the forms that people write, such as "CPU, cuda" for a list.
+"""
+
 import re
-import tomllib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from tuner.formatting import seconds_of
 from tuner.search.shapes import MOST_SHAPES, TOO_MANY
-from tuner.store.csv_files import read_text
 from tuner.variants.errors import InputError, choose
 from tuner.variants.ops.catalog import DEFAULT_OP
-from tuner.variants.ops.registry import get_op, named_op
+from tuner.variants.ops.registry import named_op
 from tuner.variants.spec.family import ACCURACIES, Accuracy
 from tuner.variants.spec.op import Op
+from tuner.variants.spec.precision import DEFAULT_PRECISION, PRECISIONS, dtype_name
 from tuner.variants.spec.shape import Shape
 
-DEFAULT_NAME = "tuner.toml"  # in the store
-_PATHS = ("op", "shape_files", "workloads", "report")  # keys
-_BACKSLASHES = "write a path with / or in 'single quotes'"
-_FORM = (
-    'Write key = value, with text in quotes and lists in brackets, as in shapes = ["8x2048"]. '
-    f"Use straight quotes, {_BACKSLASHES}, and start a title or comment with #"
-)
+T = TypeVar("T")
+
+DeviceName = Literal["auto", "cpu", "cuda"]
+
+# Our wording for pydantic's kinds of error. The fields are the value and the constraint that it broke.
+_MESSAGES = {
+    "string_type": "{input!r} is not text in quotes",
+    "string_pattern_mismatch": "{input!r} holds a null character",
+    "int_parsing": "{input!r} is not a whole number",
+    "greater_than_equal": "{input} is not a whole number of at least {ge:,}",
+    "less_than_equal": "{input} is more than the limit of {le:,}",
+    "value_error": "{error}",
+}
 
 
-@dataclass(frozen=True)
-class Config:
-    op: Op = get_op(DEFAULT_OP)  # noqa: RUF009 - an op has no state
-    shapes: tuple[str, ...] = ()
-    shape_files: tuple[Path, ...] = ()
-    suites: tuple[str, ...] = ()
-    workloads: tuple[Path, ...] = ()  # patterns
-    devices: tuple[str, ...] = ("auto",)
-    threads: int | None = None
-    accuracy: Accuracy = "strict"
-    ray_address: str | None = None
-    budget: float = 3600.0
-    report: Path | None = None
-    keep_releases: int = 30
-    keep_builds_days: int = 30
-    schedule: str = "0 2 * * *"
-    timezone: str = "UTC"
+class SettingError(InputError):
+    """The setting with this key is wrong. The message gives the cause."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(cause)
+        self.key = key
 
 
-def config_path(named: Path | None, store: Path) -> Path | None:
-    return named.absolute() if named else store / DEFAULT_NAME if (store / DEFAULT_NAME).exists() else None
+def _split(value: object, separators: str = "") -> list[object]:
+    """The items of a list that are not blank. Text stands for a list, with line breaks or separators between items."""
+    if isinstance(value, str):
+        value = re.split(f"[\n{separators}]", value)
+    if not isinstance(value, list | tuple):
+        raise InputError(f"{value!r} is neither text in quotes nor a list in brackets")
+    return [item for item in value if not isinstance(item, str) or item.strip()]
 
 
-def read_config(path: Path | None) -> Config:
-    if path is None:
-        return Config()
-    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+def _without_repeats(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def _one_of(what: str, names: Iterable[str], value: object) -> str:
+    """Accepts a name in any case, and suggests the nearest name for a misspelt one."""
+    return choose(what, str(value).strip().lower(), {name: name for name in names})
+
+
+def _locate(path: object, info: ValidationInfo) -> Path:
+    """A relative path starts from the folder of the configuration file."""
+    if not isinstance(path, str | Path) or "\0" in str(path):
+        raise InputError(f"{path!r} is not a path in quotes")
     try:
-        found = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}, {_with_its_line(error, text)}. {_FORM}") from None
-    settings: dict[str, Any] = {}
-    for spelt in sorted(found, key=lambda key: _key(key) != "op"):  # shapes and suites are the op's
+        return _folder(info) / Path(str(path).strip()).expanduser()
+    except RuntimeError:
+        raise InputError(f"{path!r} starts with the home folder of a user who does not exist") from None
+
+
+def _folder(info: ValidationInfo) -> Path:
+    return Path(info.context or "")
+
+
+Text = Annotated[str, Field(strict=True, pattern=r"^[^\x00]*$"), AfterValidator(str.strip)]
+# It is checked as text, so that "5" is accepted and `true` is not taken for 1.
+Count = Annotated[int, Field(ge=1, le=10**6), BeforeValidator(lambda value: str(value).strip())]
+Threads = Annotated[int, Field(ge=1, le=1024), BeforeValidator(lambda value: str(value).strip())]
+FilePath = Annotated[Path, BeforeValidator(_locate)]
+FilePaths = Annotated[
+    tuple[FilePath, ...], BeforeValidator(lambda value: _split(value)), AfterValidator(_without_repeats)
+]
+
+
+class Config(BaseModel):
+    """Fields are validated in this order, so `op` can depend on `dtype`, and `shapes` and `suites` on `op`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    dtype: Text = DEFAULT_PRECISION.name
+    op: InstanceOf[Op] = Field(default=DEFAULT_OP, validate_default=True)
+    shapes: tuple[Text, ...] = ()
+    shape_files: FilePaths = ()
+    suites: tuple[Text, ...] = ()
+    workloads: FilePaths = ()  # glob patterns
+    devices: tuple[DeviceName, ...] = ("auto",)
+    threads: Threads | None = None
+    accuracy: Accuracy = "strict"
+    ray_address: Text | None = None
+    budget: float = 3600.0  # seconds for the whole night
+    report: FilePath | None = None
+    keep_releases: Count = 30
+    keep_builds_days: Count = 30
+    schedule: Text = "0 2 * * *"  # a cron line, or empty for no schedule
+    timezone: Text = "UTC"
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, object], folder: Path) -> Self:
+        """Raises SettingError for the first setting that is wrong. Relative paths start from `folder`."""
         try:
-            readers = _readers(settings.get("op", Config.op), path.absolute().parent)
-            if isinstance(found[spelt], dict):
-                raise InputError(f"there are no sections: take out [{spelt}] and keep its keys")
-            read = choose("key", _key(spelt), readers)
-            if _key(spelt) in settings:
-                raise InputError(f"{_key(spelt)} is set twice")
-            if _key(spelt) in _PATHS and _has_escapes(found[spelt], text):
-                raise InputError(f'in "double quotes" a backslash starts an escape, such as \\t or \\n: {_BACKSLASHES}')
-            settings[_key(spelt)] = read(found[spelt])
-        except InputError as error:
-            at = re.search(rf"""^[ \t\["']*{re.escape(spelt)}["' \t]*[=\].]""", text, re.MULTILINE)
-            line = f", line {text.count(chr(10), 0, at.start()) + 1}" if at else ""
-            raise InputError(f"{path}{line}: {spelt}: {error}") from None
-    return Config(**settings)
+            return cls.model_validate(settings, context=folder)
+        except ValidationError as failure:
+            error = failure.errors()[0]
+        key = str(error["loc"][0])
+        if error["type"] == "extra_forbidden":
+            try:
+                choose("key", key, cls.model_fields)
+            except InputError as unknown:
+                raise SettingError(key, str(unknown)) from None
+        if key not in settings:  # the default op has no kernels for the dtype
+            key = "dtype"
+        template = _MESSAGES.get(error["type"], "{input!r} is not allowed: {msg}")
+        raise SettingError(key, template.format(input=error["input"], msg=error["msg"], **error.get("ctx", {})))
+
+    @field_validator("dtype")
+    @classmethod
+    def _known_dtype(cls, text: str) -> str:
+        return _one_of("dtype", (precision.name for precision in PRECISIONS), dtype_name(text))
+
+    @field_validator("op", mode="before")
+    @classmethod
+    def _find_op(cls, value: object, info: ValidationInfo) -> Op:
+        if not isinstance(value, str) or "\0" in value:
+            raise InputError(f"{value!r} is not text in quotes")
+        return named_op(value, _earlier(info, "dtype"), _folder(info))
+
+    @field_validator("shapes", mode="before")
+    @classmethod
+    def _split_shapes(cls, value: object) -> list[object]:
+        """A shape may be a list of sizes. Commas do not separate shapes with named sizes, as in "n=64, batch=8"."""
+        items = _split(value, ";" if "=" in str(value) else ",;")
+        return ["x".join(map(str, item)) if isinstance(item, list) else item for item in items]
+
+    @field_validator("shapes")
+    @classmethod
+    def _parse_shapes(cls, texts: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        shapes: dict[Shape, str] = {}
+        for text in texts:
+            for shape in Shape.parse_each(_earlier(info, "op").axes, text):
+                shapes[shape] = str(shape)
+                if len(shapes) > MOST_SHAPES:
+                    raise InputError(TOO_MANY)
+        return tuple(shapes.values())
+
+    @field_validator("suites", mode="before")
+    @classmethod
+    def _known_suites(cls, value: object, info: ValidationInfo) -> tuple[str, ...]:
+        return _without_repeats(_one_of("suite", _earlier(info, "op").suites, item) for item in _split(value, ",;"))
+
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _known_devices(cls, value: object) -> tuple[str, ...]:
+        names = _without_repeats(_one_of("device", get_args(DeviceName), item) for item in _split(value, ",;"))
+        return names or ("auto",)
+
+    @field_validator("accuracy", mode="before")
+    @classmethod
+    def _known_accuracy(cls, value: object) -> str:
+        return _one_of("accuracy", ACCURACIES, value)
+
+    @field_validator("ray_address")
+    @classmethod
+    def _blank_means_no_cluster(cls, address: str | None) -> str | None:
+        return address or None
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _seconds(cls, value: object) -> float:
+        return seconds_of(str(value))
+
+    @field_validator("schedule", mode="before")
+    @classmethod
+    def _false_means_no_schedule(cls, value: object) -> object:
+        return "" if value is False else value
 
 
-def _readers(op: Op, folder: Path) -> dict[str, Callable[[object], object]]:
-    def path(value: object) -> Path:
-        return folder / Path(_text(value)).expanduser()
-
-    def among(what: str, names: Any) -> Callable[[object], object]:
-        return lambda value: choose(what, _text(value).lower(), {name: name for name in names})
-
-    def each(read: Callable[[object], object], separators: str = "") -> Callable[[object], object]:
-        def read_all(value: object) -> tuple[object, ...]:
-            items = value if isinstance(value, list) else re.split(f"[\n{separators}]", _text(value))
-            return tuple(dict.fromkeys(read(item) for item in items if not isinstance(item, str) or item.strip()))
-
-        return read_all
-
-    listed: set[Shape] = set()
-
-    def shapes(value: object) -> str:
-        text, texts = "x".join(map(str, value)) if isinstance(value, list) else _text(value), []
-        for shape in Shape.parse_each(op.axes, text):
-            listed.add(shape)
-            if len(listed) > MOST_SHAPES:
-                raise InputError(TOO_MANY)
-            texts.append(str(shape))
-        return " ".join(texts)
-
-    return {
-        "op": lambda value: named_op(_text(value), folder=folder),
-        "shapes": lambda value: each(shapes, ";" if "=" in str(value) else ",;")(value),  # commas may part named sizes
-        "shape_files": each(path),
-        "suites": each(among("suite", op.suites), ",;"),
-        "workloads": each(path),
-        "devices": lambda value: each(among("device", ("auto", "cpu", "cuda")), ",;")(value) or Config.devices,
-        "threads": _count(1024),
-        "accuracy": among("accuracy", ACCURACIES),
-        "ray_address": lambda value: _text(value) or None,
-        "budget": lambda value: seconds_of(str(value)),
-        "report": path,
-        "keep_releases": _count(10**6),
-        "keep_builds_days": _count(10**6),
-        "schedule": lambda value: "" if value is False else _text(value),
-        "timezone": _text,
-    }
-
-
-def _key(spelt: str) -> str:
-    return spelt.strip().lower().replace("-", "_").replace("time_zone", "timezone")
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str) or "\0" in value:
-        raise InputError(f"{value!r} is not text in quotes")
-    return value.strip()
-
-
-def _count(most: int) -> Callable[[object], int]:
-    def read(value: object) -> int:
-        if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()) or not 1 <= int(str(value)) <= most:
-            raise InputError(f"{value!r} is not a whole number from 1 to {most:,}")
-        return int(str(value))
-
-    return read
-
-
-def _has_escapes(value: object, source: str) -> bool:
-    r"""Whether a path holds a control code that the file spells with a backslash, as "C:\temp" holds a tab.
-
-    A line break after the name of a list is no such slip: it parts two files.
-    """
-    if isinstance(value, list):
-        return any(_has_escapes(item, source) for item in value)
-    pieces = re.findall(r"(?<!\.csv|\.tsv|\.txt)[\b\t\n\f\r][^\n]*", str(value))
-    spellings = [json.dumps(piece, ensure_ascii=False)[1:-1] for piece in pieces if piece != "\n"]
-    return any(spelling in source for spelling in spellings)
-
-
-def _with_its_line(error: tomllib.TOMLDecodeError, text: str) -> str:
-    """Before Python 3.14, tomllib gives the line only in its message, and none for the end of the file."""
-    lines, (cause, _, place) = text.rstrip("\n").split("\n"), str(error).rpartition(" (at ")
-    at = re.match(r"line (\d+)", place)
-    number = min(int(at[1]), len(lines)) if at else len(lines)
-    return f"line {number}: {cause} in {lines[number - 1].strip()[:60]!r}"
+def _earlier(info: ValidationInfo, key: str) -> Any:
+    """The value of a field that was validated before this one. If it was wrong, its own error is reported first."""
+    if key not in info.data:
+        raise InputError(f"it cannot be checked until {key} is right")
+    return info.data[key]

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from tuner.runtime.http import is_loopback
 from tuner.service.app import make_app
 from tuner.service.client import ADDRESS_FILE
-from tuner.service.config import read_config
+from tuner.service.config_file import read_config
 from tuner.service.planning import demand_of
 from tuner.service.runner import Runner
 from tuner.service.schedule import Schedule

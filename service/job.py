@@ -18,7 +18,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress, Request
 from tuner.search.run import device_type_of, search
-from tuner.service.config import Config, read_config
+from tuner.service.config import Config
+from tuner.service.config_file import read_config
 from tuner.service.nightly import run_night
 from tuner.store.errors import StoreError
 from tuner.store.jobs import NO_PROGRESS, Job, Jobs, State

@@ -47,7 +47,7 @@ def demand_of(config: Config, store: Path, remark: Callable[[str], object]) -> D
             remark(f"no workload matches {pattern}")
         for path in paths:
             try:
-                recorded += uses_in(op, path, remark)[0]
+                recorded += uses_in(op, path, remark)
             except (FileError, InputError) as error:  # programs write these, and one must not cost the night
                 remark(f"passed over {error}")
     return Demand(gather(op, config.shapes, config.shape_files, config.suites, remark), recorded)

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tuner.store.csv_files import csv_text, plain
+from tuner.store.csv_files import csv_text
 from tuner.store.errors import FileError
 from tuner.store.files import write_atomically
+from tuner.store.safe_text import plain
 from tuner.store.trials import Outcome, Trial
 
 FORMAT_VERSION = 1  # a file without the column is of this version too

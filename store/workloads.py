@@ -1,201 +1,31 @@
-"""Recorded workloads, and the lists of shapes that people write. See docs/runtime.md."""
+"""A recorded workload: the calls that a program made, and the CSV file that holds them. See docs/runtime.md."""
 
-import functools
-import itertools
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields, replace
 from pathlib import Path
 
-from tuner.store.csv_files import cells, csv_text, read_lines
-from tuner.store.errors import FileError
+from tuner.store.csv_files import csv_text
 from tuner.store.files import write_atomically
-from tuner.store.headings import Heading, heading_of, is_title
-from tuner.store.numerals import Numerals, whole_text, without_commas
 
 FORMAT_VERSION = 1
-MOST_UPLOADED = 2000  # uses at a time
-_MOST_ABOVE = 1000  # lines of titles and notes above the heading or the first shape
-_SAMPLED_ROWS = 2000  # the first rows of a sheet show how it writes numbers
-
-Remark = Callable[[str], object]
-Lines = Iterable[tuple[int, str]]
+MOST_UPLOADED = 2000  # uses in one upload to the daemon
 
 
 @dataclass(frozen=True)
 class Use:
+    """All the calls that a program made to one op at one shape, on one device, and that were served in one way."""
+
     op: str
     dtype: str
     device: str
-    shape: str  # as it is typed
-    match: str
+    shape: str  # as people type it, such as 8x2048
+    match: str  # how the calls were served: exact, nearest or fallback
     calls: int
-    time_us: float  # of all the calls
-
-
-@dataclass(frozen=True)
-class Listed:
-    """One line of a list. Its shape is still text, because the store knows no op."""
-
-    line: int
-    shape: str
-    op: str = ""
-    dtype: str = ""
-    time_us: float = 0.0
-    device: str = ""
+    time_us: float  # the total of all the calls
 
 
 def write_workload(path: Path, uses: Sequence[Use]) -> None:
+    """Times are written as whole microseconds, which a spreadsheet reads alike in every language."""
     headings = [*(each.name for each in fields(Use)), "format_version"]
-    rows = ([*astuple(use)[:-1], round(use.time_us), FORMAT_VERSION] for use in uses)
+    rows = ([*astuple(replace(use, time_us=round(use.time_us))), FORMAT_VERSION] for use in uses)
     write_atomically(path, csv_text(headings, rows).encode())
-
-
-def read_shapes(
-    path: Path, axes: Sequence[str], optional: Sequence[str] = (), remark: Remark | None = None
-) -> list[Listed]:
-    """All that `iterate_shapes` gives."""
-    return list(iterate_shapes(path, axes, optional, remark))
-
-
-def iterate_shapes(
-    path: Path, axes: Sequence[str], optional: Sequence[str] = (), remark: Remark | None = None
-) -> Iterator[Listed]:
-    """A sheet with a `shape` column or one for each axis, or else one shape to a line.
-
-    Lines are read as they are asked for, so a caller can stop at its limit. `remark` is told of the first time that
-    can be read in two ways. Without it, such a time is refused.
-    """
-    doubted = False
-
-    def doubt(number: int, text: str) -> None:
-        nonlocal doubted
-        if remark is None:
-            raise ValueError(text)
-        if not doubted:
-            remark(f"{path}, line {number}: {text}. The likelier reading is used.")
-        doubted = True
-
-    try:
-        listed = _listed(read_lines(path), axes, optional, doubt)
-        if not (first := next(listed, None)):
-            raise FileError(f"{path}: it lists no shape")
-        yield first
-        yield from listed
-    except ValueError as error:
-        raise FileError(f"{path}, {error}") from None
-
-
-def _listed(
-    lines: Iterator[tuple[int, str]], axes: Sequence[str], optional: Sequence[str], doubt: Callable[[int, str], None]
-) -> Iterator[Listed]:
-    """Anything may stand above a heading. Where there is no heading, only titles may stand above the shapes."""
-    above: list[tuple[int, str]] = []
-    lengths = range(len(axes), len(axes) + len(optional) + 1)
-    for number, line in itertools.islice(lines, _MOST_ABOVE):
-        is_named = _has_named_sizes(line, axes)
-        try:
-            heading = None if is_named else heading_of(line, axes, optional)
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
-        if heading:
-            first = list(itertools.islice(lines, 1))
-            rows = itertools.chain(first, lines)
-            if first and heading.is_title_of(first[0][1], axes):
-                return _plain(rows, lengths)
-            return _sheet(rows, heading, [axis for axis in (*axes, *optional) if axis in heading.places], doubt)
-        if is_named or _starts_with_a_size(line):
-            for earlier, text in above:
-                if not is_title(text, line, [*axes, *optional]):
-                    raise _not_understood(earlier, text, axes)
-            return _plain(itertools.chain([(number, line)], lines), lengths)
-        if re.search(r"[0-9]\s*[xX×]\s*[0-9]|^[0-9]+ by [0-9]+$", line):
-            raise _not_understood(*next((each for each in above if _has_cells(each[1])), (number, line)), axes)
-        above.append((number, line))
-    if above:
-        raise _not_understood(*next((each for each in above if _has_cells(each[1])), above[0]), axes)
-    return iter(())
-
-
-def _not_understood(number: int, line: str, axes: Sequence[str]) -> ValueError:
-    example = "x".join(str(8 << place) for place in range(len(axes)))
-    return ValueError(
-        f"line {number}: {line.strip()[:60]!r} is neither a shape nor a heading: write {' x '.join(axes)} alone on each"
-        f" line, as in {example}, or head the columns {','.join(axes)} or shape. Start a comment with #"
-    )
-
-
-def _sheet(lines: Lines, heading: Heading, axes: Sequence[str], doubt: Callable[[int, str], None]) -> Iterator[Listed]:
-    by_axis = "shape" in axes or "shape" not in heading.places
-    rows = _rows(lines, heading)
-    sample = list(itertools.islice(rows, _SAMPLED_ROWS))
-    columns = {name: [row.get(name, "") for _, row in sample] for name in (*axes, "time_us")}
-    numerals = Numerals(columns, heading.separator)
-    for number, row in itertools.chain(sample, rows):
-        try:
-            version = row.get("format_version") or "1"
-            if whole_text(version) != str(FORMAT_VERSION):
-                raise ValueError(f"its format version is {version[:60]}, and this package reads {FORMAT_VERSION}")
-            spent = row.get("time_us") or "0"
-            yield Listed(
-                number,
-                "x".join(numerals.size(axis, row[axis]) for axis in axes) if by_axis else row["shape"],
-                row.get("op", "").lower(),
-                row.get("dtype", "").lower().removeprefix("torch."),
-                numerals.time(spent, functools.partial(doubt, number)),
-                row.get("device", "").lower(),
-            )
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
-
-
-def _rows(lines: Lines, heading: Heading) -> Iterator[tuple[int, dict[str, str]]]:
-    """The cells of each row, by the name of their column."""
-    width = len(heading.cells)
-    for number, line in lines:
-        values = cells(line, heading.separator)
-        if heading.is_repeated_by(values):
-            continue  # two files joined
-        if any(values[width:]):
-            raise ValueError(f"line {number}: it has {len(values)} cells under {width} headings")
-        values += [""] * (width - len(values))
-        yield number, {name: values[place] for name, place in heading.places.items()}
-
-
-def _plain(lines: Lines, lengths: range) -> Iterator[Listed]:
-    for number, line in lines:
-        for text in _shapes_on(line, lengths):
-            yield Listed(number, text)
-
-
-def _shapes_on(line: str, lengths: range) -> list[str]:
-    """A line with no heading holds the sizes of one shape, or whole shapes. `lengths` is how many sizes a shape has."""
-    if "=" in line:  # sizes with their names, which belong together whatever separates them
-        return [re.sub(r"""[;|"'()\[\]]""", " ", line)]
-    if '"' in line or "\t" in line:  # then a comma may be inside a size
-        sizes = [without_commas(cell) for cell in cells(line, "\t" if "\t" in line else ",") if cell]
-        if len(sizes) in lengths and all(map(str.isdecimal, sizes)):
-            return ["x".join(sizes)]
-    parts = [stripped for part in re.split(r"[,;\t|]", line) if (stripped := part.strip(" \"'()[]\xa0"))]
-    if len(parts) == 1 and re.fullmatch(r"[0-9\s]+", parts[0]):
-        parts = parts[0].split()
-    if len(parts) in lengths and all(whole_text(part).isdecimal() for part in parts):
-        return ["x".join(map(whole_text, parts))]
-    return parts
-
-
-def _has_cells(line: str) -> bool:
-    return bool(re.search(r"\w.{0,2}[,;\t|].{0,2}\w", line))
-
-
-def _starts_with_a_size(line: str) -> bool:
-    """A title may start with a number too, but then a word or a date follows."""
-    return bool(re.match(r"""[\s,;|"'(\[]*-?[0-9]""", line)) and not re.match(
-        r"\W*[0-9]+(\s+[^\W\d]{2}|[-/.][0-9]+[-/.])", line
-    )
-
-
-def _has_named_sizes(line: str, axes: Sequence[str]) -> bool:
-    """As in `n=64 batch=8`. A title may name a size too, but among other words."""
-    names_an_axis = "=" in line and re.search(rf"(?i)\b({'|'.join(axes)})\s*=", line)
-    return bool(names_an_axis) and not re.search(r"(?<![=\w])[^\W\d]\w*+(?!\s*=)", line)

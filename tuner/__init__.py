@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tuner.runtime.importing import import_after as _import_after
+from tuner.runtime.import_hook import import_after as _import_after
 
 if TYPE_CHECKING:
     from tuner.runtime.loading import load_dispatch

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.store.csv_files import one_line
+from tuner.store.safe_text import one_line
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import AXES
 

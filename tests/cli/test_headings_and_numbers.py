@@ -13,7 +13,7 @@ from tests.support.parts import CHOLESKY
 from tuner.search.shapes import MOST_SHAPES, gather, uses_in
 from tuner.service.config import Config
 from tuner.service.planning import demand_of
-from tuner.store import workloads
+from tuner.store import shape_lists
 from tuner.store.errors import FileError
 from tuner.variants.spec.shape import Axes, Shape
 
@@ -131,7 +131,7 @@ def test_grouped_sizes(read, content):
 )
 def test_a_time_is_read_as_the_rest_of_its_column_is_written(path, separator, cells, times):
     path.write_text(f"shape{separator}time_us\n" + "".join(f"1x1{separator}{cell}\n" for cell in cells))
-    assert [time for _, _, time in uses_in(CHOLESKY, path)[0]] == times
+    assert [time for _, _, time in uses_in(CHOLESKY, path)] == times
 
 
 def test_a_time_that_nothing_settles_is_never_read_in_silence(read, path):
@@ -174,8 +174,8 @@ def parsed(monkeypatch):
 @pytest.mark.parametrize(("heading", "times", "between"), [("", "x", "\n"), ("", "x", " "), ("batch,n\n", ",", "\n")])
 @pytest.mark.parametrize("command", ["search", "submit", "nightly"])
 def test_too_long_a_list_is_read_only_up_to_the_limit(cli, path, parsed, monkeypatch, command, heading, times, between):
-    rows, listed = [], workloads.Listed
-    monkeypatch.setattr(workloads, "Listed", lambda *cells: (rows.append(cells), listed(*cells))[1])
+    rows, listed = [], shape_lists.Listed
+    monkeypatch.setattr(shape_lists, "Listed", lambda *cells: (rows.append(cells), listed(*cells))[1])
     path.write_text(heading + between.join(f"1{times}{n}" for n in range(1, 400_001)))
     path.with_name("night.toml").write_text(f'shape_files = "{path.name}"')
     source = ("--config", path.with_name("night.toml")) if command == "nightly" else ("--shapes", path)

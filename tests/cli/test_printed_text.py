@@ -11,7 +11,7 @@ from tests.store.test_trials import SETTING, TRIAL
 from tests.support.parts import CHOLESKY, row_for
 from tuner.cli import main, parser
 from tuner.search.shapes import gather
-from tuner.service.config import read_config
+from tuner.service.config_file import read_config
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 

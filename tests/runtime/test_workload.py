@@ -12,7 +12,7 @@ from tests.variants.ops.tridiagonal.test_families import OP as TRIDIAGONAL
 from tests.variants.ops.tridiagonal.test_families import SIMD
 from tuner import load_dispatch
 from tuner.runtime import workload as recording
-from tuner.store.workloads import read_shapes
+from tuner.store.shape_lists import read_shapes
 from tuner.variants.load.devices import Gpu
 from tuner.variants.spec.shape import Shape
 

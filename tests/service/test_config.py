@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.commands import ROOT
-from tuner.service.config import Config, read_config
+from tuner.service.config import Config
+from tuner.service.config_file import read_config
 from tuner.variants.errors import InputError
 
 EXAMPLES = ROOT / "examples" / "deploy"
@@ -46,6 +47,13 @@ def test_files_as_people_write_them(read, content):
         ('shapes = ["8x"]', "line 1.*'8x' is not batch x n"),
         ('suites = "cholesky16"', "did you mean cholesky15"),
         ("threads = true", "whole number"),
+        ("threads = 0", "line 1: threads: 0 is not a whole number of at least 1"),
+        ("threads = 2000", "line 1: threads: 2000 is more than the limit of 1,024"),
+        ("\nTime-Zone = 1", "line 2: Time-Zone: 1 is not text in quotes"),
+        ('devices = ["cpu", "cudaa"]', "line 1: devices: .*did you mean cuda"),
+        ('shapes = "1x1"\ndtype = "flaot64"', "line 2: dtype: .*did you mean float64"),
+        ('shapes = "1x1"\nop = "colesky"', "line 2: op: .*did you mean cholesky"),
+        ('report = "~no-such-user/r.html"', "line 1: report: .*does not exist"),
         ("budget = -1", "length of time"),
         ("threads = 1\nThreads = 2", "line 2.*twice"),
         ('shapes = ["1x1",', "line 1"),
@@ -76,7 +84,7 @@ def test_too_many_shapes_are_refused_with_their_line(read):
 
 
 @given(
-    key=st.sampled_from(list(vars(Config()))),
+    key=st.sampled_from(list(Config.model_fields)),
     value=st.sampled_from(["1", "1.5", "true", '""', '"x"', "[]", "[1]", "[[]]", "{}", "2027-01-01", "nan"]),
 )
 def test_any_value_is_read_or_refused(read, key, value):

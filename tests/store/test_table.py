@@ -14,10 +14,10 @@ from tuner.store import table as tables
 from tuner.store import uploads
 from tuner.store.jobs import Jobs
 from tuner.store.releases import Releases
+from tuner.store.shape_lists import read_shapes
 from tuner.store.spaces import read_space
 from tuner.store.table import decode, read_table
 from tuner.store.trials import TrialLog
-from tuner.store.workloads import read_shapes
 from tuner.variants.load.devices import Device
 
 FIRST_FORMAT = Path(__file__).with_name("format-1")

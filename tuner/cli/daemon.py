@@ -45,7 +45,7 @@ def add_to(commands: Commands) -> None:
 
 
 def serve(options: Options) -> None:
-    from tuner.service.config import config_path
+    from tuner.service.config_file import config_path
 
     try:
         from tuner.service import daemon

@@ -24,7 +24,7 @@ def add_to(commands: Commands) -> None:
 
 def nightly(options: Options) -> int:
     from tuner.cli.progress import shown_progress
-    from tuner.service.config import config_path, read_config
+    from tuner.service.config_file import config_path, read_config
     from tuner.service.nightly import run_night
 
     store = store_folder(options.store)

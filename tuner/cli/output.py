@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from tuner.store.csv_files import plain as plain
+from tuner.store.safe_text import plain as plain
 
 
 def console(*, errors: bool = False) -> Console:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tuner.cli.output import print_table
 from tuner.formatting import device_text, shape_text, time_text
-from tuner.store.csv_files import one_line
+from tuner.store.safe_text import one_line
 
 if TYPE_CHECKING:
     from tuner.store.table import Row

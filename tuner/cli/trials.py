@@ -7,8 +7,8 @@ from pathlib import Path
 from tuner.cli.options import Commands, Options, add_shapes, command, op_name, outside_store, shape_keys, whole
 from tuner.cli.output import print_table, warn
 from tuner.formatting import count, device_text, first_line, shape_text, time_text
-from tuner.store.csv_files import one_line
 from tuner.store.files import store_folder
+from tuner.store.safe_text import one_line
 from tuner.store.trials import Filter, Outcome, Trial, TrialLog
 from tuner.variants.errors import InputError
 from tuner.variants.spec.family import ACCURACIES

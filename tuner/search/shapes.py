@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuner.store.workloads import Listed, Remark, iterate_shapes, read_shapes
+from tuner.store.shape_lists import Listed, Remark, iterate_shapes, read_shapes
 from tuner.variants.errors import InputError, choose
+from tuner.variants.ops.catalog import may_be_shared
 from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
@@ -37,14 +38,10 @@ def gather(op: "Op", typed: Iterable[str], files: Iterable[Path], suites: Iterab
     return shapes
 
 
-def uses_in(op: "Op", path: Path, remark: Remark | None = None) -> tuple[list[tuple[Shape, str, float]], int]:
-    """Returns the shape, device and time of each row in a workload, and the number of rows of other ops or dtypes.
-
-    MOST_SHAPES does not apply here.
-    """
+def uses_in(op: "Op", path: Path, remark: Remark | None = None) -> list[tuple[Shape, str, float]]:
+    """Returns the shape, device and time of each row that is of this op and dtype. MOST_SHAPES does not apply."""
     reader, rows = _Reader(op, path), read_shapes(path, *_axes(op), remark)
-    uses = [(shape, listed.device, listed.time_us) for shape, listed in reader.shapes(rows)]
-    return uses, reader.skipped
+    return [(shape, listed.device, listed.time_us) for shape, listed in reader.shapes(rows)]
 
 
 def _axes(op: "Op") -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -66,8 +63,14 @@ class _Reader:
             if listed.op not in ("", op.name) or listed.dtype not in ("", op.precision.name):
                 self.skipped += 1
                 continue
-            for shape in self.known.get(listed.shape) or self._parse(listed):
-                yield shape, listed
+            try:
+                for shape in self.known.get(listed.shape) or self._parse(listed):
+                    yield shape, listed
+            except InputError:
+                if not may_be_shared(listed.op):
+                    raise
+                del self.known[listed.shape]
+                self.skipped += 1  # the row has the axes of another op of the same name
 
     def _parse(self, listed: Listed) -> Iterator[Shape]:
         shapes = self.known[listed.shape] = []

@@ -22,5 +22,10 @@ def built_in(name: str, **flags: bool) -> str:
     return name if name in RESERVED_NAMES else f"tuner.{name}{settings}"
 
 
+def may_be_shared(name: str) -> bool:
+    """Whether this can be the name of both a built-in op and a user's op."""
+    return name in AXES and name not in RESERVED_NAMES
+
+
 def is_file_name(op: str) -> bool:
     return op.lower().endswith(".py") or "/" in op
