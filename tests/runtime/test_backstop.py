@@ -84,7 +84,7 @@ def test_every_path_is_rescued_and_counted_once(dispatch, launches, form, upper)
         with dispatch.record() as workload, dispatch.patch_torch() if patch else contextlib.nullcontext():
             found = FORMS[form](face, a.clone(), upper)
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-        assert (len(launches), [use.calls for use in workload.uses]) == (1, [1])
+        assert (len(launches), [use.calls for use in workload.uses if use.op == "cholesky"]) == (1, [1])
 
 
 def test_only_the_failed_matrices_are_redone(dispatch):

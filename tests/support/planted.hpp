@@ -10,7 +10,7 @@
 enum class Fault { none, crash, hang, no_build, status, half, negate, small_rows, input, overrun, upper, flaky, odd_n, old_driver };
 
 template <Fault fault, int Delay>
-struct Planted : cholesky::Packed<4, 1, 4, 48, 64, cholesky::Sharing::matrices> {
+struct Planted : cholesky::Packed<float, 4, 1, 4, 48, 64, cholesky::Sharing::matrices> {
   static_assert(fault != Fault::no_build, "planted build failure");
 
   static int run(const tuner::Call& call) {

@@ -9,7 +9,7 @@ from tuner.variants.ops.cholesky.gate import CholeskyGate
 from tuner.variants.ops.cholesky.signature import CholeskySignature
 from tuner.variants.spec.family import Family
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.precision import FLOAT32, Precision
+from tuner.variants.spec.precision import PRECISIONS, Precision
 
 _SMALL = ("4096x32", "1024x64", "256x128", "64x256", "16x512", "4x1024", "2x2048", "8x2048", "1x4096")
 _LARGE = ("640x512", "60x1024", "2x4096", "1x8192", "1x16384", "1x32768")
@@ -32,4 +32,4 @@ def _cholesky(precision: Precision) -> Op:
     )
 
 
-OPS = (_cholesky(FLOAT32),)
+OPS = tuple(map(_cholesky, PRECISIONS))

@@ -49,6 +49,24 @@ class Ahead {
   int64_t at_ = 0, length_ = 0, runs_ = 0, stride_ = 0, lines_ = 0;  // the first, second and fourth are in bytes
 };
 
+// Prefetches a few dense pieces of memory from an innermost loop, where a burst would stall as the loads themselves do.
+// With no streams it does nothing. It may run past the end of a piece, which is harmless.
+template <int Streams>
+class Sweep {
+ public:
+  // The stream is to cover `bytes` in about so many calls of step(). It takes at most a line at each.
+  void aim(int stream, const void* from, int64_t bytes, int64_t steps) {
+    if (stream < Streams) at_[stream] = reinterpret_cast<uintptr_t>(from), pace_[stream] = lesser(kLineBytes, bytes / (steps + 1) + 1);
+  }
+
+  void step() {
+    for (int stream = 0; stream < Streams; ++stream) __builtin_prefetch(reinterpret_cast<void*>(at_[stream] += pace_[stream]), 0, 2);
+  }
+
+ private:
+  uintptr_t at_[Streams + 1] = {}, pace_[Streams + 1] = {};
+};
+
 // What every CPU family shares of the C interface.
 struct CpuFamily {
   static const char* describe(int) { return "unknown status"; }

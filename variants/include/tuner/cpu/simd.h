@@ -87,6 +87,22 @@ TUNER_INLINE Integers<Lanes, Scalar> lane_numbers() {
   return numbered<Scalar>(std::make_integer_sequence<int, Lanes>());
 }
 
+// One lane's value in every lane.
+template <class Any>
+TUNER_INLINE Any broadcast(Any value, int lane) {
+#if __has_builtin(__builtin_shuffle)
+  return __builtin_shuffle(value, decltype(value < value){} + lane);
+#else
+  return value[lane] - Any{};
+#endif
+}
+
+// True in the lanes before number `count`.
+template <int Lanes, class Scalar>
+TUNER_INLINE Integers<Lanes, Scalar> is_before(int64_t count) {
+  return lane_numbers<Lanes, Scalar>() < static_cast<typename Types<Lanes, Scalar>::Integer>(count);
+}
+
 template <class Scalar, class Half, int... Lane>
 TUNER_INLINE Vector<sizeof...(Lane), Scalar> joined(Half low, Half high, std::integer_sequence<int, Lane...>) {
 #if __has_builtin(__builtin_shufflevector)

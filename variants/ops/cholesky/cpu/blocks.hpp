@@ -13,22 +13,22 @@ namespace cholesky {
 
 using tuner::Ahead;
 
-template <int Lanes, int Vectors, int Columns, int Block, int Depth>
+template <class Scalar, int Lanes, int Vectors, int Columns, int Block, int Depth>
 class Blocks {
  public:
   static constexpr int kRows = Vectors * Lanes, kBlock = round_up(Block, kRows), kStrips = kBlock / kRows;
-  using Copy = Strips<Lanes, kRows>;
+  using Copy = Strips<Scalar, Lanes, kRows>;
 
   // The strips, then the inverses of the diagonal, then the sum of each row's squares.
-  static int64_t floats(int64_t n) { return round_up(Copy::floats(n) + 2 * round_up(n, kRows), 16); }
+  static int64_t size(int64_t n) { return round_up(Copy::size(n) + 2 * round_up(n, kRows), 16); }
 
-  Blocks(const Batch& batch, int64_t matrix, float* memory)
+  Blocks(const Batch<Scalar>& batch, int64_t matrix, Scalar* memory)
       : n_(batch.n),
         a_(batch.input(matrix)),
         l_(batch.factor(matrix)),
         info_(batch.info(matrix)),
         strips_(memory, n_),
-        inverses_(memory + Copy::floats(n_)),
+        inverses_(memory + Copy::size(n_)),
         squares_(inverses_ + round_up(n_, kRows)) {}
 
   // Where threads share the matrix, `finished` counts the blocks of each row that are done.
@@ -56,8 +56,10 @@ class Blocks {
   }
 
  private:
+  static constexpr int kLine = tuner::kLineBytes / sizeof(Scalar);
+
   template <int Count>
-  using Tile = RegisterTile<Lanes, kRows, Count, Columns>;
+  using Tile = RegisterTile<Scalar, Lanes, kRows, Count, Columns>;
 
   // Where a strip's part of the block ends: at the block's edge, its own diagonal, or a whole tile past n.
   int64_t reach(int64_t strip, int64_t first) const { return lesser(lesser(first + kBlock, (strip + 1) * kRows), round_up(n_, Columns)); }
@@ -99,15 +101,15 @@ class Blocks {
   TUNER_WHOLE void finish(int64_t strip, int64_t first, Ahead ahead) const {
     const int vectors = height(strip);
     const int64_t n = n_, i = strip * kRows;
-    if (first == 0) memset(squares_ + i, 0, kRows * sizeof(float));
+    if (first == 0) memset(squares_ + i, 0, kRows * sizeof(Scalar));
     if (i < first + kBlock) keep_diagonal(i);
     for (int64_t j = first, last = reach(strip, first); j < last; j += Columns) {
       ahead.step();
       if (i >= first + kBlock) clear_mirror(i, first, j - first);
       for (int c = 0; c < Columns && j + c < n; ++c)
-        for (int row = 0; row < kRows + 15; row += 16) __builtin_prefetch(l_ + (j + c) * n + i + lesser(row, kRows - 1), 1, 2);
+        for (int row = 0; row < kRows + kLine - 1; row += kLine) __builtin_prefetch(l_ + (j + c) * n + i + lesser(row, kRows - 1), 1, 2);
       with_tile(strip, vectors, j, [&](auto& tile, int row) {
-        float* const stored = strips_.column(strip, j) + row;
+        Scalar* const stored = strips_.column(strip, j) + row;
         tile.reduce(stored, strips_.column(strip, 0) + row, strips_.element(j, 0), first, j);
         if (j < i) {
           tile.template solve<false>(stored, strips_.element(j, j), inverses_ + j, squares_ + j);
@@ -138,12 +140,12 @@ class Blocks {
   TUNER_WHOLE void write_edge(int64_t strip, int64_t first, int64_t left) const {
     const int64_t n = n_, i = strip * kRows, end = lesser(n, i + kRows);
     for (int64_t j = left; j < lesser(left + Columns, n); ++j) {
-      const float* const from = strips_.column(strip, j) - i;
-      float* const to = l_ + j * n;
+      const Scalar* const from = strips_.column(strip, j) - i;
+      Scalar* const to = l_ + j * n;
       int64_t row = j < i ? i : first;
-      for (; row + Lanes <= j; row += Lanes) simd::store(to + row, simd::Vector<Lanes>{});
+      for (; row + Lanes <= j; row += Lanes) simd::store(to + row, simd::Vector<Lanes, Scalar>{});
       for (; row + Lanes <= end; row += Lanes)
-        simd::store(to + row, simd::lane_numbers<Lanes>() < static_cast<int32_t>(j - row) ? 0 : simd::load<Lanes>(from + row));
+        simd::store(to + row, simd::is_before<Lanes, Scalar>(j - row) ? 0 : simd::load<Lanes>(from + row));
       for (; row < end; ++row) to[row] = row < j ? 0 : from[row];
     }
   }
@@ -151,18 +153,18 @@ class Blocks {
   // Each column of a strip's part of a block below the diagonal zeroes as much of its mirror image.
   TUNER_INLINE void clear_mirror(int64_t i, int64_t first, unsigned from) const {
     for (unsigned piece = from; piece < from + Columns && i + piece / kStrips < n_; ++piece) {
-      float* const to = l_ + (i + piece / kStrips) * n_ + first + piece % kStrips * kRows;
+      Scalar* const to = l_ + (i + piece / kStrips) * n_ + first + piece % kStrips * kRows;
       TUNER_UNROLL
-      for (int row = 0; row < kRows; row += Lanes) simd::store(to + row, simd::Vector<Lanes>{});
+      for (int row = 0; row < kRows; row += Lanes) simd::store(to + row, simd::Vector<Lanes, Scalar>{});
     }
   }
 
   const int64_t n_;
-  const Input a_;
-  float* const l_;
+  const Input<Scalar> a_;
+  Scalar* const l_;
   int32_t& info_;
   const Copy strips_;
-  float *const inverses_, *const squares_;
+  Scalar *const inverses_, *const squares_;
 };
 
 }  // namespace cholesky

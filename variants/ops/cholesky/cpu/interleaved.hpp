@@ -2,19 +2,17 @@
 // broadcast or padding. It is left-looking, in register tiles of Rows × Columns elements.
 #pragma once
 #include <math.h>
-#include <omp.h>
 
-#include "lanes.hpp"
+#include "group.hpp"
 #include "lone.hpp"
 #include "rounding.hpp"
 
 namespace cholesky {
 
-template <int Lanes, int Rows, int Columns, bool Prefetch>
+template <class Scalar, int Lanes, int Rows, int Columns, bool Prefetch>
 class Interleaved : public tuner::CpuFamily {
-  using Vector = simd::Vector<Lanes>;
-  static constexpr int64_t kSmallestJob = 1 << 15;  // in batch · n²: about what waking a thread costs
-  static constexpr int kOnStack = 1 << 14;          // bytes: a copy this small needs no workspace
+  using Vector = simd::Vector<Lanes, Scalar>;
+  static constexpr int kOnStack = 1 << 14;  // bytes: a copy this small needs no workspace
 
  public:
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[1] <= 256; }
@@ -25,47 +23,39 @@ class Interleaved : public tuner::CpuFamily {
   }
 
   static int run(const tuner::Call& call) {
-    const Batch batch(call);
+    const Batch<Scalar> batch(call);
     const int64_t lone = batch.size % Lanes <= Lanes / 4 ? batch.size % Lanes : 0;
     const int64_t groups = ceil_div(batch.size - lone, Lanes), bytes = copy_bytes(batch.n);
-    const int threads = team(call.dims, call.threads);
-    // Threads take runs of groups as they come free, each long enough to prefetch along.
-    const int64_t run = ceil_div(groups, threads > 1 ? 8 * threads : 1);
-    int64_t taken = 0;
-    const auto work = [&](int member) {
+    tuner::lanes::share_groups(groups, team(call.dims, call.threads), [&](int member, auto take) {
       alignas(64) char local[kOnStack];
       char* const memory = bytes <= kOnStack ? local : static_cast<char*>(call.workspace) + member * bytes;
       if (member == 0)
-        for (int64_t matrix = batch.size - lone; matrix < batch.size; ++matrix) Lone<Lanes, Columns>::factor(batch, matrix, memory);
+        for (int64_t matrix = batch.size - lone; matrix < batch.size; ++matrix) Lone<Scalar, Lanes, Columns>::factor(batch, matrix, memory);
       if (groups == 0) return;
       Interleaved own(batch, memory);
-      for (int64_t first; (first = __atomic_fetch_add(&taken, run, __ATOMIC_RELAXED)) < groups;)
-        for (int64_t group = first; group < lesser(first + run, groups); ++group) own.factor(group * Lanes);
-    };
-    if (threads == 1) return work(0), tuner::kOk;
-#pragma omp parallel num_threads(threads)
-    work(omp_get_thread_num());
+      take([&](int64_t group) { own.factor(group * Lanes); });
+    });
     return tuner::kOk;
   }
 
  private:
   static int64_t copy_bytes(int64_t n) {
-    const int64_t group = Group<Lanes>::bytes(n), lone = Lone<Lanes, Columns>::bytes(n);
+    const int64_t group = Group<Scalar, Lanes>::bytes(n), lone = Lone<Scalar, Lanes, Columns>::bytes(n);
     return group > lone ? group : lone;
   }
 
   static int team(const int64_t* dims, int threads) {
-    return dims[0] * dims[1] * dims[1] < kSmallestJob ? 1 : lesser(threads, ceil_div(dims[0], Lanes));
+    return tuner::lanes::team_size<Lanes>(dims[0], dims[1] * dims[1], threads);
   }
 
-  Interleaved(const Batch& batch, void* memory) : batch_(batch), group_(batch, memory) {}
+  Interleaved(const Batch<Scalar>& batch, void* memory) : batch_(batch), group_(batch, memory) {}
 
   // A failed pivot turns the rest of its own lane into NaN.
   TUNER_WHOLE void factor(int64_t first) {
     const int64_t n = group_.n;
     group_.read(first);
     if (Prefetch) look_ahead(first);
-    failed_ = simd::Integers<Lanes>{};
+    failed_ = simd::Integers<Lanes, Scalar>{};
     // What does not fill a tile goes where the sums are shortest: to the left.
     int64_t j = 0;
     for (; j < n % Columns; ++j) columns<1>(j);
@@ -142,7 +132,7 @@ class Interleaved : public tuner::CpuFamily {
           TUNER_UNROLL
           for (int k = 0; k < c; ++k) squares[c] += x[k][r] * x[k][r];
           value = larger_pivot(value, inverses[c], squares[c]);
-          failed_ = failed_ != 0 || value > 0 ? failed_ : static_cast<int32_t>(j + c + 1);
+          failed_ = failed_ != 0 || value > 0 ? failed_ : static_cast<typename simd::Types<Lanes, Scalar>::Integer>(j + c + 1);
           value = simd::root(value);
           inverses[c] = 1 / value;
         } else {
@@ -180,9 +170,9 @@ class Interleaved : public tuner::CpuFamily {
     if (Prefetch) input_ = input, output_ = output;
   }
 
-  const Batch& batch_;
-  const Group<Lanes> group_;
-  simd::Integers<Lanes> failed_;
+  const Batch<Scalar>& batch_;
+  const Group<Scalar, Lanes> group_;
+  simd::Integers<Lanes, Scalar> failed_;
   uintptr_t input_ = 0, output_ = 0, step_ = 0;
 };
 

@@ -14,11 +14,8 @@ LARGEST_INTERLEAVED = 256
 
 def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     if shape["batch"] >= 4 and shape["n"] <= 128:
-        lanes = (
-            precision.lanes(target)
-            if shape["batch"] >= precision.lanes(target) and shape["n"] ** 2 >= precision.lanes(target)
-            else 4
-        )
+        widest = precision.lanes(target)
+        lanes = widest if min(shape["batch"], shape["n"] ** 2) >= widest else min(widest, 4)
         for prefetch in (1, 0):
             yield {"lanes": lanes, "rows": 4, "columns": 4 if target.registers == 32 else 3, "prefetch": prefetch}
 
@@ -30,7 +27,7 @@ def interleaved(precision: Precision) -> Family:
         platform="cpu",
         precision=precision,
         template=Path(__file__).with_suffix(".hpp"),
-        instantiation="cholesky::Interleaved<{lanes}, {rows}, {columns}, {prefetch}>",
+        instantiation="cholesky::Interleaved<{scalar}, {lanes}, {rows}, {columns}, {prefetch}>",
         parameters={"lanes": precision.lane_counts, "rows": (2, 3, 4, 6), "columns": (2, 3, 4), "prefetch": (0, 1)},
         constraints=(
             Constraint(

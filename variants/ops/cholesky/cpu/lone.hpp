@@ -10,40 +10,40 @@
 
 namespace cholesky {
 
-template <int Lanes, int Columns>
+template <class Scalar, int Lanes, int Columns>
 class Lone {
-  using Vector = simd::Vector<Lanes>;
+  using Vector = simd::Vector<Lanes, Scalar>;
   static constexpr int kVectors = 4, kRows = kVectors * Lanes;  // a sum for each cycle of a multiply-add's latency
 
  public:
-  static int64_t bytes(int64_t n) { return round_up((n + 1) * pitch_of(n) * sizeof(float), 64); }
+  static int64_t bytes(int64_t n) { return round_up((n + 1) * pitch_of(n) * sizeof(Scalar), 64); }
 
   // The working copy is column-major, and the rows' squares follow it. What lies above its diagonal or past row n is scratch.
-  TUNER_WHOLE static void factor(const Batch& batch, int64_t matrix, void* memory) {
+  TUNER_WHOLE static void factor(const Batch<Scalar>& batch, int64_t matrix, void* memory) {
     const int64_t n = batch.n, pitch = pitch_of(n);
-    const Input a = batch.input(matrix);
-    float* const copy = static_cast<float*>(memset(memory, 0, bytes(n)));
-    float* const squares = copy + n * pitch;
+    const Input<Scalar> a = batch.input(matrix);
+    Scalar* const copy = static_cast<Scalar*>(memset(memory, 0, bytes(n)));
+    Scalar* const squares = copy + n * pitch;
     for (int64_t i = 0; i < n; ++i)
       for (int64_t j = 0; j <= i; ++j) copy[j * pitch + i] = *a.at(i, j);
     int32_t failed = 0;
     for (int64_t j = 0; j < n; ++j) {
-      float* const column = copy + j * pitch;
+      Scalar* const column = copy + j * pitch;
       const int64_t top = j / Lanes * Lanes;
       const int64_t left = j < n % Columns ? j : j - (j - n % Columns) % Columns;  // of a group's register tile
       for (int64_t i = top; i < n; i += kRows) reduce(column + i, copy + i, copy + j, left, j, pitch);
-      const float pivot = larger_pivot(column[j], *a.at(j, j), squares[j]);
+      const Scalar pivot = larger_pivot(column[j], *a.at(j, j), squares[j]);
       if (!(pivot > 0) && !failed) failed = j + 1;
-      const float root = sqrtf(pivot), inverse = 1 / root;
+      const Scalar root = simd::root(pivot), inverse = 1 / root;
       for (int64_t i = top; i < n; i += Lanes) {
         const Vector solved = simd::load<Lanes>(column + i) * inverse;
         simd::store(column + i, solved);
         simd::store(squares + i, simd::load<Lanes>(squares + i) + solved * solved);
       }
-      float* const to = batch.factor(matrix) + j * n;
-      memset(to, 0, j * sizeof(float));
+      Scalar* const to = batch.factor(matrix) + j * n;
+      memset(to, 0, j * sizeof(Scalar));
       to[j] = root;
-      memcpy(to + j + 1, column + j + 1, (n - j - 1) * sizeof(float));
+      memcpy(to + j + 1, column + j + 1, (n - j - 1) * sizeof(Scalar));
     }
     batch.info(matrix) = failed;
   }
@@ -53,7 +53,7 @@ class Lone {
   static int64_t pitch_of(int64_t n) { return ((ceil_div(n, Lanes) + kVectors - 1) | 1) * Lanes; }
 
   // Subtracts the products of the columns before `left` in runs, and from there to j one by one.
-  TUNER_INLINE static void reduce(float* tile, const float* own, const float* pivot, int64_t left, int64_t j, int64_t pitch) {
+  TUNER_INLINE static void reduce(Scalar* tile, const Scalar* own, const Scalar* pivot, int64_t left, int64_t j, int64_t pitch) {
     Vector x[kVectors];
     const auto subtract = [&](Vector(&from)[kVectors], int64_t first, int64_t last) {
       for (int64_t k = first; k < last; ++k) {

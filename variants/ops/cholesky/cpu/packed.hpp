@@ -13,24 +13,24 @@ namespace cholesky {
 // With `blocks`, every matrix is, so that there is one copy in the cache and not one for each thread.
 enum class Sharing { matrices, blocks };
 
-template <int Lanes, int Vectors, int Columns, int Block, int Depth, Sharing sharing>
+template <class Scalar, int Lanes, int Vectors, int Columns, int Block, int Depth, Sharing sharing>
 class Packed : public tuner::CpuFamily {
-  using Matrix = Blocks<Lanes, Vectors, Columns, Block, Depth>;
+  using Matrix = Blocks<Scalar, Lanes, Vectors, Columns, Block, Depth>;
   static constexpr double kSmallestJob = 1 << 18;  // in batch · n³: about what waking a thread costs
-  static constexpr int kOnStack = 4096;            // floats: a copy this small needs no workspace
+  static constexpr int kOnStack = (1 << 14) / sizeof(Scalar);  // a copy this small needs no workspace
 
  public:
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[1] < 1 << 24; }
 
   // A counter for each row of blocks, then the copies.
   static int64_t workspace(const int64_t* dims, int threads) {
-    if (Matrix::floats(dims[1]) <= kOnStack) return 0;
+    if (Matrix::size(dims[1]) <= kOnStack) return 0;
     const int64_t alone = unshared(dims, threads);
-    return sizeof(float) * (counters(dims[1]) + (alone ? lesser(threads, alone) : 1) * Matrix::floats(dims[1]));
+    return sizeof(Scalar) * (counters(dims[1]) + (alone ? lesser(threads, alone) : 1) * Matrix::size(dims[1]));
   }
 
   static int run(const tuner::Call& call) {
-    const Batch batch(call);
+    const Batch<Scalar> batch(call);
     const double padded = round_up(batch.n, Matrix::kRows);
     const int threads = batch.size * padded * padded * padded < kSmallestJob ? 1 : call.threads;
     const int64_t alone = unshared(call.dims, call.threads);
@@ -51,24 +51,24 @@ class Packed : public tuner::CpuFamily {
 
   // Below three rows of blocks, each block needs the one before.
   static int64_t unshared(const int64_t* dims, int threads) {
-    if (threads == 1 || edge(dims[1]) < 3 || Matrix::floats(dims[1]) <= kOnStack) return dims[0];
+    if (threads == 1 || edge(dims[1]) < 3 || Matrix::size(dims[1]) <= kOnStack) return dims[0];
     return sharing == Sharing::blocks ? 0 : dims[0] - dims[0] % threads;
   }
 
-  static float* copy(void* workspace, int64_t n, int number) {
-    return static_cast<float*>(workspace) + counters(n) + number * Matrix::floats(n);
+  static Scalar* copy(void* workspace, int64_t n, int number) {
+    return static_cast<Scalar*>(workspace) + counters(n) + number * Matrix::size(n);
   }
 
-  static void factor_alone(const Batch& batch, int64_t matrix, void* workspace, int member) {
-    alignas(64) float local[kOnStack];
-    Matrix own(batch, matrix, Matrix::floats(batch.n) <= kOnStack ? local : copy(workspace, batch.n, member));
+  static void factor_alone(const Batch<Scalar>& batch, int64_t matrix, void* workspace, int member) {
+    alignas(64) Scalar local[kOnStack];
+    Matrix own(batch, matrix, Matrix::size(batch.n) <= kOnStack ? local : copy(workspace, batch.n, member));
     for (int64_t column = 0; column < edge(batch.n); ++column)
       for (int64_t row = column; row < edge(batch.n); ++row) own.factor(row, column, nullptr);
   }
 
   // Threads take blocks by ticket, column by column, and wait only for the blocks that theirs need. So they
   // look ahead into the next column while the last of this one is under way.
-  static void factor_together(const Batch& batch, int64_t matrix, void* workspace, int threads) {
+  static void factor_together(const Batch<Scalar>& batch, int64_t matrix, void* workspace, int threads) {
     const int64_t rows = edge(batch.n);
     int32_t* const finished = static_cast<int32_t*>(memset(workspace, 0, rows * sizeof(int32_t)));
     int64_t tickets = 0;

@@ -1,5 +1,6 @@
 """The space of packed.hpp."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,7 @@ def packed(precision: Precision) -> Family:
         platform="cpu",
         precision=precision,
         template=Path(__file__).with_suffix(".hpp"),
-        instantiation="cholesky::Packed<{lanes}, {vectors}, {columns}, {block}, {depth}, cholesky::Sharing::{sharing}>",
+        instantiation="cholesky::Packed<{scalar}, {lanes}, {vectors}, {columns}, {block}, {depth}, cholesky::Sharing::{sharing}>",
         parameters={
             "lanes": precision.lane_counts,
             "vectors": (1, 2, 3, 4),
@@ -38,11 +39,13 @@ def packed(precision: Precision) -> Family:
         constraints=(
             Constraint(
                 "lanes must be the CPU's vector width, or on AVX-512 half of it",
-                lambda p, shape, target: min(precision.lanes(target), 8) <= p["lanes"] <= precision.lanes(target),
+                lambda p, shape, target: (
+                    min(precision.lanes(target), precision.lane_counts[1]) <= p["lanes"] <= precision.lanes(target)
+                ),
             ),
             Constraint(
-                "a strip's height must be a multiple of columns",
-                lambda p, shape, target: p["vectors"] * p["lanes"] % p["columns"] == 0,
+                "a strip's height must be a multiple of columns, and of four",
+                lambda p, shape, target: p["vectors"] * p["lanes"] % math.lcm(p["columns"], 4) == 0,
             ),
             Constraint(
                 "the tile and its operands need more vector registers than the CPU has",

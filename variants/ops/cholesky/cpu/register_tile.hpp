@@ -6,16 +6,16 @@
 
 namespace cholesky {
 
-template <int Lanes, int Rows, int Vectors, int Columns>
+template <class Scalar, int Lanes, int Rows, int Vectors, int Columns>
 struct RegisterTile {
-  using Vector = simd::Vector<Lanes>;
+  using Vector = simd::Vector<Lanes, Scalar>;
   static constexpr int kVectors = Vectors;
   static_assert(Rows % Columns == 0, "a tile's pivot rows must lie in one strip");
 
   Vector x[Columns][Vectors];
 
   // x = tile − own · pivotsᵀ over columns [first, last), in runs. `own` and `pivots` point into column 0.
-  TUNER_INLINE void reduce(float* tile, const float* own, const float* pivots, int64_t first, int64_t last) {
+  TUNER_INLINE void reduce(Scalar* tile, const Scalar* own, const Scalar* pivots, int64_t first, int64_t last) {
     while (true) {
       const int64_t end = lesser(last, end_of_run(first));
       if (first == 0) {
@@ -30,7 +30,7 @@ struct RegisterTile {
     }
   }
 
-  TUNER_INLINE void store(float* tile) {
+  TUNER_INLINE void store(Scalar* tile) {
     for_each([&](Vector& value, int at) { simd::store(tile + at, value); });
   }
 
@@ -39,20 +39,20 @@ struct RegisterTile {
   // replaces it, and finds in `squares` its rows' sums left of the tile. It returns the first column, counted
   // from 1, whose pivot is not positive, or 0.
   template <bool Diagonal>
-  TUNER_INLINE int solve(float* tile, float* pivots, float* inverses, const float* squares) {
+  TUNER_INLINE int solve(Scalar* tile, Scalar* pivots, Scalar* inverses, const Scalar* squares) {
     int failed = 0;
     TUNER_UNROLL
     for (int c = 0; c < Columns; ++c) {
-      float* below = pivots + c * Rows;
-      float root = 0;
+      Scalar* below = pivots + c * Rows;
+      Scalar root = 0;
       if constexpr (Diagonal) {
         store_column(tile, c);
-        float sum = squares[c];
+        Scalar sum = squares[c];
         TUNER_UNROLL
         for (int k = 0; k < c; ++k) sum += pivots[k * Rows + c] * pivots[k * Rows + c];
-        const float pivot = larger_pivot(below[c], inverses[c], sum);
+        const Scalar pivot = larger_pivot(below[c], inverses[c], sum);
         if (!(pivot > 0) && !failed) failed = c + 1;
-        root = sqrtf(pivot);
+        root = simd::root(pivot);
         inverses[c] = 1 / root;
       }
       TUNER_UNROLL
@@ -69,7 +69,7 @@ struct RegisterTile {
   }
 
   // Adds the squares of each row's elements to its sum.
-  TUNER_INLINE void add_squares(float* sums) const {
+  TUNER_INLINE void add_squares(Scalar* sums) const {
     TUNER_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       Vector sum = simd::load<Lanes>(sums + v * Lanes);
@@ -80,7 +80,7 @@ struct RegisterTile {
   }
 
  private:
-  TUNER_INLINE void subtract(const float* own, const float* pivots, int64_t first, int64_t last) {
+  TUNER_INLINE void subtract(const Scalar* own, const Scalar* pivots, int64_t first, int64_t last) {
     own += first * Rows, pivots += first * Rows;
     _Pragma("GCC unroll 4")
     for (int64_t k = first; k < last; ++k, own += Rows, pivots += Rows) {
@@ -95,7 +95,7 @@ struct RegisterTile {
     }
   }
 
-  TUNER_INLINE void store_column(float* tile, int c) {
+  TUNER_INLINE void store_column(Scalar* tile, int c) {
     TUNER_UNROLL
     for (int v = 0; v < Vectors; ++v) simd::store(tile + c * Rows + v * Lanes, x[c][v]);
   }

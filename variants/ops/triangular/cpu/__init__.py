@@ -1,8 +1,89 @@
-"""The CPU families, each beside its template."""
+"""The spaces of the three CPU templates. The search tries their starting points in this order."""
 
-from tuner.variants.spec.family import Family
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.variants.ops import cpu_spaces
+from tuner.variants.spec.family import Constraint, Family, Params
 from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
+
+_HERE = Path(__file__).parent
+LARGEST_INTERLEAVED, MOST_INTERLEAVED_ELEMENTS = 128, 1 << 14  # n, and n·k
+MOST_STREAMED = 8  # right-hand sides
 
 
 def families(op: str, precision: Precision) -> tuple[Family, ...]:
-    return ()
+    twice = "true" if op == "cholesky_solve" else "false"
+    return _streaming(op, precision, twice), _packed(op, precision, twice), _interleaved(op, precision, twice)
+
+
+def _streaming(op: str, precision: Precision, twice: str) -> Family:
+    def starts(shape: Shape, target: Target) -> Iterator[Params]:
+        fitting = [lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), shape["n"])]
+        if shape["k"] <= 4:
+            yield from ({"lanes": lanes, "prefetch": ahead} for lanes in fitting[:-3:-1] for ahead in (1, 0))
+
+    return Family(
+        op=op,
+        name="streaming",
+        platform="cpu",
+        precision=precision,
+        template=_HERE / "streaming.hpp",
+        instantiation="triangular::Streaming<{scalar}, " + twice + ", {lanes}, {prefetch}>",
+        parameters={"lanes": precision.lane_counts, "prefetch": (0, 1)},
+        constraints=(
+            cpu_spaces.vector_fits(precision),
+            Constraint(
+                f"reading the triangle once for each right-hand side is for k up to {MOST_STREAMED}",
+                lambda p, shape, target: shape["k"] <= MOST_STREAMED,
+            ),
+        ),
+        starts=starts,
+    )
+
+
+def _packed(op: str, precision: Precision, twice: str) -> Family:
+    def starts(shape: Shape, target: Target) -> Iterator[Params]:
+        if shape["k"] > 1:
+            yield from cpu_spaces.panel_starts(precision, target, *shape.sizes)
+
+    return Family(
+        op=op,
+        name="packed",
+        platform="cpu",
+        precision=precision,
+        template=_HERE / "packed.hpp",
+        instantiation="triangular::Packed<{scalar}, " + twice + ", {lanes}, {vectors}, {rows}, {packs}, {prefetch}>",
+        parameters=cpu_spaces.panel_parameters(precision),
+        constraints=cpu_spaces.panel_constraints(precision),
+        starts=starts,
+    )
+
+
+def _interleaved(op: str, precision: Precision, twice: str) -> Family:
+    def starts(shape: Shape, target: Target) -> Iterator[Params]:
+        if shape["n"] <= 48 and shape["k"] <= 32:
+            yield from cpu_spaces.lane_tile_starts(precision, target, shape["batch"])
+
+    return Family(
+        op=op,
+        name="interleaved",
+        platform="cpu",
+        precision=precision,
+        template=_HERE / "interleaved.hpp",
+        instantiation="triangular::Interleaved<{scalar}, " + twice + ", {lanes}, {rows}, {columns}, {prefetch}>",
+        parameters=cpu_spaces.lane_tile_parameters(precision),
+        constraints=(
+            Constraint(
+                f"a system to each lane is for n up to {LARGEST_INTERLEAVED} and n·k up to {MOST_INTERLEAVED_ELEMENTS}",
+                lambda p, shape, target: (
+                    shape["n"] <= LARGEST_INTERLEAVED and shape["n"] * shape["k"] <= MOST_INTERLEAVED_ELEMENTS
+                ),
+            ),
+            *cpu_spaces.lane_tile_constraints(precision),
+        ),
+        starts=starts,
+        problems_at_once=lambda p: p["lanes"],
+    )

@@ -1,0 +1,155 @@
+// A *panel* is a few vectors' worth of columns of a matrix, stored row after row, so that it stays in the cache while a
+// whole triangle passes over it. Its lanes are its columns, and the triangle's elements are broadcast to them.
+#pragma once
+#include "tuner/cpu/lanes.h"
+
+namespace tuner {
+
+template <class Scalar, int Lanes, int Vectors, int Rows>
+struct Panel {
+  using Vector = simd::Vector<Lanes, Scalar>;
+  static constexpr int kWidth = Lanes * Vectors;
+
+  Scalar* data;
+  int64_t step = kWidth;  // from one row to the next
+
+  static int64_t bytes(int64_t rows) { return rows * kWidth * sizeof(Scalar); }
+  Scalar* row(int64_t i) const { return data + i * step; }
+  Panel reversed(int64_t rows) const { return {row(rows - 1), -step}; }
+
+  // Calls visit(count), where `count` is a compile-time constant: the fewest vectors that hold so many columns.
+  template <int Count = Vectors, class Visit>
+  TUNER_INLINE static void with_vectors(int64_t columns, Visit visit) {
+    if constexpr (Count > 1)
+      if (columns <= (Count - 1) * Lanes) return with_vectors<Count - 1>(columns, visit);
+    visit(std::integral_constant<int, Count>());
+  }
+
+  // Rows × Count vectors in registers.
+  template <int Count>
+  struct Tile {
+    Vector x[Rows][Count] = {};
+
+    // Calls visit(register, row, first column) in the first `height` rows.
+    template <class Visit>
+    TUNER_INLINE void for_each(int64_t height, Visit visit) {
+      TUNER_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        if (r >= height) break;
+        TUNER_UNROLL
+        for (int v = 0; v < Count; ++v) visit(x[r][v], r, v * Lanes);
+      }
+    }
+
+    // Adds strip · panel, summed over [first, last). Rows past the strip's `height` repeat its last.
+    template <int Streams>
+    TUNER_INLINE void add_product(Matrix<const Scalar> strip, int64_t height, Panel panel, int64_t first, int64_t last, Sweep<Streams>& sweep) {
+      int64_t offsets[Rows];
+      TUNER_UNROLL
+      for (int r = 0; r < Rows; ++r) offsets[r] = lesser(r, height - 1) * strip.row_stride;
+      Sweep<Streams> own_sweep = sweep;
+      const Scalar *column = strip.at(0, first), *row = panel.row(first);
+      _Pragma("GCC unroll 2")
+      for (int64_t k = first; k < last; ++k, column += strip.column_stride, row += panel.step) {
+        own_sweep.step();
+        Vector known[Count];
+        TUNER_UNROLL
+        for (int v = 0; v < Count; ++v) known[v] = simd::load<Lanes>(row + v * Lanes);
+        TUNER_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          TUNER_UNROLL
+          for (int v = 0; v < Count; ++v) x[r][v] += known[v] * column[offsets[r]];
+        }
+      }
+      sweep = own_sweep;
+    }
+  };
+
+  // Forward substitution in place, on rows [first, last) times `scale`. Rows [since, first) are known already, and those
+  // before are zero. `first` is a multiple of Rows.
+  template <int Count, class Lower, int Streams>
+  TUNER_WHOLE void substitute(const Lower& lower, int64_t since, int64_t first, int64_t last, Scalar scale, Sweep<Streams>& sweep) const {
+    const Panel panel = *this;
+    for (int64_t i = first; i < last; i += Rows) {
+      const int64_t height = last - i;
+      const Matrix<const Scalar> strip = lower.strip(i);
+      Tile<Count> tile;
+      tile.add_product(strip, height, panel, since, i, sweep);
+      TUNER_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        if (r >= height) break;
+        const Scalar inverse = lower.inverse(i + r), *const own = simd::afresh(strip.at(r, i));
+        Scalar* const stored = simd::afresh(panel.row(i + r));
+        TUNER_UNROLL
+        for (int k = 0; k < r; ++k) {
+          const Scalar factor = own[k * strip.column_stride];
+          TUNER_UNROLL
+          for (int v = 0; v < Count; ++v) tile.x[r][v] += tile.x[k][v] * factor;
+        }
+        TUNER_UNROLL
+        for (int v = 0; v < Count; ++v) {
+          tile.x[r][v] = (simd::load<Lanes>(stored + v * Lanes) * scale - tile.x[r][v]) * inverse;
+          simd::store(stored + v * Lanes, tile.x[r][v]);
+        }
+      }
+    }
+  }
+
+  // Copies rows [first, last) of some columns of a matrix into the panel. `start(c)` is the first element of column c,
+  // and `stride` leads down a column. Lanes past the last column repeat it.
+  template <class Start>
+  TUNER_WHOLE void fill(int64_t columns, Start start, int64_t stride, int64_t first, int64_t last) const {
+    for (int64_t left = 0; left < columns; left += Lanes) {
+      const Scalar* from[Lanes];
+      Scalar* const to = data + left;
+      if (locate(from, start, left, columns)) {
+        for (int64_t i = first; i < last; ++i) simd::store(to + i * kWidth, simd::load<Lanes>(from[0] + i * stride));
+      } else if (stride == 1 && last - first >= 4) {
+        for (int64_t next = first; next < last; next += 4) {
+          const int64_t i = lesser(next, last - 4);
+          Vector four[4];
+          simd::load_transposed<Lanes>(four, [&](int lane) { return from[lane] + i; });
+          TUNER_UNROLL
+          for (int r = 0; r < 4; ++r) simd::store(to + (i + r) * kWidth, four[r]);
+        }
+      } else {
+        for (int64_t i = first; i < last; ++i)
+          for (int lane = 0; lane < Lanes; ++lane) to[i * kWidth + lane] = from[lane][i * stride];
+      }
+    }
+  }
+
+  // The opposite of `fill`.
+  template <class Start>
+  TUNER_WHOLE void drain(int64_t columns, Start start, int64_t stride, int64_t first, int64_t last) const {
+    for (int64_t left = 0; left < columns; left += Lanes) {
+      Scalar* to[Lanes];
+      const Scalar* const from = data + left;
+      const int count = lesser(Lanes, columns - left);
+      if (locate(to, start, left, columns)) {
+        for (int64_t i = first; i < last; ++i) simd::store(to[0] + i * stride, simd::load<Lanes>(from + i * kWidth));
+      } else {
+        int lane = 0;
+        if constexpr (Lanes >= 4)
+          for (; stride == 1 && lane + 4 <= count; lane += 4)
+            lanes::scatter_four<kWidth, Lanes>(from + first * kWidth + lane, last - first, {to[lane], to[lane + 1], to[lane + 2], to[lane + 3]}, first);
+        for (; lane < count; ++lane)
+          for (int64_t i = first; i < last; ++i) to[lane][i * stride] = from[i * kWidth + lane];
+      }
+    }
+  }
+
+ private:
+  // Finds a vector's columns, and says whether they lie side by side.
+  template <class Pointer, class Start>
+  TUNER_INLINE static bool locate(Pointer (&starts)[Lanes], Start start, int64_t left, int64_t columns) {
+    bool adjacent = true;
+    for (int lane = 0; lane < Lanes; ++lane) {
+      starts[lane] = start(lesser(left + lane, columns - 1));
+      adjacent &= starts[lane] == starts[0] + lane;
+    }
+    return adjacent;
+  }
+};
+
+}  // namespace tuner

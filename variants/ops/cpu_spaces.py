@@ -1,0 +1,70 @@
+"""The search spaces of the shared CPU routines, which several ops' families are built from."""
+
+from collections.abc import Iterator, Mapping
+
+from tuner.variants.spec.family import Constraint, Params, Value
+from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.targets import Target
+
+_PACKED_FROM_BYTES = 1 << 19  # a smaller matrix stays in L2 however it is read, and the next one fits beside it
+
+
+def vector_fits(precision: Precision) -> Constraint:
+    return Constraint("the CPU has no vector so wide", lambda p, shape, target: p["lanes"] <= precision.lanes(target))
+
+
+def lane_tile_parameters(precision: Precision) -> Mapping[str, tuple[Value, ...]]:
+    """For tuner/cpu/lane_tiles.h."""
+    return {"lanes": precision.lane_counts, "rows": (2, 4, 6), "columns": (2, 3, 4), "prefetch": (0, 1)}
+
+
+def lane_tile_constraints(precision: Precision) -> tuple[Constraint, ...]:
+    return vector_fits(precision), Constraint(
+        "the tile and its operands need more vector registers than the CPU has",
+        lambda p, shape, target: (p["rows"] + 1) * p["columns"] + 1 <= target.registers,
+    )
+
+
+def lane_tile_starts(precision: Precision, target: Target, batch: int) -> Iterator[Params]:
+    """The widest vectors that the batch fills, and then half as wide, whose copy needs half the cache."""
+    filled = [lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), batch)]
+    for lanes in filled[:-3:-1]:
+        for prefetch in (1, 0):
+            yield {"lanes": lanes, "rows": 4, "columns": 4 if target.registers == 32 else 3, "prefetch": prefetch}
+
+
+def panel_parameters(precision: Precision) -> Mapping[str, tuple[Value, ...]]:
+    """For tuner/cpu/panel.h and triangle.h."""
+    tile: dict[str, tuple[Value, ...]] = {
+        "lanes": precision.lane_counts,
+        "vectors": (1, 2, 3, 4),
+        "rows": (4, 6, 8, 12),
+    }
+    return {**tile, "packs": (0, 1), "prefetch": (0, 1)}
+
+
+def panel_constraints(precision: Precision) -> tuple[Constraint, ...]:
+    return (
+        vector_fits(precision),
+        Constraint(
+            "a narrower vector than the CPU's is only for panels of one or two vectors",
+            lambda p, shape, target: p["lanes"] == precision.lanes(target) or p["vectors"] <= 2,
+        ),
+        Constraint(
+            "the tile and its operands need more vector registers than the CPU has",
+            lambda p, shape, target: p["vectors"] * (p["rows"] + 1) + 1 <= target.registers,
+        ),
+    )
+
+
+def panel_starts(precision: Precision, target: Target, batch: int, n: int, columns: int) -> Iterator[Params]:
+    lanes, is_large = precision.lanes(target), precision.itemsize * n * n >= _PACKED_FROM_BYTES
+    memory = {"packs": int(is_large and columns > lanes), "prefetch": int(batch > 1 and not is_large)}
+    if columns < lanes:
+        lanes = next(count for count in precision.lane_counts if count >= columns)
+    tiles = [(3, 8), (2, 8), (4, 4)] if target.registers == 32 else [(3, 4), (2, 4)]
+    for vectors, rows in tiles:
+        yield {"lanes": lanes, "vectors": min(vectors, -(-columns // lanes)), "rows": rows, **memory}
+    vectors, rows = tiles[1]
+    for changed in memory:
+        yield {"lanes": lanes, "vectors": vectors, "rows": rows, **memory, changed: 1 - memory[changed]}

@@ -1,0 +1,63 @@
+// `packed`: the right-hand sides in panels. A panel is read, solved and written while it is in the cache, and both of
+// cholesky_solve's passes happen in between. Panels are independent, so threads can share one system.
+#pragma once
+#include "tuner/cpu/panel.h"
+#include "tuner/cpu/triangle.h"
+
+namespace triangular {
+
+// With Twice, it solves with the triangle and then with its transpose.
+template <class Scalar, bool Twice, int Lanes, int Vectors, int Rows, bool Packs, bool Prefetch>
+class Packed : public tuner::CpuFamily {
+  using Panel = tuner::Panel<Scalar, Lanes, Vectors, Rows>;
+  using Triangle = tuner::Triangle<Scalar, Rows, Packs>;
+  using Sweep = tuner::Sweep<Prefetch ? 3 : 0>;
+  static constexpr int kWidth = Panel::kWidth, kPasses = Twice ? 2 : 1;
+
+ public:
+  static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1 && dims[1] < 1 << 24; }
+
+  static int64_t workspace(const int64_t* dims, int threads) { return teams(dims, threads).workspace(); }
+
+  static int run(const tuner::Call& call) {
+    const tuner::Solve<Scalar> solve(call);
+    tuner::ask_for_huge_pages(solve.x.data, solve.batch * solve.n * solve.k * sizeof(Scalar));
+    teams(call.dims, call.threads).run(call.workspace, [&](int64_t system, const tuner::Team& team) { solve_system(solve, system, team); });
+    return tuner::kOk;
+  }
+
+ private:
+  static tuner::Teams teams(const int64_t* dims, int threads) {
+    const int64_t n = dims[1], k = dims[2];
+    return {dims[0], double(kPasses) * n * (n + 32) * (k + Lanes), tuner::ceil_div(k, kWidth), threads, kPasses * Triangle::bytes(n), Panel::bytes(n)};
+  }
+
+  static void solve_system(const tuner::Solve<Scalar>& solve, int64_t system, const tuner::Team& team) {
+    const int64_t n = solve.n, k = solve.k;
+    const tuner::Matrix<const Scalar> a = solve.a[system];
+    char* const memory = static_cast<char*>(team.problem_memory);
+    const Triangle first(solve.upper ? a.reversed(n) : a, n, solve.unitriangular, memory, team);
+    const Triangle second = Twice ? Triangle(a.transposed().reversed(n), n, false, memory + Triangle::bytes(n), team) : first;
+    const Panel panel{static_cast<Scalar*>(team.own_memory)};
+
+    Sweep sweep;
+    const int64_t next = tuner::lesser(system + 1, solve.batch - 1), steps = kPasses * tuner::ceil_div(k, kWidth) * n * (n - Rows) / (2 * Rows);
+    sweep.aim(0, solve.a[next].data, n * n * sizeof(Scalar), steps > 0 ? steps : 0);
+    sweep.aim(1, solve.b.column(next, 0), n * k * sizeof(Scalar), steps > 0 ? steps : 0);
+    sweep.aim(2, solve.x.column(next, 0), n * k * sizeof(Scalar), steps > 0 ? steps : 0);
+
+    team.each(tuner::ceil_div(k, kWidth), [&](int64_t piece) {
+      // A ragged last panel starts early, so that its vectors are whole. It writes only its own columns.
+      const int64_t own = tuner::lesser(kWidth, k - piece * kWidth), columns = tuner::lesser(tuner::round_up(own, Lanes), k);
+      const int64_t left = piece * kWidth + own - columns, early = columns - own;
+      panel.fill(columns, [&](int64_t c) { return solve.b.column(system, left + c); }, solve.b.row_stride, 0, n);
+      Panel::with_vectors(columns, [&](auto count) {
+        (solve.upper ? panel.reversed(n) : panel).template substitute<count>(first, 0, 0, n, 1, sweep);
+        if (Twice) panel.reversed(n).template substitute<count>(second, 0, 0, n, 1, sweep);
+      });
+      Panel{panel.data + early}.drain(own, [&](int64_t c) { return solve.x.column(system, left + early + c); }, solve.x.row_stride, 0, n);
+    });
+  }
+};
+
+}  // namespace triangular
