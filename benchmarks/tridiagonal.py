@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", nargs="+", default=["65536x64", "16384x64x4", "4x262144"])
     parser.add_argument("--dtype", nargs="+", default=[precision.name for precision in PRECISIONS])
-    parser.add_argument("--budget", default="8s", help="for each shape's search")
+    parser.add_argument("--budget", default="6s", help="for each shape's search")
     options = parser.parse_args()
     torch.set_num_threads(1)
     rows = []
