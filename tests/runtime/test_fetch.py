@@ -1,5 +1,6 @@
 """Tables from real servers on loopback. A URL that must be refused is given no way to be reached."""
 
+import base64
 import contextlib
 import socket
 import ssl
@@ -89,13 +90,19 @@ def test_the_size_limit(server, monkeypatch, length):
         load_dispatch(server.url)
 
 
-def test_a_server_that_drips_times_out(server, monkeypatch):
+@pytest.mark.parametrize(
+    "start",
+    [b"", b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\nContent-Length: 99999999\r\n\r\n"],
+    ids=["status line", "header", "body"],
+)
+def test_a_server_that_drips_times_out(server, monkeypatch, start):
     server.start()
     monkeypatch.setattr(http, "TIME_LIMIT_S", 0.2)
     over = threading.Event()
 
     def drip(handler):
         """It outlasts the client however slow that is, so only the client's limit can end the exchange."""
+        handler.wfile.write(start)
         while not over.wait(0.01):
             handler.wfile.write(b"H")
 
@@ -105,6 +112,39 @@ def test_a_server_that_drips_times_out(server, monkeypatch):
             load_dispatch(server.url)
     finally:
         over.set()
+
+
+def test_the_body_of_a_redirect_is_not_read_and_redirects_end(server):
+    server.start()
+    redirect = {"body": b"", "Location": "/a table", "Content-Length": 1 << 40}
+    server.answer = lambda handler: handler.send(302, **redirect) if handler.path == "/table" else handler.send()
+    assert (load_dispatch(server.url).release, server.seen[-1][0]) == (1, "/a%20table")
+    for location, cause in (("/again", "more than 10 times"), ("http://[/", "not a valid URL")):
+        server.answer = lambda handler, location=location: handler.send(302, b"", Location=location)
+        with pytest.raises(TableError, match=cause):
+            load_dispatch(server.url)
+
+
+def test_https_to_another_host_goes_through_the_proxy_which_sees_no_token(server, monkeypatch):
+    """The test's server plays the proxy, and refuses the tunnel."""
+    server.start()
+    tunnels = []
+
+    def refuse(handler):
+        tunnels.append((handler.path, handler.headers["Proxy-Authorization"], handler.headers["Authorization"]))
+        handler.send(403, b"")
+
+    server.RequestHandlerClass.do_CONNECT = refuse
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("https_proxy", f"me:p%40ss@127.0.0.1:{server.server_port}")
+    with pytest.raises(TableError, match="Tunnel connection failed: 403"):
+        load_dispatch("https://tables.invalid/t", token="secret")
+    assert tunnels == [("tables.invalid:443", f"Basic {base64.b64encode(b'me:p@ss').decode()}", None)]
+    monkeypatch.setenv("https_proxy", "socks5://me:secret@127.0.0.1")
+    with pytest.raises(TableError, match=r"t: \$https_proxy is not the URL of an HTTP or HTTPS proxy$"):
+        load_dispatch("https://tables.invalid/t")
+    assert load_dispatch(server.url).release == 1
 
 
 def test_a_redirect_gets_no_token_and_must_be_safe_too(server):
@@ -123,6 +163,7 @@ def test_a_redirect_gets_no_token_and_must_be_safe_too(server):
         "http://tables.invalid/t?key=secret",
         "http://127.0.0.1.invalid/",
         "http://localhost:secret@tables.invalid/",
+        "http://tables.invalid\\@localhost/",
         "ftp://localhost/t",
         "file:///t",
         "http://[/",
@@ -145,3 +186,6 @@ def test_https_checks_the_certificate(server, certificate, monkeypatch):
         load_dispatch(url)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
     assert load_dispatch(url).release == 1
+    server.answer = lambda handler: handler.send(302, Location=server.url)
+    with pytest.raises(TableError, match="redirects from HTTPS"):
+        load_dispatch(url)

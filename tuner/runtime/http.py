@@ -1,30 +1,48 @@
-"""HTTP as a client: only over HTTPS or on loopback, with limits on size and time."""
+"""Our rules for HTTP requests, applied on top of urllib3.
+
+Tables hold code and tokens are secrets, so a request goes only over HTTPS or to loopback, and so does each redirect.
+Every answer has a limit on its size and on its total time. urllib3 is slow to import, so callers import this module
+only when they have a URL.
+"""
 
 import concurrent.futures
-import http.client
 import ipaddress
 import json
+import string
 import threading
 import time
-import urllib.error
 import urllib.request
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urljoin
+
+import urllib3
+from urllib3.exceptions import HTTPError, IncompleteRead, LocationValueError
+from urllib3.util import Url, parse_url
 
 from tuner.variants.errors import InputError
 
-TIME_LIMIT_S = 60.0  # for the whole exchange
-SILENCE_LIMIT_S = 10.0
-LARGEST_ANSWER = 16 << 20  # bytes, of JSON
+TIME_LIMIT_S = 60.0  # for the whole exchange, with its redirects
+SILENCE_LIMIT_S = 10.0  # for connecting, and for each wait for more bytes
+MOST_REDIRECTS = 10
+LARGEST_ANSWER = 16 << 20  # bytes of JSON from a daemon
 
 
 @dataclass(frozen=True)
 class Reply:
     status: int
-    headers: Mapping[str, str]  # names in lower case
+    headers: Mapping[str, str]  # names match in any case
     body: bytes
+
+
+@dataclass(frozen=True)
+class _Request:
+    method: str
+    url: str
+    token: str | None
+    headers: Mapping[str, str]
+    body: bytes | None
 
 
 def exchange(
@@ -35,103 +53,51 @@ def exchange(
     headers: Mapping[str, str] | None = None,
     body: bytes | None = None,
 ) -> Reply:
-    """Raises ConnectionError if the server is down, and InputError if the request or its answer is not allowed.
+    """Raises ConnectionError if the server is down, and InputError if the request or its answer breaks a rule.
 
-    It runs in a thread, because no socket time-out bounds a name look-up or a server that drips its headers.
+    The work runs in a thread, because urllib3's time-outs apply to each read from a socket. They limit neither a name
+    look-up nor a server that sends its headers one byte at a time.
     """
-    _require_safe(url)
-    request = urllib.request.Request(url, body, dict(headers or {}), method=method)
-    if token:
-        if not (token.isascii() and token.isprintable()):
-            raise InputError(f"{shown(url)}: the token has a character that no HTTP header can carry")
-        request.add_unredirected_header("Authorization", f"Bearer {token}")
+    if token and not (token.isascii() and token.isprintable()):
+        raise InputError(f"{without_secrets(url)}: the token has a character that no HTTP header can carry")
+    request = _Request(method, url, token, headers or {}, body)
     result: concurrent.futures.Future[Reply] = concurrent.futures.Future()
 
     def work() -> None:
         try:
-            result.set_result(_send(request, most_bytes, time.monotonic() + TIME_LIMIT_S))
+            result.set_result(_follow_redirects(request, most_bytes, time.monotonic() + TIME_LIMIT_S))
         except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
             result.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
     try:
         reply = result.result(TIME_LIMIT_S)
-    except TimeoutError:
-        raise ConnectionError(f"{shown(url)}: it timed out") from None
-    except (OSError, http.client.HTTPException) as error:
-        raise ConnectionError(f"{shown(url)}: {getattr(error, 'reason', None) or error}") from None
+    except (HTTPError, OSError) as error:
+        raise ConnectionError(f"{without_secrets(url)}: {_root_cause(error)}") from None
     if reply.status >= 500 or reply.status == 429:
-        raise ConnectionError(refusal(url, reply))
+        raise ConnectionError(describe_refusal(url, reply))
     return reply
 
 
 def ask_daemon(root: str, token: str | None, method: str, route: str, document: object = None) -> Any:
+    """Sends a JSON document to one of the daemon's routes, and returns the JSON that it answers with."""
     url = root.rstrip("/").removesuffix("/v1/dispatch") + route
     body = None if document is None else json.dumps(document).encode()
     reply = exchange(url, token and token.strip(), LARGEST_ANSWER, method, {"Content-Type": "application/json"}, body)
     if reply.status >= 300:
-        raise InputError(refusal(url, reply))
+        raise InputError(describe_refusal(url, reply))
     try:
         return json.loads(reply.body)
     except ValueError:
-        raise InputError(f"{shown(url)}: the answer is not a daemon's") from None
+        raise InputError(f"{without_secrets(url)}: the answer is not JSON, so this is not a tuner daemon") from None
 
 
-def refusal(url: str, reply: Reply) -> str:
+def describe_refusal(url: str, reply: Reply) -> str:
     try:
         detail = f": {json.loads(reply.body)['detail']!s:.300}"
     except (ValueError, TypeError, LookupError):
         detail = ": check the token" if reply.status in (401, 403) else ""
-    return f"{shown(url)}: the server answered {reply.status}{detail}"
-
-
-def _send(request: urllib.request.Request, most_bytes: int, deadline: float) -> Reply:
-    # A proxy would carry plain HTTP off the machine.
-    proxies = {} if _is_local(request.full_url) else urllib.request.getproxies()
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies), _SafeRedirects)
-    try:
-        response = opener.open(request, timeout=SILENCE_LIMIT_S)
-    except urllib.error.HTTPError as error:
-        response = error
-    with response:
-        body = bytearray()
-        while len(body) + (response.length or 0) <= most_bytes:
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            if not (piece := response.read1(1 << 20)):
-                if response.length:
-                    raise ConnectionError("the connection closed early")
-                return Reply(
-                    response.status, {name.lower(): value for name, value in response.headers.items()}, bytes(body)
-                )
-            body += piece
-    raise InputError(f"{shown(request.full_url)}: it is larger than the limit of {most_bytes >> 20} MiB")
-
-
-class _SafeRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
-        _require_safe(newurl)
-        if urlsplit(req.full_url).scheme == "https" and urlsplit(newurl).scheme != "https":
-            raise InputError(f"{shown(req.full_url)}: it redirects from HTTPS to {shown(newurl)}")
-        return super().redirect_request(req, fp, code, msg, headers, newurl)
-
-
-def _require_safe(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.hostname and parts.port != 0 and url.isascii() and url.isprintable() and " " not in url
-    except ValueError:
-        valid = False
-    if not valid:
-        raise InputError(f"{shown(url)}: it is not a valid URL")
-    if parts.username is not None:
-        raise InputError(f"{shown(url)}: give the secret as token=, not in the URL")
-    if parts.scheme != "https" and not (parts.scheme == "http" and _is_local(url)):
-        raise InputError(f"{shown(url)}: tables and tokens travel only over HTTPS or on loopback")
-
-
-def _is_local(url: str) -> bool:
-    return is_loopback(urlsplit(url).hostname or "")
+    return f"{without_secrets(url)}: the server answered {reply.status}{detail}"
 
 
 def is_loopback(host: str) -> bool:
@@ -141,8 +107,107 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def shown(url: str) -> str:
-    """Without the password or the query, which may be secrets."""
+def without_secrets(url: str) -> str:
+    """The URL for a message. Its password and its query are left out, because they may be secrets."""
     scheme, _, rest = url.partition("?")[0].partition("://")
     host, slash, path = rest.partition("/")
     return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+
+
+def _follow_redirects(request: _Request, most_bytes: int, deadline: float) -> Reply:
+    """Only a GET follows redirects, and the token goes to the first address alone.
+
+    urllib3 can follow redirects itself, but it would not check each address, and it would read their bodies without
+    a limit.
+    """
+    address = _safe_address(request.url)
+    for _ in range(MOST_REDIRECTS + 1):
+        with _client_for(address) as client, _send(client, request) as response:
+            location = response.get_redirect_location()
+            if not location or request.method != "GET":
+                return Reply(response.status, response.headers, _read_body(response, request.url, most_bytes, deadline))
+        target = _redirect_target(request.url, location)
+        was_https, address = address.scheme == "https", _safe_address(target)
+        if was_https and address.scheme != "https":
+            raise InputError(f"{without_secrets(request.url)}: it redirects from HTTPS to {without_secrets(target)}")
+        request = replace(request, url=target, token=None)
+    raise InputError(f"{without_secrets(request.url)}: the server redirected more than {MOST_REDIRECTS} times")
+
+
+def _redirect_target(url: str, location: str) -> str:
+    """Some servers leave spaces and other raw bytes in a location. Headers are decoded as Latin-1."""
+    try:
+        return urljoin(url, quote(location, safe=string.punctuation, encoding="latin-1"))
+    except ValueError:
+        raise InputError(f"{without_secrets(url)}: it redirects to an address that is not a valid URL") from None
+
+
+def _send(client: urllib3.PoolManager, request: _Request) -> urllib3.BaseHTTPResponse:
+    authorization = {"Authorization": f"Bearer {request.token}"} if request.token else {}
+    return client.urlopen(
+        request.method,
+        request.url,
+        body=request.body,
+        headers={**request.headers, **authorization},
+        timeout=SILENCE_LIMIT_S,
+        retries=False,
+        redirect=False,
+        preload_content=False,
+        decode_content=False,  # we ask for no compression, and a small compressed body could expand past the limit
+    )
+
+
+def _read_body(response: urllib3.BaseHTTPResponse, url: str, most_bytes: int, deadline: float) -> bytes:
+    too_large = InputError(f"{without_secrets(url)}: it is larger than the limit of {most_bytes >> 20} MiB")
+    if (response.length_remaining or 0) > most_bytes:
+        raise too_large
+    body = bytearray()
+    while piece := response.read1(1 << 20):
+        body += piece
+        if len(body) > most_bytes:
+            raise too_large
+        if time.monotonic() > deadline:  # the caller has stopped waiting, so the download must not go on
+            raise TimeoutError
+    return bytes(body)
+
+
+def _client_for(address: Url) -> urllib3.PoolManager:
+    """Uses the environment's HTTPS proxy, but never for loopback: a proxy would carry plain HTTP off the machine."""
+    setting = urllib.request.getproxies().get("https")
+    if not setting or _is_local(address) or urllib.request.proxy_bypass(address.netloc or ""):
+        return urllib3.PoolManager()
+    try:
+        proxy = parse_url(setting if "://" in setting else f"http://{setting}")
+        headers = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth or "") or None)
+        return urllib3.ProxyManager(proxy.url, proxy_headers=headers)
+    except LocationValueError:  # its message would repeat the proxy's password
+        raise ConnectionError("$https_proxy is not the URL of an HTTP or HTTPS proxy") from None
+
+
+def _safe_address(url: str) -> Url:
+    """Checks the URL with urllib3's own parser, so that the host that is checked is the host that is contacted."""
+    try:
+        address = parse_url(url)
+    except LocationValueError:
+        address = Url()
+    if not address.host or address.port == 0 or not (url.isascii() and url.isprintable()) or " " in url:
+        raise InputError(f"{without_secrets(url)}: it is not a valid URL")
+    if address.auth is not None:
+        raise InputError(f"{without_secrets(url)}: give the secret as token=, not in the URL")
+    if address.scheme != "https" and not (address.scheme == "http" and _is_local(address)):
+        raise InputError(f"{without_secrets(url)}: tables and tokens travel only over HTTPS or on loopback")
+    return address
+
+
+def _is_local(address: Url) -> bool:
+    return is_loopback((address.host or "").strip("[]"))
+
+
+def _root_cause(error: BaseException) -> str:
+    """urllib3 wraps the system's error, such as "Connection refused", in several of its own."""
+    if isinstance(error, TimeoutError):
+        return "it timed out"
+    if isinstance(error, IncompleteRead):
+        return "the connection closed early"
+    inner = error.__cause__ or next((each for each in error.args if isinstance(each, BaseException)), None)
+    return _root_cause(inner) if inner else " ".join(str(error).split())[:300]

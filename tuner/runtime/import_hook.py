@@ -8,6 +8,7 @@ from types import ModuleType
 
 
 def import_after(awaited: str, follower: str) -> None:
+    """Imports `follower` now if `awaited` has been imported, and otherwise right after the program imports it."""
     if sys.modules.get(awaited) is not None:
         importlib.import_module(follower)
     else:
@@ -15,11 +16,11 @@ def import_after(awaited: str, follower: str) -> None:
 
 
 class _Watcher:
-    """A finder that finds nothing itself. It adds a step to the loader that the other finders choose."""
+    """Lets the other import finders find the awaited module, and makes their loader import the follower next."""
 
     def __init__(self, awaited: str, follower: str) -> None:
         self._awaited, self._follower = awaited, follower
-        self._asking = False  # another package's watcher may ask every finder too, and so this one
+        self._asking = False  # prevents recursion, since this finder is among those that it asks
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != self._awaited or self._asking:
@@ -36,7 +37,7 @@ class _Watcher:
 
         def exec_module(module: ModuleType) -> None:
             execute(module)
-            if module.__name__ == name:  # one loader may serve a whole archive
+            if module.__name__ == name:  # the same loader may load every module of a zip archive
                 importlib.import_module(self._follower)
 
         spec.loader.exec_module = exec_module  # type: ignore[method-assign]

@@ -1,4 +1,4 @@
-"""`load_dispatch`."""
+"""`load_dispatch`, which turns its arguments into a table's source and opens it."""
 
 import os
 import re
@@ -12,8 +12,8 @@ from tuner.variants.errors import InputError, choose
 from tuner.variants.spec.family import ACCURACIES
 
 DISPATCH_ROUTE = "/v1/dispatch"
-FOLLOW_S = 60.0
-_warned: set[Path | str] = set()
+DAEMON_REFRESH_S = 60.0
+_warned: set[Path | str] = set()  # the empty sources that have had their one warning
 
 
 def load_dispatch(
@@ -27,10 +27,10 @@ def load_dispatch(
     """Loads a dispatch table. It holds code: load only what you would be willing to run.
 
     `source` is a table's path or URL, or a store's folder. By default it is the store's current
-    release, and if there is none, every call goes to torch. `accuracy="relaxed"` lets rows tuned to
-    that gate serve too. `token` is sent to a URL as a bearer token. `sha256` pins the file's hash.
-    `refresh` is the seconds between looks for a new release, in a background thread. By default a
-    daemon is followed every 60 s, and nothing else is.
+    release, and if there is none, every call goes to torch. `accuracy="relaxed"` also allows kernels that
+    passed only the relaxed accuracy check. `token` is sent to a URL as a bearer token. `sha256` is the hash
+    that the file must have. `refresh` is the number of seconds between checks for a new release, which run
+    in a background thread. By default a daemon is checked every 60 s, and any other source is read once.
 
     Raises TableError if the table is missing, damaged, of a newer format or not the pinned one.
     """
@@ -42,13 +42,18 @@ def load_dispatch(
         raise InputError(f"refresh must be 0, or from 0.1 to a million seconds, not {refresh!r}")
     where: Path | str
     if isinstance(source, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", source):
-        where = source.rstrip("/") + DISPATCH_ROUTE if re.fullmatch(r"[^/]+//[^/?#]+/?", source) else source
-        if where.endswith(DISPATCH_ROUTE):  # only a daemon is shown the daemon's token unasked
+        has_no_path = re.fullmatch(r"[^/]+//[^/?#]+/?", source)
+        where = source.rstrip("/") + DISPATCH_ROUTE if has_no_path else source
+        if where.endswith(DISPATCH_ROUTE):  # $TUNER_TOKEN is a daemon's secret, so no other server is sent it
             token = token or os.environ.get("TUNER_TOKEN")
-            refresh = FOLLOW_S if refresh is None and pin is None else refresh
+            if refresh is None and pin is None:
+                refresh = DAEMON_REFRESH_S
+    elif source is None:
+        where = store_folder() / TABLE_NAME
     else:
-        where = store_folder() / TABLE_NAME if source is None else Path(source).expanduser().absolute()
-        where = where / TABLE_NAME if source is not None and where.is_dir() else where
+        where = Path(source).expanduser().absolute()
+        if where.is_dir():
+            where /= TABLE_NAME
     origin = Source(
         where,
         level,

@@ -14,17 +14,17 @@ from tuner.variants.load.devices import Gpu
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors
 
-MOST_SHAPES = 10_000
-_BAR = 40
+MOST_SHAPES = 10_000  # calls at any further shapes are counted together, so that memory stays bounded
+_LONGEST_BAR = 40  # characters
 
 
 class Tally:
-    """Every call is timed on the host."""
+    """Counts the calls at one shape, and times each of them with the host's clock."""
 
     def __init__(self) -> None:
         self.calls = self.timed = 0
         self.timed_us = 0.0
-        self.rescues_us = 0.0  # torch's time on what a kernel gave up on, which is never sampled
+        self.rescues_us = 0.0  # the total time that torch spent redoing inputs that a kernel gave up on
 
     def time(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         start = time.perf_counter()
@@ -36,13 +36,15 @@ class Tally:
         return outputs
 
     def total_us(self) -> float:
+        """Calls that were not timed are taken to last as long as the mean of those that were."""
         return self.rescues_us + (self.timed_us / self.timed * self.calls if self.timed else 0.0)
 
 
 class GpuTally(Tally):
-    """The first few calls and then one in EVERY are put between events, which are read later, once they have passed."""
+    """Times a sample of the calls with CUDA events. The events are read later, so that no call waits for the GPU."""
 
-    EVERY = 32
+    FIRST = 4  # calls that are always timed
+    EVERY = 32  # after those, one call in this many is timed
 
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -51,15 +53,19 @@ class GpuTally(Tally):
 
     def time(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         number = self.calls + 1
-        skipped = (number > 4 and number % self.EVERY) or Gpu.cuda.is_current_stream_capturing()
-        outputs = call(*inputs) if skipped else self._between_events(call, inputs)
-        self.calls += 1  # a launch that raises is counted where it falls back
+        is_sampled = number <= self.FIRST or number % self.EVERY == 0
+        if is_sampled and not Gpu.cuda.is_current_stream_capturing():
+            outputs = self._between_events(call, inputs)
+        else:
+            outputs = call(*inputs)
+        self.calls += 1  # if the launch raises, the fallback's tally counts the call instead
         return outputs
 
     def _between_events(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         cuda = Gpu.cuda
         self._collect(wait=False)
-        stream, (start, end) = cuda.current_stream(self._index), (cuda.Event(enable_timing=True) for _ in range(2))
+        stream = cuda.current_stream(self._index)
+        start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
         start.record(stream)
         outputs = call(*inputs)
         end.record(stream)
@@ -83,12 +89,12 @@ class GpuTally(Tally):
 
 
 class Workload:
-    """What `dispatch.record()` returns. Print it for a table, the most time first."""
+    """What `dispatch.record()` returns. Print it to see a table of its shapes, the costliest first."""
 
     def __init__(self, on_stop: "Callable[[Workload], None]") -> None:
         self._on_stop, self._id = on_stop, secrets.token_hex(8)
         self._tallies: dict[tuple[str, str, str, str, str], Tally] = {}
-        self._others = Tally()
+        self._overflow = Tally()
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +107,7 @@ class Workload:
 
     @property
     def uses(self) -> list[Use]:
-        """One for each op, dtype, device, shape and match, the most time first."""
+        """One entry for each op, dtype, device, shape and match, the costliest first."""
         uses = [Use(*key, tally.calls, tally.total_us()) for key, tally in list(self._tallies.items()) if tally.calls]
         return sorted(uses, key=lambda use: -use.time_us)
 
@@ -110,11 +116,11 @@ class Workload:
         write_workload(Path(path).expanduser(), self.uses)
 
     def upload(self, url: str, *, token: str | None = None) -> None:
-        """Sends the counts so far to a daemon, in the place of any that this workload sent before.
+        """Sends the counts so far to a daemon. They replace any that this workload sent before.
 
         The token defaults to $TUNER_TOKEN. Raises ConnectionError if the daemon is down, ValueError if it refuses.
         """
-        from tuner.runtime.http import ask_daemon  # urllib is slow to import
+        from tuner.runtime.http import ask_daemon  # urllib3 is slow to import
 
         document = {"id": f"{self._id}-{os.getpid()}", "uses": [vars(use) for use in self.uses[:MOST_UPLOADED]]}
         ask_daemon(url, token or os.environ.get("TUNER_TOKEN"), "POST", "/v1/workloads", document)
@@ -122,9 +128,10 @@ class Workload:
     def histogram(self) -> str:
         """Each shape's share of the time, as bars."""
         uses = self.uses
-        total, longest = sum(use.time_us for use in uses) or 1, max((use.time_us for use in uses), default=0) or 1
+        total = sum(use.time_us for use in uses) or 1
+        longest = max((use.time_us for use in uses), default=0) or 1
         rows = [(use.op, use.dtype, use.shape, f"{use.time_us / total:.1%}") for use in uses]
-        bars = ["#" * round(_BAR * use.time_us / longest) for use in uses]
+        bars = ["#" * round(_LONGEST_BAR * use.time_us / longest) for use in uses]
         return "\n".join(f"{line}  {bar}".rstrip() for line, bar in zip(_aligned(rows), bars, strict=True))
 
     def __str__(self) -> str:
@@ -133,14 +140,14 @@ class Workload:
             for use in self.uses
         ]
         lines = _aligned([("op", "dtype", "device", "shape", "match", "calls", "ms"), *rows])
-        if self._others.calls:
-            lines.append(f"and {self._others.calls:,} calls at shapes past the first {MOST_SHAPES:,}")
+        if self._overflow.calls:
+            lines.append(f"and {self._overflow.calls:,} calls at shapes past the first {MOST_SHAPES:,}")
         return "\n".join(lines)
 
     def _tally(self, op: str, like: torch.Tensor, shape: Shape, match: str) -> Tally:
         key = (op, str(like.dtype).removeprefix("torch."), str(like.device), str(shape), match)
         if key not in self._tallies and len(self._tallies) >= MOST_SHAPES:
-            return self._others
+            return self._overflow
         return self._tallies.setdefault(key, GpuTally(like.device.index) if like.is_cuda else Tally())
 
 
