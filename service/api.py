@@ -1,4 +1,4 @@
-"""The routes under /v1. No request can name a file, a plug-in or a compiler flag: there is no field for one."""
+"""The routes under /v1. A request has no field that could name a file, a plug-in or a compiler flag."""
 
 import hashlib
 import re
@@ -16,55 +16,59 @@ from tuner.formatting import seconds_of
 from tuner.measure.preflight import require_fit_here
 from tuner.search.defaults import limits
 from tuner.search.run import device_type_of
-from tuner.service.config import Config
+from tuner.service.config import Config, DeviceName
+from tuner.service.search_job import SearchJob
 from tuner.store.jobs import MOST_QUEUED, Job, Jobs, State
 from tuner.store.releases import Releases
 from tuner.store.table import decode, read_bytes
 from tuner.store.uploads import Uploads
 from tuner.store.workloads import MOST_UPLOADED, Use
 from tuner.variants.errors import InputError
-from tuner.variants.ops.catalog import DEFAULT_OP
-from tuner.variants.ops.registry import OPS, get_op
+from tuner.variants.ops.catalog import DEFAULT_OP, may_be_shared
+from tuner.variants.ops.registry import BY_NAME, get_op
 from tuner.variants.spec.family import Accuracy
+from tuner.variants.spec.precision import DEFAULT_PRECISION, dtype_name
 from tuner.variants.spec.shape import Shape
 
-MOST_JOB_SHAPES, MOST_TRIALS, LONGEST_BUDGET_S = 100, 10_000, 24 * 3600
+MOST_JOB_SHAPES = 100
+MOST_TRIALS = 10_000  # for each shape
+LONGEST_BUDGET_S = 24 * 3600  # for each shape
 PARQUET = "application/vnd.apache.parquet"
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_:.-]{1,64}$")]
 ShapeText = Annotated[str, Field(max_length=100, examples=["8x2048"])]
 
 
-class Strict(BaseModel):
+class RequestBody(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class JobRequest(Strict):
+class JobRequest(RequestBody):
     shapes: list[ShapeText] = Field(min_length=1, max_length=MOST_JOB_SHAPES)
-    trials: int | None = Field(None, ge=1, le=MOST_TRIALS, strict=True, description="for each shape")
+    trials: int | None = Field(
+        None, ge=1, le=MOST_TRIALS, strict=True, description="The number of trials for each shape"
+    )
     budget: Annotated[str, Field(max_length=30)] | float | None = Field(
-        None, description="for each shape: seconds, or such as 90s"
+        None, description="The time for each shape, as seconds or as text such as 90s"
     )
     op: Word = DEFAULT_OP
-    dtype: Word = "float32"
+    dtype: Word = DEFAULT_PRECISION.name
     accuracy: Accuracy = "strict"
-    device: Literal["auto", "cpu", "cuda"] | None = Field(
-        None, description="default: the first that the daemon is set up for"
-    )
+    device: DeviceName | None = Field(None, description="By default, the first device in the daemon's configuration")
 
 
-class UploadedUse(Strict):
+class UploadedUse(RequestBody):
     shape: ShapeText
     op: Word = DEFAULT_OP
-    dtype: Word = "float32"
+    dtype: Word = DEFAULT_PRECISION.name
     device: Word | None = None
     match: Literal["exact", "nearest", "fallback"] = "fallback"
     calls: int = Field(1, ge=0, le=10**15)
     time_us: float = Field(0, ge=0, le=1e18)
 
 
-class Upload(Strict):
-    id: Word | None = Field(None, description="an upload replaces an earlier one of the same id")
+class Upload(RequestBody):
+    id: Word | None = Field(None, description="An upload replaces an earlier one that has the same id")
     uses: list[UploadedUse] = Field(max_length=MOST_UPLOADED)
 
 
@@ -73,63 +77,67 @@ class Problem(BaseModel):
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Tells OpenAPI that a route may answer with these error statuses."""
     return {status: {"model": Problem} for status in statuses}
 
 
-class Published:
+class PublishedTable:
     """The current table, read and checked once for each release, however many clients ask."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
-        self._seen: object = None
-        self._found = b"", {"": ""}
+        self._identity: tuple[int, int, int] | None = None  # of the file that was last read
+        self._content = b""
+        self._headers: dict[str, str] = {}
 
     def read(self) -> tuple[bytes, dict[str, str]] | None:
+        """Returns the table's bytes and the HTTP headers for them, or None if nothing is published."""
         with self._lock:
             if not self._path.exists():
                 return None
             file = self._path.stat()
-            if (identity := (file.st_ino, file.st_mtime_ns, file.st_size)) != self._seen:
+            identity = (file.st_ino, file.st_mtime_ns, file.st_size)
+            if identity != self._identity:
                 content = read_bytes(self._path)
                 release = decode(content, str(self._path)).release
-                self._found = (
-                    content,
-                    {"ETag": f'"{hashlib.sha256(content).hexdigest()}"', "X-Tuner-Release": str(release or 0)},
-                )
-                self._seen = identity
-            return self._found
+                digest = hashlib.sha256(content).hexdigest()
+                self._headers = {"ETag": f'"{digest}"', "X-Tuner-Release": str(release or 0)}
+                self._content, self._identity = content, identity
+            return self._content, self._headers
 
 
 def routes(store: Path, config: Config) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=problems(400, 401, 403, 413, 422, 503))
-    jobs, published = Jobs(store), Published(Releases(store).current_path)
+    jobs, published = Jobs(store), PublishedTable(Releases(store).current_path)
 
-    def known(number: str) -> Job:
-        if (job := jobs.get(int(number)) if re.fullmatch(r"[0-9]{1,18}", number) else None) is None:
+    def find_job(number: str) -> Job:
+        job = jobs.get(int(number)) if re.fullmatch(r"[0-9]{1,18}", number) else None
+        if job is None:
             raise HTTPException(404, "there is no such job")
         return job
 
     @router.post("/jobs", status_code=202, responses=problems(429))
     def submit_job(request: JobRequest, response: Response) -> Job:
-        if (job := jobs.add("search", _checked(request, config))) is None:
+        job = jobs.add("search", _search_job(request, config).model_dump())
+        if job is None:
             raise HTTPException(429, f"{MOST_QUEUED} jobs are waiting already", {"Retry-After": "60"})
         response.headers["Location"] = f"/v1/jobs/{job.id}"
         return job
 
     @router.get("/jobs")
     def list_jobs(limit: Annotated[int, Query(ge=1, le=200)] = 50) -> dict[str, list[Job]]:
-        """The latest first, without their results."""
+        """Lists the latest jobs first, without their results."""
         return {"jobs": [replace(job, result=None) for job in jobs.latest(limit)]}
 
     @router.get("/jobs/{id}", responses=problems(404))
     def get_job(number: Annotated[str, fastapi.Path(alias="id", examples=["1"])]) -> Job:
-        return known(number)
+        return find_job(number)
 
     @router.delete("/jobs/{id}", responses=problems(404, 409))
     def cancel_job(number: Annotated[str, fastapi.Path(alias="id", examples=["1"])]) -> Job:
-        """Its finished trials are kept."""
-        jobs.finish(known(number).id, State.CANCELLED)
-        if (job := known(number)).state is not State.CANCELLED:
+        """Cancels a job. The trials that it has finished are kept."""
+        jobs.finish(find_job(number).id, State.CANCELLED)
+        if (job := find_job(number)).state is not State.CANCELLED:
             raise HTTPException(409, f"the job has already ended as {job.state}")
         return job
 
@@ -141,25 +149,17 @@ def routes(store: Path, config: Config) -> APIRouter:
         if (found := published.read()) is None:
             raise HTTPException(404, "nothing is published yet", {"X-Tuner-Release": "none"})
         content, headers = found
-        if {headers["ETag"], "*"} & {tag.strip().removeprefix("W/") for tag in if_none_match.split(",")}:
+        client_tags = {tag.strip().removeprefix("W/") for tag in if_none_match.split(",")}
+        if headers["ETag"] in client_tags or "*" in client_tags:
             return Response(status_code=304, headers=headers)
         return Response(content, headers=headers, media_type=PARQUET)
 
     @router.post("/workloads")
     def upload_workload(upload: Upload) -> dict[str, int]:
-        ops = {op.name: op for op in (*OPS, config.op)}  # a program may call ops that only it knows
         uses = [
-            Use(
-                each.op,
-                each.dtype,
-                each.device or "",
-                Shape.parse(ops[each.op].axes, each.shape).key,
-                each.match,
-                each.calls,
-                each.time_us,
-            )
-            for each in upload.uses
-            if each.op in ops
+            Use(use.op, dtype_name(use.dtype), use.device or "", shape.key, use.match, use.calls, use.time_us)
+            for use in upload.uses
+            if (shape := _shape_of(use, config)) is not None
         ]
         Uploads(store).replace(upload.id or secrets.token_hex(8), uses)
         return {"uses": len(uses)}
@@ -167,7 +167,23 @@ def routes(store: Path, config: Config) -> APIRouter:
     return router
 
 
-def _checked(request: JobRequest, config: Config) -> dict[str, Any]:
+def _shape_of(use: UploadedUse, config: Config) -> Shape | None:
+    """Returns None for a call to an op that only the uploading program knows.
+
+    Such an op, or the configured op, may have the name of a built-in op. Then the axes tell them apart.
+    """
+    for op in (config.op, *BY_NAME.get(use.op, ())):
+        if op.name == use.op:
+            try:
+                return Shape.parse(op.axes, use.shape)
+            except InputError:
+                if not may_be_shared(use.op):
+                    raise
+    return None
+
+
+def _search_job(request: JobRequest, config: Config) -> SearchJob:
+    """Fills in the defaults, and refuses a search that could not run."""
     op, device = get_op(request.op, request.dtype), request.device or config.devices[0]
     shapes = dict.fromkeys(Shape.parse(op.axes, text) for text in request.shapes)
     trials, budget_s = limits(request.trials, None if request.budget is None else seconds_of(str(request.budget)))
@@ -175,12 +191,12 @@ def _checked(request: JobRequest, config: Config) -> dict[str, Any]:
         raise InputError(f"the budget is over the limit of {LONGEST_BUDGET_S // 3600} h")
     if not config.ray_address and (device_type := device_type_of(device, None)):
         require_fit_here(op, shapes, device_type)
-    keys = [shape.key for shape in shapes]
-    return {
-        "op": op.name,
-        "shapes": keys,
-        "accuracy": request.accuracy,
-        "device": device,
-        "trials": trials,
-        "budget_s": budget_s,
-    }
+    return SearchJob(
+        op=op.name,
+        dtype=op.precision.name,
+        shapes=[shape.key for shape in shapes],
+        accuracy=request.accuracy,
+        device=device,
+        trials=trials,
+        budget_s=budget_s,
+    )

@@ -5,21 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from tuner.runtime.http import ask_daemon
-from tuner.service.tokens import FILES
+from tuner.service.tokens import TOKEN_FILES
 from tuner.variants.errors import InputError
 
-ADDRESS_FILE = "daemon.url"  # in the store, while a daemon serves it
+ADDRESS_FILE = "daemon.url"  # a running daemon writes its URL to this file in its store
 
 
 class Client:
     def __init__(self, store: Path, url: str | None) -> None:
-        own = _first_line(store / ADDRESS_FILE)
-        self.url = (url or os.environ.get("TUNER_URL") or own or "").rstrip("/")
+        own_url = _text_of(store / ADDRESS_FILE)
+        self.url = (url or os.environ.get("TUNER_URL") or own_url or "").rstrip("/")
         if not self.url:
             raise InputError(f"no daemon serves {store}: start tuner serve, or name one with --url or $TUNER_URL")
-        # The store's token is shown only to the store's own daemon.
-        is_own = self.url.replace("//localhost:", "//127.0.0.1:") == own
-        self._token = os.environ.get("TUNER_TOKEN") or (_first_line(store / FILES["TUNER_TOKEN"]) if is_own else None)
+        # The store's token is sent only to the store's own daemon.
+        is_own = self.url.replace("//localhost:", "//127.0.0.1:") == own_url
+        self._token = os.environ.get("TUNER_TOKEN")
+        if not self._token and is_own:
+            self._token = _text_of(store / TOKEN_FILES["TUNER_TOKEN"])
         if not self._token:
             raise InputError(f"set $TUNER_TOKEN to the token of {self.url}")
 
@@ -27,7 +29,7 @@ class Client:
         return ask_daemon(self.url, self._token, method, route, document)
 
 
-def _first_line(path: Path) -> str | None:
+def _text_of(path: Path) -> str | None:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError:

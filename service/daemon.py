@@ -1,4 +1,4 @@
-"""`tuner serve`: one daemon to a store."""
+"""Starts and stops the daemon of `tuner serve`. A store can have only one daemon."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from tuner.service.config_file import read_config
 from tuner.service.planning import demand_of
 from tuner.service.runner import Runner
 from tuner.service.schedule import Schedule
-from tuner.service.tokens import FILES, Tokens
+from tuner.service.tokens import TOKEN_FILES, Tokens
 from tuner.store.database import timestamp
 from tuner.store.errors import DamageError, StoreError
 from tuner.store.files import make_folder, write_atomically
@@ -35,7 +35,7 @@ class Server(uvicorn.Server):
     runner: Runner
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """The job starts to stop at once, while the connections drain. The signal is not raised again."""
+        """Stops the running job while the connections drain. Unlike uvicorn's, it does not raise the signal again."""
         self.runner.stopping.set()
         self.should_exit = True
 
@@ -54,7 +54,7 @@ def serve(
         schedule = Schedule(config.schedule, config.timezone) if config.schedule else None
     except InputError as error:
         raise InputError(f"{config_file}: {error}") from None
-    demand_of(config, store, notes.append)  # a bad list of shapes is refused now, not in the night
+    demand_of(config, store, notes.append)  # refuses a bad list of shapes now, and not during the night
     _check_tls(host, tls)
     make_folder(store)
     with contextlib.ExitStack() as stack:
@@ -67,7 +67,7 @@ def serve(
         Uploads(store).create()
         try:
             TrialLog(store).create()
-        except DamageError as error:  # programs can still fetch the table
+        except DamageError as error:  # the daemon starts anyway, so that programs can still fetch the table
             notes.append(str(error))
         runner = Runner(store, config_file, schedule)
         listener = stack.enter_context(_listen(host, port))
@@ -83,14 +83,13 @@ def serve(
                 timeout_graceful_shutdown=3,
             )
         )
-        name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        url = f"http{'s' * bool(tls)}://{name}:{listener.getsockname()[1]}"
+        scheme = "https" if tls else "http"
+        url = f"{scheme}://{_host_for_url(host)}:{listener.getsockname()[1]}"
         write_atomically(store / ADDRESS_FILE, f"{url}\n".encode())
         stack.callback((store / ADDRESS_FILE).unlink, missing_ok=True)
-        notes += [
-            f"{key}: " + ("as set" if os.environ.get(key, "").strip() else f"in {store / file}")
-            for key, file in FILES.items()
-        ]
+        for variable, file in TOKEN_FILES.items():
+            is_set = os.environ.get(variable, "").strip()
+            notes.append(f"{variable}: from the environment" if is_set else f"{variable}: in {store / file}")
         notes.append(f"next nightly run: {timestamp(schedule.after(datetime.now(UTC)))}" if schedule else "no schedule")
         announce(url, notes)
 
@@ -99,6 +98,12 @@ def serve(
         stack.callback(server.runner.join)
         stack.callback(server.runner.stopping.set)
         server.run([listener])
+
+
+def _host_for_url(host: str) -> str:
+    if host in ("0.0.0.0", "::"):  # these stand for every interface, so a client needs the machine's name
+        return socket.gethostname()
+    return f"[{host}]" if ":" in host else host
 
 
 def _check_tls(host: str, tls: tuple[Path, Path] | None) -> None:
@@ -110,7 +115,9 @@ def _check_tls(host: str, tls: tuple[Path, Path] | None) -> None:
                 f"{tls[0]} and {tls[1]} are not a PEM certificate and its unencrypted key: {error}"
             ) from None
     elif not is_loopback(host):
-        raise InputError(f"--host {host} serves other machines, so it needs --tls-cert and --tls-key: tables are code")
+        raise InputError(
+            f"--host {host} serves other machines, so it needs --tls-cert and --tls-key, as a table holds code"
+        )
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,4 +1,4 @@
-"""What every request passes before any route sees it: a token, and a limit on its body."""
+"""Middleware that checks each request's token and limits its body, before any route sees the request."""
 
 import asyncio
 
@@ -7,13 +7,14 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tuner.service.pages import sign_in_page
-from tuner.service.tokens import Right, Tokens
+from tuner.service.tokens import Access, Tokens
 
-OPEN_ROUTES = ("/healthz", "/login")
+OPEN_ROUTES = ("/healthz", "/login")  # these need no token
 COOKIE = "tuner_session"
-LARGEST_BODY, LARGEST_OPEN_BODY = 1 << 20, 4 << 10  # bytes
+LARGEST_BODY = 1 << 20  # bytes
+LARGEST_OPEN_BODY = 4 << 10  # bytes, on the open routes
 BODY_LIMIT_S = 30
-_HEADERS = [
+_SECURITY_HEADERS = [
     (
         b"content-security-policy",
         b"default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'",
@@ -32,43 +33,46 @@ class Guard:
             await self._app(scope, receive, send)
             return
 
-        async def send_hardened(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_HEADERS]
+                message["headers"] = [*message["headers"], *_SECURITY_HEADERS]
             await send(message)
 
         request, is_open = Request(scope, receive), scope["path"] in OPEN_ROUTES
-        body = (None if is_open else self._refusal(request)) or await _body(
-            request, LARGEST_OPEN_BODY if is_open else LARGEST_BODY
-        )
-        if isinstance(body, Response):
-            await body(scope, receive, send_hardened)
+        if not is_open and (refusal := self._refusal(request)):
+            await refusal(scope, receive, send_with_headers)
             return
+        body = await _read_body(request, LARGEST_OPEN_BODY if is_open else LARGEST_BODY)
+        if isinstance(body, Response):
+            await body(scope, receive, send_with_headers)
+            return
+        # The body has been consumed, so the route is handed it again.
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._app(scope, receive_again, send_hardened)
+        await self._app(scope, receive_again, send_with_headers)
 
     def _refusal(self, request: Request) -> Response | None:
-        right, challenge = self._right(request), {"WWW-Authenticate": "Bearer"}
-        if right is None and "text/html" in request.headers.get("accept", ""):
+        access, challenge = self._access(request), {"WWW-Authenticate": "Bearer"}
+        if access is None and "text/html" in request.headers.get("accept", ""):
             return HTMLResponse(sign_in_page(), 401, challenge)
-        if right is None:
+        if access is None:
             return JSONResponse({"detail": "check the token: send Authorization: Bearer $TUNER_TOKEN"}, 401, challenge)
-        if right == "read" and request.method not in ("GET", "HEAD"):
+        if access == "read" and request.method not in ("GET", "HEAD"):
             return JSONResponse({"detail": "this token may only read"}, 403)
         return None
 
-    def _right(self, request: Request) -> Right | None:
+    def _access(self, request: Request) -> Access | None:
         if (header := request.headers.get("authorization")) is not None:
             scheme, _, token = header.partition(" ")
-            return self._tokens.right_of(token.strip()) if scheme.lower() == "bearer" else None
-        return "read" if self._tokens.accepts(request.cookies.get(COOKIE, "")) else None
+            return self._tokens.access_of(token.strip()) if scheme.lower() == "bearer" else None
+        return "read" if self._tokens.accepts_cookie(request.cookies.get(COOKIE, "")) else None
 
 
-async def _body(request: Request, limit: int) -> bytes | Response:
+async def _read_body(request: Request, limit: int) -> bytes | Response:
+    """Returns the body, or the response that refuses it for being too large or too slow."""
     too_large = JSONResponse({"detail": f"the body is over the limit of {limit:,} bytes"}, 413)
     if int(request.headers.get("content-length", 0)) > limit:
         return too_large

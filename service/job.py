@@ -1,6 +1,7 @@
-"""One job, in a process of its own: python -m tuner.service.job STORE ID [CONFIG].
+"""Runs one job in a process of its own: python -m tuner.service.job STORE ID [CONFIG].
 
-It stops when its standard input closes, which is how it outlives no daemon, however that one ends.
+The daemon holds the other end of this process's standard input. The job stops when that input closes, so it never
+outlives the daemon, even one that is killed.
 """
 
 import json
@@ -10,10 +11,9 @@ import sys
 import threading
 import traceback
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from filelock import FileLock
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress, Request
@@ -21,37 +21,18 @@ from tuner.search.run import device_type_of, search
 from tuner.service.config import Config
 from tuner.service.config_file import read_config
 from tuner.service.nightly import run_night
+from tuner.service.search_job import SearchJob
 from tuner.store.errors import StoreError
 from tuner.store.jobs import NO_PROGRESS, Job, Jobs, State
 from tuner.store.trials import Trial
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 from tuner.variants.ops.registry import get_op
-from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.shape import Shape
 
 
-class StoredRequest(BaseModel):
-    """What the API queues for a search."""
+class StoredProgress(Progress):
+    """Writes the progress of a search to its job's row, where the API reads it."""
 
-    model_config = ConfigDict(strict=True)
-
-    op: str
-    shapes: list[str] = Field(min_length=1)
-    accuracy: Accuracy
-    device: Literal["auto", "cpu", "cuda"]
-    trials: int | None = Field(ge=1)
-    budget_s: float | None = Field(gt=0)
-
-    @classmethod
-    def of(cls, job: Job) -> "StoredRequest":
-        try:
-            return cls.model_validate(job.request)
-        except ValidationError as error:
-            causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            raise StoreError(f"the job's request is damaged: {'; '.join(causes)}") from None
-
-
-class Reported(Progress):
     def __init__(self, jobs: Jobs, number: int) -> None:
         self._jobs, self._number = jobs, number
         self._state: dict[str, Any] = dict(NO_PROGRESS)
@@ -71,21 +52,21 @@ class Reported(Progress):
 
 
 def perform(job: Job, store: Path, config: Config, progress: Progress) -> tuple[dict[str, Any], str | None]:
-    """The result, and the error if there was one."""
+    """Does the job's work. Returns its result, and its error if there was one."""
     if job.kind == "nightly":
         night = run_night(config, store, progress)
         return night.document(), "\n".join(night.errors) or None
-    asked = StoredRequest.of(job)
-    op = get_op(asked.op)
+    stored = SearchJob.stored_in(job)
+    op = get_op(stored.op, stored.dtype)
     request = Request(
         op,
-        tuple(Shape.of(op.axes, json.loads(key)) for key in asked.shapes),
+        tuple(Shape.of(op.axes, json.loads(key)) for key in stored.shapes),
         store,
-        device_type_of(asked.device, config.ray_address),
+        device_type_of(stored.device, config.ray_address),
         threads=config.threads,
-        accuracy=asked.accuracy,
-        trials=asked.trials,
-        budget_s=asked.budget_s,
+        accuracy=stored.accuracy,
+        trials=stored.trials,
+        budget_s=stored.budget_s,
         ray_address=config.ray_address,
     )
     report = search(request, progress)
@@ -93,7 +74,7 @@ def perform(job: Job, store: Path, config: Config, progress: Progress) -> tuple[
 
 
 def _stop_with_the_daemon() -> None:
-    os.read(0, 1)
+    os.read(0, 1)  # blocks until standard input closes
     os.kill(os.getpid(), signal.SIGINT)
 
 
@@ -107,18 +88,18 @@ def main(store: Path, number: int, config: Path | None) -> int:
             job = jobs.get(number)
             if job is None or job.state is not State.RUNNING:  # it was cancelled or damaged meanwhile
                 return 1
-            result, error = perform(job, store, read_config(config), Reported(jobs, number))
+            result, error = perform(job, store, read_config(config), StoredProgress(jobs, number))
             jobs.report(number, result=result, error=error)
     except (BuildError, InputError, KernelError, MachineError, OSError, SearchError, StoreError) as failure:
         jobs.report(number, error=str(failure))
         return 1
-    except Exception as failure:  # noqa: BLE001
+    except Exception as failure:  # noqa: BLE001 - whatever went wrong must be stored as the job's error
         traceback.print_exc()
         jobs.report(number, error=f"unexpected {type(failure).__name__}: {failure}")
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    return int(error is not None)
+    return 0 if error is None else 1
 
 
 if __name__ == "__main__":

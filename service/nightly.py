@@ -1,4 +1,4 @@
-"""One night: spend a budget where programs spend their time, publish what is proven, prune, and report."""
+"""A nightly run, or "night": it tunes the planned shapes, publishes the winners, prunes old files and reports."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from tuner.search.run import device_type_of, open_pool
 from tuner.search.winners import Winners
 from tuner.service.config import Config
 from tuner.service.pages import write_report
-from tuner.service.planning import Demand, demand_of, plan
+from tuner.service.planning import Demand, Task, belongs_to, demand_of, plan
 from tuner.store.database import timestamp
 from tuner.store.errors import StoreError
 from tuner.store.files import write_atomically
@@ -22,16 +22,21 @@ from tuner.store.trials import TrialLog
 from tuner.variants.build.ninja import prune_cache
 from tuner.variants.errors import BuildError, InputError, MachineError
 
-EXPLORING = 0.7  # of a shape's time; the rest is for its finals
-MOST_LATE_FAILURES = 3  # past its budget, a night with no result tries on until so many shapes have failed
+EXPLORATION_SHARE = 0.7  # a shape explores for this part of its time, and the rest is for its finals
+# A night that has no result yet goes on past its budget, until this many shapes have failed.
+MOST_LATE_FAILURES = 3
 
 
 @dataclass
 class Night:
+    """What a nightly run did. The field names are those of `night.json`."""
+
+    op: str
+    dtype: str
     started: str = field(default_factory=timestamp)
     seconds: float = 0.0
     release: int | None = None
-    results: list[tuple[Result, str]] = field(default_factory=list)  # each with why it was tuned
+    results: list[tuple[Result, str]] = field(default_factory=list)  # each with the reason that it was tuned
     skipped: list[dict[str, str]] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
@@ -40,7 +45,15 @@ class Night:
 
     @property
     def status(self) -> Literal["improved", "unchanged", "failed"]:
-        return "failed" if self.errors else "unchanged" if self.release is None else "improved"
+        if self.errors:
+            return "failed"
+        return "unchanged" if self.release is None else "improved"
+
+    def skip(self, task: Task, device: str, why: str) -> None:
+        op = task.op
+        self.skipped.append(
+            {"op": op.name, "dtype": op.precision.name, "shape": str(task.shape), "device": device, "why": why}
+        )
 
     def document(self) -> dict[str, Any]:
         results = [result.document() | {"why": why} for result, why in self.results]
@@ -48,18 +61,23 @@ class Night:
 
 
 def run_night(config: Config, store: Path, progress: Progress) -> Night:
-    """Bad input raises before anything starts. After that, a failure costs only its own shape or device."""
-    night, start, releases = Night(), time.monotonic(), Releases(store)
+    """Bad input raises before anything starts. A later failure affects only its own shape or device."""
+    night = Night(config.op.name, config.op.precision.name)
+    start, releases = time.monotonic(), Releases(store)
     demand = demand_of(config, store, night.remarks.append)
     try:
-        published, winners = releases.current().rows, Winners(store, "a night")
+        has_rows = any(belongs_to(config.op, row) for row in releases.current().rows)
+        winners = Winners(store, "a night")
         TrialLog(store).create()
-        if not (demand.listed or demand.recorded or published):
-            night.remarks.append("there is nothing to tune: list shapes or suites in the file, or record a workload")
+        if not (demand.listed or demand.recorded or has_rows):
+            night.remarks.append(
+                f"there is nothing to tune for {night.op} in {night.dtype}: "
+                "list shapes or suites in the configuration, or record a workload"
+            )
         else:
             with winners.published_if_cut_off(progress):
-                for place, name in enumerate(config.devices):
-                    share = (start + config.budget - time.monotonic()) / (len(config.devices) - place)
+                for position, name in enumerate(config.devices):
+                    share = (start + config.budget - time.monotonic()) / (len(config.devices) - position)
                     try:
                         _tune_on(name, config, store, demand, time.monotonic() + share, winners, night, progress)
                     except (BuildError, InputError, MachineError, SearchError) as error:
@@ -84,7 +102,7 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
 
 
 def _tune_on(
-    name: str,
+    device_name: str,
     config: Config,
     store: Path,
     demand: Demand,
@@ -93,28 +111,28 @@ def _tune_on(
     night: Night,
     progress: Progress,
 ) -> None:
-    device_type = device_type_of(name, config.ray_address)
+    """Works through the plan for one of the configured devices, and adds what happens to `night`."""
+    device_type = device_type_of(device_name, config.ray_address)
     with open_pool(device_type, config.threads, config.ray_address, progress) as pool:
         rows = Releases(store).current().rows
-        tasks = [(rig, task) for rig in pool.device_kinds() for task in plan(config, demand, rig, rows)]
-        failed = 0
-        for place, (rig, task) in enumerate(tasks):
-            where, left = {"shape": str(task.shape), "device": rig.fingerprint.name}, deadline - time.monotonic()
+        tasks = [(kind, task) for kind in pool.device_kinds() for task in plan(config, demand, kind, rows)]
+        failures = 0
+        for position, (kind, task) in enumerate(tasks):
+            device, seconds_left = kind.fingerprint.name, deadline - time.monotonic()
             try:
-                require_fit(config.op, [task.shape], rig.fingerprint.name, rig.memory)
+                require_fit(task.op, [task.shape], device, kind.memory)
             except InputError as error:
-                night.skipped.append(where | {"why": str(error)})
+                night.skip(task, device, str(error))
                 continue
-            if left <= 0 and (night.results or failed >= MOST_LATE_FAILURES):
-                night.skipped.append(where | {"why": "the budget was spent"})
+            if seconds_left <= 0 and (night.results or failures >= MOST_LATE_FAILURES):
+                night.skip(task, device, "the budget was spent")
                 continue
-            # What a shape leaves over, or overruns by, goes to or comes from those after it.
-            seconds = EXPLORING * left * task.weight / sum(later.weight for _, later in tasks[place:])
-            request = Request(
-                config.op, (task.shape,), store, device_type, accuracy=config.accuracy, budget_s=max(seconds, 1e-3)
-            )
+            # If a shape finishes early, the remaining shapes share its spare time. If it runs over, they get less.
+            share = task.weight / sum(remaining.weight for _, remaining in tasks[position:])
+            budget_s = max(EXPLORATION_SHARE * share * seconds_left, 1e-3)
+            request = Request(task.op, (task.shape,), store, device_type, accuracy=config.accuracy, budget_s=budget_s)
             try:
-                night.results.append((winners.tune(pool, request, task.shape, rig, progress), task.why))
+                night.results.append((winners.tune(pool, request, task.shape, kind, progress), task.why))
             except (InputError, SearchError) as error:
-                night.errors.append(f"{task.shape} on {rig.fingerprint.name}: {error}")
-                failed += 1
+                night.errors.append(f"{task.op.name} in {task.op.precision} at {task.shape} on {device}: {error}")
+                failures += 1

@@ -1,4 +1,4 @@
-"""The daemon's own thread: it fires the schedule, and runs the queue one job at a time."""
+"""The daemon's thread that queues the nightly run when it is due, and runs the queued jobs one at a time."""
 
 import contextlib
 import logging
@@ -12,15 +12,18 @@ from pathlib import Path
 
 from tuner.search.cluster.ray_session import package_path
 from tuner.service.schedule import Schedule
-from tuner.service.tokens import FILES
+from tuner.service.tokens import TOKEN_FILES
 from tuner.store.errors import DamageError, StoreError
 from tuner.store.jobs import Job, Jobs, State
 
 POLL_S = 0.25
-RETRY_S = 10.0  # after an error
-STOP_LIMIT_S = 7.0  # then it is killed, and its warden ends Ray's processes
+RETRY_S = 10.0  # the wait after the queue has raised an error
+# A job that takes longer than this to stop is killed. The search's clean-up process then ends Ray's processes.
+STOP_LIMIT_S = 7.0
 
-_QUEUE, _SCHEDULE = "work through the queue", "keep the schedule"
+# The runner's two duties, worded to follow "cannot" in a message.
+_QUEUE = "work through the queue"
+_SCHEDULE = "keep the schedule"
 
 log = logging.getLogger("uvicorn.error")
 
@@ -30,61 +33,61 @@ class Runner(threading.Thread):
         super().__init__(name="jobs")
         self.stopping = threading.Event()
         self._store, self._config, self._schedule, self._jobs = store, config, schedule, Jobs(store)
-        self._failures: dict[str, Exception] = {}  # by task, until it next succeeds
+        self._failures: dict[str, Exception] = {}  # each duty's latest error, until the duty succeeds again
 
     def problem(self) -> str | None:
-        """Why jobs are not being run. Anyone may ask, so it names no file."""
+        """Says why jobs are not being run. /healthz shows this without a token, so it names no file."""
         if not self.is_alive():
             return "the job runner has stopped: see the daemon's log, and restart it"
-        for task, error in self._failures.copy().items():
-            if not _may_pass(error):
-                return f"the job runner cannot {task}: see the daemon's log"
+        for duty, error in self._failures.copy().items():
+            if not _is_retryable(error):
+                return f"the job runner cannot {duty}: see the daemon's log"
         return None
 
     def run(self) -> None:
         try:
             while not self.stopping.wait(RETRY_S if _QUEUE in self._failures else POLL_S):
-                self._turn()
+                self._run_next_job()
         except BaseException:
             log.exception("the job runner has stopped")
 
-    def _turn(self) -> None:
+    def _run_next_job(self) -> None:
         job = None
-        self._tick()
-        with self._surviving(_QUEUE):
-            self._jobs.recover()  # nothing runs between jobs, so one marked as running was cut off
+        self._check_schedule()
+        with self._logging_errors(_QUEUE):
+            self._jobs.recover()  # no job is running now, so any that is marked as running was interrupted
             job = self._jobs.claim()
         if job is None:
             return
-        with self._surviving(_QUEUE):
+        with self._logging_errors(_QUEUE):
             try:
                 self._run(job)
-            except StoreError:  # it stays marked as running, and so is queued again
+            except StoreError:  # the job stays marked as running, so `recover` will queue it again
                 raise
             except Exception as error:
                 log.exception("job %d could not be run", job.id)
                 self._jobs.finish(job.id, State.FAILED, f"it could not be run: {type(error).__name__}: {error}")
 
     @contextlib.contextmanager
-    def _surviving(self, task: str) -> Iterator[None]:
-        """Logs an error once for as long as it lasts, and goes on."""
+    def _logging_errors(self, duty: str) -> Iterator[None]:
+        """Catches any error, so that the runner goes on. An error that keeps recurring is logged only once."""
         try:
             yield
         except Exception as error:
-            if repr(error) != repr(self._failures.get(task)):
-                log.error("cannot %s: %s", task, error, exc_info=not isinstance(error, StoreError | OSError))
-            self._failures[task] = error
+            if repr(error) != repr(self._failures.get(duty)):
+                log.error("cannot %s: %s", duty, error, exc_info=not isinstance(error, StoreError | OSError))
+            self._failures[duty] = error
         else:
-            self._failures.pop(task, None)
+            self._failures.pop(duty, None)
 
-    def _tick(self) -> None:
+    def _check_schedule(self) -> None:
         if self._schedule:
-            with self._surviving(_SCHEDULE):
-                self._schedule.tick(self._jobs, datetime.now(UTC))
+            with self._logging_errors(_SCHEDULE):
+                self._schedule.queue_if_due(self._jobs, datetime.now(UTC))
 
     def _run(self, job: Job) -> None:
         log.info("job %d (%s) starts", job.id, job.kind)
-        environment = {name: value for name, value in os.environ.items() if name not in FILES}
+        environment = {name: value for name, value in os.environ.items() if name not in TOKEN_FILES}
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*package_path(), os.environ.get("PYTHONPATH")]))
         command: list[str | Path] = [
             sys.executable,
@@ -93,16 +96,17 @@ class Runner(threading.Thread):
             "tuner.service.job",
             self._store,
             str(job.id),
-            *filter(None, [self._config]),
         ]
-        # Its own session keeps a terminal's Ctrl-C from reaching it before the daemon knows.
+        if self._config:
+            command.append(self._config)
+        # In a session of its own, the job does not get the terminal's Ctrl-C. The daemon gets it and stops the job.
         process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True)
         try:
-            while process.poll() is None and not self.stopping.wait(POLL_S) and self._is_wanted(job):
-                self._tick()
+            while process.poll() is None and not self.stopping.wait(POLL_S) and self._is_still_running(job):
+                self._check_schedule()
         finally:
             try:
-                process.communicate(timeout=STOP_LIMIT_S)  # closes its input
+                process.communicate(timeout=STOP_LIMIT_S)  # closes its input, which tells it to stop
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
@@ -114,10 +118,10 @@ class Runner(threading.Thread):
             self._jobs.finish(job.id, State.FAILED, f"its process ended with status {process.returncode}")
         log.info("job %d ends", job.id)
 
-    def _is_wanted(self, job: Job) -> bool:
+    def _is_still_running(self, job: Job) -> bool:
         return (self._jobs.get(job.id) or job).state is State.RUNNING
 
 
-def _may_pass(error: Exception) -> bool:
-    """A full disk may be freed, and a restart would not help."""
+def _is_retryable(error: Exception) -> bool:
+    """Whether the error may go away by itself, as a full disk can. Restarting the daemon would not help with it."""
     return isinstance(error, StoreError | OSError) and not isinstance(error, DamageError)

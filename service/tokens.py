@@ -1,4 +1,4 @@
-"""Who may do what: two tokens, and the cookie that a sign-in gives."""
+"""The daemon's two tokens, and the session cookie that a browser gets when it signs in."""
 
 import hashlib
 import hmac
@@ -13,9 +13,10 @@ from tuner.store.errors import StoreError
 from tuner.variants.errors import InputError
 
 SESSION_S = 12 * 3600
-FILES = {"TUNER_TOKEN": "token", "TUNER_READ_TOKEN": "read-token"}  # in the store
+# Each token's environment variable, and the file in the store that is used if the variable is not set.
+TOKEN_FILES = {"TUNER_TOKEN": "token", "TUNER_READ_TOKEN": "read-token"}
 
-Right = Literal["read", "write"]
+Access = Literal["read", "write"]
 
 
 @dataclass(frozen=True)
@@ -25,22 +26,27 @@ class Tokens:
 
     @classmethod
     def of(cls, store: Path) -> "Tokens":
-        """From the environment, or else from the store, where they are made on the first start."""
-        tokens = cls(*(os.environ.get(variable, "").strip() or _kept(store / name) for variable, name in FILES.items()))
-        if not all(token.isascii() and token.isprintable() for token in (tokens.full, tokens.read_only)):
+        """Takes each token from the environment, or else from the store, where it is created on the first start."""
+        full, read_only = (
+            os.environ.get(variable, "").strip() or _read_or_create(store / name)
+            for variable, name in TOKEN_FILES.items()
+        )
+        if not all(token.isascii() and token.isprintable() for token in (full, read_only)):
             raise InputError("a token must be printable ASCII")
-        if tokens.full == tokens.read_only:
+        if full == read_only:
             raise InputError("the read-only token must differ from the full one")
-        return tokens
+        return cls(full, read_only)
 
-    def right_of(self, token: str) -> Right | None:
-        return "write" if _same(token, self.full) else "read" if _same(token, self.read_only) else None
+    def access_of(self, token: str) -> Access | None:
+        if _same(token, self.full):
+            return "write"
+        return "read" if _same(token, self.read_only) else None
 
-    def cookie(self) -> str:
-        """It holds no token and grants only reading, so no other site can make a browser act."""
+    def new_cookie(self) -> str:
+        """A signed expiry time. It allows only reading, so another site cannot use a browser to change anything."""
         return self._signed(str(int(time.time()) + SESSION_S))
 
-    def accepts(self, cookie: str) -> bool:
+    def accepts_cookie(self, cookie: str) -> bool:
         expiry = cookie.partition(".")[0]
         return _same(cookie, self._signed(expiry)) and int(expiry) > time.time()
 
@@ -53,14 +59,17 @@ def _same(given: str, known: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), known.encode(errors="replace"))
 
 
-def _kept(path: Path) -> str:
+def _read_or_create(path: Path) -> str:
+    """A new file can be read only by its owner."""
     try:
         with open(
             path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600), encoding="utf-8-sig", errors="replace"
         ) as file:
             file.seek(0)
-            if not (token := file.read().strip()):
-                os.write(file.fileno(), f"{(token := secrets.token_hex(32))}\n".encode())
+            token = file.read().strip()
+            if not token:
+                token = secrets.token_hex(32)
+                os.write(file.fileno(), f"{token}\n".encode())  # file.write would add a byte-order mark
             return token
     except OSError as error:
         raise StoreError(f"cannot use the token in {path}: {error.strerror}") from None

@@ -1,1 +1,1 @@
-"""What is kept: the trial log, the table format and releases. It knows no op."""
+"""Everything that is kept on disk: trials, the table and its releases, jobs and workloads. Nothing here knows an op."""

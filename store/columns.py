@@ -13,7 +13,7 @@ Reader = Callable[[Any], Any]
 
 
 def text_or_bytes(stored: bytes) -> str | bytes:
-    """A text factory with which a bad byte spoils only its own value."""
+    """SQLite's text factory. Text that is not UTF-8 is returned as bytes, so that it does not fail the whole query."""
     try:
         return stored.decode()
     except UnicodeDecodeError:
@@ -21,7 +21,7 @@ def text_or_bytes(stored: bytes) -> str | bytes:
 
 
 def read_columns(row: Any, readers: Mapping[str, Reader]) -> tuple[dict[str, Any], str]:
-    """The values that could be read, and what is wrong with the first that could not."""
+    """Returns the values that could be read, and a message about the first that could not, if there is one."""
     values, fault = {}, ""
     for name, reader in readers.items():
         try:
@@ -37,7 +37,7 @@ def text(value: object) -> str:
     return value
 
 
-def whole(value: object) -> int:
+def whole_number(value: object) -> int:
     if not isinstance(value, int) or value < 0:
         raise ValueError("a whole number")
     return value
@@ -49,7 +49,7 @@ def number(value: object) -> float:
     return value
 
 
-def moment(value: object) -> str:
+def timestamp(value: object) -> str:
     stored = text(value)
     try:
         if datetime.fromisoformat(stored).tzinfo:
@@ -89,8 +89,8 @@ def one_of(words: Collection[str]) -> Reader:
     return read
 
 
-def document(what: str, is_valid: Callable[[Any], object]) -> Reader:
-    """For JSON. `is_valid` may also raise, as it will on a value of the wrong type."""
+def json_document(what: str, is_valid: Callable[[Any], object]) -> Reader:
+    """`is_valid` is given the parsed JSON. If it raises, as it may for a wrong type, the value counts as invalid."""
 
     def read(value: object) -> Any:
         stored = text(value)

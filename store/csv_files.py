@@ -1,4 +1,4 @@
-"""CSV and plain text, written safely and read as people and spreadsheets save them."""
+"""Writes CSV that is safe to open in a spreadsheet, and reads CSV as people and spreadsheets save it."""
 
 import csv
 import io
@@ -11,9 +11,10 @@ from tuner.store.errors import FileError
 from tuner.store.safe_text import one_line
 from tuner.store.text_files import read_text
 
-# Not inside quotes, not in the middle of a cell, and not a spreadsheet's error such as #REF! or #N/A.
+# Matches a comment or a Markdown fence. A # starts no comment inside quotes (group 1, which is kept), in the middle
+# of a cell, or in a spreadsheet's error such as #REF! or #N/A.
 _COMMENT = r'((?<!\w)"[^"]*"?)|(?:^|(?<= ))#(?![A-Z/0]+[!?]|N/A).*|^```.*'
-# Where a row ends depends neither on its padding nor on which separator, or comment, follows a cell.
+# To find where a row ends, spaces are dropped, and every separator and the start of a comment count as a comma.
 _AS_PLAIN_CSV = str.maketrans(";\t|#", ",,,,", " ")
 
 
@@ -26,13 +27,13 @@ def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]], separato
 
 
 def _text_cell(text: str) -> str:
-    """One line. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Puts the text on one line. If a spreadsheet would run it as a formula, it gets an apostrophe in front."""
     line = one_line(text)
     return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The numbered lines that hold something, without comments. Lines that share a quoted cell are joined."""
+    """Yields each line that is not blank, with its number and without comments. Lines of one quoted cell are joined."""
     numbered = enumerate(read_text(path).splitlines(), 1)
     for number, line in numbered:
         if "#" in line or "`" in line:
@@ -67,5 +68,5 @@ def cells(line: str, separator: str) -> list[str]:
         return line.split()
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    except csv.Error:  # a cell past the module's limit
+    except csv.Error:  # a cell is longer than the csv module allows
         return [line]

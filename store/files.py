@@ -1,4 +1,4 @@
-"""Where a store lives, and how a file in it is replaced."""
+"""Finds the store's folder, and replaces files in it safely."""
 
 import contextlib
 import os
@@ -26,23 +26,23 @@ def make_folder(folder: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, whenever the writer is killed or the power fails."""
-    aside = path.with_name(f".{path.name}.{secrets.token_hex(6)}.part")
+    """Readers see either the old file or the new one, even if the writer is killed or the power fails."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(6)}.part")
     try:
-        with aside.open("xb") as file:
+        with temporary.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        move_durably(aside, path)
+        move_durably(temporary, path)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
-            aside.unlink()
+            temporary.unlink()
 
 
 def move_durably(source: Path, path: Path) -> None:
-    """Within one folder."""
+    """Renames a file within its folder, and waits until the new name is on the disk."""
     source.replace(path)
     sync_folder(path.parent)
 

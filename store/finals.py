@@ -1,4 +1,7 @@
-"""The results of a search's finished shapes, kept until the search ends, so that a rerun need not race them again."""
+"""Keeps the result of each shape that a search has finished, until the search ends.
+
+If the search is interrupted, the next run takes these results and does not time the finalists again.
+"""
 
 import json
 from collections.abc import Iterable
@@ -22,9 +25,9 @@ CREATE TABLE finals (
 class Finished:
     row: Row  # the winner
     changed: bool  # whether it is to be published
-    noisy: bool  # whether its races decided nothing
+    noisy: bool  # whether the timings were too noisy to tell the finalists apart
     basis: str  # a digest of the limits, the candidates and the trials that it was chosen from
-    rival: str  # the hash of the binary that served the shape then, or empty for the library
+    rival: str  # the hash of the binary that served the shape then, or empty for the baseline
 
 
 class FinalsLog(Database):
@@ -42,16 +45,15 @@ class FinalsLog(Database):
             )
 
     def find(self, key: Key, basis: str) -> Finished | None:
-        """A record that is damaged is not found, which costs only a race."""
+        """Returns None for a damaged record too. The only cost is that the shape's finals are run again."""
         for record in self._read("SELECT * FROM finals WHERE key = ? AND basis = ?", (json.dumps(key), basis)):
             try:
                 row = Row(**{**json.loads(record["row"]), "binary": record["binary"]})
-                whole = row.key == key and row.binary_sha256 == record["binary_sha256"]
+                is_intact = row.key == key and row.binary_sha256 == record["binary_sha256"]
             except (ValueError, TypeError):
                 return None
-            return (
-                Finished(row, bool(record["changed"]), bool(record["noisy"]), basis, record["rival"]) if whole else None
-            )
+            if is_intact:
+                return Finished(row, bool(record["changed"]), bool(record["noisy"]), basis, record["rival"])
         return None
 
     def forget(self, keys: Iterable[Key]) -> None:

@@ -1,4 +1,4 @@
-"""What a line above the shapes of a list is: the heading of a sheet, a title, or a mistake."""
+"""Decides whether a line above the shapes in a list is a row of column headings, a title, or a mistake."""
 
 import re
 import unicodedata
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from tuner.store.csv_files import cells
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
-_LONGEST_HEADING = 100_000  # characters; a longer line is a whole list
+_LONGEST_HEADING = 100_000  # characters; a longer line can only be a list of shapes
 _OTHER_COLUMNS = ("shape", "op", "dtype", "device", "time_us", "format_version")
-# In lower case, with only their letters and digits.
+# Other names that people give to each column, in lower case and with only their letters and digits.
 _SYNONYMS = {
     "batch": "b bs bsz batches batchcount batchdim nbatch numbatches matrices nummatrices systems numsystems",
     "batch_size": "batch b bs bsz",
@@ -20,14 +20,14 @@ _SYNONYMS = {
 }
 _BRACKETS = r"[(\[].{0,40}?[)\]]"
 _YEAR = "20[1-3][0-9]"
-_LOOKALIKES = str.maketrans("OoIl", "0011")
+_LOOKALIKES = str.maketrans("OoIl", "0011")  # letters that are mistyped for digits
 
 
 @dataclass(frozen=True)
 class Heading:
     separator: str
     cells: list[str]  # as written
-    places: dict[str, int]  # of the columns that are understood, from 0
+    places: dict[str, int]  # the position of each column that is understood, counted from 0
 
     def is_title_of(self, row: str, axes: Sequence[str]) -> bool:
         """Whether it only gives the axes in their order, as "batch size, matrix size" does above 8x2048."""
@@ -36,22 +36,22 @@ class Heading:
 
     def is_repeated_by(self, row: Sequence[str]) -> bool:
         return len(row) == len(self.cells) and all(
-            _name(cell) == _name(own) for cell, own in zip(row, self.cells, strict=True)
+            _column_name(cell) == _column_name(own) for cell, own in zip(row, self.cells, strict=True)
         )
 
 
 def heading_of(line: str, required: Sequence[str], optional: Sequence[str]) -> Heading | None:
-    """None unless the line names a `shape` column, or one for each required axis."""
+    """Returns None unless the line names a `shape` column, or a column for each required axis."""
     if len(line) > _LONGEST_HEADING:
         return None
     for separator in SEPARATORS:
         written = _words(line) if separator == " " else cells(line, separator)
         found = _places(written, [*required, *optional])
         if len(written) == 1:
-            is_heading = {_name(written[0])} in ({"shape"}, set(required))
+            is_heading = _column_name(written[0]) == "shape" or set(required) == {_column_name(written[0])}
         elif separator == " ":
-            # With only spaces between its words, a title could pass for a heading, so more is asked of it.
-            names = set(map(_name, written))
+            # With only spaces between its words, a title could pass for a heading, so the test is stricter.
+            names = set(map(_column_name, written))
             all_understood = sum(map(len, found.values())) == len(written) and set(required) <= set(found)
             is_heading = all_understood or set(required) <= names or {"shape", "time_us"} <= names
         else:
@@ -83,60 +83,60 @@ def is_title(line: str, first_row: str, axes: Sequence[str]) -> bool:
 
 
 def _is_mistyped_shape(parts: Sequence[str]) -> bool:
-    """Such as `O8 64`, `x64` or `eight,64`. A year at the end, as in "Shapes, 2026", belongs to a title."""
+    """Recognises slips such as `O8 64`, `x64` or `eight,64`. A year at the end, as in "Shapes, 2026", is no slip."""
     if len(parts) > 1:
         sizes = parts[:-1] if re.fullmatch(_YEAR, parts[-1]) else parts
         return any(map(str.isdecimal, sizes)) or all(re.search(r"\d", part) for part in parts)
     (text,) = parts
     only_sizes = re.fullmatch(r"[\d\WxX]+", text.translate(_LOOKALIKES))
-    return bool(only_sizes and re.search(r"\d", text)) and not _is_date_or_rule(text)
+    return bool(only_sizes and re.search(r"\d", text)) and not _is_date_or_underline(text)
 
 
-def _is_date_or_rule(line: str) -> bool:
+def _is_date_or_underline(line: str) -> bool:
     return bool(re.search(r"\d[-/.]\d+[-/.]\d|([-=*])\1", line))
 
 
 def _filled_cells(line: str) -> list[str]:
-    """By the separator that gives the most, spaces aside."""
+    """The cells that are not empty, using whichever separator gives the most cells. A space is not tried."""
     splits = (cells(line[:_LONGEST_HEADING], separator) for separator in SEPARATORS if separator != " ")
     return [cell for cell in max(splits, key=len) if cell] or [line]
 
 
 def _words(line: str) -> list[str]:
-    """A name of two words, such as "batch size", counts as one."""
+    """Splits a line at spaces, but keeps a name such as "batch size" together."""
     return re.sub(r"(?i)\b(batch|matrix|system) (size|count|order|dim|dimension)\b", r"\1_\2", line).split()
 
 
 def _places(written: Sequence[str], axes: Sequence[str]) -> dict[str, list[int]]:
-    """The cells that name each column, axes first. A synonym counts only where no cell has the column's own name."""
+    """The positions of the cells that name each column. A synonym counts only if no cell has the column's own name."""
     columns = [*axes, *_OTHER_COLUMNS]
-    names = [_name(cell) for cell in written]
+    names = [_column_name(cell) for cell in written]
     if "batch_size" not in axes:
         names = ["batch" if name == "batch_size" else name for name in names]
-    free = {place: _spellings(cell) for place, cell in enumerate(written) if names[place] not in columns}
+    unclaimed = {place: _spellings(cell) for place, cell in enumerate(written) if names[place] not in columns}
     found = {}
     for column in columns:
-        synonyms = {_squeezed(column), *_SYNONYMS.get(column, "").split()}
+        synonyms = {_letters_and_digits(column), *_SYNONYMS.get(column, "").split()}
         if column in axes:
-            synonyms.add(_squeezed(column) + "size")
+            synonyms.add(_letters_and_digits(column) + "size")
         places = [place for place, name in enumerate(names) if name == column]
         if not places and not (column in axes and "shape" in names):
-            places = [place for place, spellings in free.items() if spellings & synonyms]
-            free = {place: spellings for place, spellings in free.items() if place not in places}
+            places = [place for place, spellings in unclaimed.items() if spellings & synonyms]
+            unclaimed = {place: spellings for place, spellings in unclaimed.items() if place not in places}
         if places:
             found[column] = places
     return found
 
 
-def _name(cell: str) -> str:
+def _column_name(cell: str) -> str:
     name = "_".join(cell.strip("\ufeff :").lower().replace("-", " ").split())
     return "shape" if name == "shapes" else name
 
 
 def _spellings(cell: str) -> set[str]:
-    """With and without what is in brackets: "time (us)" needs it, and "batch size (B)" does not."""
-    return {_squeezed(cell), _squeezed(re.sub(_BRACKETS, "", cell))}
+    """The cell with and without its part in brackets, which "time (us)" needs and "batch size (B)" does not."""
+    return {_letters_and_digits(cell), _letters_and_digits(re.sub(_BRACKETS, "", cell))}
 
 
-def _squeezed(text: str) -> str:
+def _letters_and_digits(text: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).lower())

@@ -1,4 +1,4 @@
-"""The daemon's queue, and when its schedule last fired."""
+"""The daemon's job queue, and the time at which its schedule last queued a nightly run."""
 
 import json
 import sqlite3
@@ -13,8 +13,9 @@ from tuner.store import columns
 from tuner.store.database import Database, timestamp
 
 FORMAT_VERSION = 1
+IMPLIED_DTYPE = "float32"  # the dtype of a stored search that names none
 MOST_QUEUED = 100
-MOST_STARTS = 5  # a job that brings the daemon down must not do so for ever
+MOST_STARTS = 5  # a job fails once the daemon has died this many times while running it
 
 _SCHEMA = """
 CREATE TABLE jobs (
@@ -44,19 +45,23 @@ class Job:
     created: str
     started: str | None
     finished: str | None
-    starts: int
+    starts: int  # how often it was started, not counting starts that a clean stop of the daemon ended
     progress: dict[str, Any]
     result: dict[str, Any] | None
     error: str | None
 
 
 def _is_sendable(found: object) -> bool:
-    """Python reads NaN and half a surrogate pair, which no answer can carry."""
-    return isinstance(found, dict) and bool(json.dumps(found, allow_nan=False, ensure_ascii=False).encode())
+    """Whether the API could send this. It cannot send NaN or half a surrogate pair, which `json.loads` accepts."""
+    try:
+        json.dumps(found, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        return False
+    return isinstance(found, dict)
 
 
 def _is_request(found: Any) -> bool:
-    """As far as a listing needs. The job's own process checks the rest."""
+    """Checks only what a list of jobs shows. The job's own process checks the rest."""
     shapes = found.get("shapes", [])
     return _is_sendable(found) and isinstance(shapes, list) and all(map(columns.is_shape, shapes))
 
@@ -68,7 +73,8 @@ def _is_result(found: Any) -> bool:
         and all(
             columns.is_shape(json.dumps(each["shape"]))
             and each["variant"]
-            and each["time_us"] > 0 < each["baseline_us"]
+            and each["time_us"] > 0
+            and each["baseline_us"] > 0
             for each in found.get("results", ())
         )
     )
@@ -77,24 +83,24 @@ def _is_result(found: Any) -> bool:
 NO_PROGRESS = {"shape": "", "trials": 0, "most": 0, "doing": ""}
 _READERS: dict[str, columns.Reader] = {
     "kind": columns.one_of(("search", "nightly")),
-    "request": columns.document("a request", _is_request),
+    "request": columns.json_document("a request", _is_request),
     "state": columns.one_of(list(State)),
-    "created": columns.moment,
-    "started": columns.optional(columns.moment),
-    "finished": columns.optional(columns.moment),
-    "starts": columns.whole,
-    "progress": columns.document("a report of progress", _is_sendable),
-    "result": columns.document("a result", _is_result),
+    "created": columns.timestamp,
+    "started": columns.optional(columns.timestamp),
+    "finished": columns.optional(columns.timestamp),
+    "starts": columns.whole_number,
+    "progress": columns.json_document("a report of progress", _is_sendable),
+    "result": columns.json_document("a result", _is_result),
     "error": columns.optional(columns.text),
 }
 _ENDED = (State.DONE, State.FAILED, State.CANCELLED)
 _HAS_ENDED = f"coalesce(state, '') IN {tuple(map(str, _ENDED))}"
-# The rows themselves are asked, since a bad byte can set the index at odds with them.
+# Queries read the rows and not the index, because the two disagree after a bad byte in an indexed value.
 _SELECT = f"SELECT id, {', '.join(_READERS)} FROM jobs NOT INDEXED"
 
 
 class Jobs(Database):
-    """A job whose row is damaged reads as failed, with the cause as its error. It holds up no other job."""
+    """A job whose row is damaged reads as failed, with the cause as its error. Other jobs still run."""
 
     _text_factory = staticmethod(columns.text_or_bytes)
 
@@ -102,24 +108,29 @@ class Jobs(Database):
         super().__init__(store / "jobs.sqlite", "the job queue", FORMAT_VERSION, _SCHEMA)
 
     def add(self, kind: str, request: dict[str, Any]) -> Job | None:
-        """None if the queue is full."""
+        """Queues a job, or returns None if the queue is full."""
         with self._writing() as database:
             (waiting,) = database.execute("SELECT count(*) FROM jobs WHERE state = 'queued'").fetchone()
             return _insert(database, kind, request) if waiting < MOST_QUEUED else None
 
     def get(self, number: int) -> Job | None:
-        return next(map(_decode, self._read(f"{_SELECT} WHERE id = ?", [number])), None)
+        rows = self._read(f"{_SELECT} WHERE id = ?", [number])
+        return _decode(rows[0]) if rows else None
 
     def latest(self, count: int) -> list[Job]:
         return list(map(_decode, self._read(f"{_SELECT} ORDER BY id DESC LIMIT ?", [count])))
 
     def counts(self) -> dict[str, int]:
+        """The number of jobs in each state."""
         ended = self._read(f"SELECT state, count(*) FROM jobs NOT INDEXED WHERE {_HAS_ENDED} GROUP BY state")
-        return dict(Counter(dict(map(tuple, ended))) + Counter(job.state for job in self._open()))
+        counts = Counter(dict(ended))
+        counts.update(job.state for job in self._unfinished())
+        return dict(counts)
 
     def claim(self) -> Job | None:
-        """Marks the oldest waiting job as running."""
-        if (number := next((job.id for job in self._open() if job.state is State.QUEUED), None)) is None:
+        """Marks the oldest waiting job as running, and returns it."""
+        number = next((job.id for job in self._unfinished() if job.state is State.QUEUED), None)
+        if number is None:
             return None
         claimed = self._change(
             number, "state = 'running', started = ?, starts = starts + 1, error = NULL", [timestamp()], "queued"
@@ -132,17 +143,17 @@ class Jobs(Database):
         self._change(number, ", ".join(f"{name} = ?" for name in parts), values, "running")
 
     def finish(self, number: int, state: State, error: str | None = None) -> None:
-        """An error that the job reported itself is kept. A job that has ended stays as it ended."""
+        """Ends a job, unless it has already ended. An error that the job reported itself is kept in place of `error`."""
         settings = "state = ?, finished = ?, error = coalesce(error, ?)"
         self._change(number, settings, [state, timestamp(), _storable(error)], "queued", "running")
 
     def put_back(self, number: int) -> None:
-        """For a clean stop, which is not held against the job."""
+        """Queues a running job again when the daemon stops cleanly. That start does not count towards MOST_STARTS."""
         self._change(number, "state = 'queued', starts = starts - 1", [], "running")
 
     def recover(self) -> None:
-        """Queues again what was running when a daemon died, and records the failure of damaged jobs."""
-        for job in self._open():
+        """Queues again any job that was running when a daemon died, and records the failure of damaged jobs."""
+        for job in self._unfinished():
             if job.state is State.FAILED:
                 self._change(job.id, "state = 'failed', finished = ?, error = ?", [timestamp(), job.error])
             elif job.state is State.RUNNING and job.starts >= MOST_STARTS:
@@ -150,10 +161,10 @@ class Jobs(Database):
             elif job.state is State.RUNNING:
                 self._change(job.id, "state = 'queued'", [], "running")
 
-    def scheduled_since(self, rule: str, now: datetime) -> datetime:
-        """When the rule last fired. A new rule starts now, and owes no night. So does one whose time is damaged."""
+    def last_scheduled(self, rule: str, now: datetime) -> datetime:
+        """When this cron rule last queued a run. A new rule, or one with a damaged time, counts from now."""
         for row in self._read("SELECT since FROM schedule WHERE rule = ?", [rule]):
-            found, fault = columns.read_columns(row, {"since": columns.moment})
+            found, fault = columns.read_columns(row, {"since": columns.timestamp})
             if not fault and (since := datetime.fromisoformat(found["since"])) < now + timedelta(days=1):
                 return since
         with self._writing() as database:
@@ -161,8 +172,8 @@ class Jobs(Database):
             database.execute("INSERT INTO schedule VALUES (?, ?)", [rule, timestamp(now)])
         return now
 
-    def fire(self, now: datetime) -> None:
-        """However many nights were missed, one run waits."""
+    def queue_nightly(self, now: datetime) -> None:
+        """Queues a nightly run, unless one is already waiting or running."""
         with self._writing() as database:
             database.execute("UPDATE schedule SET since = ?", [timestamp(now)])
             if not database.execute(
@@ -170,21 +181,21 @@ class Jobs(Database):
             ).fetchone():
                 _insert(database, "nightly", {})
 
-    def _open(self) -> list[Job]:
+    def _unfinished(self) -> list[Job]:
         """The jobs that are not stored as ended, oldest first."""
         return list(map(_decode, self._read(f"{_SELECT} WHERE NOT {_HAS_ENDED} ORDER BY id")))
 
     def _change(self, number: int, settings: str, values: list[Any], *states: str) -> bool:
-        """Only if the job is in one of the states, where any are given."""
+        """Updates the job, and says whether it did. If any `states` are given, the job must be in one of them."""
         condition = f" AND state IN ({', '.join('?' * len(states))})" if states else ""
         query = f"UPDATE jobs NOT INDEXED SET {settings} WHERE id = ?{condition}"
-        return self._write_with_whole_indexes(
+        return self._write_repairing_indexes(
             lambda database: database.execute(query, [*values, number, *states]).rowcount > 0
         )
 
 
 def _storable(error: object) -> str | None:
-    """A message may quote a file name that is not UTF-8."""
+    """Replaces what UTF-8 cannot encode, since a message may quote a file name in another encoding."""
     return None if error is None else str(error).encode(errors="replace").decode()
 
 

@@ -1,14 +1,14 @@
-"""Sizes and times as spreadsheets write them, where a comma or a point may group digits or start the decimals."""
+"""Reads sizes and times from spreadsheets, in which a comma or a point may group digits or start the decimals."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-_EITHER_WAY = r"[1-9][0-9]{0,2}([.,])[0-9]{3}"  # 1,234 is a little over one, or over a thousand
+_AMBIGUOUS = r"[1-9][0-9]{0,2}([.,])[0-9]{3}"  # 1,234 is a little over one, or over a thousand
 _OTHER_MARK = {".": ",", ",": "."}
 
 
 def number_of(cell: str, decimal_mark: str) -> float | None:
-    """None if the cell is not a number with that decimal mark. Digits may be grouped in threes, or as in India."""
+    """Returns None if the cell is no number with that decimal mark. Digits may be grouped in threes, or as in India."""
     group = f"[{_OTHER_MARK[decimal_mark]} '’_\xa0\u2009\u202f]"
     whole = f"[0-9]{{0,20}}|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}}){{0,5}}{group}[0-9]{{3}}"
     found = re.fullmatch(rf"\+?({whole})(?:[{decimal_mark}]([0-9]*))?([eE][+-]?[0-9]{{1,2}})?", cell)
@@ -28,7 +28,7 @@ def whole_text(cell: str) -> str:
 
 
 def without_commas(cell: str) -> str:
-    """Only those that group digits in threes."""
+    """Removes the commas from a number such as 1,234. Any other cell is returned as it is."""
     return cell.replace(",", "") if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", cell) else cell
 
 
@@ -45,30 +45,30 @@ class Numerals:
         self._has_bare_digits = {name: any(map(str.isdecimal, cells)) for name, cells in columns.items()}
 
     def size(self, axis: str, cell: str) -> str:
-        """Its digits. A cell that is no whole number is returned as it is, for the reader of shapes to refuse."""
+        """Returns the size's digits. A cell that is no whole number is returned as it is, and is refused later."""
         text = whole_text(cell)
-        if text.isdecimal() or not (found := re.fullmatch(_EITHER_WAY, text)):
+        if text.isdecimal() or not (found := re.fullmatch(_AMBIGUOUS, text)):
             return text
         mark, marks = found[1], self._marks[axis]
-        few, thousands = text.partition(mark)[0], text.replace(mark, "")
+        small, thousands = text.partition(mark)[0], text.replace(mark, "")
         if len(marks) == 1:
-            return few if mark in marks else thousands
+            return small if mark in marks else thousands
         if not marks and (self._has_bare_digits[axis] or mark == self._separator):
             return thousands
-        raise ValueError(f"{axis} is {cell!r}, which may mean {few} or {thousands}: write one of those")
+        raise ValueError(f"{axis} is {cell!r}, which may mean {small} or {thousands}: write one of those")
 
-    def time(self, cell: str, doubt: Callable[[str], object]) -> float:
-        """`doubt` is told when nothing in the sheet settles the reading."""
+    def time(self, cell: str, on_ambiguity: Callable[[str], object]) -> float:
+        """If the cell is ambiguous and no other cell settles it, `on_ambiguity` is called with a message."""
         if cell.isdecimal() and len(cell) <= 20:
             return float(cell)
-        if found := re.fullmatch(_EITHER_WAY, cell):
-            return self._settled(cell, found[1], doubt)
+        if found := re.fullmatch(_AMBIGUOUS, cell):
+            return self._ambiguous_time(cell, found[1], on_ambiguity)
         for mark in ".,":
             if (number := number_of(cell or "0", mark)) is not None:
                 return number
         raise ValueError(f"time_us is {cell[:60]!r}, not a number")
 
-    def _settled(self, cell: str, mark: str, doubt: Callable[[str], object]) -> float:
+    def _ambiguous_time(self, cell: str, mark: str, on_ambiguity: Callable[[str], object]) -> float:
         marks, decimal, grouped = self._marks["time_us"], cell.replace(mark, "."), cell.replace(mark, "")
         if len(marks) == 1:
             return float(decimal if mark in marks else grouped)
@@ -79,7 +79,9 @@ class Numerals:
             return float(decimal)
         is_decimal = mark == usual_mark and (self._separator == "," or not has_bare_digits)
         likelier, other = (decimal, grouped) if is_decimal else (grouped, decimal)
-        doubt(f"time_us is {cell!r}, which may mean {likelier} or, less likely, {other}: write whole microseconds")
+        on_ambiguity(
+            f"time_us is {cell!r}, which may mean {likelier} or, less likely, {other}: write whole microseconds"
+        )
         return float(likelier)
 
 

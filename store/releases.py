@@ -1,4 +1,6 @@
-"""Numbered, immutable tables, the current one, and what a rollback holds back.
+"""Publishes and rolls back releases. A release is a numbered table that never changes.
+
+A rollback puts a hold on each variant that it removes, so that the next search does not publish it again.
 
 A release is made in three steps:
 
@@ -43,7 +45,7 @@ Hold = tuple[Key, str]  # this variant is not to be published under this key
 
 @dataclass(frozen=True)
 class Note:
-    """Kept in the release's own file, so that the table and its holds change in one step."""
+    """How a release was made. It is stored in the release's own file, so the table and its holds change together."""
 
     action: str = ""
     previous: int | None = None  # where a rollback goes by default
@@ -55,7 +57,7 @@ class Note:
 
     @classmethod
     def of(cls, table: Table) -> "Note | None":
-        """None if the table was saved again without its metadata."""
+        """Returns None if another tool has saved the table without its metadata."""
         return cls.parse(table.note)
 
     @classmethod
@@ -76,11 +78,11 @@ class Releases:
         self.folder = store / "releases"
 
     def current(self) -> Table:
-        """Empty if nothing is published."""
+        """The current table, which is empty if nothing is published."""
         return read_table(self.current_path) if self.current_path.exists() else Table()
 
     def numbers(self) -> list[int]:
-        """Of the releases that are kept. Each has been the current table."""
+        """The numbers of the releases that are kept. Each of them has been the current table at some time."""
         written = _numbers(self.folder, "", ".parquet") - self._unfinished()
         return sorted(written - self._never_current(written))
 
@@ -90,14 +92,12 @@ class Releases:
     def read(self, number: int) -> Table:
         """Release 0 is the empty table that precedes the first."""
         if number and number not in (known := self.numbers()):
-            raise TableError(
-                f"there is no release {number} in {self.folder}: "
-                + (f"the latest is {known[-1]}" if known else "it is empty")
-            )
+            hint = f"the latest is {known[-1]}" if known else "it is empty"
+            raise TableError(f"there is no release {number} in {self.folder}: {hint}")
         return read_table(self.path(number)) if number else Table()
 
     def note(self, current: Table) -> Note:
-        """The current table's own, or else the latest release's."""
+        """The current table's note, or the latest release's if the current table has lost its own."""
         return Note.of(current) or Note.of(self._latest()) or Note()
 
     def publish(self, rows: Sequence[Row]) -> int | None:
@@ -106,13 +106,13 @@ class Releases:
             return self._add(self.current(), arrow_of(rows), "search")
 
     def merge(self, tables: Sequence[Table]) -> int | None:
-        """Where two rows have one key, the later tuned stays: times from two machines cannot be compared."""
+        """Of two rows with one key, the one tuned later is kept, because times from two machines cannot be compared."""
         with self._locked():
             current = self.current()
             holds, incoming = self.note(current).holds, Table().whole
             latest = {entry.key: entry for entry in entries_of(current.whole)}
 
-            def takes(entry: Entry) -> bool:
+            def is_taken(entry: Entry) -> bool:
                 known = latest.get(entry.key)
                 if (entry.key, entry.variant) in holds or (known and (known.tuned_at or "") >= (entry.tuned_at or "")):
                     return False
@@ -120,7 +120,7 @@ class Releases:
                 return True
 
             for table in tables:
-                incoming = merged(incoming, filtered(table.whole, takes))
+                incoming = merged(incoming, filtered(table.whole, is_taken))
             return self._add(current, incoming, "merge")
 
     def rollback(self, number: int | None = None) -> int | None:
@@ -143,9 +143,9 @@ class Releases:
             now, then = entries_of(current.whole), entries_of(wanted.whole)
             if set(now) == set(then) and not damaged:
                 return None
-            holds = (note.holds | {(each.key, each.variant) for each in now}) - {
-                (each.key, each.variant) for each in then
-            }
+            removed = {(each.key, each.variant) for each in now}
+            restored = {(each.key, each.variant) for each in then}
+            holds = (note.holds | removed) - restored
             previous = (Note.of(wanted) or Note()).previous
             return self._release(current, wanted.whole, Note(f"rollback to {number}", previous, holds))
 
@@ -173,13 +173,11 @@ class Releases:
 
     def _add(self, current: Table, rows: pa.Table, action: str) -> int | None:
         holds = self.note(current).holds  # a rollback may have come while the search ran
-        # No hold stops torch here: it may be replacing a kernel that no longer passes the gate.
+        # A hold never blocks the baseline, because it may be replacing a kernel that no longer passes the gate.
         rows = filtered(rows, lambda entry: entry.binary_sha256 is None or (entry.key, entry.variant) not in holds)
-        return (
-            self._release(current, merged(current.whole, rows), Note(action, current.release, holds))
-            if len(rows)
-            else None
-        )
+        if len(rows) == 0:
+            return None
+        return self._release(current, merged(current.whole, rows), Note(action, current.release, holds))
 
     def _release(self, current: Table, table: pa.Table, note: Note) -> int:
         number = max([current.release or 0, *self.numbers()]) + 1
@@ -206,12 +204,12 @@ class Releases:
         return _numbers(self.current_path.parent, f"{TABLE_NAME}.", ".next")
 
     def _never_current(self, written: set[int]) -> set[int]:
-        """The files with no receipt that the current table, or a later release, passed over."""
+        """The release files that have no receipt and never became current, going by the notes of the other tables."""
         if not (doubtful := written - _numbers(self.folder, ".", ".receipt")):
             return set()
         labels = {number: label for number in written if (label := read_label(self.path(number)))}
         notes = {number: note for number, (_, text) in labels.items() if (note := Note.parse(text))}
-        gaps = [_passed_over(number, notes) for number in doubtful & notes.keys()]
+        gaps = [_skipped_by(number, notes) for number in doubtful & notes.keys()]
         proven = {note.previous for note in notes.values() if note.previous} | (written - doubtful)
         if current := read_label(self.current_path):
             proven.add(current[0])
@@ -223,35 +221,35 @@ class Releases:
     def _discard_unfinished(self) -> None:
         for number in self._unfinished():
             self._delete(number)
-            sync_folder(self.folder)  # the staged table must outlast the file that it disowns
+            sync_folder(self.folder)  # while the release file exists, only the staged table marks it as unfinished
             self._staged(number).unlink()
 
     def _delete(self, number: int) -> None:
         self.path(number).unlink(missing_ok=True)
         self._receipt(number).unlink(missing_ok=True)
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         """Clears up after publishers that failed or were killed."""
         for abandoned in (*self.folder.glob(".*.part"), *self.folder.parent.glob(f".{TABLE_NAME}.*.part")):
             abandoned.unlink()
         self._discard_unfinished()
-        # Notes are good evidence but no proof, so these files are kept under another name.
+        # The notes could be misleading, so these files are renamed and not deleted.
         for number in self._never_current(_numbers(self.folder, "", ".parquet")):
             self.path(number).replace(self.path(number).with_suffix(".unpublished"))
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """The kernel drops this lock when its holder dies, so it cannot go stale."""
+        """The operating system drops this lock when its holder dies, so it cannot go stale."""
         make_folder(self.folder)
         try:
             with FileLock(self.folder / ".lock"):
-                self._tidy()
+                self._clean_up()
                 yield
         except OSError as error:
             raise StoreError(f"cannot publish in {self.folder}: {error.strerror}") from None
 
 
-def _passed_over(number: int, notes: dict[int, Note]) -> set[int]:
+def _skipped_by(number: int, notes: dict[int, Note]) -> set[int]:
     """The earlier releases that were not current when this one was made, as far as its note shows."""
     note = notes[number]
     if note.action in ("search", "merge"):
@@ -261,6 +259,6 @@ def _passed_over(number: int, notes: dict[int, Note]) -> set[int]:
 
 
 def _numbers(folder: Path, prefix: str, suffix: str) -> set[int]:
-    """Those in the names of the files that have this prefix and suffix."""
+    """The release numbers in the names of the files that have this prefix and suffix."""
     middles = (path.name[len(prefix) : -len(suffix)] for path in folder.glob(f"{prefix}*{suffix}"))
     return {int(middle) for middle in middles if middle.isdecimal() and middle == f"{int(middle):06}"}

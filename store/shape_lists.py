@@ -13,11 +13,11 @@ from tuner.store.headings import Heading, heading_of, is_title
 from tuner.store.numerals import Numerals, whole_text, without_commas
 from tuner.store.workloads import FORMAT_VERSION
 
-_MOST_ABOVE = 1000  # lines of titles and notes above the heading or the first shape
+_MOST_LINES_ABOVE = 1000  # lines of titles and notes above the heading or the first shape
 _SAMPLED_ROWS = 2000  # the first rows of a sheet show how it writes numbers
 
-Remark = Callable[[str], object]
-Lines = Iterable[tuple[int, str]]
+Remark = Callable[[str], object]  # shows the user a message that is not an error
+Lines = Iterable[tuple[int, str]]  # each with its number in the file
 
 
 @dataclass(frozen=True)
@@ -35,30 +35,30 @@ class Listed:
 def read_shapes(
     path: Path, axes: Sequence[str], optional: Sequence[str] = (), remark: Remark | None = None
 ) -> list[Listed]:
-    """All that `iterate_shapes` gives."""
+    """Reads the whole file. See `iterate_shapes`."""
     return list(iterate_shapes(path, axes, optional, remark))
 
 
 def iterate_shapes(
     path: Path, axes: Sequence[str], optional: Sequence[str] = (), remark: Remark | None = None
 ) -> Iterator[Listed]:
-    """A sheet with a `shape` column or one for each axis, or else one shape to a line.
+    """Reads a sheet that has a `shape` column or a column for each axis, or else a plain list of shapes.
 
-    Lines are read as they are asked for, so a caller can stop at its limit. `remark` is told of the first time that
-    can be read in two ways. Without it, such a time is refused.
+    Lines are read as they are asked for, so a caller can stop at its limit. A `time_us` such as 1.234 may be
+    ambiguous. `remark` is called for the first of those, and without `remark` such a value is refused.
     """
-    doubted = False
+    has_remarked = False
 
-    def doubt(number: int, text: str) -> None:
-        nonlocal doubted
+    def on_ambiguity(number: int, text: str) -> None:
+        nonlocal has_remarked
         if remark is None:
             raise ValueError(text)
-        if not doubted:
+        if not has_remarked:
             remark(f"{path}, line {number}: {text}. The likelier reading is used.")
-        doubted = True
+        has_remarked = True
 
     try:
-        listed = _listed(read_lines(path), axes, optional, doubt)
+        listed = _find_shapes(read_lines(path), axes, optional, on_ambiguity)
         if not (first := next(listed, None)):
             raise FileError(f"{path}: it lists no shape")
         yield first
@@ -67,13 +67,16 @@ def iterate_shapes(
         raise FileError(f"{path}, {error}") from None
 
 
-def _listed(
-    lines: Iterator[tuple[int, str]], axes: Sequence[str], optional: Sequence[str], doubt: Callable[[int, str], None]
+def _find_shapes(
+    lines: Iterator[tuple[int, str]],
+    axes: Sequence[str],
+    optional: Sequence[str],
+    on_ambiguity: Callable[[int, str], None],
 ) -> Iterator[Listed]:
     """Anything may stand above a heading. Where there is no heading, only titles may stand above the shapes."""
     above: list[tuple[int, str]] = []
     lengths = range(len(axes), len(axes) + len(optional) + 1)
-    for number, line in itertools.islice(lines, _MOST_ABOVE):
+    for number, line in itertools.islice(lines, _MOST_LINES_ABOVE):
         is_named = _has_named_sizes(line, axes)
         try:
             heading = None if is_named else heading_of(line, axes, optional)
@@ -83,13 +86,15 @@ def _listed(
             first = list(itertools.islice(lines, 1))
             rows = itertools.chain(first, lines)
             if first and heading.is_title_of(first[0][1], axes):
-                return _plain(rows, lengths)
-            return _sheet(rows, heading, [axis for axis in (*axes, *optional) if axis in heading.places], doubt)
+                return _read_plain_list(rows, lengths)
+            return _read_sheet(
+                rows, heading, [axis for axis in (*axes, *optional) if axis in heading.places], on_ambiguity
+            )
         if is_named or _starts_with_a_size(line):
             for earlier, text in above:
                 if not is_title(text, line, [*axes, *optional]):
                     raise _not_understood(earlier, text, axes)
-            return _plain(itertools.chain([(number, line)], lines), lengths)
+            return _read_plain_list(itertools.chain([(number, line)], lines), lengths)
         if re.search(r"[0-9]\s*[xX×]\s*[0-9]|^[0-9]+ by [0-9]+$", line):
             raise _not_understood(*next((each for each in above if _has_cells(each[1])), (number, line)), axes)
         above.append((number, line))
@@ -106,7 +111,9 @@ def _not_understood(number: int, line: str, axes: Sequence[str]) -> ValueError:
     )
 
 
-def _sheet(lines: Lines, heading: Heading, axes: Sequence[str], doubt: Callable[[int, str], None]) -> Iterator[Listed]:
+def _read_sheet(
+    lines: Lines, heading: Heading, axes: Sequence[str], on_ambiguity: Callable[[int, str], None]
+) -> Iterator[Listed]:
     by_axis = "shape" in axes or "shape" not in heading.places
     rows = _rows(lines, heading)
     sample = list(itertools.islice(rows, _SAMPLED_ROWS))
@@ -123,7 +130,7 @@ def _sheet(lines: Lines, heading: Heading, axes: Sequence[str], doubt: Callable[
                 "x".join(numerals.size(axis, row[axis]) for axis in axes) if by_axis else row["shape"],
                 row.get("op", "").lower(),
                 row.get("dtype", "").lower().removeprefix("torch."),
-                numerals.time(spent, functools.partial(doubt, number)),
+                numerals.time(spent, functools.partial(on_ambiguity, number)),
                 row.get("device", "").lower(),
             )
         except ValueError as error:
@@ -136,20 +143,20 @@ def _rows(lines: Lines, heading: Heading) -> Iterator[tuple[int, dict[str, str]]
     for number, line in lines:
         values = cells(line, heading.separator)
         if heading.is_repeated_by(values):
-            continue  # two files joined
+            continue  # the heading comes again where two files were joined
         if any(values[width:]):
             raise ValueError(f"line {number}: it has {len(values)} cells under {width} headings")
         values += [""] * (width - len(values))
         yield number, {name: values[place] for name, place in heading.places.items()}
 
 
-def _plain(lines: Lines, lengths: range) -> Iterator[Listed]:
+def _read_plain_list(lines: Lines, lengths: range) -> Iterator[Listed]:
     for number, line in lines:
-        for text in _shapes_on(line, lengths):
+        for text in _shapes_on_line(line, lengths):
             yield Listed(number, text)
 
 
-def _shapes_on(line: str, lengths: range) -> list[str]:
+def _shapes_on_line(line: str, lengths: range) -> list[str]:
     """A line with no heading holds the sizes of one shape, or whole shapes. `lengths` is how many sizes a shape has."""
     if "=" in line:  # sizes with their names, which belong together whatever separates them
         return [re.sub(r"""[;|"'()\[\]]""", " ", line)]
@@ -177,6 +184,6 @@ def _starts_with_a_size(line: str) -> bool:
 
 
 def _has_named_sizes(line: str, axes: Sequence[str]) -> bool:
-    """As in `n=64 batch=8`. A title may name a size too, but among other words."""
+    """Whether the line is like `n=64 batch=8`. A title may name a size too, but it has other words as well."""
     names_an_axis = "=" in line and re.search(rf"(?i)\b({'|'.join(axes)})\s*=", line)
     return bool(names_an_axis) and not re.search(r"(?<![=\w])[^\W\d]\w*+(?!\s*=)", line)

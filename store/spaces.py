@@ -19,9 +19,9 @@ from tuner.store.trials import Outcome, Trial
 
 FORMAT_VERSION = 1  # a file without the column is of this version too
 MOST_ROWS = 2_000_000
-MOST_LEVELS = 1000  # over all parameters
-ABSENT = -1  # the family has no such parameter
-SUFFIXES = (".parquet", ".csv", ".tsv", ".json")  # a file with any other is Parquet
+MOST_LEVELS = 1000  # distinct values, summed over all parameters
+ABSENT = -1  # the value of a parameter that the configuration's family does not have
+SUFFIXES = (".parquet", ".csv", ".tsv", ".json")  # a file with any other suffix is taken for Parquet
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _PREFIX, _WORDS = "param.", "word."
 _STATUS = {Outcome.OK: "ok", Outcome.BUILD_ERROR: "compile_error"}
@@ -29,8 +29,10 @@ _STATUS = {Outcome.OK: "ok", Outcome.BUILD_ERROR: "compile_error"}
 
 @dataclass(frozen=True)
 class Recorded:
+    """A recorded space: each parameter's value in each configuration, and each configuration's time."""
+
     columns: dict[str, list[int | str | None]]
-    times_ms: list[float | None]  # None: it failed
+    times_ms: list[float | None]  # None for a configuration that failed
 
 
 def write_space(path: Path, trials: Sequence[Trial]) -> int:
@@ -40,20 +42,24 @@ def write_space(path: Path, trials: Sequence[Trial]) -> int:
     columns = {}
     for name in dict.fromkeys(name for point in points for name in point):
         values = [point.get(name) for point in points]
-        # The format's parameters are integers. Words go beside their numbers, so that two files can be compared.
+        # The format's parameters are integers. A word is numbered, and is also kept in a column of its own, since
+        # its number may differ between two files.
         if any(isinstance(value, str) for value in values):
             words = [None if value is None else str(value) for value in values]
             known = sorted(set(filter(None, words)))
             columns[_WORDS + name] = pa.array(words, pa.string())
             values = [None if word is None else known.index(word) for word in words]
         columns[_PREFIX + name] = pa.array([ABSENT if value is None else value for value in values], pa.int64())
+    times_us = [trial.finding.time_us for trial in latest]
     columns |= {
-        "time_ms": pa.array([(time := trial.finding.time_us) and time / 1e3 for trial in latest], pa.float64()),
+        "time_ms": pa.array([None if time is None else time / 1e3 for time in times_us], pa.float64()),
         "status": [_STATUS.get(trial.finding.outcome, "runtime_error") for trial in latest],
         "samples_ms": pa.array(
             [[each / 1e3 for each in trial.finding.samples_us] for trial in latest], pa.list_(pa.float64())
         ),
-        "compile_ms": pa.array([trial.build_s and trial.build_s * 1e3 for trial in latest], pa.float64()),
+        "compile_ms": pa.array(
+            [None if trial.build_s is None else trial.build_s * 1e3 for trial in latest], pa.float64()
+        ),
         "variant": [trial.variant for trial in latest],
         "setting": [" ".join(map(str, vars(trial.setting).values())).strip() for trial in latest],
         "format_version": [FORMAT_VERSION] * len(latest),
@@ -91,7 +97,7 @@ def read_space(path: Path) -> Recorded:
 
 
 def _decoded(path: Path, suffix: str) -> pa.Table:
-    """Only the columns that a replay reads."""
+    """Reads only the columns that `tuner replay` uses."""
     if suffix == ".parquet":
         with pq.ParquetFile(path) as file:
             _check_length(file.metadata.num_rows)
@@ -143,7 +149,7 @@ def _recorded(found: dict[str, list[object]]) -> Recorded:
     times: list[float | None] = []
     statuses = found.get("status") or ["ok"] * len(found["time_ms"])
     for row, (time, status) in enumerate(zip(found["time_ms"], statuses, strict=True)):
-        if time is None or str(status).strip().lower() != "ok" or time != time:  # pandas writes a null as NaN
+        if _is_null(time) or str(status).strip().lower() != "ok":
             times.append(None)
         elif isinstance(time, int | float) and 0 < time < math.inf:
             times.append(float(time))
@@ -152,8 +158,13 @@ def _recorded(found: dict[str, list[object]]) -> Recorded:
     return Recorded(columns, times)
 
 
+def _is_null(value: object) -> bool:
+    """pandas writes a null as NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def _level(name: str, row: int, value: object) -> int | str | None:
-    if value is None or value != value or value == ABSENT:
+    if _is_null(value) or value == ABSENT:
         return None
     if isinstance(value, str):
         return value

@@ -19,7 +19,7 @@ LARGEST_TABLE = 1 << 30  # bytes
 
 
 class Key(NamedTuple):
-    """A table has one row for each."""
+    """What a row is looked up by. A table has at most one row for each key."""
 
     op: str
     shape: str  # canonical JSON
@@ -32,6 +32,8 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
+    """The winning variant for one key, with its measurements and its binary."""
+
     op: str
     shape: str
     dtype: str
@@ -63,31 +65,33 @@ class Row:
         return None if self.binary is None else hashlib.sha256(self.binary).hexdigest()
 
     def document(self) -> dict[str, Any]:
-        """For JSON: all but the binary."""
+        """The row as a JSON object, with the binary's hash in place of the binary."""
         document = {name: value for name, value in vars(self).items() if name != "binary"}
         nested = {name: json.loads(document[name]) for name in ("shape", "serves", "params")}
         return {**document, **nested, "binary_sha256": self.binary_sha256}
 
 
-_NOTE, _RELEASE = b"tuner.note", b"tuner.release"
+_NOTE, _RELEASE = b"tuner.note", b"tuner.release"  # keys of the file's metadata
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bytes | None: pa.binary()}
-_ROW = [(each.name, _TYPES[each.type]) for each in fields(Row)]  # type: ignore[index]
-_NEEDED = pa.schema([*_ROW, ("binary_sha256", pa.string()), ("format_version", pa.int64()), ("release", pa.int64())])
-_COPIED_AXES = ("batch", "n")  # for people who read the file; nothing depends on them
-SCHEMA = pa.schema([*list(_NEEDED)[:2], *((axis, pa.int64()) for axis in _COPIED_AXES), *list(_NEEDED)[2:]])
+_ROW_COLUMNS = [(each.name, _TYPES[each.type]) for each in fields(Row)]  # type: ignore[index]
+_REQUIRED = pa.schema(
+    [*_ROW_COLUMNS, ("binary_sha256", pa.string()), ("format_version", pa.int64()), ("release", pa.int64())]
+)
+_COPIED_AXES = ("batch", "n")  # these sizes get columns of their own for people who read the file
+SCHEMA = pa.schema([*list(_REQUIRED)[:2], *((axis, pa.int64()) for axis in _COPIED_AXES), *list(_REQUIRED)[2:]])
 
 
 @dataclass(frozen=True)
 class Table:
-    rows: tuple[Row, ...] = ()  # those of a kind that this package knows
+    rows: tuple[Row, ...] = ()  # only the rows whose kind is in KINDS
     release: int | None = None
-    note: str = ""  # what the store says of its own releases; a reader needs none of it
+    note: str = ""  # how the release was made; only releases.py reads it
     # The file as it was read, so that a merge keeps the rows and columns of later versions.
     whole: pa.Table = field(default_factory=lambda: pa.Table.from_batches([], SCHEMA), repr=False, compare=False)
 
 
 class Entry(NamedTuple):
-    """What can be said of a row of any kind."""
+    """The fields that every row has, even one of a kind that this package does not know."""
 
     key: Key
     variant: str
@@ -104,13 +108,15 @@ class Change(NamedTuple):
 
 def changes(before: Table, after: Table) -> list[Change]:
     old, new = ({row.key: row for row in table.rows} for table in (before, after))
-    return [
-        Change(
-            "added" if key not in old else "removed" if key not in new else "changed", key, old.get(key), new.get(key)
-        )
-        for key in old | new
-        if old.get(key) != new.get(key)
-    ]
+    found = []
+    for key in old | new:
+        if key not in old:
+            found.append(Change("added", key, None, new[key]))
+        elif key not in new:
+            found.append(Change("removed", key, old[key], None))
+        elif old[key] != new[key]:
+            found.append(Change("changed", key, old[key], new[key]))
+    return found
 
 
 def arrow_of(rows: Sequence[Row]) -> pa.Table:
@@ -119,7 +125,12 @@ def arrow_of(rows: Sequence[Row]) -> pa.Table:
 
 def entries_of(table: pa.Table) -> list[Entry]:
     records = table.select([*Key._fields, *Entry._fields[1:]]).to_pylist()
-    return [Entry(Key(*values[:-3]), *values[-3:]) for values in (list(record.values()) for record in records)]
+    return [
+        Entry(
+            Key(*(record[name] for name in Key._fields)), record["variant"], record["binary_sha256"], record["tuned_at"]
+        )
+        for record in records
+    ]
 
 
 def filtered(table: pa.Table, keep: Callable[[Entry], bool]) -> pa.Table:
@@ -144,7 +155,7 @@ def encode(table: pa.Table, release: int, note: str = "") -> bytes:
     for name, value in (("format_version", FORMAT_VERSION), ("release", release)):
         table = table.set_column(table.column_names.index(name), name, pa.array([value] * len(table), pa.int64()))
     sink = pa.BufferOutputStream()
-    # Shapes often share a winner. In one dictionary, its binary is stored, read and hashed once.
+    # Shapes often share a winner. With Parquet's dictionary encoding, its binary is stored, read and hashed once.
     pq.write_table(
         table.replace_schema_metadata({_NOTE: note, _RELEASE: str(release)}),
         sink,
@@ -195,7 +206,7 @@ def decode(content: bytes, name: str) -> Table:
         raise TableError(f"{name}: it is not a whole Parquet file: {' '.join(str(error).split())}") from None
     try:
         whole = _with_our_types(found)
-        records = whole.select([name for name in _NEEDED.names if name != "binary"]).to_pylist()
+        records = whole.select([name for name in _REQUIRED.names if name != "binary"]).to_pylist()
         pairs = enumerate(zip(records, _binaries(whole["binary"]), strict=True))
         rows = tuple(_row(number, record, *binary) for number, (record, binary) in pairs if record["kind"] in KINDS)
         metadata = found.schema.metadata or {}
@@ -215,16 +226,16 @@ def _binaries(column: pa.ChunkedArray) -> Iterator[tuple[bytes | None, str | Non
 
 
 def _with_our_types(found: pa.Table) -> pa.Table:
-    """pandas and DuckDB change a column's type when they save it again."""
+    """Checks the columns and restores their types, which pandas and DuckDB change when they save a table."""
     names = found.column_names
     if len(set(names)) < len(names):
         raise ValueError("two of its columns have one name")
     if "format_version" in names:
-        versions = set(_as(found["format_version"], pa.int64()).to_pylist())
+        versions = set(_cast(found["format_version"], pa.int64()).to_pylist())
         if unknown := [version for version in versions if version is None or not 1 <= version <= FORMAT_VERSION]:
             advice = "upgrade variant-tuner" if (unknown[0] or 0) > FORMAT_VERSION else "it is damaged"
             raise ValueError(f"its format version is {unknown[0]}, and this package reads {FORMAT_VERSION}: {advice}")
-    if missing := [name for name in _NEEDED.names if name not in names]:
+    if missing := [name for name in _REQUIRED.names if name not in names]:
         raise ValueError(f"it has no column {', '.join(missing)}")
     columns = {name: found[name] for name in names}
     for column in SCHEMA:
@@ -232,25 +243,25 @@ def _with_our_types(found: pa.Table) -> pa.Table:
         if stored is not None and stored.type == pa.dictionary(pa.int32(), pa.binary()) and column.name == "binary":
             continue
         try:
-            columns[column.name] = pa.nulls(len(found), column.type) if stored is None else _as(stored, column.type)
+            columns[column.name] = pa.nulls(len(found), column.type) if stored is None else _cast(stored, column.type)
         except pa.ArrowException:
             raise ValueError(f"its column {column.name} does not hold {column.type} values") from None
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
-def _as(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
+def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     if column.type == wanted:  # a cast imports pyarrow.compute, which takes longer than reading the table
         return column
-    return (
-        pa.chunked_array([pa.nulls(len(column), wanted)]) if column.null_count == len(column) else column.cast(wanted)
-    )
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), wanted)])
+    return column.cast(wanted)
 
 
 def _row(number: int, record: dict[str, Any], binary: bytes | None, digest: str | None) -> Row:
     record["binary"] = binary if record["kind"] != "builtin" else None
-    row = Row(*(record[name] for name, _ in _ROW))
+    row = Row(*(record[name] for name, _ in _ROW_COLUMNS))
     optional = ("binary",) if row.kind == "builtin" else ()
-    if empty := [name for name, _ in _ROW if record[name] is None and name not in optional]:
+    if empty := [name for name, _ in _ROW_COLUMNS if record[name] is None and name not in optional]:
         raise ValueError(f"row {number} has no {', '.join(empty)}")
     if row.kind != "builtin" and digest != record["binary_sha256"]:
         raise ValueError(f"the binary in row {number} does not have the SHA-256 that the row states")

@@ -1,4 +1,4 @@
-"""The trial log: one SQLite file, and one committed row for each trial."""
+"""The trial log, a SQLite file with one row for each trial. A trial builds, checks and times one variant."""
 
 import json
 import sqlite3
@@ -36,12 +36,12 @@ class Outcome(StrEnum):
     LAUNCH_ERROR = "launch_error"  # it did not load, or returned an error
     CRASH = "crash"
     HANG = "hang"
-    LOST = "lost"  # its worker went away, through no known fault of the variant
+    LOST = "lost"  # its worker disappeared, and the variant is not known to be the cause
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What a trial was asked to do, and on what."""
+    """The problem that a trial was given, and the device that it ran on."""
 
     op: str
     shape: str  # canonical JSON
@@ -51,18 +51,18 @@ class Setting:
     device_name: str
     target: str
     threads: int
-    driver: str
+    driver: str  # the NVIDIA driver's version, on a GPU
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What became of a variant."""
+    """The result of a trial."""
 
     outcome: Outcome
     message: str = ""  # the cause of a failure
     samples_us: tuple[float, ...] = ()
     error: float | None = None  # the worst error seen, as a share of the gate's limit
-    residual: float | None = None  # finalists only
+    residual: float | None = None  # set only for a variant that reached the finals
 
     @property
     def ok(self) -> bool:
@@ -87,65 +87,71 @@ class Trial:
 
     @property
     def point(self) -> dict[str, Any]:
-        """Its place in a space of several families."""
+        """Its family and parameters, which locate it in a search space that has several families."""
         return {"family": self.variant.partition("/")[2].partition("/")[0], **self.params}
 
 
 @dataclass(frozen=True)
 class Filter:
-    """Each part that is set narrows the trials."""
+    """Selects the trials that match every field that is set."""
 
     equal: dict[str, object] = field(default_factory=dict)  # by column; None matches anything
     shapes: Sequence[str] = ()
-    name_has: str = ""
+    name_has: str = ""  # part of the device's name, in any case
     variant_has: str = ""
     failed: bool = False
 
     def sql(self) -> tuple[str, list[object]]:
+        """Returns a WHERE condition and the values for its placeholders."""
         equal = {name: value for name, value in self.equal.items() if value is not None}
         tests = [f"{name} = ?" for name in equal] + ["instr(lower(device_name), ?)", "instr(variant, ?)"]
-        tests += [f"shape IN ({', '.join('?' * len(self.shapes))})"] * bool(self.shapes) + [
-            "outcome != 'ok'"
-        ] * self.failed
+        if self.shapes:
+            tests.append(f"shape IN ({', '.join('?' * len(self.shapes))})")
+        if self.failed:
+            tests.append("outcome != 'ok'")
         return " AND ".join(tests), [*equal.values(), self.name_has.lower(), self.variant_has, *self.shapes]
 
 
 @dataclass(frozen=True)
 class Summary:
+    """The counts of all the trials that have one setting."""
+
     setting: Setting
     trials: int
     failed: int
-    first_id: int  # a short name for the setting
+    first_id: int  # the pages use it as the id of the study
     last_id: int
 
 
 _SETTING = [each.name for each in fields(Setting)]
-_AS_JSON = {"shape": "{", "params": "{", "samples_us": "["}  # with the character that each starts with
+_JSON_COLUMNS = {"shape": "{", "params": "{", "samples_us": "["}  # the JSON columns, and the first character of each
 _COLUMNS = ["id", "created", *_SETTING, "toolchain", "source_hash", "variant", "params", "build_s", "time_us"]
 _COLUMNS += [each.name for each in fields(Finding)]
 _SETTING_READERS: dict[str, columns.Reader] = dict.fromkeys(_SETTING, columns.text) | {
     "shape": columns.shape,
-    "threads": columns.whole,
+    "threads": columns.whole_number,
 }
 _READERS: dict[str, columns.Reader] = {
     **_SETTING_READERS,
     **dict.fromkeys(("created", "toolchain", "source_hash", "variant", "message"), columns.text),
     **dict.fromkeys(("time_us", "error", "residual", "build_s"), columns.optional(columns.number)),
-    "id": columns.whole,
+    "id": columns.whole_number,
     "outcome": columns.one_of(list(Outcome)),
-    "params": columns.document("parameters", lambda found: all(isinstance(each, int | str) for each in found.values())),
-    "samples_us": columns.document(
+    "params": columns.json_document(
+        "parameters", lambda found: all(isinstance(each, int | str) for each in found.values())
+    ),
+    "samples_us": columns.json_document(
         "a list of times", lambda found: isinstance(found, list) and all(0 <= each < 1e30 for each in found)
     ),
 }
-# The part of what the readers ask that SQLite can test quickly.
+# A SQL condition with those checks of _READERS that SQLite can make quickly.
 _PLAUSIBLE = " AND ".join(
     [
         f"outcome IN {tuple(map(str, Outcome))} AND typeof(threads) = 'integer'",
-        *(f"json_valid({name}) AND unicode({name}) = {ord(start)}" for name, start in _AS_JSON.items()),
+        *(f"json_valid({name}) AND unicode({name}) = {ord(start)}" for name, start in _JSON_COLUMNS.items()),
     ]
 )
-_PIECE = 10_000  # trials that are verified at a time
+_VERIFIED_AT_ONCE = 10_000  # trials
 
 
 class TrialLog(Database):
@@ -157,14 +163,15 @@ class TrialLog(Database):
         super().__init__(store / "trials.sqlite", "the trial log", FORMAT_VERSION, _SCHEMA)
 
     def create(self) -> None:
-        """A damaged log is refused before a search starts, since writing to it could lose more."""
+        """Also refuses a damaged log before a search starts, since writing to it could lose more trials."""
         super().create()
         self._check_pages("quick_check")
 
     def verify(self) -> None:
-        """Reads every trial too."""
+        """Checks the file's structure, and then reads every trial."""
         super().verify()
-        query, after = f"SELECT {', '.join(_COLUMNS)} FROM trials WHERE id > ? ORDER BY id LIMIT {_PIECE}", 0
+        after = 0
+        query = f"SELECT {', '.join(_COLUMNS)} FROM trials WHERE id > ? ORDER BY id LIMIT {_VERIFIED_AT_ONCE}"
         while trials := [self._decode(row) for row in self._read(query, [after])]:
             after = trials[-1].id or 0
 
@@ -176,35 +183,41 @@ class TrialLog(Database):
         return replace(trial, id=cursor.lastrowid)
 
     def amend(self, trial: Trial, finding: Finding) -> None:
-        """Records what the full gate found out about a trial."""
+        """Replaces a trial's finding, once the full accuracy check has been run on its variant."""
         values = _encode(finding)
         with self._writing() as database:
             settings = ", ".join(f"{name} = :{name}" for name in values)
             database.execute(f"UPDATE trials SET {settings} WHERE id = :id", {**values, "id": trial.id})
 
     def find(self, only: Filter | None = None, *, last: int | None = None, **equal: object) -> list[Trial]:
-        """Oldest first. Keywords are short for a filter on equal columns."""
+        """Returns the matching trials, oldest first. Keywords such as `op=name` are short for `Filter(equal=...)`."""
         return [self._decode(row) for row in self._select(", ".join(_COLUMNS), only or Filter(equal), last)]
 
     def documents(self, only: Filter, last: int | None = None) -> list[str]:
         """Each trial as a JSON object. SQLite writes them several times faster than Python would."""
-        pairs = ", ".join(f"'{name}', {f'json({name})' if name in _AS_JSON else name}" for name in _COLUMNS)
+        pairs = ", ".join(f"'{name}', {f'json({name})' if name in _JSON_COLUMNS else name}" for name in _COLUMNS)
         rows = self._select(f"id, CASE WHEN {_PLAUSIBLE} THEN json_object({pairs}) END", only, last)
         for number, document in rows:
             if not isinstance(document, str):
-                self.find(id=number)  # raises, with the column at fault
-                raise self._damage(f"trial {number} cannot be read")
+                self.find(id=number)  # raises an error that names the damaged column
+                raise self._damage_error(f"trial {number} cannot be read")
         return [document for _, document in rows]
 
     def count(self, only: Filter) -> int:
         where, values = only.sql()
         return sum(count for (count,) in self._read(f"SELECT count(*) FROM trials WHERE {where}", values))
 
-    def outcomes(self) -> dict[str, int]:
-        return dict(map(tuple, self._read("SELECT outcome, count(*) FROM trials GROUP BY outcome")))
+    def outcome_counts(self) -> dict[tuple[str, str, str], int]:
+        """The number of trials for each op, dtype and outcome. A trial is left out if one of these is damaged."""
+        rows = self._read("SELECT op, dtype, outcome, count(*) FROM trials GROUP BY op, dtype, outcome")
+        return {
+            (op, dtype, outcome): count
+            for op, dtype, outcome, count in rows
+            if all(isinstance(label, str) for label in (op, dtype, outcome))
+        }
 
     def summaries(self) -> list[Summary]:
-        """One for each setting, the most recently tried first."""
+        """One summary for each setting, the most recently tried first."""
         names = ", ".join(_SETTING)
         query = f"SELECT {names}, count(*), sum(outcome IS NOT 'ok'), min(id), max(id) FROM trials GROUP BY {names}"
         rows = self._read(f"{query} ORDER BY max(id) DESC")
@@ -221,7 +234,7 @@ class TrialLog(Database):
         values, fault = columns.read_columns(row, readers)
         if fault:
             remedy = f'run "DELETE FROM trials WHERE id = {number}" on it with sqlite3, restore it from a backup'
-            raise self._damage(f"trial {number}: {fault}", remedy)
+            raise self._damage_error(f"trial {number}: {fault}", remedy)
         return values
 
     def _decode(self, row: sqlite3.Row) -> Trial:

@@ -12,7 +12,7 @@ from tuner.store.workloads import Use
 
 FORMAT_VERSION = 1
 KEPT_DAYS = 30
-MOST_KEPT = 200_000  # uses; past that, the oldest go
+MOST_KEPT = 200_000  # uses; beyond that, the oldest are deleted
 
 _SCHEMA = """
 CREATE TABLE uses (
@@ -25,7 +25,7 @@ CREATE INDEX uses_by_age ON uses (received);
 
 
 class Uploads(Database):
-    """A use's shape is canonical JSON here."""
+    """Here a use's shape is canonical JSON, and not text such as 8x2048."""
 
     _text_factory = staticmethod(columns.text_or_bytes)
 
@@ -36,26 +36,26 @@ class Uploads(Database):
         """A program sends its counts so far, so a later upload takes the place of its earlier one."""
 
         def store(database: sqlite3.Connection) -> None:
-            database.execute("DELETE FROM uses WHERE workload = ? OR received < ?", [workload, _oldest()])
+            database.execute("DELETE FROM uses WHERE workload = ? OR received < ?", [workload, _oldest_kept()])
             rows = [(workload, timestamp(), *astuple(use)) for use in uses]
             database.executemany("INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-            edge = "SELECT rowid FROM uses ORDER BY rowid DESC LIMIT 1 OFFSET ?"
-            database.execute(f"DELETE FROM uses WHERE rowid <= ({edge})", [MOST_KEPT])
+            newest_to_delete = "SELECT rowid FROM uses ORDER BY rowid DESC LIMIT 1 OFFSET ?"
+            database.execute(f"DELETE FROM uses WHERE rowid <= ({newest_to_delete})", [MOST_KEPT])
 
-        self._write_with_whole_indexes(store)
+        self._write_repairing_indexes(store)
 
     def time_spent(self, op: str, dtype: str) -> list[tuple[str, str, float]]:
-        """Shape, device and microseconds. A damaged use is left out."""
+        """Returns each shape and device with its total microseconds. A damaged use is left out."""
         query = (
             "SELECT shape, device, total(time_us) FROM uses NOT INDEXED "
             "WHERE op = ? AND dtype = ? AND received >= ? AND time_us BETWEEN 0 AND 1e18 GROUP BY 1, 2"
         )
         return [
             (shape, device, time_us)
-            for shape, device, time_us in self._read(query, [op, dtype, _oldest()])
+            for shape, device, time_us in self._read(query, [op, dtype, _oldest_kept()])
             if isinstance(shape, str) and columns.is_shape(shape) and isinstance(device, str)
         ]
 
 
-def _oldest() -> str:
+def _oldest_kept() -> str:
     return timestamp(datetime.now(UTC) - timedelta(days=KEPT_DAYS))

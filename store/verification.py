@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tuner.store.database import Database
 from tuner.store.errors import StoreError, TableError
+from tuner.store.finals import FinalsLog
 from tuner.store.jobs import Jobs
 from tuner.store.releases import Releases
 from tuner.store.table import read_table
@@ -15,7 +16,7 @@ from tuner.store.uploads import Uploads
 
 
 def faults_of(store: Path) -> Iterator[str]:
-    """One line for each file that cannot be used, with the cause and what to do."""
+    """Yields one line for each file that cannot be used, with the cause and what to do."""
     try:
         yield from _database_faults(store)
         yield from _table_faults(Releases(store))
@@ -24,7 +25,7 @@ def faults_of(store: Path) -> Iterator[str]:
 
 
 def _database_faults(store: Path) -> Iterator[str]:
-    known = {each.path: each for each in (TrialLog(store), Jobs(store), Uploads(store))}
+    known = {each.path: each for each in (TrialLog(store), Jobs(store), Uploads(store), FinalsLog(store))}
     for path in sorted(store.glob("*.sqlite")):
         try:
             known.get(path, Database(path, "the database", sys.maxsize, "")).verify()

@@ -67,7 +67,7 @@ spec:
             - name: nightly
               image: variant-tuner:latest
               env: [{name: RAY_USAGE_STATS_ENABLED, value: "0"}, {name: TUNER_STORE, value: /store}]
-              # A Ray driver must run on a node, so this pod joins as one that is given no work.
+              # The search process must run on a Ray node, so this pod joins as a node that is given no work.
               command: [sh, -c]
               args:
                 - |

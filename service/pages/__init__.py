@@ -1,4 +1,7 @@
-"""The pages, live or as one file. They are HTML and inline SVG: no script, and nothing from the network."""
+"""Renders the daemon's live pages, and the report, which is the same content in one file.
+
+They are HTML with inline SVG. They have no scripts, and load nothing from the network.
+"""
 
 import functools
 import itertools
@@ -16,14 +19,17 @@ from tuner.store import columns
 from tuner.store.database import timestamp
 from tuner.store.errors import DamageError, TableError
 from tuner.store.files import write_atomically
-from tuner.store.jobs import Job, Jobs
+from tuner.store.jobs import IMPLIED_DTYPE, Job, Jobs
 from tuner.store.releases import Note, Releases
-from tuner.store.table import Key, Table, changes, read_table
+from tuner.store.table import Key, Row, Table, changes, read_table
 from tuner.store.trials import Filter, Summary, TrialLog
 
-MOST_LISTED = 500  # rows, and likewise studies
-MOST_REPORTED = 30  # studies drawn in one file
-MOST_RELEASES, MOST_CHANGES, MOST_FAILURES, MOST_JOBS = 8, 50, 50, 10
+MOST_LISTED = 500  # rows of the table, and studies, on one page
+MOST_REPORTED = 30  # studies that the report draws
+MOST_RELEASES = 8
+MOST_CHANGES = 50  # for each release
+MOST_FAILURES = 50
+MOST_JOBS = 10
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -39,6 +45,7 @@ _templates.filters |= {
     "count": formatting.count,
 }
 _templates.filters["job_detail"] = lambda job: formatting.job_detail(vars(job))
+_templates.filters["op"] = lambda each: f"{each.op} in {each.dtype}"
 _templates.filters["device"] = lambda each: formatting.device_text(each.device_name, each.threads)
 
 
@@ -61,28 +68,30 @@ def write_report(store: Path, path: Path) -> None:
 
 
 def current_table(store: Path) -> tuple[Table, str]:
-    """The table, or an empty one and what is wrong."""
+    """Returns the table and an empty string, or else an empty table and the reason that it cannot be read."""
     path = Releases(store).current_path
     return _table(path) if path.exists() else (Table(), "")
 
 
 def last_night(store: Path) -> dict[str, Any] | None:
-    """None if there is no record of one that can be shown."""
+    """The record of the latest nightly run, or None if it is missing or damaged."""
     try:
         night: dict[str, Any] = json.loads((store / "night.json").read_bytes())
-        columns.moment(night["started"])
-        lists = all(isinstance(night[name], list) for name in ("results", "skipped", "errors", "remarks"))
-        whole = (
-            lists and "status" in night and all({"shape", "device", "why"} <= set(each) for each in night["skipped"])
+        columns.timestamp(night["started"])
+        is_complete = (
+            "status" in night
+            and all(isinstance(night[name], list) for name in ("results", "skipped", "errors", "remarks"))
+            and all({"shape", "device", "why"} <= set(each) for each in night["skipped"])
         )
     except (OSError, ValueError, TypeError, LookupError):
         return None
-    return night if whole else None
+    return night if is_complete else None
 
 
 def _overview(store: Path, *, live: bool) -> str:
-    """A live page shows what it can, with the cause of what is missing. A report is whole, or is not written."""
-    log, (table, problem) = TrialLog(store), current_table(store)
+    """If a database is damaged, a live page shows the rest and names the cause, but a report raises the error."""
+    log = TrialLog(store)
+    table, table_problem = current_table(store)
     log_problem = queue_problem = ""
     try:
         summaries, failures = log.summaries(), log.find(Filter(failed=True), last=MOST_FAILURES)[::-1]
@@ -96,26 +105,19 @@ def _overview(store: Path, *, live: bool) -> str:
         jobs, queue_problem = [], str(error)
     shown = summaries[: MOST_LISTED if live else MOST_REPORTED]
     links = {each.first_id: f"/studies/{each.first_id}" if live else f"#study-{each.first_id}" for each in shown}
-    rows = sorted(
-        table.rows, key=lambda row: (row.op, row.device_name, row.threads, list(json.loads(row.shape).values())[::-1])
-    )
-    gains = [row.baseline_us / row.time_us for row in rows]
+    rows = sorted(table.rows, key=lambda row: (_group_of(row), list(json.loads(row.shape).values())[::-1]))
+    speedups = [row.baseline_us / row.time_us for row in rows]
     return _templates.get_template("overview.html").render(
         live=live,
         now=timestamp(),
         table=table,
-        problems=[each for each in (problem, log_problem, queue_problem) if each],
+        problems=[each for each in (table_problem, log_problem, queue_problem) if each],
         has_log=not log_problem,
         night=last_night(store),
-        groups=[
-            list(group)
-            for _, group in itertools.groupby(
-                rows[:MOST_LISTED], key=lambda row: (row.op, row.device_name, row.threads)
-            )
-        ],
+        groups=[list(group) for _, group in itertools.groupby(rows[:MOST_LISTED], key=_group_of)],
         unlisted=max(0, len(rows) - MOST_LISTED),
-        mean_gain=statistics.geometric_mean(gains) if gains else None,
-        axis=math.ceil(max(gains, default=1) + 0.01),
+        mean_speedup=statistics.geometric_mean(speedups) if speedups else None,
+        longest_bar=math.ceil(max(speedups, default=1) + 0.01),
         row_links={_key(each): links[each.first_id] for each in reversed(shown)},
         links=links,
         summaries=summaries,
@@ -124,8 +126,20 @@ def _overview(store: Path, *, live: bool) -> str:
         failures=failures,
         releases=_releases(Releases(store)),
         most_changes=MOST_CHANGES,
-        jobs=jobs,
+        jobs=[(job, _describe_work(job)) for job in jobs],
     )
+
+
+def _group_of(row: Row) -> tuple[str, str, str, int]:
+    """Rows that agree on these are listed under one heading."""
+    return row.op, row.dtype, row.device_name, row.threads
+
+
+def _describe_work(job: Job) -> str:
+    if "shapes" not in job.request:
+        return job.kind
+    op, dtype = job.request.get("op"), job.request.get("dtype", IMPLIED_DTYPE)
+    return f"{op} in {dtype} at {' '.join(formatting.shape_text(key, op) for key in job.request['shapes'])}"
 
 
 def _key(summary: Summary) -> Key:
@@ -133,13 +147,16 @@ def _key(summary: Summary) -> Key:
 
 
 def _releases(releases: Releases) -> list[dict[str, Any]]:
-    """The latest first, each against the one kept before it."""
+    """The latest first, each aspeedupst the one kept before it."""
     numbers = releases.numbers()
     found = []
-    for before, number in list(itertools.pairwise([None, *numbers]))[: -MOST_RELEASES - 1 : -1]:
-        table, problem = _table(releases.path(number or 0))
+    previous = {later: earlier for earlier, later in itertools.pairwise(numbers)}
+    for number in reversed(numbers[-MOST_RELEASES:]):
+        before = previous.get(number)
+        table, problem = _table(releases.path(number))
         earlier = _table(releases.path(before))[0] if before else Table()
-        listed = [] if problem or (before is None and number != 1) else changes(earlier, table)
+        earlier_was_pruned = before is None and number != 1
+        listed = [] if problem or earlier_was_pruned else changes(earlier, table)
         found.append(
             {"number": number, "before": before, "note": Note.of(table), "problem": problem, "changes": listed}
         )
@@ -156,6 +173,7 @@ def _table(path: Path) -> tuple[Table, str]:
 
 @functools.lru_cache(MOST_RELEASES + 2)
 def _read(path: Path, inode: int, modified: int) -> tuple[Table, str]:
+    """The inode and the time are only part of the cache's key, so that a replaced file is read again."""
     try:
         table = read_table(path)
     except TableError as error:

@@ -1,10 +1,10 @@
-"""The geometry of a plot. The template draws it, so that all text goes through one escape."""
+"""The geometry of a plot. A template draws it, so that all text is escaped in one place."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-LEFT, RIGHT, TOP, BOTTOM = 62, 14, 12, 40  # margins
+LEFT, RIGHT, TOP, BOTTOM = 62, 14, 12, 40  # margins in pixels
 
 
 @dataclass(frozen=True)
@@ -23,32 +23,33 @@ class Axis:
     ticks: Sequence[tuple[float, str]]
     logarithmic: bool = False
 
-    def share(self, value: float) -> float:
-        warp = math.log if self.logarithmic else float
-        return (warp(min(max(value, self.low), self.high)) - warp(self.low)) / (warp(self.high) - warp(self.low))
+    def fraction(self, value: float) -> float:
+        """How far along the axis the value lies, from 0 to 1."""
+        scale = math.log if self.logarithmic else float
+        return (scale(min(max(value, self.low), self.high)) - scale(self.low)) / (scale(self.high) - scale(self.low))
 
 
 @dataclass
 class Plot:
     title: str
-    across: Axis
-    up: Axis
+    x_axis: Axis
+    y_axis: Axis
     dots: list[Dot]
     line: list[tuple[float, float]] = field(default_factory=list)
-    dashes: list[tuple[float, float]] = field(default_factory=list)  # a short level line at each
-    gate: float | None = None
+    dashes: list[tuple[float, float]] = field(default_factory=list)  # a short horizontal line is drawn at each
+    gate: float | None = None  # the x of the vertical line that marks the accuracy limit
     width: int = 540
     height: int = 250
 
     def x(self, value: float) -> float:
-        return round(LEFT + self.across.share(value) * (self.width - LEFT - RIGHT), 1)
+        return round(LEFT + self.x_axis.fraction(value) * (self.width - LEFT - RIGHT), 1)
 
     def y(self, value: float) -> float:
-        return round(self.height - BOTTOM - self.up.share(value) * (self.height - TOP - BOTTOM), 1)
+        return round(self.height - BOTTOM - self.y_axis.fraction(value) * (self.height - TOP - BOTTOM), 1)
 
 
 def log_axis(title: str, values: Sequence[float], label: Callable[[float], str], margin: float = 1.08) -> Axis:
-    """Ticks at round numbers: the finest set that gives no more than seven."""
+    """A logarithmic axis. Its ticks are the finest set of round numbers that has no more than seven in the range."""
     low, high = min(values) / margin, max(values) * margin
     decades = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
     for steps in (
@@ -65,8 +66,10 @@ def log_axis(title: str, values: Sequence[float], label: Callable[[float], str],
 
 
 def count_axis(title: str, first: int, last: int) -> Axis:
+    """A linear axis of whole numbers, with up to nine ticks."""
     step = next(
         step * 10**power for power in range(10) for step in (1, 2, 5) if (last - first) / (step * 10**power) <= 8
     )
-    ticks = [(float(tick), f"{tick:,}") for tick in range(-(-first // step) * step, last + 1, step)]
+    first_tick = math.ceil(first / step) * step
+    ticks = [(float(tick), f"{tick:,}") for tick in range(first_tick, last + 1, step)]
     return Axis(title, first - 0.5, last + 0.5, ticks)

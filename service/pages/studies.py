@@ -1,4 +1,4 @@
-"""What the trials of one shape on one device show."""
+"""The plots of a study, which is all the trials of one op, dtype and shape on one device."""
 
 import statistics
 from collections import defaultdict
@@ -9,41 +9,43 @@ from tuner.formatting import time_text
 from tuner.service.pages.charts import Axis, Dot, Plot, count_axis, log_axis
 from tuner.store.trials import Summary, Trial, TrialLog
 
-MOST_DRAWN = 2000  # the latest trials
+MOST_DRAWN = 2000  # only the latest trials are drawn
 MOST_FAILURES = 20
-_LEAST_ERROR, _GREATEST_ERROR = 1e-3, 1e30  # an exact result and an infinite error are drawn at these
+_LEAST_ERROR, _GREATEST_ERROR = 1e-3, 1e30  # a logarithmic axis cannot show zero or infinity
 
 
 @dataclass(frozen=True)
 class StudyView:
     summary: Summary
-    drawn: int
+    drawn: int  # how many of its trials are drawn
     best: Trial | None
     plots: list[Plot]
-    effects: list[Plot]
+    effects: list[Plot]  # one for each parameter that varies
     failures: list[Trial]
 
 
 def study_of(log: TrialLog, summary: Summary, most: int = MOST_DRAWN) -> StudyView:
     trials = log.find(last=most, **vars(summary.setting))
     first = summary.trials - len(trials) + 1
-    # A trial that the gate turned down later keeps its samples, and belongs in the picture.
+    # A trial that failed the gate after it was timed keeps its samples, so it is drawn too.
     timed = [
-        (at, trial, statistics.median(trial.finding.samples_us))
-        for at, trial in enumerate(trials, first)
+        (number, trial, statistics.median(trial.finding.samples_us))
+        for number, trial in enumerate(trials, first)
         if trial.finding.samples_us and min(trial.finding.samples_us) > 0
     ]
-    good = [(at, trial, time) for at, trial, time in timed if trial.finding.ok]
+    good = [(number, trial, time) for number, trial, time in timed if trial.finding.ok]
     failures = [trial for trial in reversed(trials) if not trial.finding.ok][:MOST_FAILURES]
     if not good:
         return StudyView(summary, len(trials), None, [], [], failures)
     times = log_axis("time", [time for _, _, time in timed], time_text)
 
-    line: list[tuple[float, float]] = []
-    for at, _, time in good:
+    line: list[tuple[float, float]] = []  # the best time so far, as a staircase
+    for number, _, time in good:
         if not line or time < line[-1][1]:
-            line += [*((at, level) for _, level in line[-1:]), (at, time)]
-    dots = [_dot(at, trial, time) for at, trial, time in good]
+            if line:
+                line.append((number, line[-1][1]))
+            line.append((number, time))
+    dots = [_dot(number, trial, time) for number, trial, time in good]
     progress = Plot(
         "Best time against trials",
         count_axis("trial", first, summary.trials),
@@ -57,12 +59,13 @@ def study_of(log: TrialLog, summary: Summary, most: int = MOST_DRAWN) -> StudyVi
         for _, trial, time in timed
         if trial.finding.error is not None
     ]
-    across = log_axis(
+    x_axis = log_axis(
         "residual, as a share of the gate's limit", [0.1, 1, *(dot.x for dot in errors)], "{:g}".format, 1.6
     )
-    accuracy = Plot("Time against residual", across, times, errors, gate=1)
-    best = min(good, key=lambda each: each[2])[1]
-    return StudyView(summary, len(trials), best, [progress, accuracy], _effects([each[1:] for each in good]), failures)
+    accuracy = Plot("Time against residual", x_axis, times, errors, gate=1)
+    _, best, _ = min(good, key=lambda each: each[2])
+    effects = _effects([(trial, time) for _, trial, time in good])
+    return StudyView(summary, len(trials), best, [progress, accuracy], effects, failures)
 
 
 def _effects(timed: list[tuple[Trial, float]]) -> list[Plot]:
@@ -78,18 +81,27 @@ def _effects(timed: list[tuple[Trial, float]]) -> list[Plot]:
         values = sorted(groups, key=lambda value: (isinstance(value, str), value))
         ticks = [(float(place), str(value)) for place, value in enumerate(values)][:: len(values) // 9 + 1]
         dots = [
-            _dot(place + (index * 0.618 % 1 - 0.5) * 0.4, trial, time)  # spread out, so that equal times show
+            _dot(place + _jitter(index), trial, time)
             for place, value in enumerate(values)
             for index, (trial, time) in enumerate(groups[value][-40:])
         ]
         medians = [
             (float(place), statistics.median(time for _, time in groups[value])) for place, value in enumerate(values)
         ]
-        across, up = Axis(name, -0.5, len(values) - 0.5, ticks), log_axis("time", seen, time_text)
-        plots.append(Plot(f"Effect of {name}", across, up, dots, dashes=medians, width=262, height=200))
+        x_axis, y_axis = Axis(name, -0.5, len(values) - 0.5, ticks), log_axis("time", seen, time_text)
+        plots.append(Plot(f"Effect of {name}", x_axis, y_axis, dots, dashes=medians, width=262, height=200))
     return plots
 
 
+def _jitter(index: int) -> float:
+    """A small sideways shift, so that dots with equal times do not hide each other. The golden ratio spreads evenly."""
+    return (index * 0.618 % 1 - 0.5) * 0.4
+
+
 def _dot(x: float, trial: Trial, time: float) -> Dot:
-    style = "bad" if not trial.finding.ok else "library" if not trial.source_hash else ""
+    style = ""
+    if not trial.finding.ok:
+        style = "bad"
+    elif not trial.source_hash:  # only the baseline has no source
+        style = "baseline"
     return Dot(x, time, f"{trial.variant}: {time_text(time)}", style)

@@ -76,10 +76,10 @@ def test_a_bad_byte_that_sets_a_job_at_odds_with_the_index_fails_only_that_job(j
 @pytest.mark.parametrize("since", [NOT_UTF8, "'2027-01-0'", "'2027-01-01T12:00:00'", "'2927-01-01T12:00:00+00:00'"])
 def test_a_schedule_whose_time_is_damaged_starts_anew(jobs, since):
     schedule, now = Schedule("@daily", "UTC"), datetime(2027, 1, 1, 12, tzinfo=UTC)
-    schedule.tick(jobs, now)
+    schedule.queue_if_due(jobs, now)
     execute(jobs.path, f"UPDATE schedule SET since = {since}")
     for day in range(2):
-        schedule.tick(jobs, now + timedelta(days=day))
+        schedule.queue_if_due(jobs, now + timedelta(days=day))
         assert jobs.counts().get("queued", 0) == day
 
 

@@ -62,9 +62,12 @@ def test_the_read_only_token_and_a_session_only_read(daemon):
 
 def test_a_session_ends_with_time_or_with_a_new_token(monkeypatch):
     ours = tokens.Tokens("a", "b")
-    assert (ours.accepts(ours.cookie()), tokens.Tokens("c", "b").accepts(ours.cookie())) == (True, False)
+    assert (ours.accepts_cookie(ours.new_cookie()), tokens.Tokens("c", "b").accepts_cookie(ours.new_cookie())) == (
+        True,
+        False,
+    )
     monkeypatch.setattr(tokens, "SESSION_S", -1)
-    assert not ours.accepts(ours.cookie())
+    assert not ours.accepts_cookie(ours.new_cookie())
 
 
 @pytest.mark.parametrize(
@@ -78,7 +81,7 @@ def test_a_session_ends_with_time_or_with_a_new_token(monkeypatch):
         ({"shapes": ["1x1"], "trials": 0}, "trials"),
         ({"shapes": ["1x1"], "budget": "9999h"}, "limit of 24 h"),
         ({"shapes": ["1x1"], "budget": float("nan")}, "budget"),
-        ({"shapes": ["1x1"], "dtype": "float64"}, "float32 only"),
+        ({"shapes": ["1x1"], "dtype": "float16"}, "only, not float16"),
         ({"shapes": ["1x1"], "op": "my_op.py"}, "unknown op"),
         ({"shapes": ["1x1"], "op": "/tmp/my_op.py"}, "op"),
         *(
@@ -129,6 +132,12 @@ def test_an_upload_replaces_its_earlier_self_and_adds_to_others(daemon):
         )
     assert daemon.request("POST", "/v1/workloads", {"id": "a", "uses": [{"shape": "2x"}]}).status == 422
     assert Uploads(daemon.store).time_spent("cholesky", "float32") == [('{"batch":2,"n":3}', "", 8)]
+
+
+def test_an_upload_may_hold_calls_to_a_programs_own_op_that_has_the_name_of_a_built_in_op(daemon):
+    uses = [{"op": "cholesky_inverse", "dtype": "float64", "shape": text, "time_us": 1} for text in ("2x3", "2x3x4")]
+    assert daemon.request("POST", "/v1/workloads", {"uses": uses}).json == {"uses": 1}
+    assert Uploads(daemon.store).time_spent("cholesky_inverse", "float64") == [('{"batch":2,"n":3}', "", 1)]
 
 
 def test_fifty_clients_each_get_a_whole_release_during_publications(daemon):

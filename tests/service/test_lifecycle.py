@@ -1,10 +1,12 @@
 """The daemon with real jobs: the whole loop, and what a stop or a kill leaves."""
 
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.store.test_formats import FIRST_FORMAT
 from tests.support.commands import environment, tuner, tuner_json, wait_until
 from tests.support.daemon import TOKEN, Daemon
 from tests.support.damage import execute
@@ -48,6 +50,23 @@ def test_recorded_shapes_go_in_and_a_running_program_follows_release_and_rollbac
         assert b"512x32" in daemon.request("GET", "/").body
         assert b"tuner_night_failed 0" in daemon.request("GET", "/metrics").body
     assert "512x32" in (store / "report.html").read_text()
+
+
+def test_a_float64_job_and_a_job_stored_without_a_dtype_each_publish_their_own_dtype(store):
+    store.mkdir()
+    shutil.copy(FIRST_FORMAT / "jobs.sqlite", store)
+    assert "dtype" not in Jobs(store).get(1).request
+    with Daemon(store) as daemon:
+        number = daemon.submit(shapes=["16x48"], dtype="float64", trials=1)
+        jobs = [daemon.ended(each) for each in (1, number)]
+        page, metrics = (daemon.request("GET", route).body.decode() for route in ("/", "/metrics"))
+    assert [(job["state"], job["error"]) for job in jobs] == [("done", None)] * 2
+    assert jobs[1]["request"]["dtype"] == "float64"
+    assert [job["result"]["results"][0]["dtype"] for job in jobs] == ["float32", "float64"]
+    for dtype in ("float32", "float64"):
+        assert f"cholesky in {dtype} at 16x48" in page
+        assert f'tuner_op_rows{{dtype="{dtype}",op="cholesky"}} 1' in metrics
+        assert f'tuner_op_trials_total{{dtype="{dtype}",op="cholesky",outcome="ok"}}' in metrics
 
 
 def until_trials(daemon, count):

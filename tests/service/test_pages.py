@@ -1,5 +1,6 @@
 """The pages, in Chromium."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -97,6 +98,13 @@ def test_signing_in_and_following_a_shape(filled, page):
         assert_study_is_drawn(page)
     assert all(url.startswith(daemon.url) for url in page.asked)
     assert page.complaints == []
+
+
+def test_rows_of_two_dtypes_have_their_own_headings(store, cli, tmp_path):
+    Releases(store).publish([row_for(dtype=dtype) for dtype in ("float32", "float64")])
+    cli("report", tmp_path / "report.html")
+    headings = re.findall(r"<h3>(\w+ in \w+) on", (tmp_path / "report.html").read_text())
+    assert headings == ["cholesky in float32", "cholesky in float64"]
 
 
 def test_a_report_of_an_empty_store(cli, tmp_path):

@@ -18,7 +18,7 @@ def fired(jobs, schedule, start, hours, step=0.5):
     """The times, in UTC, at which a daemon that ticks through these hours runs a night."""
     times = []
     for tick in range(int(hours / step)):
-        schedule.tick(jobs, now := start + timedelta(hours=step * tick))
+        schedule.queue_if_due(jobs, now := start + timedelta(hours=step * tick))
         while job := jobs.claim():
             jobs.finish(job.id, State.DONE)
             times.append(now.strftime("%d %H:%M"))
@@ -46,7 +46,7 @@ def test_missed_nights_run_once_and_a_new_rule_owes_none(jobs):
 
 def test_nights_do_not_pile_up_behind_a_long_one(jobs):
     for day in range(1, 5):
-        Schedule("0 2 * * *", "UTC").tick(jobs, datetime(2027, 1, day, tzinfo=UTC))
+        Schedule("0 2 * * *", "UTC").queue_if_due(jobs, datetime(2027, 1, day, tzinfo=UTC))
     assert jobs.counts() == {"queued": 1}
 
 

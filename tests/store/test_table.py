@@ -1,7 +1,5 @@
 import random
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,16 +9,8 @@ import torch
 from tests.support.parts import CHOLESKY, row_for, spd
 from tuner import TableError, load_dispatch
 from tuner.store import table as tables
-from tuner.store import uploads
-from tuner.store.jobs import Jobs
 from tuner.store.releases import Releases
-from tuner.store.shape_lists import read_shapes
-from tuner.store.spaces import read_space
 from tuner.store.table import decode, read_table
-from tuner.store.trials import TrialLog
-from tuner.variants.load.devices import Device
-
-FIRST_FORMAT = Path(__file__).with_name("format-1")
 
 
 @pytest.fixture
@@ -130,22 +120,3 @@ def test_a_table_filtered_and_saved_again_still_loads(path, store, tool, least, 
     copy.replace(path)
     assert Releases(store).publish([row_for("1x1")]) == 2
     assert len(decode(path.read_bytes(), "").rows) == len(kept) + 1
-
-
-def test_a_store_in_the_first_format_opens_whole(tmp_path, launches, monkeypatch):
-    """These files came from a real search. They are never made again."""
-    store = shutil.copytree(FIRST_FORMAT, tmp_path / "old")
-    assert [trial.finding.ok for trial in TrialLog(store).find()] == [True] * 3
-    assert [each.shape for each in read_shapes(store / "workload.csv", CHOLESKY.axes)] == ["16x48"]
-    assert len(read_space(store / "space.parquet").times_ms) == 3
-    assert Jobs(store).claim().request["shapes"] == ['{"batch":16,"n":48}']
-    monkeypatch.setattr(uploads, "KEPT_DAYS", 36_500)
-    assert len(uploads.Uploads(store).time_spent("cholesky", "float32")) == 1
-    assert Releases(store).note(Releases(store).current()).action == "search"
-    (row,) = read_table(store / "dispatch.parquet").rows
-    if not Device().target.runs(row.target):
-        pytest.skip(f"its binary needs {row.target}")
-    a = spd(16, 48)
-    torch.set_num_threads(1)
-    torch.testing.assert_close(load_dispatch(store).cholesky(a), torch.linalg.cholesky(a))
-    assert launches == [(16, 48, 48)]

@@ -1,0 +1,88 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from tests.support.commands import ROOT
+from tests.support.parts import PACKED, row_for, shape
+from tuner.search.device_kind import DeviceKind
+from tuner.service.config import Config
+from tuner.service.planning import Demand, demand_of, plan
+from tuner.store.uploads import Uploads
+from tuner.store.workloads import Use
+from tuner.variants.load.devices import Device
+from tuner.variants.spec.shape import Shape
+
+DEVICE_KIND = DeviceKind(Device().fingerprint(), "a compiler", "torch", 1 << 30)
+
+
+def fresh_row(text, **changes):
+    return replace(
+        row_for(text, source_hash=DEVICE_KIND.provenance(PACKED)[1], threads=DEVICE_KIND.fingerprint.threads), **changes
+    )
+
+
+def test_the_budget_follows_recorded_time(store, tmp_path):
+    Uploads(store).create()
+    uses = [("cpu", "float32", "2x2", 600), ("cuda:0", "float32", "5x5", 9999), ("cpu", "float64", "6x6", 9999)]
+    Uploads(store).replace(
+        "a", [Use("cholesky", dtype, device, shape(text).key, "fallback", 1, us) for device, dtype, text, us in uses]
+    )
+    (tmp_path / "a.csv").write_text("shape,time_us\n3x3,100\n2x2,300\n")
+    (tmp_path / "b.csv").write_text("shape,time_us\n3x,100\n")
+    config, remarks = Config(shapes=("4x4",), workloads=(tmp_path / "*.csv", tmp_path / "none")), []
+    tasks = plan(config, demand_of(config, store, remarks.append), DEVICE_KIND, [])
+    assert [(str(task.shape), round(task.weight, 3)) for task in tasks] == [
+        ("2x2", 0.675),
+        ("4x4", 0.25),
+        ("3x3", 0.075),
+    ]
+    assert ["b.csv, line 2" in remarks[0], "no workload matches" in remarks[1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("changes", "why"),
+    [
+        ({}, None),
+        ({"driver": "older"}, "the driver changed"),
+        ({"toolchain": "older"}, "the compiler changed"),
+        ({"source_hash": "older"}, "the source changed"),
+        ({"variant": "cholesky/gone/x=1"}, "the source changed"),
+        ({"driver": "older", "device_name": "another machine's"}, None),
+    ],
+)
+def test_stale_incumbents_are_rechecked_first(changes, why):
+    tasks = plan(Config(), Demand([], [(shape("9x9"), "", 1e9)]), DEVICE_KIND, [fresh_row("4x48", **changes)])
+    assert [task.why for task in tasks] == [*filter(None, [why]), "recorded"]
+
+
+def test_a_night_plans_only_for_its_own_op_and_dtype(store, tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        "op,dtype,shape,time_us\ntridiagonal,float32,1x8,5\ntridiagonal,float64,2x8,5\ncholesky,float64,3x8,5\n"
+    )
+    config = Config(op="tridiagonal", dtype="torch.Float64", workloads=(path,))
+    rows = [fresh_row("4x8", op="tridiagonal", dtype=dtype, driver="older") for dtype in ("float32", "float64")]
+    rows += [replace(rows[0], shape=shape("5x8").key), fresh_row("6x8", dtype="float64", driver="older")]
+    tasks = plan(config, demand_of(config, store, pytest.fail), DEVICE_KIND, rows)
+    assert [(task.op.name, task.op.precision.name, str(task.shape)) for task in tasks] == [
+        ("tridiagonal", "float64", "4x8"),
+        ("tridiagonal", "float64", "2x8"),
+    ]
+
+
+def test_an_op_file_and_a_built_in_op_of_one_name_leave_each_others_rows_and_calls_alone(store, tmp_path):
+    example = (ROOT / "examples" / "matmul" / "matmul_op.py").read_text()
+    shutil.copy(ROOT / "examples" / "matmul" / "matmul.hpp", tmp_path)
+    (op_file := tmp_path / "op.py").write_text(example.replace("matmul_relu", "cholesky_inverse"))
+    (path := tmp_path / "a.csv").write_text(
+        "op,shape\ncholesky_inverse,1x2\ncholesky_inverse,1x2x3\ncholesky_inverse,9x9\n"
+    )
+    theirs, ours = (Config(op=op, workloads=(path,)) for op in (str(op_file), "cholesky_inverse"))
+    our_row = fresh_row("4x8", op="cholesky_inverse", driver="older")
+    their_row = replace(our_row, shape=Shape.parse(theirs.op.axes, "4x5x6").key, binary=theirs.op.baseline_binary)
+    rows = [our_row, their_row, replace(their_row, shape=shape("9x9").key)]
+
+    def planned(config):
+        return [str(task.shape) for task in plan(config, demand_of(config, store, pytest.fail), DEVICE_KIND, rows)]
+
+    assert (planned(ours), planned(theirs)) == (["4x8", "1x2"], ["4x5x6", "1x2x3"])

@@ -1,0 +1,52 @@
+"""Files in the first version of each format must open for ever. The fixtures are never made again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support.parts import CHOLESKY, spd
+from tuner import load_dispatch
+from tuner.store import uploads
+from tuner.store.finals import FinalsLog
+from tuner.store.jobs import Jobs
+from tuner.store.releases import Releases
+from tuner.store.shape_lists import read_shapes
+from tuner.store.spaces import read_space
+from tuner.store.table import read_table
+from tuner.store.trials import TrialLog
+from tuner.variants.load.devices import Device
+
+FIRST_FORMAT = Path(__file__).with_name("format-1")
+FIRST_FINALS = Path(__file__).with_name("finals-format-1")
+
+
+def test_a_store_in_the_first_format_opens_whole(tmp_path, launches, monkeypatch):
+    """These files came from a real search."""
+    store = shutil.copytree(FIRST_FORMAT, tmp_path / "old")
+    assert [trial.finding.ok for trial in TrialLog(store).find()] == [True] * 3
+    assert [each.shape for each in read_shapes(store / "workload.csv", CHOLESKY.axes)] == ["16x48"]
+    assert len(read_space(store / "space.parquet").times_ms) == 3
+    assert Jobs(store).claim().request["shapes"] == ['{"batch":16,"n":48}']
+    monkeypatch.setattr(uploads, "KEPT_DAYS", 36_500)
+    assert len(uploads.Uploads(store).time_spent("cholesky", "float32")) == 1
+    assert Releases(store).note(Releases(store).current()).action == "search"
+    (row,) = read_table(store / "dispatch.parquet").rows
+    if not Device().target.runs(row.target):
+        pytest.skip(f"its binary needs {row.target}")
+    a = spd(16, 48)
+    torch.set_num_threads(1)
+    torch.testing.assert_close(load_dispatch(store).cholesky(a), torch.linalg.cholesky(a))
+    assert launches == [(16, 48, 48)]
+
+
+def test_a_log_of_finished_shapes_in_the_first_format_opens(tmp_path):
+    """The file holds the row of the table in format-1, as a winner that is still to be published."""
+    log = FinalsLog(shutil.copytree(FIRST_FINALS, tmp_path / "old"))
+    (row,) = read_table(FIRST_FORMAT / "dispatch.parquet").rows
+    log.verify()
+    assert tuple(vars(log.find(row.key, "a basis")).values()) == (row, True, False, "a basis", "a rival")
+    assert log.find(row.key, "another basis") is None
+    log.forget([row.key])
+    assert log.find(row.key, "a basis") is None
