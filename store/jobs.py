@@ -143,7 +143,7 @@ class Jobs(Database):
         self._change(number, ", ".join(f"{name} = ?" for name in parts), values, "running")
 
     def finish(self, number: int, state: State, error: str | None = None) -> None:
-        """Ends a job, unless it has already ended. An error that the job reported itself is kept in place of `error`."""
+        """Ends a job, unless it has already ended. If the job reported an error itself, that one is kept."""
         settings = "state = ?, finished = ?, error = coalesce(error, ?)"
         self._change(number, settings, [state, timestamp(), _storable(error)], "queued", "running")
 

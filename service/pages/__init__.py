@@ -147,7 +147,7 @@ def _key(summary: Summary) -> Key:
 
 
 def _releases(releases: Releases) -> list[dict[str, Any]]:
-    """The latest first, each aspeedupst the one kept before it."""
+    """The latest releases, newest first, each with its changes from the previous release that is still kept."""
     numbers = releases.numbers()
     found = []
     previous = {later: earlier for earlier, later in itertools.pairwise(numbers)}
