@@ -19,7 +19,7 @@ from tuner.variants.spec.shape import Axes, Shape
 
 
 def op_with(*axes, optional=0):
-    return SimpleNamespace(name="mine", dtype_name="float32", axes=Axes(axes, optional))
+    return SimpleNamespace(name="mine", precision=CHOLESKY.precision, axes=Axes(axes, optional))
 
 
 @pytest.fixture
