@@ -57,13 +57,13 @@ def test_a_float64_job_and_a_job_stored_without_a_dtype_each_publish_their_own_d
     shutil.copy(FIRST_FORMAT / "jobs.sqlite", store)
     assert "dtype" not in Jobs(store).get(1).request
     with Daemon(store) as daemon:
-        number = daemon.submit(shapes=["16x48"], op="tridiagonal", dtype="float64", trials=1)
+        number = daemon.submit(shapes=["16x48"], dtype="float64", trials=1)
         jobs = [daemon.ended(each) for each in (1, number)]
         page, metrics = (daemon.request("GET", route).body.decode() for route in ("/", "/metrics"))
     assert [(job["state"], job["error"]) for job in jobs] == [("done", None)] * 2
     assert jobs[1]["request"]["dtype"] == "float64"
     assert [job["result"]["results"][0]["dtype"] for job in jobs] == ["float32", "float64"]
-    for op, dtype in (("cholesky", "float32"), ("tridiagonal", "float64")):
+    for op, dtype in (("cholesky", "float32"), ("cholesky", "float64")):
         assert f"{op} in {dtype} at 16x48" in page
         assert f'tuner_op_rows{{dtype="{dtype}",op="{op}"}} 1' in metrics
         assert f'tuner_op_trials_total{{dtype="{dtype}",op="{op}",outcome="ok"}}' in metrics
