@@ -16,18 +16,25 @@ _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 def time_text(time_us: float | None) -> str:
     if time_us is None:
         return ""
-    value, unit = (time_us, "µs") if time_us < 1e3 else (time_us / 1e3, "ms") if time_us < 1e6 else (time_us / 1e6, "s")
-    return f"{value:.{2 if value < 10 else 1}f} {unit}"
+    if time_us < 1e3:
+        value, unit = time_us, "µs"
+    elif time_us < 1e6:
+        value, unit = time_us / 1e3, "ms"
+    else:
+        value, unit = time_us / 1e6, "s"
+    decimals = 2 if value < 10 else 1
+    return f"{value:.{decimals}f} {unit}"
 
 
 def shape_text(key: str, op: str | None = None) -> str:
-    """A stored shape as it is typed. The store does not know the order of a user's axes, so those are named.
+    """Writes a stored shape as it is typed, such as 8x2048.
 
-    Without `op`, a shape that has the axes of one of our ops is taken to be of that op.
+    The store does not know the order of the axes of a user's op, so those are named, as in `m=512 n=64`. Without `op`,
+    a shape that has the axes of a built-in op is taken to belong to that op.
     """
     sizes = json.loads(key)
-    for axes in (axes for name, axes in AXES.items() if op in (None, name)):
-        if set(axes[: len(sizes)]) == set(sizes) and len(sizes) >= len(axes.required):
+    for name, axes in AXES.items():
+        if op in (None, name) and set(axes[: len(sizes)]) == set(sizes) and len(sizes) >= len(axes.required):
             return "x".join(str(sizes[axis]) for axis in axes[: len(sizes)])
     return one_line(" ".join(f"{axis}={size}" for axis, size in sizes.items()))
 
@@ -41,16 +48,17 @@ def count(number: int, noun: str) -> str:
 
 
 def first_line(message: str) -> str:
-    """Of a compiler's message, the first that names an error."""
+    """The first line that mentions an error, as a compiler's message has one, or else the very first line."""
     lines = message.splitlines() or [""]
     return next((line for line in lines if "error" in line), lines[0]).strip()
 
 
 def seconds_of(text: str) -> float:
-    """Seconds, from `90`, `90s`, `1.5 min` or `1h30m`."""
+    """Reads a length of time such as `90`, `90s`, `1.5 min` or `1h30m`."""
     part = r"([0-9]+\.?[0-9]*|\.[0-9]+)\s*(ms|sec|min|s|m|h)\s*"
     spelt = text.strip().lower()
-    spelt += "s" * bool(re.fullmatch(r"[0-9.]+", spelt))
+    if re.fullmatch(r"[0-9.]+", spelt):  # a bare number counts seconds
+        spelt += "s"
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, spelt))
     if not re.fullmatch(f"(?:{part})+", spelt) or not 0 < seconds < math.inf:
         raise InputError(f"{text!r} is not a length of time above zero, such as 90s, 5m or 1h30m")
@@ -58,7 +66,7 @@ def seconds_of(text: str) -> float:
 
 
 def job_detail(job: Mapping[str, Any]) -> str:
-    """How far a job is, or how it ended."""
+    """Says how far one of the daemon's jobs has come, or how it ended."""
     if job["error"]:
         return first_line(job["error"])
     if job["state"] == "running" and (progress := job["progress"]):

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.commands import python
 from tuner.cli.options import duration
 from tuner.search import run
 
@@ -19,7 +18,12 @@ from tuner.search import run
         ("search --shape 2147483647x2147483647", "too big"),
         ("search --shape 8x8 --op qr", "unknown op"),
         ("search --suite cholesky", "did you mean cholesky9"),
-        ("search --shape 8x8 --dtype float64", "float32 only"),
+        ("search --shape 8x8 --dtype float16", "only, not float16"),
+        ("bench --shape 8x8 --dtype torch.int8", "only, not int8"),
+        ("variants --dtype double", "only, not double"),
+        ("trials --dtype float46", "unknown dtype 'float46'"),
+        ("show --dtype half", "unknown dtype"),
+        ("search --op solve_triangular --shape 8x8", "is not batch x n x k"),
         ("search --shape 8x8 --device emulator", "invalid choice"),
         ("search --shape 8x8 --trials 0", "--trials"),
         ("search --shape 8x8 --threads 1024", "over four times"),
@@ -61,8 +65,3 @@ def test_spellings_are_one_shape(cli, words):
 
 def test_lengths_of_time():
     assert list(map(duration, ["90", "90s", "1.5 MIN", "1m 30s", "1h30m", "500ms"])) == [90, 90, 90, 90, 5400, 0.5]
-
-
-def test_help_needs_no_torch():
-    code = "import sys, tuner.cli\ntry: tuner.cli.main(['--help'])\nexcept SystemExit: print('torch' in sys.modules)"
-    assert python(code).endswith("False")

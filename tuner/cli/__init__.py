@@ -21,7 +21,7 @@ from tuner.cli import (
     trials,
     variants,
 )
-from tuner.cli.options import Parser
+from tuner.cli.options import Parser, examples_text
 from tuner.cli.output import plain
 from tuner.search.errors import SearchError
 from tuner.store.errors import FileError, StoreError, TableError
@@ -36,7 +36,11 @@ _THREAD_LIMITS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC")
 
 
 def parser() -> Parser:
-    whole = Parser(prog="tuner", description="Finds the fastest accurate kernel for each shape and device.")
+    whole = Parser(
+        prog="tuner",
+        description="Finds the fastest accurate kernel for each shape and device.",
+        epilog=examples_text(("tuner doctor", "tuner search --shape 8x2048", "tuner show")),
+    )
     commands = whole.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in COMMANDS:
         module.add_to(commands)
@@ -51,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         nonlocal ended_by
-        ended_by = signal.SIGTERM  # not in the exception, which Ray replaces if it is waiting
+        ended_by = signal.SIGTERM  # the exception cannot carry this, because Ray replaces it during a wait
         raise KeyboardInterrupt
 
     before = signal.signal(signal.SIGTERM, interrupt)
@@ -65,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (SearchError, StoreError, BuildError, KernelError, MachineError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
-        return _fail("interrupted; what had finished is kept", 128 + ended_by)
+        return _fail("interrupted; the work that had finished is kept", 128 + ended_by)
     except BrokenPipeError:  # as in `tuner variants | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

@@ -17,7 +17,9 @@ _BINS, _EMPTY_BIN, _BARS = 24, "·", "▁▂▃▄▅▆▇█"
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "bench", run, "time the published winner beside torch and other variants", store=True)
+    examples = ("tuner bench --shape 8x2048", "tuner bench --op solve_triangular --dtype float64 --shape 4096x32x8")
+    summary = "time the published winner beside torch and other variants"
+    parser = command(commands, "bench", run, summary, examples, store=True)
     add_comparison_options(parser, "the shape to time; repeat it for more")
 
 

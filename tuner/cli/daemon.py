@@ -11,7 +11,8 @@ from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import job_detail, shape_text
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
-from tuner.variants.ops.catalog import is_file_name
+from tuner.variants.ops.catalog import DEFAULT_OP, is_file_name
+from tuner.variants.spec.precision import DEFAULT_PRECISION
 
 if TYPE_CHECKING:
     from tuner.service.client import Client
@@ -20,25 +21,36 @@ DEFAULT_PORT = 8642
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(
-        commands, "serve", serve, "run the daemon: jobs, the schedule, the table and the pages", store=True
-    )
+    summary = "run the daemon, which runs jobs and the schedule, and serves the table and the pages"
+    parser = command(commands, "serve", serve, summary, ["tuner serve --config tuner.toml --port 8642"], store=True)
     add_config(parser)
     parser.add_argument(
-        "--port", type=whole(0, 65535), default=DEFAULT_PORT, metavar="P", help=f"default: {DEFAULT_PORT}; 0: any"
+        "--port",
+        type=whole(0, 65535),
+        default=DEFAULT_PORT,
+        metavar="P",
+        help=f"default: {DEFAULT_PORT}; 0 picks a free port",
     )
-    parser.add_argument("--host", default="127.0.0.1", help="default: loopback; any other needs TLS")
-    parser.add_argument("--tls-cert", type=Path, metavar="FILE")
-    parser.add_argument("--tls-key", type=Path, metavar="FILE")
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="the address to listen on; any but loopback, the default, needs TLS"
+    )
+    parser.add_argument("--tls-cert", type=Path, metavar="FILE", help="the certificate for TLS")
+    parser.add_argument("--tls-key", type=Path, metavar="FILE", help="the certificate's private key")
 
-    submitting = command(commands, "submit", submit, "queue a search on a daemon")
+    submitting = command(
+        commands, "submit", submit, "queue a search on a daemon", ["tuner submit --shape 8x2048 --budget 5m --wait"]
+    )
     add_work(submitting)
     submitting.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: the daemon's")
-    submitting.add_argument("--wait", action="store_true", help="until it ends; exit 1 unless it is done")
+    submitting.add_argument(
+        "--wait", action="store_true", help="wait for the job to end, and exit 1 unless it succeeds"
+    )
 
-    listing = command(commands, "jobs", jobs, "list a daemon's jobs, show one, or cancel it")
-    listing.add_argument("id", type=whole(1, 10**18), nargs="?", metavar="ID")
-    listing.add_argument("--cancel", action="store_true")
+    listing = command(
+        commands, "jobs", jobs, "list a daemon's jobs, show one, or cancel it", ["tuner jobs", "tuner jobs 12 --cancel"]
+    )
+    listing.add_argument("id", type=whole(1, 10**18), nargs="?", metavar="ID", help="show only this job")
+    listing.add_argument("--cancel", action="store_true", help="cancel that job")
     for each in (submitting, listing):
         add_store(each)
         each.add_argument("--url", help="default: $TUNER_URL, or else the store's daemon; the token is $TUNER_TOKEN")
@@ -53,7 +65,8 @@ def serve(options: Options) -> None:
         raise InputError(f'tuner serve needs {error.name}: install this package with its "service" extra') from None
     if bool(options.tls_cert) != bool(options.tls_key):
         raise InputError("--tls-cert and --tls-key go together")
-    store, tls = store_folder(options.store), (options.tls_cert, options.tls_key) if options.tls_cert else None
+    store = store_folder(options.store)
+    tls = (options.tls_cert, options.tls_key) if options.tls_cert else None
 
     def announce(url: str, notes: list[str]) -> None:
         print("\n  ".join([f"Serving {store} at {url}", *notes]), file=sys.stderr, flush=True)
@@ -71,10 +84,12 @@ def submit(options: Options) -> int:
     request = {"op": op.name, "shapes": list(map(str, required_shapes(options, op)))}
     request |= {name: getattr(options, name) for name in ("dtype", "accuracy", "device", "trials", "budget")}
     client = _client(options)
-    job, said = client("POST", "/v1/jobs", request), ""
+    job, last_status = client("POST", "/v1/jobs", request), ""
     while options.wait and job["state"] in ("queued", "running"):
-        if said != (said := f"job {job['id']} {job['state']} {job_detail(job)}"):
-            print(plain(said), file=sys.stderr, flush=True)
+        status = f"job {job['id']} {job['state']} {job_detail(job)}"
+        if status != last_status:
+            print(plain(status), file=sys.stderr, flush=True)
+            last_status = status
         time.sleep(1)
         job = client("GET", f"/v1/jobs/{job['id']}")
     _print_job(job, options)
@@ -105,8 +120,12 @@ def _client(options: Options) -> "Client":
 
 
 def _work(job: dict[str, Any]) -> str:
+    """What a job is to do: its op and shapes if it is a search, and otherwise its kind."""
     request = job["request"]
-    return " ".join(shape_text(key, request.get("op")) for key in request.get("shapes", ())) or job["kind"]
+    shapes = " ".join(shape_text(key, request.get("op")) for key in request.get("shapes", ()))
+    if not shapes:
+        return str(job["kind"])
+    return f"{request.get('op', DEFAULT_OP)} in {request.get('dtype', DEFAULT_PRECISION)} at {shapes}"
 
 
 def _print_job(job: dict[str, Any], options: Options) -> None:
@@ -115,5 +134,6 @@ def _print_job(job: dict[str, Any], options: Options) -> None:
         return
     print(plain(f"Job {job['id']} ({_work(job)}): {job['state']}. {job['error'] or job_detail(job)}".strip()))
     for each in (job["result"] or {}).get("results", ()):
-        gain = each["baseline_us"] / each["time_us"]
-        print(plain(f"  {shape_text(json.dumps(each['shape']), each.get('op'))}: {each['variant']}, {gain:.2f}× torch"))
+        speedup = each["baseline_us"] / each["time_us"]
+        shape = shape_text(json.dumps(each["shape"]), each.get("op"))
+        print(plain(f"  {shape}: {each['variant']}, {speedup:.2f}× torch"))

@@ -1,5 +1,6 @@
 """`tuner doctor`."""
 
+import functools
 import importlib.metadata
 import importlib.util
 import os
@@ -22,12 +23,12 @@ from tuner.variants.ops.catalog import DEFAULT_OP
 @dataclass(frozen=True)
 class Item:
     name: str
-    state: str  # ok; missing: a search here needs it; absent: it does not
+    state: str  # "ok", "missing" if a search on this machine needs it, or "absent" if a search can do without it
     detail: str
 
 
 def add_to(commands: Commands) -> None:
-    command(commands, "doctor", run, "say what this machine lacks, and how to get it", store=True)
+    command(commands, "doctor", run, "say what this machine lacks, and how to get it", ["tuner doctor"], store=True)
 
 
 def run(options: Options) -> int:
@@ -42,7 +43,7 @@ def run(options: Options) -> int:
 
 
 def _examine(store: Path) -> Iterator[Item]:
-    packages = [_item(name, lambda name=name: _version(name)) for name in ("torch", "ray", "optuna", "pyarrow")]  # type: ignore[misc]
+    packages = [_item(name, functools.partial(_version, name)) for name in ("torch", "ray", "optuna", "pyarrow")]
     yield from packages
     if any(item.state != "ok" for item in packages):
         return
@@ -86,7 +87,7 @@ def _gpus() -> str:
     from tuner.variants.load.devices import Gpu
 
     if gpus := [Gpu(index) for index in range(Gpu.gpus())]:
-        return f"{', '.join(f'{gpu.name} ({gpu.target.name})' for gpu in gpus)}; driver {gpus[0].driver()}"
+        return f"{', '.join(f'{gpu.name} ({gpu.target.name})' for gpu in gpus)}; NVIDIA driver {gpus[0].driver()}"
     if torch.version.cuda is None:
         raise InputError("this torch is a CPU build, so the CPU is tuned: for a GPU, install a CUDA build of torch")
     advice = (
@@ -117,12 +118,13 @@ def _writable(folder: Path, setting: str) -> str:
 
 
 def _store(store: Path) -> Item:
-    """Every file is checked, whatever is wrong with another."""
+    """Checks every file of the store, even if one of them is damaged."""
     from tuner.store.verification import faults_of
 
     place = _item("store", lambda: _writable(store, "--store or $TUNER_STORE"))
     faults = [] if place.state == "ok" else [place.detail]
-    if faults := faults + list(faults_of(store)):
+    faults.extend(faults_of(store))
+    if faults:
         return Item("store", "missing", "\n".join(faults))
     return _item("store", lambda: f"{place.detail}; {_published(store)}")
 
@@ -137,8 +139,8 @@ def _published(store: Path) -> str:
 def _trial_build() -> str:
     """Builds a kernel, launches it and checks its result.
 
-    A compiler that answers may still lack OpenMP or the GPU's target, a temporary folder may forbid code, and under a
-    driver that is too old a binary loads and then fails at every launch.
+    A compiler that answers may still lack OpenMP or the GPU's target, a temporary folder may forbid code, and under an
+    NVIDIA driver that is too old a binary loads and then fails at every launch.
     """
     from tuner.variants.build.recipe import recipe_for
     from tuner.variants.load.devices import open_device
@@ -156,7 +158,7 @@ def _trial_build() -> str:
         case = op.gate.timing_case(shape, "strict", device.place)
         outputs = kernel.plan(*case.inputs)(*case.inputs)
         device.synchronize()
-    except RuntimeError as error:  # as torch's errors and our own are
+    except RuntimeError as error:  # both torch's errors and our own derive from it
         raise MachineError(f"{built}, but does not run: {first_line(str(error))}") from None
     if fault := case.judge(outputs).fault:
         raise KernelError(f"{built}, but its result is wrong: {fault}")

@@ -12,11 +12,16 @@ STATUS = {"improved": 0, "failed": 1, "unchanged": 3}
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "nightly", nightly, "tune once within a budget, for cron or CI", store=True)
-    parser.epilog = "Exit status: 0 improved, 3 unchanged, 1 failed, 2 bad input."
+    examples = ("tuner nightly --config tuner.toml",)
+    parser = command(commands, "nightly", nightly, "tune once within a budget, for cron or CI", examples, store=True)
+    parser.description = (
+        f"{parser.description}\nExit status: 0 if the table improved, 3 if not, 1 on a failure, and 2 on bad input."
+    )
     add_config(parser)
 
-    parser = command(commands, "report", report, "write the pages as one HTML file", store=True)
+    parser = command(
+        commands, "report", report, "write the pages as one HTML file", ["tuner report tuning.html"], store=True
+    )
     parser.add_argument(
         "file", type=Path, nargs="?", default=Path("report.html"), metavar="FILE", help="default: report.html"
     )
@@ -37,10 +42,8 @@ def nightly(options: Options) -> int:
         print_json(night.document())
     else:
         print_rows([result.row for result, _ in night.results])
-        print(
-            f"{night.status.capitalize()}: "
-            + ("no new release." if night.release is None else f"published release {night.release}.")
-        )
+        outcome = "no new release" if night.release is None else f"published release {night.release}"
+        print(f"{night.status.capitalize()}: {outcome}.")
         if night.report:
             print(plain(f"Report: {night.report}"))
     return STATUS[night.status]

@@ -1,11 +1,11 @@
-"""The options that commands share, and the reading of what people type."""
+"""The options that commands share, and the functions that read their values."""
 
 import argparse
 import functools
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -17,8 +17,8 @@ from tuner.store.files import TABLE_NAME, store_folder
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP, RESERVED_NAMES, is_file_name
 from tuner.variants.spec.family import ACCURACIES
-from tuner.variants.spec.precision import DEFAULT_PRECISION
-from tuner.variants.spec.shape import Shape, key_of, written_shapes
+from tuner.variants.spec.precision import DEFAULT_PRECISION, PRECISIONS, dtype_name
+from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
     from tuner.variants.spec.op import Op
@@ -32,7 +32,7 @@ _DAEMON_FILES = ("tuner.toml", "token", "read-token", "night.json", "daemon.url"
 
 
 class _LastValue(argparse.Action):
-    """An option that takes one value. The last one counts, so that a script can override an alias, but not silently."""
+    """If an option is given twice, the last value counts, so that a script can override an alias, with a warning."""
 
     def __call__(self, parser: argparse.ArgumentParser, options: Options, value: Any, flag: str | None = None) -> None:
         given, before = vars(options).setdefault("given", set()), getattr(options, self.dest)
@@ -46,7 +46,7 @@ class Parser(argparse.ArgumentParser):
     """Reports bad usage in one line. It takes no abbreviations, which a new option could make ambiguous."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings, allow_abbrev=False)
+        super().__init__(**settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
         self.register("action", None, _LastValue)
 
     def error(self, message: str) -> NoReturn:
@@ -54,9 +54,17 @@ class Parser(argparse.ArgumentParser):
 
 
 def command(
-    commands: Commands, name: str, run: Callable[[Options], int | None], summary: str, *, store: bool = False
+    commands: Commands,
+    name: str,
+    run: Callable[[Options], int | None],
+    summary: str,
+    examples: Sequence[str],
+    *,
+    store: bool = False,
 ) -> Parser:
-    parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    """Adds a command with --json, and with --store if `store` is set. Its help ends with the `examples`."""
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = commands.add_parser(name, help=summary, description=description, epilog=examples_text(examples))
     parser.set_defaults(run=functools.partial(_run_on_store, run) if store else run)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     if store:
@@ -64,12 +72,20 @@ def command(
     return parser
 
 
+def examples_text(examples: Sequence[str]) -> str:
+    return "\n  ".join(["examples:", *examples])
+
+
 def add_store(parser: Parser) -> None:
-    parser.add_argument("--store", metavar="DIR", help="default: $TUNER_STORE, or else your data folder")
+    parser.add_argument(
+        "--store",
+        metavar="DIR",
+        help="the folder of trials and tables; default: $TUNER_STORE, or one in your data folder",
+    )
 
 
 def _run_on_store(run: Callable[[Options], int | None], options: Options) -> int | None:
-    """A mistyped store reads as an empty one. The warning comes last, because some commands make their store."""
+    """Warns if the store does not exist, as a mistyped one looks empty. It checks last, since `run` may create it."""
     status = run(options)
     store = store_folder(options.store)
     is_named = options.store or os.environ.get("TUNER_STORE")
@@ -79,79 +95,97 @@ def _run_on_store(run: Callable[[Options], int | None], options: Options) -> int
 
 
 def add_shapes(parser: Parser, summary: str) -> None:
-    parser.add_argument("--op", metavar="NAME|FILE.py", help=f"{', '.join(AXES)} or your own; default: {DEFAULT_OP}")
-    # Several words, because an unquoted `8 x 2048` is three.
-    parser.add_argument("--shape", action="append", nargs="+", default=[], metavar="8x2048", help=summary)
+    """Adds --op, --dtype and --shape, for a command that works on one op."""
+    parser.add_argument(
+        "--op", metavar="NAME|FILE.py", help=f"{', '.join(AXES)}, or your own op; default: {DEFAULT_OP}"
+    )
+    dtypes = " or ".join(precision.name for precision in PRECISIONS)
+    parser.add_argument(
+        "--dtype", type=dtype_name, default=DEFAULT_PRECISION.name, help=f"{dtypes}; default: {DEFAULT_PRECISION}"
+    )
+    add_shape_option(parser, summary)
+
+
+def add_shape_option(parser: Parser, summary: str) -> None:
+    ops_with_axes: dict[str, list[str]] = {}
+    for name, axes in AXES.items():
+        optional = "".join(f" [x {axis}]" for axis in axes[len(axes.required) :])
+        ops_with_axes.setdefault(" x ".join(axes.required) + optional, []).append(name)
+    listing = "; ".join(f"{axes} for {', '.join(names)}" for axes, names in ops_with_axes.items())
+    # It takes several words, because an unquoted `8 x 2048` is three.
+    parser.add_argument(
+        "--shape", action="append", nargs="+", default=[], metavar="8x2048", help=f"{summary}. The axes are {listing}"
+    )
 
 
 def add_work(parser: Parser) -> None:
-    """What to tune, and for how long."""
-    add_shapes(parser, "the op's axes, such as batch x n; repeat it for more")
+    """Adds the options that say what to tune, and for how long."""
+    add_shapes(parser, "a shape to tune; repeat it for more")
     parser.add_argument(
-        "--shapes", action="append", type=Path, default=[], metavar="FILE", help="a list, or a recorded workload"
+        "--shapes", action="append", type=Path, default=[], metavar="FILE", help="a list of shapes, or a workload"
     )
     parser.add_argument("--suite", action="append", default=[], metavar="NAME", help="a named list of the op's shapes")
-    parser.add_argument("--dtype", default="float32", help="only float32 has kernels")
     parser.add_argument("--accuracy", choices=ACCURACIES, default="strict", help="default: strict")
-    parser.add_argument("--trials", type=whole(1, 10**6), metavar="N", help="for each shape, reused ones counted")
-    neither = f"with neither limit, {DEFAULT_TRIALS} trials within {DEFAULT_BUDGET_S:.0f} s"
-    parser.add_argument("--budget", type=duration, metavar="90s", help=f"for each shape's trials; {neither}")
+    parser.add_argument(
+        "--trials", type=whole(1, 10**6), metavar="N", help="the most trials for each shape, counting reused ones"
+    )
+    default = f"if neither limit is given, {DEFAULT_TRIALS} trials within {DEFAULT_BUDGET_S:.0f} s"
+    parser.add_argument("--budget", type=duration, metavar="90s", help=f"the time for each shape's trials; {default}")
 
 
 def add_config(parser: Parser) -> None:
     parser.add_argument(
-        "--config", type=Path, metavar="FILE", help="TOML; default: tuner.toml in the store, if it is there"
+        "--config", type=Path, metavar="FILE", help="a TOML file; default: tuner.toml in the store, if it exists"
     )
 
 
 def op_of(options: Options, *, published: bool = False) -> "Op":
-    """A variant's id may start with its op. A user's op goes by its file, or by its name if `published` will do."""
+    """The op that --op and --dtype name.
+
+    A user's op is named by its file. With `published`, the name of one in the store's table will also do, and it is
+    preferred to a built-in op of the same name.
+    """
     from tuner.runtime.table_ops import TableOps
     from tuner.store.releases import Releases
     from tuner.variants.ops.registry import in_dtype, named_op
 
-    given = getattr(options, "variant", None) or ""  # one id, or a list
-    named = (given if isinstance(given, str) else given[0]).strip().split("/")
-    text = options.op or (named[0] if len(named) > 2 else DEFAULT_OP)
-    dtype = getattr(options, "dtype", DEFAULT_PRECISION.name)
-    if text.lower() in RESERVED_NAMES or is_file_name(text) or not published:
+    text = options.op or _op_in_variant_id(options) or DEFAULT_OP
+    dtype = DEFAULT_PRECISION.name if options.dtype is None else options.dtype  # as a filter, --dtype has no default
+    name = text.strip().lower()  # the names of all ops, users' too, are in lower case
+    if not published or name in RESERVED_NAMES or is_file_name(name):
         return named_op(text, dtype)
-    return in_dtype(TableOps(Releases(store_folder(options.store)).current().rows).named(text.lower()), dtype)
+    rows = Releases(store_folder(options.store)).current().rows
+    return in_dtype(TableOps(rows).named(name), dtype)
 
 
-def op_name(options: Options) -> str | None:
-    """That of --op, for a filter."""
-    return op_of(options).name if options.op and is_file_name(options.op) else options.op
+def _op_in_variant_id(options: Options) -> str | None:
+    """A whole id is op/family/parameters, so a command that is given one needs no --op."""
+    given: str | list[str] | None = getattr(options, "variant", None)
+    if not given:
+        return None
+    parts = (given if isinstance(given, str) else given[0]).strip().split("/")
+    return parts[0] if len(parts) > 2 else None
+
+
+def typed_shapes(options: Options) -> list[str]:
+    """The text of each --shape."""
+    return [" ".join(words) for words in options.shape]
 
 
 def shapes_of(options: Options, op: "Op") -> tuple[Shape, ...]:
-    """Those of --shape, --shapes and --suite, each once."""
-    typed, files, suites = (
-        [" ".join(words) for words in options.shape],
-        *(getattr(options, name, ()) for name in ("shapes", "suite")),
-    )
-    return tuple(gather(op, typed, files, suites, lambda text: print(plain(text), file=sys.stderr)))
-
-
-def shape_keys(options: Options) -> list[str]:
-    """Those of --shape as the store holds them, for a filter."""
-    texts = [" ".join(words) for words in options.shape]
-    written = [shape for text in texts for shape in written_shapes(text)]
-    named = [sizes for sizes in written if isinstance(sizes, dict)]
-    if len(named) == len(written) and options.op not in AXES and not is_file_name(options.op or ""):
-        return list(map(key_of, named))  # named sizes need no op, so a user's need not be published or given
-    axes = AXES.get(options.op or DEFAULT_OP) or op_of(options, published=True).axes
-    return [shape.key for text in texts for shape in Shape.parse_all(axes, text)]
+    """The shapes of --shape, --shapes and --suite, each once."""
+    files, suites = getattr(options, "shapes", ()), getattr(options, "suite", ())
+    return tuple(gather(op, typed_shapes(options), files, suites, lambda text: print(plain(text), file=sys.stderr)))
 
 
 def required_shapes(options: Options, op: "Op") -> tuple[Shape, ...]:
     if shapes := shapes_of(options, op):
         return shapes
-    raise InputError("name a shape to tune, as in --shape 8x2048, or --shapes, or a --suite")
+    raise InputError(f"name a shape to tune, as in --shape {op.gate.check_shapes[0]}, or give --shapes or --suite")
 
 
 def outside_store(path: Path, options: Options) -> Path:
-    """An export must not replace the store's own files."""
+    """Returns the path of an export, unless writing there would replace one of the store's own files."""
     store, resolved = store_folder(options.store).resolve(), path.resolve()
     if resolved.parent == store / "releases" or (
         resolved.parent == store and (resolved.name.startswith(_STORE_FILES) or resolved.name in _DAEMON_FILES)
@@ -161,6 +195,8 @@ def outside_store(path: Path, options: Options) -> Path:
 
 
 def whole(least: int, most: int) -> Callable[[str], int]:
+    """An argparse type for whole numbers in this range."""
+
     def read(text: str) -> int:
         if not re.fullmatch(r"\s*[0-9]{1,19}\s*", text) or not least <= int(text) <= most:
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most:,}")

@@ -12,7 +12,7 @@ from tuner.store.safe_text import plain as plain
 
 
 def console(*, errors: bool = False) -> Console:
-    """A pipe gets whole lines, however long."""
+    """A console that wraps lines only on a terminal."""
     on_terminal = (sys.stderr if errors else sys.stdout).isatty()
     return Console(stderr=errors, markup=False, emoji=False, highlight=False, width=None if on_terminal else 1000)
 
@@ -26,7 +26,7 @@ def print_json(document: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that starts with > is of a column of figures."""
+    """A heading that starts with > marks a column of figures, which is aligned to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for heading in headings:
         figures = heading.startswith(">")
@@ -37,9 +37,3 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     with screen.capture() as captured:
         screen.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def is_device(wanted: str | None, kind: str, name: str) -> bool:
-    """`cpu` and `cuda` are kinds. Any other text is part of a name."""
-    text = (wanted or "").lower()
-    return text == kind if text in ("cpu", "cuda") else text in name.lower()

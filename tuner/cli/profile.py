@@ -20,7 +20,9 @@ SHOWN = 8  # how many of each contender's kernels are listed
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "profile", run, "show where a call's time goes, and write a Chrome trace", store=True)
+    examples = ("tuner profile --shape 8x2048 --trace trace.json",)
+    summary = "show where a call's time goes, and write a Chrome trace"
+    parser = command(commands, "profile", run, summary, examples, store=True)
     add_comparison_options(parser, "the one shape to profile")
     parser.add_argument("--calls", type=whole(1, 100), default=5, metavar="N", help="calls of each kernel; default: 5")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="default: trace.json in the store")

@@ -14,6 +14,8 @@ from tuner.variants.spec.shape import Shape
 
 
 class Lines(Progress):
+    """Prints one line for each event."""
+
     def __init__(self) -> None:
         self.shape, self.done, self.most = "", 0, 0
 
@@ -38,7 +40,7 @@ class Lines(Progress):
 
 
 class Bar(Lines):
-    """Only failures and warnings stay on the screen."""
+    """Draws a progress bar. Only failures and warnings stay on the screen."""
 
     def __init__(self, bar: bars.Progress) -> None:
         super().__init__()

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.cli.options import Commands, Options, add_shapes, command, op_name, outside_store, shape_keys, whole
-from tuner.cli.output import is_device, plain, print_json, print_table
+from tuner.cli.filters import add_filters, key_filter
+from tuner.cli.options import Commands, Options, command, outside_store, whole
+from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import count, device_text, shape_text, time_text
 from tuner.store.csv_files import csv_text
 from tuner.store.errors import TableError
@@ -22,30 +23,34 @@ NUMBER = whole(0, 10**9)
 
 
 def add_to(commands: Commands) -> None:
-    command(commands, "releases", list_releases, "list the releases, and what rollbacks hold back", store=True)
+    summary = "list the releases, and the variants that rollbacks hold back"
+    command(commands, "releases", list_releases, summary, ["tuner releases"], store=True)
 
-    parser = command(commands, "diff", diff, "show what differs between two tables", store=True)
+    examples = ["tuner diff 3 4", "tuner diff other.parquet"]
+    parser = command(commands, "diff", diff, "show what differs between two tables", examples, store=True)
     parser.add_argument("before", metavar="A", help="a release's number, or a table's file")
-    parser.add_argument("after", metavar="B", nargs="?", help="likewise; default: the current table")
+    parser.add_argument("after", metavar="B", nargs="?", help="the same; default: the current table")
 
-    parser = command(
-        commands, "rollback", rollback, "release an earlier table again, and hold back what it removes", store=True
+    summary = "release an earlier table again, and hold back the variants that this removes"
+    examples = ["tuner rollback", "tuner rollback 3", "tuner rollback --lift"]
+    choice = command(commands, "rollback", rollback, summary, examples, store=True).add_mutually_exclusive_group()
+    choice.add_argument(
+        "number", type=NUMBER, metavar="N", nargs="?", help="a release, or 0 for an empty table; default: one step back"
     )
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("number", type=NUMBER, metavar="N", nargs="?", help="default: one step back; 0: an empty table")
     choice.add_argument("--lift", action="store_true", help="keep the table, and let searches publish anything again")
 
-    parser = command(commands, "export", export, "write a table, or some of its rows, to a file", store=True)
+    examples = ["tuner export dispatch.parquet", "tuner export rows.csv --device H100 --dtype float64"]
+    parser = command(commands, "export", export, "write a table, or some of its rows, to a file", examples, store=True)
     parser.add_argument(
-        "file", type=Path, metavar="FILE", nargs="?", help=".parquet loads; .csv and .json are for reading"
+        "file", type=Path, metavar="FILE", nargs="?", help="a program can load .parquet; .csv and .json are for reading"
     )
     parser.add_argument("--release", type=NUMBER, metavar="N", help="default: the current one")
-    parser.add_argument("--device", metavar="TEXT", help="only cpu, cuda, or devices with this in their name")
-    add_shapes(parser, "only these shapes")
+    add_filters(parser)
 
-    parser = command(commands, "merge", merge, "add the rows of tables made on other machines", store=True)
+    examples = ["tuner merge h100.parquet b200.parquet"]
+    parser = command(commands, "merge", merge, "add the rows of tables made on other machines", examples, store=True)
     parser.add_argument(
-        "files", type=Path, metavar="FILE", nargs="+", help="a table holds code: merge only what you trust"
+        "files", type=Path, metavar="FILE", nargs="+", help="a table holds code, so merge only those that you trust"
     )
 
 
@@ -90,8 +95,8 @@ def list_releases(options: Options) -> None:
     if holds:
         print("\nHeld back by rollbacks, until tuner rollback --lift:")
         print_table(
-            (">shape", "device", "variant"),
-            ((shape_text(key.shape, key.op), _device(key), variant) for key, variant in holds),
+            (">shape", "dtype", "device", "variant"),
+            ((shape_text(key.shape, key.op), key.dtype, _device(key), variant) for key, variant in holds),
         )
 
 
@@ -123,19 +128,12 @@ def export(options: Options) -> None:
     from tuner.store.table import encode, filtered
 
     releases, path = _releases(options), options.file
-    suffix = path.suffix.lower() if path else ".json" if options.json else ".csv"
+    default_suffix = ".json" if options.json else ".csv"
+    suffix = path.suffix.lower() if path else default_suffix
     if suffix not in (".parquet", ".csv", ".json"):
         raise InputError(f"{path} must end in .parquet, .csv or .json")
     table = releases.current() if options.release is None else releases.read(options.release)
-    op, shapes = op_name(options), shape_keys(options)
-
-    def wanted(key: "Key") -> bool:
-        return (
-            (not shapes or key.shape in shapes)
-            and op in (None, key.op)
-            and is_device(options.device, key.device, key.device_name)
-        )
-
+    wanted = key_filter(options)
     chosen = filtered(table.whole, lambda entry: wanted(entry.key))
     if not len(chosen):
         raise InputError("no row matches" if table.rows else f"nothing is published at {releases.current_path}")
@@ -188,18 +186,18 @@ def _print_changes(before: "Table", after: "Table", as_json: bool, more: dict[st
             {
                 "change": change,
                 **_key_document(key),
-                "before": was and was.document(),
-                "after": now and now.document(),
+                "before": was.document() if was else None,
+                "after": now.document() if now else None,
             }
             for change, key, was, now in changes
         ]
         print_json({**more, "from": before.release, "to": after.release, "changes": documents})
     elif changes:
         rows = (
-            (change, shape_text(key.shape, key.op), _device(key), _brief(was), _brief(now))
+            (change, shape_text(key.shape, key.op), key.dtype, _device(key), _brief(was), _brief(now))
             for change, key, was, now in changes
         )
-        print_table(("change", ">shape", "device", "before", "after"), rows)
+        print_table(("change", ">shape", "dtype", "device", "before", "after"), rows)
     else:
         print("No row differs.")
 
@@ -209,7 +207,8 @@ def _key_document(key: "Key") -> dict[str, Any]:
 
 
 def _device(key: "Key") -> str:
-    return device_text(key.device_name, key.threads) + (f", {key.accuracy}" if key.accuracy != "strict" else "")
+    device = device_text(key.device_name, key.threads)
+    return device if key.accuracy == "strict" else f"{device}, {key.accuracy}"
 
 
 def _brief(row: "Row | None") -> str:

@@ -10,18 +10,23 @@ from tuner.cli.output import print_json, print_table
 from tuner.cli.search import SAMPLERS
 from tuner.formatting import count
 
-_MARKS = (10, 25, 50, 100, 200, 500)
+_MARKS = (10, 25, 50, 100, 200, 500)  # the numbers of trials after which the runs are scored
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "replay", run, "score a sampler on a recorded space")
+    examples = ("tuner replay space.parquet --sampler tpe --trials 50",)
+    parser = command(commands, "replay", run, "score a sampler on a recorded space of variants and times", examples)
     parser.add_argument("space", type=Path, metavar="SPACE", help="Parquet, or what tuner trials --export wrote")
-    parser.add_argument("--trials", type=whole(1, 10**6), default=100, metavar="N", help="in each run; default: 100")
-    parser.add_argument("--seeds", type=whole(1, 10_000), default=20, metavar="N", help="runs; default: 20")
-    parser.add_argument("--seed", type=SEED, default=0, metavar="N", help="of the first run")
-    parser.add_argument("--sampler", choices=SAMPLERS, default="gp", help="default: gp, our own")
-    parser.add_argument("--prior", type=Path, metavar="OTHER", help="each run knows 100 random rows of it")
-    parser.add_argument("--noise", type=_noise, default=0.0, metavar="0.03", help="relative, on what the sampler sees")
+    parser.add_argument("--trials", type=whole(1, 10**6), default=100, metavar="N", help="for each run; default: 100")
+    parser.add_argument("--seeds", type=whole(1, 10_000), default=20, metavar="N", help="how many runs; default: 20")
+    parser.add_argument("--seed", type=SEED, default=0, metavar="N", help="the first run's seed; default: 0")
+    parser.add_argument("--sampler", choices=SAMPLERS, default="gp", help="default: gp, a Gaussian process")
+    parser.add_argument(
+        "--prior", type=Path, metavar="OTHER", help="another space, of which each run is told 100 random rows"
+    )
+    parser.add_argument(
+        "--noise", type=_noise, default=0.0, metavar="0.03", help="relative noise on the times that the sampler sees"
+    )
 
 
 def run(options: Options) -> None:
@@ -47,7 +52,7 @@ def run(options: Options) -> None:
             for mark, each in scores.items()
         ),
     )
-    print(f"\nThe optimum's time over the best found, in {count(len(runs), 'run')} of {options.sampler}.")
+    print(f"\nA score is the optimum's time over the best found, in {count(len(runs), 'run')} of {options.sampler}.")
 
 
 def _noise(text: str) -> float:

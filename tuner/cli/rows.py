@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def print_rows(rows: Sequence["Row"]) -> None:
-    """One table for each op, accuracy and device."""
+    """Prints one table for each op, dtype, accuracy and device."""
     groups: dict[str, list[Row]] = {}
     for row in rows:
         title = f"{row.op}, {row.dtype}, {row.accuracy}, on {device_text(row.device_name, row.threads)}"

@@ -19,14 +19,19 @@ SAMPLERS = ("gp", "tpe", "random")
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "search", run, "tune shapes and publish the winners", store=True)
+    examples = (
+        "tuner search --shape 8x2048",
+        "tuner search --op solve_triangular --dtype float64 --shape 4096x32x8",
+        "tuner search --shapes workload.csv --budget 5m",
+    )
+    parser = command(commands, "search", run, "tune shapes and publish the winners", examples, store=True)
     add_work(parser)
     parser.add_argument(
-        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto: every GPU, or else the CPU"
+        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto, every GPU or else the CPU"
     )
-    parser.add_argument("--threads", type=whole(1, 1024), metavar="N", help="on the CPU; default: torch's")
-    parser.add_argument("--sampler", choices=SAMPLERS, default="gp", help="default: gp, our own")
-    parser.add_argument("--seed", type=SEED, default=0, metavar="N")
+    parser.add_argument("--threads", type=whole(1, 1024), metavar="N", help="threads on the CPU; default: torch's")
+    parser.add_argument("--sampler", choices=SAMPLERS, default="gp", help="default: gp, a Gaussian process")
+    parser.add_argument("--seed", type=SEED, default=0, metavar="N", help="for the sampler; default: 0")
     parser.add_argument("--ray-address", metavar="HOST:PORT", help="tune on an existing Ray cluster")
     parser.add_argument("--no-publish", action="store_true", help="keep the trials and leave the table alone")
 
@@ -71,13 +76,13 @@ def _print(report: "Report", request: "Request") -> None:
     print_rows([each.row for each in report.results])
     ran, reused = sum(each.trials_run for each in report.results), sum(each.trials_reused for each in report.results)
     failed = sum(each.trials_failed for each in report.results)
-    print(
-        f"{count(ran, 'trial')} run, {reused:,} reused"
-        + (f", {failed:,} failed: see tuner trials --failed." if failed else ".")
-    )
+    failures = f", {failed:,} failed: see tuner trials --failed" if failed else ""
+    print(f"{count(ran, 'trial')} run, {reused:,} reused{failures}.")
     if noisy := [str(each.shape) for each in report.results if each.noisy]:
         print(f"The races were too noisy to decide at {', '.join(noisy)}: search again when the machine is quiet.")
     if report.release is not None:
         print(f"Published release {report.release}: {request.store / 'dispatch.parquet'}")
+    elif request.publish:
+        print("Nothing was published: no new kernel beat what serves these shapes now.")
     else:
-        print("Nothing was published" + (": no incumbent was beaten." if request.publish else ", as asked."))
+        print("Nothing was published, as asked.")

@@ -17,13 +17,16 @@ USUAL_TARGETS = ("sm_90", "sm_100", "sm_80", "cpu")
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "source", run, "print a variant's instantiation, or what it compiles to")
+    examples = ("tuner source cholesky/warp/matrices=4,rank=4 --ptx --target sm_90",)
+    parser = command(commands, "source", run, "print a variant's instantiation, or what it compiles to", examples)
     parser.add_argument("variant", metavar="VARIANT", help="an id from tuner variants or tuner show")
-    add_shapes(parser, "for the shared memory, where that depends on it")
+    add_shapes(parser, "the shape for which the use of shared memory is reported")
     parser.add_argument("--target", help="cpu, sm_80, sm_90, sm_100, …; default: one that it is legal on")
     level = parser.add_mutually_exclusive_group()
-    level.add_argument("--ptx", action="store_true", help="with each kernel's registers, spills and shared memory")
-    level.add_argument("--sass", action="store_true", help="likewise")
+    level.add_argument(
+        "--ptx", action="store_true", help="print PTX, with each kernel's registers, spills and shared memory"
+    )
+    level.add_argument("--sass", action="store_true", help="print SASS, with the same figures")
 
 
 def run(options: Options) -> None:
@@ -32,7 +35,7 @@ def run(options: Options) -> None:
     op = op_of(options)
     variant = op.variant(options.variant)
     if not has_binary(variant):
-        raise InputError(f"{variant} is the library's own call, and has no source here")
+        raise InputError(f"{variant} is a call of torch itself, so it has no source here")
     shapes = shapes_of(options, op)[:1] or [Shape.parse(op.axes, text) for text in reversed(op.gate.check_shapes)]
     targets = (
         [get_target(options.target)]
@@ -41,9 +44,15 @@ def run(options: Options) -> None:
     )
     target, shape = _legal(variant, [(target, shape) for target in targets for shape in shapes])
     recipe = recipe_for(variant, target)
-    document: dict[str, Any] = {"variant": variant.id, "target": target.name, "source": recipe.files.get(UNIT)}
+    document: dict[str, Any] = {
+        "variant": variant.id,
+        "dtype": op.precision.name,
+        "target": target.name,
+        "source": recipe.files.get(UNIT),
+    }
     document |= {"python": "\n".join(text for name, text in recipe.archived.items() if name.endswith(".py")) or None}
-    notes, code = [f"{variant} for {target.name}"], "\n".join(filter(None, [document["source"], document["python"]]))
+    notes = [f"{variant} in {op.precision} for {target.name}"]
+    code = "\n".join(filter(None, [document["source"], document["python"]]))
     if template := family_of(variant).template:
         notes.append(f"Its template is {template.resolve()}")
 
@@ -51,27 +60,30 @@ def run(options: Options) -> None:
         if target.platform != "cuda" or target.is_emulator or not recipe.files:
             raise InputError(f"--ptx and --sass are for a CUDA kernel on a GPU target, not {variant} on {target.name}")
         compiled, footprint = inspect(recipe), family_of(variant).footprint
-        code = document["ptx" if options.ptx else "sass"] = compiled.ptx if options.ptx else compiled.sass()
+        if options.ptx:
+            code = document["ptx"] = compiled.ptx
+        else:
+            code = document["sass"] = compiled.sass()
         dynamic = footprint(variant.params, shape).shared_bytes if footprint else 0
         document["kernels"] = [{"name": each.name, **asdict(each)} for each in compiled.kernels]
         document |= {"shape": dict(shape), "shared_bytes": dynamic if footprint else None}
-        notes += [
-            f"{each.name}: {each.registers} registers, {each.spill_bytes} bytes of spills, {each.stack_bytes} of stack"
-            + (
-                f", {each.static_shared_bytes:,} of static shared memory"
-                if each.static_shared_bytes or not footprint
-                else ""
-            )
-            for each in compiled.kernels
-        ]
-        notes += [f"At {shape}, a block has {dynamic:,} bytes of shared memory"] if footprint else []
+        for each in compiled.kernels:
+            note = f"{each.name}: {each.registers} registers, {each.spill_bytes} bytes of spills"
+            note += f", {each.stack_bytes} of stack"
+            if each.static_shared_bytes or not footprint:
+                note += f", {each.static_shared_bytes:,} of static shared memory"
+            notes.append(note)
+        if footprint:
+            notes.append(f"At {shape}, a block has {dynamic:,} bytes of shared memory")
     if options.json:
         print_json(document)
     else:
-        sys.stdout.write("".join(f"{'//' if recipe.files else '#'} {note}\n" for note in notes) + code)
+        comment = "//" if recipe.files else "#"
+        sys.stdout.write("".join(f"{comment} {note}\n" for note in notes) + code)
 
 
 def _legal(variant: Variant, places: list[tuple[Target, Shape]]) -> tuple[Target, Shape]:
+    """The first target and shape at which the variant is legal."""
     for target, shape in places:
         if objection(variant, shape, target) is None:
             return target, shape

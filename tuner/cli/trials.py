@@ -4,7 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from tuner.cli.options import Commands, Options, add_shapes, command, op_name, outside_store, shape_keys, whole
+from tuner.cli.filters import DEVICE_TYPES, add_filters, op_name, shape_keys
+from tuner.cli.options import Commands, Options, command, outside_store, whole
 from tuner.cli.output import print_table, warn
 from tuner.formatting import count, device_text, first_line, shape_text, time_text
 from tuner.store.files import store_folder
@@ -13,21 +14,21 @@ from tuner.store.trials import Filter, Outcome, Trial, TrialLog
 from tuner.variants.errors import InputError
 from tuner.variants.spec.family import ACCURACIES
 
-SHOWN = 200  # in a table, unless --last says otherwise
-_PIECE = 100  # trials
+SHOWN = 200  # the trials that a table shows, unless --last says otherwise
+_PIECE = 100  # the trials that are printed at a time as JSON
 # Parquet under one of these names would fail in the program that opens it.
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".txt", ".md", ".html", ".xml", ".yaml", ".jsonl", ".ndjson", ".gz", ".zip")
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "trials", run, "list trials, with the cause of each failure", store=True)
-    add_shapes(parser, "only these shapes")
-    parser.add_argument("--device", metavar="TEXT", help="cpu, cuda, or part of a device's name")
-    parser.add_argument("--threads", type=whole(1, 1024), metavar="N")
-    parser.add_argument("--accuracy", choices=ACCURACIES)
-    parser.add_argument("--variant", metavar="TEXT", help="part of a variant's id, such as packed or tile=64")
-    parser.add_argument("--outcome", choices=[str(outcome) for outcome in Outcome])
-    parser.add_argument("--failed", action="store_true", help="any outcome but ok")
+    examples = ("tuner trials --failed", "tuner trials --shape 8x2048 --dtype float32 --export space.parquet")
+    parser = command(commands, "trials", run, "list trials, with the cause of each failure", examples, store=True)
+    add_filters(parser)
+    parser.add_argument("--threads", type=whole(1, 1024), metavar="N", help="only trials with this many CPU threads")
+    parser.add_argument("--accuracy", choices=ACCURACIES, help="only this accuracy")
+    parser.add_argument("--variant", metavar="TEXT", help="only ids that contain this, such as packed or tile=64")
+    parser.add_argument("--outcome", choices=[str(outcome) for outcome in Outcome], help="only this outcome")
+    parser.add_argument("--failed", action="store_true", help="only outcomes other than ok")
     parser.add_argument(
         "--last", type=whole(1, 10**9), metavar="N", help=f"the latest N; a table shows {SHOWN} by default"
     )
@@ -38,10 +39,11 @@ def add_to(commands: Commands) -> None:
 
 def run(options: Options) -> None:
     log, device = TrialLog(store_folder(options.store)), (options.device or "").lower()
-    kind = device if device in ("cpu", "cuda") else None
+    kind = device if device in DEVICE_TYPES else None
     only = Filter(
         {
             "op": op_name(options),
+            "dtype": options.dtype,
             "threads": options.threads,
             "accuracy": options.accuracy,
             "outcome": options.outcome,
@@ -76,15 +78,17 @@ def _export(trials: list[Trial], options: Options) -> None:
 
 
 def _print_documents(documents: list[str]) -> None:
-    """In pieces: as one text they may be a hundred megabytes, which printing would copy several times."""
+    """Prints in pieces. As one text they may be 100 MB, which printing would copy several times."""
     print('{"trials": [', end="")
     for at in range(0, len(documents), _PIECE):
-        print(",\n" * (at > 0), _escaped(",\n".join(documents[at : at + _PIECE])), sep="", end="")
+        if at > 0:
+            print(",")
+        print(_escaped(",\n".join(documents[at : at + _PIECE])), end="")
     print("]}")
 
 
 def _escaped(text: str) -> str:
-    """SQLite's JSON leaves all but ASCII's control codes as they are, and a terminal obeys some of the others."""
+    """SQLite's JSON escapes only ASCII's control codes, but a terminal obeys some other characters too."""
     if text.isascii() and "\x7f" not in text:
         return text
     return re.sub(r"[^\x00-\x7e]", lambda found: json.dumps(found[0])[1:-1], text)
@@ -95,7 +99,8 @@ def _print(trials: list[Trial], total: int) -> None:
     for trial in trials:
         setting = trial.setting
         device = device_text(setting.device_name, setting.threads)
-        title = f"{setting.op} at {shape_text(setting.shape, setting.op)}, {setting.accuracy}, on {device}"
+        shape = shape_text(setting.shape, setting.op)
+        title = f"{setting.op} in {setting.dtype} at {shape}, {setting.accuracy}, on {device}"
         groups.setdefault(title, []).append(trial)
     for title, group in groups.items():
         print(one_line(title))
@@ -113,4 +118,5 @@ def _print(trials: list[Trial], total: int) -> None:
             ),
         )
         print()
-    print(f"{count(total, 'trial')}" + (f", the latest {len(trials):,} shown." if len(trials) < total else "."))
+    shown = f", the latest {len(trials):,} shown" if len(trials) < total else ""
+    print(f"{count(total, 'trial')}{shown}.")

@@ -11,8 +11,9 @@ from tuner.variants.spec.targets import get_target
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "variants", run, "list the legal variants, and why the others are not")
-    add_shapes(parser, "default: a small ragged one")
+    examples = ("tuner variants --shape 8x2048 --target sm_90", "tuner variants --op tridiagonal --dtype float64")
+    parser = command(commands, "variants", run, "list the legal variants, and why the others are not", examples)
+    add_shapes(parser, "the shape at which they must be legal; default: a small one")
     parser.add_argument("--target", help="cpu, sm_80, sm_90, sm_100, …; default: this machine's device")
     parser.add_argument("--family", metavar="NAME", help="only this family")
 
@@ -40,7 +41,16 @@ def run(options: Options) -> None:
         reasons = [
             {"family": family, "reason": reason, "count": number} for (family, reason), number in refused.items()
         ]
-        print_json({"op": op.name, "shape": dict(shape), "target": target.name, "variants": listed, "illegal": reasons})
+        print_json(
+            {
+                "op": op.name,
+                "dtype": op.precision.name,
+                "shape": dict(shape),
+                "target": target.name,
+                "variants": listed,
+                "illegal": reasons,
+            }
+        )
         return
     print_table(("variant", "meant for"), ((each["id"], each["accuracy"]) for each in listed))
     print(f"\n{len(legal):,} legal at {shape} on {target.name}.")

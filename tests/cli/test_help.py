@@ -1,0 +1,47 @@
+import argparse
+import re
+import shlex
+
+import pytest
+
+from tests.support.commands import python
+from tuner.cli import parser
+from tuner.cli.options import op_of, shapes_of
+from tuner.variants.ops.catalog import AXES
+
+(COMMANDS,) = (action.choices for action in parser()._actions if isinstance(action, argparse._SubParsersAction))
+
+
+def examples(command_parser):
+    _, _, text = command_parser.format_help().partition("\nexamples:\n")
+    return [shlex.split(line) for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_examples_that_parse_and_name_real_things(name):
+    assert examples(COMMANDS[name])
+    for program, command, *arguments in examples(COMMANDS[name]):
+        assert (program, command) == ("tuner", name)
+        options = parser().parse_args([command, *arguments])
+        if "op" in options:
+            op, options.shapes = op_of(options), []  # the files that examples name are the reader's own
+            assert len(shapes_of(options, op)) == len(options.shape)
+        if command == "source":
+            assert op.variant(options.variant).id == options.variant
+
+
+def test_the_top_level_examples_parse():
+    assert [parser().parse_args(arguments).json for _, *arguments in examples(parser())] == [False] * 3
+
+
+@pytest.mark.parametrize("op", AXES)
+def test_the_help_for_shape_names_each_ops_axes(op, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
+    listing = re.search(r"The axes are (.*)", COMMANDS["search"].format_help())[1]
+    (axes,) = (entry.partition(" for ")[0] for entry in listing.split("; ") if op in re.split("[ ,]", entry))
+    assert re.findall(r"\w+", axes)[::2] == list(AXES[op])
+
+
+def test_help_needs_no_torch():
+    code = "import sys, tuner.cli\ntry: tuner.cli.main(['--help'])\nexcept SystemExit: print('torch' in sys.modules)"
+    assert python(code).endswith("False")
