@@ -23,7 +23,7 @@ def test_each_command_has_examples_that_parse_and_name_real_things(name):
     for program, command, *arguments in examples(COMMANDS[name]):
         assert (program, command) == ("tuner", name)
         options = parser().parse_args([command, *arguments])
-        if "op" in options:
+        if "op" in options and command not in ("show", "trials", "export"):  # those only filter
             op, options.shapes = op_of(options), []  # the files that examples name are the reader's own
             assert len(shapes_of(options, op)) == len(options.shape)
         if command == "source":
