@@ -49,10 +49,11 @@ class Supervisor:
     def judge(self, kernel: Kernel, cases: Iterable[Case], worst: float = 0, *, poisoned: bool = False) -> Finding:
         """Returns the first failure. If all cases pass, the finding's error is the greatest of theirs and `worst`."""
         for case in cases:
-            shape = self.op.signature.shape_of(*case.inputs)
+            flagged = kernel.with_flags(case.flags)
+            shape = flagged.op.signature.shape_of(*case.inputs)
             if not kernel.supports(shape):
                 return Unsupported(Outcome.LAUNCH_ERROR, f"the kernel does not support {shape}")
-            outputs = self.run(kernel, case.inputs, poisoned=poisoned)
+            outputs = self.run(flagged, case.inputs, poisoned=poisoned)
             verdict = case.judge(outputs)
             if verdict.fault:
                 message = f"on {case.name}, {verdict.fault}"
