@@ -19,7 +19,7 @@ from tuner.formatting import time_text
 from tuner.variants.build.disassembly import KernelReport, inspect, opcodes
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Device, open_device
-from tuner.variants.ops.cholesky.cuda.warp import edge_for
+from tuner.variants.ops.cuda_squares import edge_for
 from tuner.variants.spec.family import Variant, family_of
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target, get_target

@@ -1,8 +1,15 @@
-"""The sizes of what tuner/cuda/square.cuh keeps in shared memory, for the constraints of CUDA families."""
+"""The sizes that tuner/cuda/square.cuh and teams.cuh work with, for the constraints and footprints of CUDA families."""
 
 from tuner.variants.spec.precision import Precision
 
+EDGES = (8, 16, 32)  # of a square, which has a lane for each of its rows
 _PADDING = {4: 4, 8: 6}  # Square::kPadding, by item size
+_SMALL_BLOCK_BYTES = 48 * 1024
+
+
+def edge_for(n: int) -> int:
+    """The least edge that holds n rows, or else the largest."""
+    return next((edge for edge in EDGES if n <= edge), EDGES[-1])
 
 
 def square_bytes(precision: Precision, edge: int = 32) -> int:
@@ -12,3 +19,12 @@ def square_bytes(precision: Precision, edge: int = 32) -> int:
 def triangle(rows: int) -> int:
     """The number of elements in a lower triangle."""
     return rows * (rows + 1) // 2
+
+
+def whole_warps(threads: int) -> int:
+    return -(-threads // 32) * 32
+
+
+def problems_per_block(threads: int, threads_each: int, bytes_each: int) -> int:
+    """As the function of this name in teams.cuh."""
+    return max(min(threads // threads_each, _SMALL_BLOCK_BYTES // bytes_each), 1)

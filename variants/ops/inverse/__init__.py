@@ -5,7 +5,7 @@ gradient G with respect to L, it gives the symmetric S for which the lower trian
 """
 
 from tuner.variants.ops.cholesky import SUITES
-from tuner.variants.ops.inverse import calls, cpu, cuda
+from tuner.variants.ops.inverse import blocked, calls, cpu, cuda
 from tuner.variants.ops.inverse.binding import BackwardBinding, InverseBinding
 from tuner.variants.ops.inverse.costs import SymmetricCosts
 from tuner.variants.ops.inverse.gate import BackwardGate, InverseGate
@@ -17,7 +17,7 @@ from tuner.variants.spec.precision import PRECISIONS, Precision
 
 def _families(op: str, precision: Precision) -> tuple[Family, ...]:
     baseline = Family(op, "library", {"method": ("batched",)}, precision=precision)
-    return *cuda.families(op, precision), *cpu.families(op, precision), baseline
+    return *cuda.families(op, precision), *cpu.families(op, precision), blocked.family(op, precision), baseline
 
 
 def _inverse(precision: Precision) -> Op:

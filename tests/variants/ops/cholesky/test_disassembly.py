@@ -6,14 +6,17 @@ from collections import Counter
 
 import pytest
 
+from tests.support.nvcc import compiled_together, spilling
 from tests.support.parts import CHOLESKY, DATAFLOW, FUSED, PERSISTENT, RESIDENT, WARP, blocked, hybrid, shape, tiled
 from tuner.search.covering import covering_sample
 from tuner.variants.build.disassembly import inspect, opcodes
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cuda_tool
+from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.targets import get_target
 
+FLOAT64 = get_op("cholesky", "float64")
 TARGETS = {"sm_80": "sm_80", "sm_90": "sm_90a", "sm_100": "sm_100a"}
 PRODUCTS = {
     "mma": r"HMMA\.1688\.F32\.TF32",
@@ -75,12 +78,12 @@ def legal(target, text="1x64"):
     return [each for each in CHOLESKY.legal(shape(text), get_target(target)) if family_of(each).template]
 
 
-def starts(target):
+def starts(target, op=CHOLESKY):
     found = {}
     for each in map(shape, CHOLESKY.suites["cholesky15"]):
-        named = [variant for variant in CHOLESKY.starts(each, get_target(target)) if family_of(variant).template]
+        named = [variant for variant in op.starts(each, get_target(target)) if family_of(variant).template]
         assert len({variant.family for variant in named}) >= 2, each
-        found |= {(family_of(variant).instantiation.format(**variant.params)): variant for variant in named}
+        found |= {family_of(variant).instantiation.format(scalar="", **variant.params): variant for variant in named}
     return list(found.values())
 
 
@@ -128,3 +131,25 @@ def test_each_parameter_changes_the_code():
     changes = [{}, {"tile": 128}, {"rank": 2}, {"stages": 1}, {"split_tf32": 0}, {"access": "index"}, {"blocks": 3}]
     variants = [tiled("dataflow", **{"engine": "mma", "access": "cursor", **change}) for change in changes]
     assert len({re.sub(r"_Z\w+", "", examine(variant, "sm_90").sass()) for variant in variants}) == len(changes)
+
+
+def examine_float64(variants, target):
+    compiled = compiled_together(variants, target)
+    assert (spilling(compiled), "warning" in compiled.remarks) == ([], False)
+    for symbol, code in opcodes(compiled.sass()).items():
+        assert code["DFMA"] > 30, symbol
+        assert code.total() < LARGEST_CODE / 16, symbol
+        # Neither a number narrowed to float32, nor a generic address, nor the read-only path.
+        assert not [opcode for opcode in code if re.match(r"F2F\.F32\.F64|(LD|ST)\b|LDG.*CONSTANT", opcode)], symbol
+    return compiled
+
+
+def test_float64_stays_float64_with_no_spill():
+    variant = FLOAT64.variant(tiled("dataflow", engine="fma", blocks=2).id)
+    assert "MUFU.RSQ64H" in examine_float64([variant], "sm_90").sass()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_float64_starting_point_spills(target):
+    examine_float64(starts(target, FLOAT64), target)

@@ -105,6 +105,15 @@ def test_a_programs_own_settings_do_not_round_the_products(variant):
             torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.parametrize("variant", [hybrid("fma"), IN_BLOCKS], ids=str)
+def test_float64_input_is_factored_in_float64_and_left_unchanged(variant):
+    a = spd(2, 150, dtype=torch.float64)
+    before = a.clone()
+    factor, _ = load_variant(variant, device="emulator", dtype=torch.float64)(a)
+    assert torch.equal(a, before)
+    torch.testing.assert_close(factor, torch.linalg.cholesky(a), atol=1e-14, rtol=0)
+
+
 def test_a_drivers_torch_calls_reach_torch_under_the_patch(launches):
     dispatch, a = dispatch_of(row_for("1x40", ON_STREAMS, EmulatedGpu())), spd(3, 40)
     expected = torch.linalg.cholesky(a)

@@ -3,11 +3,12 @@
 import pytest
 import torch
 
-from tests.support.parts import CHOLESKY, ON_ANY_GPU, binary_of, hybrid, largest_n, shape, spd, tiled, variant_of
+from tests.support.parts import ON_ANY_GPU, binary_of, hybrid, largest_n, shape, spd, tiled, variant_of
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.variants import load_variant
 from tuner.variants.load.devices import Gpu
+from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.family import family_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.device]
@@ -25,10 +26,11 @@ def assert_factors(low, a):
 
 
 @pytest.mark.parametrize("text", ["4096x32", "1024x64", "64x256", "640x512", "2x2047", "1x8192"])
-def test_the_first_start_of_each_family_at_real_sizes(text):
-    gpu = Gpu()
-    evaluator = Evaluator(Experiment(CHOLESKY, shape(text), "strict"), gpu)
-    firsts = {family_of(each): each for each in reversed(CHOLESKY.starts(shape(text), gpu.target))}
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_first_start_of_each_family_at_real_sizes(text, dtype):
+    gpu, op = Gpu(), get_op("cholesky", dtype)
+    evaluator = Evaluator(Experiment(op, shape(text), "strict"), gpu)
+    firsts = {family_of(each): each for each in reversed(op.starts(shape(text), gpu.target))}
     for variant in firsts.values():
         finding = evaluator.gate(binary_of(variant, gpu.target.name))
         assert finding.ok, f"{variant}: {finding.message}"

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from tuner.variants.ops.cholesky.cuda.tiles import RANKS
-from tuner.variants.ops.cuda_squares import square_bytes
+from tuner.variants.ops.cuda_squares import edge_for, square_bytes
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -14,11 +14,6 @@ from tuner.variants.spec.targets import Target
 
 def _starts(shape: Shape, target: Target) -> Iterator[Params]:
     yield from ({"rank": 4, "matrices": 4}, {"rank": 4, "matrices": 2}, {"rank": 8, "matrices": 4})
-
-
-def edge_for(n: int) -> int:
-    """The lanes that hold a matrix."""
-    return next((edge for edge in (8, 16) if n <= edge), 32)
 
 
 def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:

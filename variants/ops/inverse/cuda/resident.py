@@ -1,0 +1,52 @@
+"""The space of resident.cuh, with the kernel in the header that is named after the op."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from tuner.variants.ops.cuda_squares import EDGES, edge_for, problems_per_block, square_bytes, triangle, whole_warps
+from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
+
+
+def _footprint(op: str, precision: Precision, p: Params, shape: Shape) -> Footprint:
+    side = math.ceil(shape["n"] / p["edge"])
+    squares = triangle(side) + (side if op == "cholesky_backward" else 0)
+    threads_each, bytes_each = triangle(side) * p["edge"], squares * square_bytes(precision, p["edge"])
+    matrices = problems_per_block(p["threads"], threads_each, bytes_each)
+    return Footprint(1, whole_warps(matrices * threads_each), matrices * bytes_each)
+
+
+def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+    """Smaller squares spend less work on the zeros of the triangle, and need more barriers."""
+    edge = edge_for(shape["n"])
+    yield {"edge": edge, "threads": 128}
+    yield {"edge": max(edge // 2, EDGES[0]), "threads": 256}
+
+
+def family(op: str, precision: Precision) -> Family:
+    footprint = partial(_footprint, op, precision)
+    return Family(
+        op=op,
+        name="resident",
+        platform="cuda",
+        precision=precision,
+        template=Path(__file__).with_name(f"{op}.cuh"),
+        instantiation=f"inverse::Resident<{{scalar}}, {{edge}}, {{threads}}, inverse::{op}>",
+        parameters={"edge": EDGES, "threads": (128, 256)},
+        constraints=(
+            Constraint(
+                "a block has a team for each square, so n must be at most 4 times the edge",
+                lambda p, shape, target: shape["n"] <= 4 * p["edge"],
+            ),
+            Constraint(
+                "the lower triangle must fit in a block's shared memory",
+                lambda p, shape, target: footprint(p, shape).shared_bytes <= target.shared_bytes,
+            ),
+        ),
+        starts=_starts,
+        footprint=footprint,
+    )

@@ -1,0 +1,58 @@
+"""The space of vector.cuh."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from tuner.variants.ops.cuda_squares import EDGES, edge_for, problems_per_block, square_bytes, whole_warps
+from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
+
+MOST_SIDES = 8
+
+
+def footprint(precision: Precision, edge: int, threads: int, n: int) -> Footprint:
+    side, size = math.ceil(n / edge), square_bytes(precision, edge)
+    launched = whole_warps(problems_per_block(threads, side * edge, side * size) * side * edge)
+    return Footprint(1, launched, launched // edge * size)
+
+
+def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
+    return footprint(precision, p["edge"], p["threads"], shape["n"])
+
+
+def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+    yield {"edge": edge_for(shape["n"]), "threads": 128}
+    if shape["n"] > 16:
+        yield {"edge": 16, "threads": 128}
+
+
+def family(op: str, precision: Precision, passes: int) -> Family:
+    return Family(
+        op=op,
+        name="vector",
+        platform="cuda",
+        precision=precision,
+        template=Path(__file__).with_suffix(".cuh"),
+        instantiation=f"triangular::vector<{{scalar}}, {passes}, {{edge}}, {{threads}}>",
+        parameters={"edge": EDGES, "threads": (128, 256)},
+        constraints=(
+            Constraint(
+                f"each right-hand side reads the triangle again, so k must be at most {MOST_SIDES}",
+                lambda p, shape, target: shape["k"] <= MOST_SIDES,
+            ),
+            Constraint(
+                "a block has a thread for each row, so n must be at most 16 times the edge",
+                lambda p, shape, target: shape["n"] <= 16 * p["edge"],
+            ),
+            Constraint(
+                "a column of squares must fit in a block's shared memory",
+                lambda p, shape, target: _footprint(precision, p, shape).shared_bytes <= target.shared_bytes,
+            ),
+        ),
+        starts=_starts,
+        footprint=partial(_footprint, precision),
+    )
