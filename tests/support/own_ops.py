@@ -101,12 +101,19 @@ def own_op(folder, *changes):
     return read_op(write_op(folder, *changes))
 
 
+def own_op_named(name, folder):
+    """With the axes batch and n, as several built-in ops have."""
+    path = write_op(folder)
+    path.write_text(TEXT.replace('"scaled"', f'"{name}"').replace('"rows"', '"batch"').replace('"width"', '"n"'))
+    return read_op(path)
+
+
 def row_of(op, variant, shape, **changes):
     """As `row_for`, for any op."""
     variant = op.variant(variant)
     binary = build(recipe_for(variant, Device().target)) if has_binary(variant) else op.baseline_binary
     serves = json.dumps(op.costs.served_ranges(*op.costs.range_ends(shape)))
-    row = replace(row_for(), op=op.name, shape=shape.key, serves=serves, variant=variant.id)
+    row = replace(row_for(), op=op.name, dtype=op.precision.name, shape=shape.key, serves=serves, variant=variant.id)
     return replace(row, params=json.dumps(variant.params), kind=kind_of(binary), binary=binary, **changes)
 
 

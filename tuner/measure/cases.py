@@ -19,8 +19,9 @@ class Cases:
         self._hard: list[Case] | None = None
         self._unseen: dict[int, Case] = {}
 
-    def copy_of_timing_inputs(self) -> Tensors:
-        return tuple(tensor.clone() for tensor in self.timing.inputs)
+    def copy_of_timing_inputs(self, storage_order: int = 0) -> Tensors:
+        case = self._gate.in_other_storage_order(self.timing) if storage_order else self.timing
+        return tuple(tensor.clone() for tensor in case.inputs)
 
     def typical_at(self, shape: Shape) -> Case:
         """Typical input at any shape."""

@@ -66,11 +66,11 @@ class Evaluator:
         return self._supervisor.judge(self._supervisor.load(binary), [case])
 
     @faults_as_findings
-    def race(self, binaries: Sequence[bytes | None]) -> list[timing.Samples] | Disqualified:
+    def race(self, binaries: Sequence[bytes | None], storage_order: int = 0) -> list[timing.Samples] | Disqualified:
         """Times the kernels in interleaved rounds, and then checks each again. It returns the samples of each."""
         supervisor, cases = self._supervisor, self._cases
         kernels = [supervisor.load(binary) for binary in binaries]
-        inputs = cases.copy_of_timing_inputs()
+        inputs = cases.copy_of_timing_inputs(storage_order)
         callers = [Caller(kernel, inputs) for kernel in kernels]
         with supervisor.watching(kernels, calls=len(kernels)) as restart_timer:
             leaks = LeakDetector(self._device)

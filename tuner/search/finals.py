@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tuner.measure.failures import Disqualified, Unloadable, Unsupported
 from tuner.measure.timing import Samples, spread
-from tuner.search import promotion
+from tuner.runtime.lookup import STORAGE_ORDERS
+from tuner.search import promotion, storage_orders
 from tuner.search.cluster.build_task import is_lost
 from tuner.search.cluster.calls import CheckAt, Race, RunGate, WorkerCall
 from tuner.search.errors import SearchError
@@ -33,6 +34,7 @@ WITHIN_REACH = 1.25  # a finalist's trial took at most this many times as long a
 MOST_RACES = 3  # a race that is too noisy to decide is repeated, up to this many races in all
 
 R = TypeVar("R")
+Races = list[list[Samples]]  # for each storage order, the samples of each contender
 
 
 @dataclass(frozen=True)
@@ -66,27 +68,44 @@ class Finals:
                 study.progress.note(f"racing {len(contenders) - 1} against torch")
             else:
                 study.progress.note("racing again, because of noise")
-            contenders, samples = self._race(contenders)
+            contenders, races = self._races(contenders)
             incumbent = next((index for index, each in enumerate(contenders) if isinstance(each.source, Row)), BASELINE)
+            serving = contenders[incumbent].source
+            published = storage_orders.orders_of(serving) if isinstance(serving, Row) else ()
+            outcomes = storage_orders.outcomes(races, incumbent, published)
+            samples = [outcome.overall for outcome in outcomes]
             winner = promotion.winner(samples, incumbent)
+            if not outcomes[winner].orders:  # it has lost to the baseline in both storage orders
+                winner = BASELINE
             if winner == BASELINE and study.request.op.baseline_variant.id in study.held:
                 winner = incumbent
             if promotion.is_conclusive(samples, winner, incumbent):
-                return self._decision(contenders[winner], samples[winner], samples[BASELINE], noisy=False)
+                return self._decision(contenders, races, winner, outcomes[winner].orders or published, noisy=False)
         study.progress.warn(
             f"{study.shape}: {MOST_RACES} races were too noisy to decide, with a spread of "
             f"{max(map(spread, samples)):.0%}, so calls run as before: search again when the machine is quiet"
         )
-        return self._decision(contenders[incumbent], samples[incumbent], samples[BASELINE], noisy=True)
+        return self._decision(contenders, races, incumbent, published, noisy=True)
 
-    def _decision(self, best: Contender, samples: Samples, baseline: Samples, *, noisy: bool) -> Decision:
-        study, own_row, source = self._study, self._own_row, best.source
+    def _decision(
+        self, contenders: list[Contender], races: Races, winner: int, orders: tuple[int, ...], *, noisy: bool
+    ) -> Decision:
+        """`orders` are the storage orders that the winner is to serve. The row has the figures of the first."""
+        study, own_row, best = self._study, self._own_row, contenders[winner]
+        source, race = best.source, races[min(orders, default=0)]
+        samples, baseline = race[winner], race[BASELINE]
         figures: dict[str, Any] = {
             "time_us": statistics.median(samples),
             "baseline_us": statistics.median(baseline),
             "spread": spread(samples),
         }
+        has_orders = len(races) > 1 and winner != BASELINE
+        only_order = orders[0] if has_orders and len(orders) == 1 else None
         if own_row and own_row.binary == best.binary:
+            if has_orders and orders != storage_orders.orders_of(own_row):
+                return Decision(
+                    replace(own_row, **figures, serves=self._served_ranges(best.binary, only_order)), True, noisy
+                )
             return Decision(replace(own_row, **figures), False, noisy)
         if isinstance(source, Row):
             # The nearest row was not beaten. A copy keeps this shape on it, whatever is tuned nearby later.
@@ -101,7 +120,7 @@ class Finals:
             changed = own_row is not None or source.id not in study.held
         row = Row(
             **vars(study.setting) | origin | figures,
-            serves=self._served_ranges(best.binary),
+            serves=self._served_ranges(best.binary, only_order),
             residual=best.residual,
             tuned_at=timestamp(),
             kind=kind_of(best.binary),
@@ -169,7 +188,7 @@ class Finals:
             times.append(time_us)
         return passed
 
-    def _race(self, contenders: list[Contender]) -> tuple[list[Contender], list[Samples]]:
+    def _races(self, contenders: list[Contender]) -> tuple[list[Contender], Races]:
         """Returns those that finished, and their samples. If one fails, it is removed and the rest race again."""
         study = self._study
         while isinstance(result := self._race_once(contenders), Finding):
@@ -183,8 +202,14 @@ class Finals:
                     study.amend(failed.source, finding)
         return contenders, result
 
-    def _race_once(self, contenders: Sequence[Contender]) -> list[Samples] | Finding:
-        return self._on_device("the race", Race([each.binary for each in contenders]))
+    def _race_once(self, contenders: Sequence[Contender]) -> Races | Finding:
+        races = []
+        for order in (0, 1) if self._study.request.op.signature.has_storage_orders else (0,):
+            samples = self._on_device("the race", Race([each.binary for each in contenders], order))
+            if isinstance(samples, Finding):
+                return samples
+            races.append(samples)
+        return races
 
     def _at_fault(self, contenders: list[Contender], failure: Finding) -> list[tuple[Contender, Finding]]:
         """Finds who made a race fail. If the failure does not say, each contender but the baseline races alone."""
@@ -193,11 +218,14 @@ class Finals:
         alone = [(each, self._race_once([each])) for each in contenders[1:]]
         return [(each, result) for each, result in alone if isinstance(result, Finding)]
 
-    def _served_ranges(self, binary: bytes | None) -> str:
+    def _served_ranges(self, binary: bytes | None, only_order: int | None) -> str:
         """The row's `serves`. If the winner fails at one end of the range, that end becomes the tuned shape itself."""
         shape, costs = self._study.shape, self._study.request.op.costs
         ends = [end if self._passes_at(binary, end) else shape for end in costs.range_ends(shape)]
-        return json.dumps(costs.served_ranges(*ends), sort_keys=True, separators=(",", ":"))
+        ranges = costs.served_ranges(*ends)
+        if only_order is not None:
+            ranges[STORAGE_ORDERS] = (only_order, only_order)
+        return json.dumps(ranges, sort_keys=True, separators=(",", ":"))
 
     def _passes_at(self, binary: bytes | None, shape: Shape) -> bool:
         if binary is None or shape == self._study.shape:

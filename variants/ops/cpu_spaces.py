@@ -58,13 +58,13 @@ def panel_constraints(precision: Precision) -> tuple[Constraint, ...]:
 
 
 def panel_starts(precision: Precision, target: Target, batch: int, n: int, columns: int) -> Iterator[Params]:
+    """The tiles that fill the registers, and then the second of them with each choice about memory reversed."""
     lanes, is_large = precision.lanes(target), precision.itemsize * n * n >= _PACKED_FROM_BYTES
     memory = {"packs": int(is_large and columns > lanes), "prefetch": int(batch > 1 and not is_large)}
     if columns < lanes:
         lanes = next(count for count in precision.lane_counts if count >= columns)
-    tiles = [(3, 8), (2, 8), (4, 4)] if target.registers == 32 else [(3, 4), (2, 4)]
-    for vectors, rows in tiles:
-        yield {"lanes": lanes, "vectors": min(vectors, -(-columns // lanes)), "rows": rows, **memory}
-    vectors, rows = tiles[1]
-    for changed in memory:
-        yield {"lanes": lanes, "vectors": vectors, "rows": rows, **memory, changed: 1 - memory[changed]}
+    most_vectors = max(-(-columns // lanes), 4 // lanes)  # no narrower than the shortest strip
+    sizes = [(3, 8), (2, 8), (4, 4)] if target.registers == 32 else [(3, 4), (2, 4)]
+    tiles = [{"lanes": lanes, "vectors": min(vectors, most_vectors), "rows": rows} for vectors, rows in sizes]
+    yield from ({**tile, **memory} for tile in tiles)
+    yield from ({**tiles[1], **memory, choice: 1 - memory[choice]} for choice in memory)

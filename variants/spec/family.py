@@ -64,7 +64,7 @@ class Family:
 
     def variant(self, params: Params) -> "Variant":
         text = ",".join(f"{name}={params[name]}" for name in sorted(self.parameters))
-        return Variant(f"{self.op}/{self.name}/{text}", self.name, dict(params), self)
+        return Variant(f"{self.op}/{self.name}/{text}", self.name, dict(params), self, self.precision.name)
 
     def variants(self) -> Iterator["Variant"]:
         """Every combination of values, legal or not."""
@@ -74,12 +74,13 @@ class Family:
 
 @dataclass(frozen=True)
 class Variant:
-    """A family with every parameter set. Its id fixes its code."""
+    """A family with every parameter set. Its id and its dtype fix its code."""
 
     id: str
     family: str = field(compare=False)
     params: dict[str, Any] = field(compare=False)
     _family: Family = field(compare=False, repr=False)
+    dtype: str = DEFAULT_PRECISION.name
 
     def __str__(self) -> str:
         return self.id

@@ -60,9 +60,10 @@ class CheckAt(WorkerCall[Finding]):
 @dataclass(frozen=True)
 class Race(WorkerCall[list[Samples] | Fatal]):
     binaries: Sequence[bytes | None]
+    storage_order: int = 0
 
     def run(self, evaluator: Evaluator) -> list[Samples] | Fatal:
-        return evaluator.race(self.binaries)
+        return evaluator.race(self.binaries, self.storage_order)
 
 
 @dataclass(frozen=True)

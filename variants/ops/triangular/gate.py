@@ -17,6 +17,7 @@ from tuner.variants.spec.signature import Flags, Tensors
 
 MARGIN = 10.0  # over torch's own error, or over ε if that is larger
 MOST_HARD_COLUMNS = 70  # more than any kernel's tile of right-hand sides, and ragged
+STEEP_ROWS = 16  # the inverse of so many rows is about a million times their size
 LARGEST_BATCHED = 128  # up to this n, hard cases hold five matrices, and above it two
 
 
@@ -34,8 +35,10 @@ class _Gate(Gate):
     def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
         n, k = shape["n"], min(shape["k"], MOST_HARD_COLUMNS)
         batch = 5 if n <= LARGEST_BATCHED else 2
-        for kind in ILL_CONDITIONED:
-            factor = factors(kind, 1, n, self.precision, device)
+        for kind in (*ILL_CONDITIONED, "steep"):
+            factor = (
+                _steep(n, self.precision, device) if kind == "steep" else factors(kind, 1, n, self.precision, device)
+            )
             b = normal((1, n, k), factor)
             yield self._case(f"a {kind} factor", factor, b)
             # Here the solution is far smaller than A⁻¹ could make it, which a product with an inverse gets wrong.
@@ -115,6 +118,13 @@ class SolveGate(_Gate):
             for upper, left, reordered in itertools.product((False, True), repeat=3):
                 a, sides = in_other_order(lower) if reordered else lower, b if reordered == unit else in_other_order(b)
                 yield _restated(a, sides, judge, {"upper": upper, "left": left, "unitriangular": unit})
+
+
+def _steep(n: int, precision: Precision, device: torch.device) -> torch.Tensor:
+    """Small triangles along the diagonal, whose inverses more than double from each row to the next."""
+    identity, block = torch.eye(n, dtype=precision.dtype, device=device), torch.arange(n, device=device) // STEEP_ROWS
+    below = (1 + normal((n, n), identity).sigmoid()).tril_(-1).mul_(block[:, None] == block)
+    return (identity - below)[None]
 
 
 def _restated(lower: torch.Tensor, b: torch.Tensor, judge: Judge, flags: Flags) -> Case:

@@ -60,7 +60,7 @@ class Sweep {
   }
 
   void step() {
-    for (int stream = 0; stream < Streams; ++stream) __builtin_prefetch(reinterpret_cast<void*>(at_[stream] += pace_[stream]), 0, 2);
+    for (int stream = 0; stream < Streams; ++stream) prefetch(at_[stream] += pace_[stream]);
   }
 
  private:

@@ -118,6 +118,16 @@ template <int Lanes, class Scalar, class Source>
 TUNER_INLINE Vector<Lanes, Scalar> load_pieces(Source source, int first, int offset) {
   if constexpr (Lanes == kNarrowest<Scalar>) {
     return load<Lanes>(source(first) + offset);
+#if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)  // which cannot see the loads in an asm statement
+  } else if constexpr (Lanes == 4 * kNarrowest<Scalar>) {
+    // The compiler would load the pieces first and then shuffle them, where each can be inserted straight from memory.
+    const auto piece = [&](int k) -> auto& { return *reinterpret_cast<const char(*)[16]>(source(first + k * Lanes / 4) + offset); };
+    Vector<Lanes, Scalar> value;
+    asm("vmovups %1, %x0\n\tvinsertf32x4 $1, %2, %0, %0\n\tvinsertf32x4 $2, %3, %0, %0\n\tvinsertf32x4 $3, %4, %0, %0"
+        : "=&v"(value)
+        : "m"(piece(0)), "m"(piece(1)), "m"(piece(2)), "m"(piece(3)));
+    return value;
+#endif
   } else {
     return joined<Scalar>(load_pieces<Lanes / 2, Scalar>(source, first, offset),
                           load_pieces<Lanes / 2, Scalar>(source, first + Lanes / 2, offset), std::make_integer_sequence<int, Lanes>());

@@ -27,7 +27,9 @@ def packed(precision: Precision) -> Family:
         platform="cpu",
         precision=precision,
         template=Path(__file__).with_suffix(".hpp"),
-        instantiation="cholesky::Packed<{scalar}, {lanes}, {vectors}, {columns}, {block}, {depth}, cholesky::Sharing::{sharing}>",
+        instantiation=(
+            "cholesky::Packed<{scalar}, {lanes}, {vectors}, {columns}, {block}, {depth}, cholesky::Sharing::{sharing}>"
+        ),
         parameters={
             "lanes": precision.lane_counts,
             "vectors": (1, 2, 3, 4),

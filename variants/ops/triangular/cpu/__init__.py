@@ -21,7 +21,9 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
 
 def _streaming(op: str, precision: Precision, twice: str) -> Family:
     def starts(shape: Shape, target: Target) -> Iterator[Params]:
-        fitting = [lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), shape["n"])]
+        fitting = [
+            lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), max(shape["n"], 4))
+        ]
         if shape["k"] <= 4:
             yield from ({"lanes": lanes, "prefetch": ahead} for lanes in fitting[:-3:-1] for ahead in (1, 0))
 

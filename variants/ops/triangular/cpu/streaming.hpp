@@ -44,7 +44,7 @@ class Substitution {
   int64_t first_block() const { return (n - 1) % Lanes + 1; }
 
   Vector fetch(const Scalar* from) const {
-    if (ahead) __builtin_prefetch(reinterpret_cast<const char*>(from) + ahead, 0, 2);
+    if (ahead) tuner::prefetch(reinterpret_cast<uintptr_t>(from) + ahead);
     return simd::load<Lanes>(from);
   }
 
