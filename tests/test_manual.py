@@ -9,7 +9,7 @@ import pytest
 from tests.support.commands import ROOT, TUNER, environment, python, run
 from tuner.cli import parser
 from tuner.store.releases import Releases
-from tuner.variants.ops.registry import get_variant
+from tuner.variants.ops.registry import BY_NAME, get_variant
 
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
 
@@ -19,7 +19,7 @@ def blocks(page, language):
 
 
 def commands(script):
-    """The arguments of each `tuner` in it."""
+    """The arguments of each `tuner` command in the script."""
     return [
         shlex.split(found, comments=True) for found in re.findall(r"(?:^|bin/)tuner ([^&\n]*)", script, re.MULTILINE)
     ]
@@ -44,7 +44,7 @@ def test_the_readme_at_a_smaller_size(tmp_path):
 
 @pytest.mark.full
 def test_the_readme_in_a_fresh_clone(tmp_path):
-    """But for the command that runs these tests."""
+    """It leaves out the command that runs these tests."""
     run(["git", "clone", ROOT, clone := tmp_path / "clone"])
     options = {"cwd": clone, "env": environment(PYTHONPATH="", TUNER_CACHE=tmp_path / "cache"), "timeout": 1800}
     run([sys.executable, "-m", "venv", ".venv"], **options)
@@ -60,7 +60,7 @@ def test_the_readme_in_a_fresh_clone(tmp_path):
 def test_each_command_parses_and_each_variant_and_link_exists(page):
     for arguments in commands(blocks(page, "sh")):
         assert parser().parse_args(arguments).run
-    for text in re.findall(r"\b(?:cholesky|tridiagonal)/\w+/\w+=[\w=,]+", page.read_text()):
+    for text in re.findall(rf"\b(?:{'|'.join(BY_NAME)})/\w+/\w+=[\w=,]+", page.read_text()):
         assert get_variant(text).id == text
     for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         linked = page.parent / target if target else page
@@ -68,3 +68,19 @@ def test_each_command_parses_and_each_variant_and_link_exists(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_named_file_exists(page):
+    folders = "benchmarks|docs|examples|service|store|tests|tuner|variants"
+    paths = re.findall(rf"`((?:{folders})/[\w./-]*)`", page.read_text())
+    assert [path for path in paths if "NAME" not in path and not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_each_ops_page_names_its_families_and_their_parameters(name):
+    (page,) = re.findall(rf"^\| \[`{name}`\]\((.*?)\)", (ROOT / "docs/overview.md").read_text(), re.MULTILINE)
+    text = (ROOT / "docs" / page).read_text()
+    families = [family for op in BY_NAME[name] for family in op.families if family.template or family.driver]
+    words = {word for family in families for word in (family.name, *family.parameters)}
+    assert [word for word in words if not re.search(f"`{word}[`=]", text)] == []
