@@ -11,9 +11,10 @@ from tuner.variants.spec.targets import Target
 
 
 def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
-    if shape["n"] <= 128:
+    """In float64 there are none, because the kernel is then larger than an SM's instruction cache."""
+    if shape["n"] <= 128 or precision != FLOAT32:
         return
-    if shape["n"] <= 4096 or precision != FLOAT32:
+    if shape["n"] <= 4096:
         yield setting(precision, target, 64, blocks=2)
     else:
         yield setting(precision, target, 128, "tf32", blocks=1)

@@ -67,7 +67,7 @@ class Walk {
 };
 
 template <class T, int Edge, int Passes>
-__global__ void __launch_bounds__(kMostTiledThreads) tiled_kernel(const TiledWork<T> work) {
+__global__ void __launch_bounds__(kMostTiledThreads, sizeof(T) == 4 ? 2 : 1) tiled_kernel(const TiledWork<T> work) {
   const Solve<T>& solve = work.solve;
   const Tiling& tiling = work.tiling;
   // Teams of the same level, the index of their rows of squares, are adjacent, so that a warp's teams work in step.

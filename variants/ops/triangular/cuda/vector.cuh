@@ -29,7 +29,7 @@ __device__ __forceinline__ T substitute(T element, const Scalars<T, Edge>& row, 
 }
 
 template <class T, int Edge, int Passes>
-__global__ void __launch_bounds__(kMostVectorLevels * kWarp) vector_kernel(const VectorWork<T> work) {
+__global__ void __launch_bounds__(kMostVectorLevels * kWarp, 1) vector_kernel(const VectorWork<T> work) {
   const Solve<T>& solve = work.solve;
   const int lane = threadIdx.x % Edge, team = cuda::team_index<Edge>(), slot = team % work.systems, level = team / work.systems;
   const int64_t system = int64_t{blockIdx.x} * work.systems + slot, matrix = solve.k == 1 ? system : system / solve.k;
