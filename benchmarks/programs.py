@@ -62,8 +62,9 @@ def compare(make: Callable[[], Step], store: Path, budget: str | None) -> tuple[
         with dispatch.patch_torch():
             return step()
 
-    expected = step()
-    difference = (patched() - expected).abs().max() / expected.abs().max()
+    # The first element may be a loss, beside which the gradients that follow would be too small to count.
+    parts = zip(*(result.flatten().tensor_split([1]) for result in (patched(), step())), strict=True)
+    difference = max(float((found - expected).norm() / expected.norm()) for found, expected in parts)
     ours, theirs = median_times([patched, step], SECONDS, FEWEST_ROUNDS)
     times = time_text(theirs), time_text(ours)
     return theirs / ours, (make.__name__, shapes, *times, f"{theirs / ours:.2f}×", f"{difference:.0e}")
@@ -88,7 +89,7 @@ def main() -> None:
         os.environ["TUNER_STORE"] = str(store)
         gains, lines = zip(*(compare(make, store, options.budget) for make in programs), strict=True)
     print(f"{Device().name}, threads={options.threads}, torch {torch.__version__}")
-    print_table(("program", ">shapes", ">torch", ">patched", ">speed-up", ">largest difference"), lines)
+    print_table(("program", ">shapes", ">torch", ">patched", ">speed-up", ">relative difference"), lines)
     print(f"geometric mean: {statistics.geometric_mean(gains):.2f}×")
 
 

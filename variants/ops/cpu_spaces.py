@@ -64,7 +64,7 @@ def panel_starts(precision: Precision, target: Target, batch: int, n: int, colum
     if columns < lanes:
         lanes = next(count for count in precision.lane_counts if count >= columns)
     most_vectors = max(-(-columns // lanes), 4 // lanes)  # no narrower than the shortest strip
-    sizes = [(3, 8), (2, 8), (4, 4)] if target.registers == 32 else [(3, 4), (2, 4)]
+    sizes = [(3, 8), (2, 8), (4, 4), (4, 6)] if target.registers == 32 else [(3, 4), (2, 4)]
     tiles = [{"lanes": lanes, "vectors": min(vectors, most_vectors), "rows": rows} for vectors, rows in sizes]
     yield from ({**tile, **memory} for tile in tiles)
     yield from ({**tiles[1], **memory, choice: 1 - memory[choice]} for choice in memory)

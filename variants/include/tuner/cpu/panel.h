@@ -10,6 +10,8 @@ struct Panel {
   using Vector = simd::Vector<Lanes, Scalar>;
   static constexpr int kWidth = Lanes * Vectors;
 
+  static constexpr int kStripAhead = 128;  // columns
+
   Scalar* data;
   int64_t step = kWidth;  // from one row to the next
 
@@ -42,7 +44,8 @@ struct Panel {
     }
 
     // Adds strip · panel, summed over [first, last). Rows past the strip's `height` repeat its last.
-    template <int Streams>
+    // A FarStrip is not expected in L2, and is prefetched.
+    template <bool FarStrip = false, int Streams>
     TUNER_INLINE void add_product(Matrix<const Scalar> strip, int64_t height, Panel panel, int64_t first, int64_t last, Sweep<Streams>& sweep) {
       int64_t offsets[Rows];
       TUNER_UNROLL
@@ -52,6 +55,7 @@ struct Panel {
       _Pragma("GCC unroll 2")
       for (int64_t k = first; k < last; ++k, column += strip.column_stride, row += panel.step) {
         own_sweep.step();
+        if (FarStrip) prefetch(reinterpret_cast<uintptr_t>(column) + kStripAhead * sizeof(Scalar) * strip.column_stride);
         Vector known[Count];
         TUNER_UNROLL
         for (int v = 0; v < Count; ++v) known[v] = simd::load<Lanes>(row + v * Lanes);
@@ -74,7 +78,7 @@ struct Panel {
       const int64_t height = last - i;
       const Matrix<const Scalar> strip = lower.strip(i);
       Tile<Count> tile;
-      tile.add_product(strip, height, panel, since, i, sweep);
+      tile.template add_product<Lower::kIsLarge>(strip, height, panel, since, i, sweep);
       TUNER_UNROLL
       for (int r = 0; r < Rows; ++r) {
         if (r >= height) break;

@@ -13,6 +13,8 @@ class Triangle {
   static constexpr int kColumnsAtOnce = 32;  // of a copy: so many lines stay in L1 until they are used up
 
  public:
+  static constexpr bool kIsLarge = Packs;
+
   static int64_t bytes(int64_t n) { return sizeof(Scalar) * (round_up(n, 16) + (Packs ? round_up(start(ceil_div(n, Rows)), 16) : 0)); }
 
   // Every thread of the team makes one, with the same arguments.

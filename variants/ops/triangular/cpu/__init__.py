@@ -25,7 +25,9 @@ def _streaming(op: str, precision: Precision, twice: str) -> Family:
             lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), max(shape["n"], 4))
         ]
         if shape["k"] <= 4:
-            yield from ({"lanes": lanes, "prefetch": ahead} for lanes in fitting[:-3:-1] for ahead in (1, 0))
+            together = 4 if shape["n"] <= 64 or shape["k"] > 1 else 1
+            for lanes in fitting[:-3:-1]:
+                yield from ({"lanes": lanes, "together": together, "prefetch": ahead} for ahead in (1, 0))
 
     return Family(
         op=op,
@@ -33,12 +35,12 @@ def _streaming(op: str, precision: Precision, twice: str) -> Family:
         platform="cpu",
         precision=precision,
         template=_HERE / "streaming.hpp",
-        instantiation="triangular::Streaming<{scalar}, " + twice + ", {lanes}, {prefetch}>",
-        parameters={"lanes": precision.lane_counts, "prefetch": (0, 1)},
+        instantiation="triangular::Streaming<{scalar}, " + twice + ", {lanes}, {together}, {prefetch}>",
+        parameters={"lanes": precision.lane_counts, "together": (1, 2, 4), "prefetch": (0, 1)},
         constraints=(
             cpu_spaces.vector_fits(precision),
             Constraint(
-                f"reading the triangle once for each right-hand side is for k up to {MOST_STREAMED}",
+                f"solving right-hand sides one by one is for k up to {MOST_STREAMED}",
                 lambda p, shape, target: shape["k"] <= MOST_STREAMED,
             ),
         ),

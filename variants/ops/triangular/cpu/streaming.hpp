@@ -1,5 +1,5 @@
-// `streaming`: for one right-hand side, or a few. It reads the triangle once for each, where it lies and in address
-// order, Lanes lines at a time. The lanes run along those lines.
+// `streaming`: for one right-hand side, or a few. It reads the triangle once, where it lies and in address order, Lanes
+// lines at a time. The lanes run along those lines.
 #pragma once
 #include "tuner/cpu/simd.h"
 #include "tuner/cpu/team.h"
@@ -9,25 +9,35 @@ namespace triangular {
 
 namespace simd = tuner::simd;
 
-// Solves for one contiguous vector in place. Rows are counted in the order of solving, which for Upper is from the
-// bottom. They are cut into blocks of Lanes, of which the first may be short.
+// One right-hand side, which is contiguous and is solved in place, and its matrix.
+template <class Scalar>
+struct Side {
+  tuner::Matrix<const Scalar> a;
+  Scalar* x;
+  int64_t ahead;  // each load from the triangle prefetches what lies so many bytes further on, unless that is 0
+};
+
+// Rows are counted in the order of solving, which for Upper is from the bottom. They are cut into blocks of Lanes, of
+// which the first may be short.
 template <class Scalar, int Lanes, bool Upper>
 class Substitution {
   using Vector = simd::Vector<Lanes, Scalar>;
 
  public:
-  // Each load from the triangle prefetches what lies `ahead` bytes further on, unless that is 0.
-  TUNER_WHOLE static void solve(tuner::Matrix<const Scalar> a, int64_t n, bool is_unit, Scalar* x, int64_t ahead) {
-    if (n >= Lanes && a.row_stride == 1) return Substitution{a.data, a.column_stride, n, is_unit, x, ahead}.by_columns();
-    if (n >= Lanes && a.column_stride == 1) return Substitution{a.data, a.row_stride, n, is_unit, x, ahead}.by_rows();
+  // A block is one chain of dependent steps. The sides take turns block by block, so that the CPU overlaps their chains.
+  TUNER_WHOLE static void solve(const Side<Scalar>* sides, int count, int64_t n, bool is_unit) {
     if constexpr (Lanes > simd::kNarrowest<Scalar>)
-      if (n < Lanes) return Substitution<Scalar, Lanes / 2, Upper>::solve(a, n, is_unit, x, ahead);
-    if (Upper) a = a.reversed(n), x += n - 1;
-    for (int64_t i = 0, step = Upper ? -1 : 1; i < n; ++i) {
-      Scalar sum = 0;
-      for (int64_t j = 0; j < i; ++j) sum += *a.at(i, j) * x[j * step];
-      x[i * step] = (x[i * step] - sum) / (is_unit ? 1 : *a.at(i, i));
+      if (n < Lanes) return Substitution<Scalar, Lanes / 2, Upper>::solve(sides, count, n, is_unit);
+    const int64_t row_stride = sides->a.row_stride, column_stride = sides->a.column_stride;
+    if (n < Lanes || (row_stride != 1 && column_stride != 1)) {
+      for (int s = 0; s < count; ++s) one_by_one(sides[s].a, sides[s].x, n, is_unit);
+      return;
     }
+    for (int64_t row = 0, rows = first_block(n); row < n; row += rows, rows = Lanes)
+      for (const Side<Scalar>* side = sides; side < sides + count; ++side) {
+        const Substitution own{side->a.data, row_stride == 1 ? column_stride : row_stride, n, is_unit, side->x, side->ahead};
+        row_stride == 1 ? own.by_columns(row, rows) : own.by_rows(row, rows);
+      }
   }
 
   const Scalar* const data;
@@ -41,62 +51,66 @@ class Substitution {
   int64_t place(int64_t row) const { return Upper ? n - Lanes - row : row; }
   static constexpr int lane_of(int t) { return Upper ? Lanes - 1 - t : t; }
   static auto among_first(int64_t count) { return Upper ? ~simd::is_before<Lanes, Scalar>(Lanes - count) : simd::is_before<Lanes, Scalar>(count); }
-  int64_t first_block() const { return (n - 1) % Lanes + 1; }
+  static int64_t first_block(int64_t n) { return (n - 1) % Lanes + 1; }
 
-  Vector fetch(const Scalar* from) const {
-    if (ahead) tuner::prefetch(reinterpret_cast<uintptr_t>(from) + ahead);
-    return simd::load<Lanes>(from);
+  static void one_by_one(tuner::Matrix<const Scalar> a, Scalar* x, int64_t n, bool is_unit) {
+    if (Upper) a = a.reversed(n), x += n - 1;
+    for (int64_t i = 0, step = Upper ? -1 : 1; i < n; ++i) {
+      Scalar sum = 0;
+      for (int64_t j = 0; j < i; ++j) sum += *a.at(i, j) * x[j * step];
+      x[i * step] = (x[i * step] - sum) / (is_unit ? 1 : *a.at(i, i));
+    }
   }
 
-  // Each solved block is subtracted from all that lies below it.
-  void by_columns() const {
-    for (int64_t row = 0, count = first_block(); row < n; row += count, count = Lanes) {
-      const int64_t at = place(row);
-      const Scalar* const lines = data + at * stride;
-      Vector square[Lanes];
+  // Calls visit(t, lane, vector) with one vector of each of the block's first `count` lines, `offset` along them.
+  // It walks one pointer, because the compiler would keep an address for each line, and on the stack.
+  template <class Visit>
+  void each_line(int64_t at, int64_t offset, int64_t count, Visit visit) const {
+    const Scalar* from = data + (at + lane_of(0)) * stride + offset;
+    TUNER_UNROLL
+    for (int t = 0; t < Lanes; ++t) {
+      if (t == count) break;
+      if (t > 0) from = simd::afresh(Upper ? from - stride : from + stride);
+      if (ahead) tuner::prefetch(reinterpret_cast<uintptr_t>(from) + ahead);
+      visit(t, lane_of(t), simd::load<Lanes>(from));
+    }
+  }
+
+  // Solves a block, and subtracts it from all that lies below it.
+  TUNER_WHOLE void by_columns(int64_t row, int64_t count) const {
+    const int64_t at = place(row);
+    Vector square[Lanes];
+    each_line(at, at, Lanes, [&](int, int c, Vector column) { square[c] = column; });
+    solve_square(square, at, count, simd::load<Lanes>(x + at));
+    for (int64_t below = row + count; below < n; below += Lanes) {
+      Vector sums[2] = {};
+      each_line(at, place(below), count, [&, solved = simd::afresh(x + at)](int t, int c, Vector column) { sums[t % 2] += column * solved[c]; });
+      simd::store(x + place(below), simd::load<Lanes>(x + place(below)) - (sums[0] + sums[1]));
+    }
+  }
+
+  // Subtracts the products of a block's rows with all that is solved, and then solves it.
+  TUNER_WHOLE void by_rows(int64_t row, int64_t count) const {
+    const int64_t at = place(row), short_block = first_block(n);
+    Vector rest = simd::load<Lanes>(x + at), square[Lanes];
+    if (row > 0) {
+      Vector sums[Lanes], known = simd::load<Lanes>(x + place(0));
+      each_line(at, place(0), Lanes, [&](int, int r, Vector line) { sums[r] = among_first(short_block) ? line * known : 0; });
+      for (int64_t column = short_block; column < row; column += Lanes) {
+        known = simd::load<Lanes>(x + place(column));
+        each_line(at, place(column), Lanes, [&](int, int r, Vector line) { sums[r] += line * known; });
+      }
+      transpose(square, reinterpret_cast<const Scalar*>(sums), Lanes);
       TUNER_UNROLL
-      for (int c = 0; c < Lanes; ++c) square[c] = fetch(lines + c * stride + at);
-      solve_square(square, at, count, simd::load<Lanes>(x + at));
-      for (int64_t below = row + count; below < n; below += Lanes) {
-        Vector sums[2] = {};
+      for (int half = Lanes / 2; half > 0; half /= 2) {
         TUNER_UNROLL
-        for (int t = 0; t < Lanes; ++t) {
-          if (t == count) break;
-          sums[t % 2] += fetch(lines + lane_of(t) * stride + place(below)) * x[at + lane_of(t)];
-        }
-        simd::store(x + place(below), simd::load<Lanes>(x + place(below)) - (sums[0] + sums[1]));
+        for (int c = 0; c < half; ++c) square[c] += square[c + half];
       }
+      rest -= square[0];
     }
-  }
-
-  // Each block first takes the products of its rows with all that is solved.
-  void by_rows() const {
-    const int64_t short_block = first_block();
-    for (int64_t row = 0, count = short_block; row < n; row += count, count = Lanes) {
-      const int64_t at = place(row);
-      const Scalar* const lines = data + at * stride;
-      Vector rest = simd::load<Lanes>(x + at), square[Lanes];
-      if (row > 0) {
-        Vector sums[Lanes], known = simd::load<Lanes>(x + place(0));
-        TUNER_UNROLL
-        for (int r = 0; r < Lanes; ++r) sums[r] = among_first(short_block) ? fetch(lines + r * stride + place(0)) * known : 0;
-        for (int64_t column = short_block; column < row; column += Lanes) {
-          known = simd::load<Lanes>(x + place(column));
-          TUNER_UNROLL
-          for (int r = 0; r < Lanes; ++r) sums[r] += fetch(lines + r * stride + place(column)) * known;
-        }
-        transpose(square, reinterpret_cast<const Scalar*>(sums), Lanes);
-        TUNER_UNROLL
-        for (int half = Lanes / 2; half > 0; half /= 2) {
-          TUNER_UNROLL
-          for (int c = 0; c < half; ++c) square[c] += square[c + half];
-        }
-        rest -= square[0];
-      }
-      for (int r = 0; r < Lanes; ++r) fetch(lines + r * stride + at);
-      transpose(square, lines + at, stride);
-      solve_square(square, at, count, rest);
-    }
+    each_line(at, at, ahead ? Lanes : 0, [](int, int, Vector) {});  // only to prefetch
+    transpose(square, simd::afresh(data + at * stride + at), stride);
+    solve_square(square, at, count, rest);
   }
 
   static void transpose(Vector (&to)[Lanes], const Scalar* from, int64_t stride) {
@@ -124,8 +138,9 @@ class Substitution {
   }
 };
 
-// With Twice, it solves with the triangle and then with its transpose.
-template <class Scalar, bool Twice, int Lanes, bool Prefetch>
+// With Twice, it solves with the triangle and then with its transpose. It solves Together right-hand sides at a time,
+// which belong to one system or to neighbouring ones.
+template <class Scalar, bool Twice, int Lanes, int Together, bool Prefetch>
 struct Streaming : tuner::CpuFamily {
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1; }
 
@@ -133,18 +148,24 @@ struct Streaming : tuner::CpuFamily {
 
   static int run(const tuner::Call& call) {
     const tuner::Solve<Scalar> solve(call);
-    const int64_t n = solve.n, matrix_bytes = solve.a.stride * sizeof(Scalar);
-    const int64_t ahead = Prefetch && matrix_bytes > 0 && solve.batch > 1 ? ((kLeastAhead - 1) / matrix_bytes + 1) * matrix_bytes : 0;
-    teams(call.dims, call.threads).run(call.workspace, [&](int64_t system, const tuner::Team& team) {
-      const tuner::Matrix<const Scalar> a = solve.a[system];
-      team.each(solve.k, [&](int64_t j) {
-        const Scalar* const b = solve.b.column(system, j);
-        Scalar *const out = solve.x.column(system, j), *const x = solve.x.row_stride == 1 ? out : static_cast<Scalar*>(team.own_memory);
-        copy(x, 1, b, solve.b.row_stride, n);
-        (solve.upper ? Substitution<Scalar, Lanes, true>::solve : Substitution<Scalar, Lanes, false>::solve)(a, n, solve.unitriangular, x, j ? 0 : ahead);
-        if (Twice) Substitution<Scalar, Lanes, true>::solve(a.transposed(), n, false, x, 0);
-        if (x != out) copy(out, solve.x.row_stride, x, 1, n);
-      });
+    const int64_t n = solve.n, k = solve.k, matrix_bytes = solve.a.stride * sizeof(Scalar);
+    const int64_t ahead = Prefetch && matrix_bytes > 0 && solve.batch > 1 ? (Together + kLeastAhead / matrix_bytes) * matrix_bytes : 0;
+    teams(call.dims, call.threads).run(call.workspace, [&](int64_t turn, const tuner::Team& team) {
+      const int count = tuner::lesser(Together, solve.batch * k - turn * Together);
+      Side<Scalar> sides[Together];
+      Scalar* outputs[Together];
+      for (int64_t s = 0, system = turn * Together / k, j = turn * Together % k; s < count; ++s) {
+        outputs[s] = solve.x.column(system, j);
+        sides[s] = {solve.a[system], solve.x.row_stride == 1 ? outputs[s] : static_cast<Scalar*>(team.own_memory) + s * n, j ? 0 : ahead};
+        copy(sides[s].x, 1, solve.b.column(system, j), solve.b.row_stride, n);
+        if (++j == k) j = 0, ++system;
+      }
+      (solve.upper ? Substitution<Scalar, Lanes, true>::solve : Substitution<Scalar, Lanes, false>::solve)(sides, count, n, solve.unitriangular);
+      if (Twice) {
+        for (int s = 0; s < count; ++s) sides[s] = {sides[s].a.transposed(), sides[s].x, 0};
+        Substitution<Scalar, Lanes, true>::solve(sides, count, n, false);
+      }
+      for (int s = 0; s < count && solve.x.row_stride != 1; ++s) copy(outputs[s], solve.x.row_stride, sides[s].x, 1, n);
     });
     return tuner::kOk;
   }
@@ -154,7 +175,8 @@ struct Streaming : tuner::CpuFamily {
 
   // Memory sets the pace, so a flop counts for as much as sixteen of a product's.
   static tuner::Teams teams(const int64_t* dims, int threads) {
-    return {dims[0], 16.0 * dims[1] * (dims[1] + 32) * dims[2], dims[2], threads, 0, int64_t(dims[1] * sizeof(Scalar))};
+    const int64_t n = dims[1];
+    return {tuner::ceil_div(dims[0] * dims[2], Together), 16.0 * Together * n * (n + 32), 1, threads, 0, int64_t(Together * n * sizeof(Scalar))};
   }
 
   static void copy(Scalar* to, int64_t to_stride, const Scalar* from, int64_t from_stride, int64_t n) {
