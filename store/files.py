@@ -5,8 +5,6 @@ import os
 import secrets
 from pathlib import Path
 
-import platformdirs
-
 from tuner.store.errors import StoreError
 
 TABLE_NAME = "dispatch.parquet"
@@ -14,7 +12,11 @@ TABLE_NAME = "dispatch.parquet"
 
 def store_folder(named: str | os.PathLike[str] | None = None) -> Path:
     named = named or os.environ.get("TUNER_STORE")
-    return Path(named).expanduser().absolute() if named else platformdirs.user_data_path("variant-tuner")
+    if named:
+        return Path(named).expanduser().absolute()
+    import platformdirs  # only now, so that loading a table stays quick
+
+    return platformdirs.user_data_path("variant-tuner")
 
 
 def make_folder(folder: Path) -> None:

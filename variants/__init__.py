@@ -1,13 +1,12 @@
 """Ops, their kernel variants, and how those are built and loaded. `list_variants` and `load_variant` are public.
 
-They import torch only when called, because a build worker imports this package and does without torch.
+They import the rest only when called. A build worker imports this package and needs no torch, and a program that loads
+a table needs no compiler.
 """
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tuner.variants.build.ninja import build as _build
-from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import InputError
 from tuner.variants.spec.family import Variant, family_of, has_binary, objection
 from tuner.variants.spec.precision import DEFAULT_PRECISION
@@ -36,6 +35,8 @@ def load_variant(
     The function has no accuracy gate in front of it and no gradient. With `device="emulator"` it runs a CUDA variant
     on CPU tensors. The default dtype is the one that the variant was listed for, and float32 for a variant's id.
     """
+    from tuner.variants.build.ninja import build
+    from tuner.variants.build.recipe import recipe_for
     from tuner.variants.load.devices import open_device
     from tuner.variants.load.kernel import Kernel
     from tuner.variants.ops.registry import get_op, get_variant
@@ -47,4 +48,4 @@ def load_variant(
     # The shape is not known yet. The binary itself refuses one that it cannot take.
     if reason := objection(variant, Shape.of(op.axes, dict.fromkeys(op.axes, 1)), opened.target):
         raise InputError(f"{variant.id} is not legal on {opened.name}: {reason}")
-    return Kernel(op, _build(recipe_for(variant, opened.target)) if has_binary(variant) else None, opened)
+    return Kernel(op, build(recipe_for(variant, opened.target)) if has_binary(variant) else None, opened)

@@ -13,7 +13,6 @@ from tuner.store.table import Row
 from tuner.variants.errors import InputError, KernelError, MachineError, choose
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.custom.op import carried_by
 from tuner.variants.ops.registry import BY_NAME
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.signature import Flags
@@ -55,6 +54,8 @@ class TableOps:
         if reference not in self._defining_rows:
             choose("op", reference, dict.fromkeys([*self.references, *self._defining_rows]))
             raise InputError(f"the table has no user's op named {reference!r}")
+        from tuner.variants.ops.custom.op import carried_by  # only now, so that loading a table stays quick
+
         return self._loaded.setdefault(reference, (carried_by(self._defining_rows[reference].binary),))
 
     def __contains__(self, reference: str) -> bool:

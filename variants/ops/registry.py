@@ -7,7 +7,6 @@ import torch
 from tuner.variants.errors import InputError, choose
 from tuner.variants.ops import cholesky, inverse, triangular, tridiagonal
 from tuner.variants.ops.catalog import is_file_name
-from tuner.variants.ops.custom.op import read_op
 from tuner.variants.spec.family import Variant
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import DEFAULT_PRECISION, dtype_name
@@ -33,6 +32,8 @@ def named_op(text: str, dtype: torch.dtype | str = DEFAULT_PRECISION.name, folde
     """Takes a name, or the path of an op file. A file is run, so this is only for what the operator typed."""
     text = text.strip()
     if is_file_name(text):
+        from tuner.variants.ops.custom.op import read_op  # only now, so that loading a table stays quick
+
         return in_dtype((read_op(folder / Path(text).expanduser()),), dtype)
     try:
         ops = choose("op", text.lower(), BY_NAME)
