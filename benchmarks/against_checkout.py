@@ -44,7 +44,7 @@ def main() -> None:
     options, device = parser.parse_args(), Device()
     if not (options.checkout / "tuner").is_dir():
         parser.error(f"{options.checkout} is not a checkout of this project")
-    starts = {shape: OP.starts(shape, device.target) for shape in map(shape_of, OP.suites["cholesky9"])}
+    starts = {shape: OP.starting_variants(shape, device.target) for shape in map(shape_of, OP.suites["cholesky9"])}
     variants = list(dict.fromkeys(variant for each in starts.values() for variant in each))
     theirs = dict(zip(variants, binaries_from(options.checkout, variants), strict=True))
     ours = {variant: build(recipe_for(variant, device.target)) for variant in variants}

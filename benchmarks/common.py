@@ -27,7 +27,7 @@ def shape_of(text: str) -> Shape:
 
 
 def input_for(shape: Shape, device: Device) -> torch.Tensor:
-    return OP.gate.timing_case(shape, "relaxed", device.place).inputs[0]
+    return OP.gate.timing_case(shape, "relaxed", device.torch_device).inputs[0]
 
 
 def medians_us(device: Device, *calls: Call) -> list[float]:
@@ -41,7 +41,7 @@ def beside_torch(store: Path, device: Device, shapes: Iterable[Shape]) -> list[d
     for shape in shapes:
         a = input_for(shape, device)
         ours, theirs = medians_us(device, partial(dispatch.cholesky_ex, a), partial(torch.linalg.cholesky_ex, a))
-        variant = dispatch.select("cholesky", device=device.place, dtype=a.dtype, **shape).variant
+        variant = dispatch.select("cholesky", device=device.torch_device, dtype=a.dtype, **shape).variant
         residual = OP.gate.residual((a,), dispatch.cholesky_ex(a))
         results.append(
             {"shape": str(shape), "variant": variant, "time_us": ours, "torch_us": theirs, "residual": residual}

@@ -45,7 +45,7 @@ def compare(store: Path, op: Op, texts: list[str], options: argparse.Namespace) 
         chosen = ("--op", op.name, "--dtype", op.precision.name, "--threads", str(device.threads()))
         search(store, texts, *chosen, "--device", "cpu", "--budget", options.budget)
     for shape in (Shape.parse(op.axes, text) for text in texts):
-        case = op.gate.timing_case(shape, "relaxed", device.place)
+        case = op.gate.timing_case(shape, "relaxed", device.torch_device)
         if not options.budget:
             Releases(store).publish([quick_row(op, shape, case, device)])
         dispatch, peer = load_dispatch(store), scipy_peers.PEERS.get(op.name)

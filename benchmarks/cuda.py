@@ -69,7 +69,9 @@ def described(variant: Variant, shape: Shape, target: Target, code: Code) -> lis
 
 
 def print_starts(op: Op, shapes: list[Shape], target: Target) -> None:
-    starts = [(each, shape) for shape in shapes for each in op.starts(shape, target) if family_of(each).template]
+    starts = [
+        (each, shape) for shape in shapes for each in op.starting_variants(shape, target) if family_of(each).template
+    ]
     distinct = list(dict.fromkeys(variant for variant, _ in starts))
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         code = dict(zip(distinct, threads.map(lambda each: compiled(each, target), distinct), strict=True))
@@ -87,13 +89,13 @@ def print_winners(op: Op, shapes: list[Shape], device: Device, store: Path, budg
     search(store, list(map(str, shapes)), *options)
     dispatch, rows, gains = load_dispatch(store), [], []
     for shape in shapes:
-        inputs = op.gate.timing_case(shape, "relaxed", device.place).inputs
+        inputs = op.gate.timing_case(shape, "relaxed", device.torch_device).inputs
         calls = partial(dispatch.call, op.name, *inputs), partial(op.binding.baseline, *inputs)
         ours, theirs = medians_us(device, *calls)
-        winner = dispatch.select(op.name, device=device.place, dtype=op.precision.dtype, **shape).variant
+        winner = dispatch.select(op.name, device=device.torch_device, dtype=op.precision.dtype, **shape).variant
         gains.append(theirs / ours)
         rows.append((shape, winner, time_text(ours), time_text(theirs), f"{gains[-1]:.2f}×"))
-    print(f"\n{device.name}, NVIDIA driver {device.driver() or 'none'}")
+    print(f"\n{device.name}, NVIDIA driver {device.nvidia_driver_version() or 'none'}")
     print_table((">shape", "winner", ">time", ">torch", ">speed-up"), rows)
     print(f"Geometric mean: {statistics.geometric_mean(gains):.2f}×")
 

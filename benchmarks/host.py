@@ -25,7 +25,7 @@ from tuner.variants import list_variants, load_variant
 from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, open_device
-from tuner.variants.spec.family import objection
+from tuner.variants.spec.family import why_illegal
 
 SHAPES = {"cuda": ("4096x32", "64x256", "8x2048", "1x8192"), "cpu": ("64x256",)}
 BUDGET = {"cuda": "15s", "cpu": "4s"}
@@ -68,10 +68,10 @@ def launch_a_sample(device: Device) -> None:
         [each for each in found if each.family != "library"], SANITIZED[device.kind], seed=0
     ):
         for shape in map(shape_of, ("2x45", "2x203", "1x264")):
-            if objection(variant, shape, device.target):
+            if why_illegal(variant, shape, device.target):
                 continue
             a = input_for(shape, Device())
-            factor, _ = load_variant(variant, device=device.kind)(a.to(device.place))
+            factor, _ = load_variant(variant, device=device.kind)(a.to(device.torch_device))
             torch.testing.assert_close(factor.cpu(), torch.linalg.cholesky(a), atol=0.05, rtol=0)
 
 

@@ -18,7 +18,7 @@ from tuner.variants import load_variant
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.ops.cholesky.matrices import matrix
 from tuner.variants.ops.cholesky.residuals import residual
-from tuner.variants.spec.family import objection
+from tuner.variants.spec.family import why_illegal
 from tuner.variants.spec.precision import FLOAT32
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors
@@ -129,16 +129,18 @@ def compare(device: Device, variants: dict[str, str], sizes: list[int], rows: in
     for n in sizes:
         count = min(math.ceil(rows / n), 64)
         kernels = {
-            label: load_variant(OP.variant(text), device="emulator" if device.target.is_emulator else device.place)
+            label: load_variant(
+                OP.variant(text), device="emulator" if device.target.is_emulator else device.torch_device
+            )
             for label, text in variants.items()
-            if objection(OP.variant(text), Shape(OP.axes, (count, n)), device.target) is None
+            if why_illegal(OP.variant(text), Shape(OP.axes, (count, n)), device.target) is None
         }
         for name, kind in kinds.items():
-            a = singular(kind, count, n, seed).to(device.place)
+            a = singular(kind, count, n, seed).to(device.torch_device)
             theirs = least_jitter(torch.linalg.cholesky_ex, a)
             for label, kernel in kernels.items():
                 jitter[label][name, n] = least_jitter(kernel, a) / theirs
-        a = torch.stack([matrix("dense", n, device.place, seed + each) for each in range(count)])
+        a = torch.stack([matrix("dense", n, device.torch_device, seed + each) for each in range(count)])
         error = partial(residual, a, unit_diagonal=True)
         for label, kernel in kernels.items():
             errors[label][n] = error(kernel(a)[0]) / error(torch.linalg.cholesky(a))

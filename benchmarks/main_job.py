@@ -44,7 +44,7 @@ def main() -> int:
         dispatch = load_dispatch(f"{folder}/store")
     device, shape = open_device("auto"), shape_of(SHAPE)
     a = input_for(shape, device)
-    choice = dispatch.select("cholesky", device=device.place, dtype=a.dtype, **shape)
+    choice = dispatch.select("cholesky", device=device.torch_device, dtype=a.dtype, **shape)
     ours, theirs = medians_us(device, lambda: dispatch.cholesky_ex(a), lambda: torch.linalg.cholesky_ex(a))
     print(f"\n{device.name}, threads={device.threads()}, torch {torch.__version__}")
     print(f"search: {seconds:.0f} s, {peak / 1e9:.2f} GB at most, {choice.variant}")

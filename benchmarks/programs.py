@@ -47,7 +47,7 @@ def tune_for(step: Step, store: Path, budget: str | None) -> int:
                 search(store, texts, *chosen, "--device", "cpu", "--budget", budget)
                 continue
             parsed = (Shape.parse(op.axes, text) for text in texts)
-            cases = ((shape, op.gate.timing_case(shape, "relaxed", device.place)) for shape in parsed)
+            cases = ((shape, op.gate.timing_case(shape, "relaxed", device.torch_device)) for shape in parsed)
             Releases(store).publish([quick_row(op, shape, case, device) for shape, case in cases])
     return len(shapes)
 

@@ -41,7 +41,7 @@ def median_times(calls: Sequence[Call], seconds: float, rounds: int, clock: Cloc
 
 def quick_row(op: Op, shape: Shape, case: Case, device: Device) -> Row:
     """`case` is the op's timing case at the shape. The baseline may win."""
-    variants = op.starts(shape, device.target)
+    variants = op.starting_variants(shape, device.target)
     with ThreadPoolExecutor() as builders:
         binaries = [None, *builders.map(build, (recipe_for(variant, device.target) for variant in variants))]
     kernels = [Kernel(op, binary, device) for binary in binaries]

@@ -27,7 +27,7 @@ from tuner.variants.spec.shape import Shape
 
 def compared(store: Path, op: Op, shape: Shape) -> tuple[object, ...]:
     dispatch, device = load_dispatch(store), Device()
-    inputs = lower, diagonal, upper, rhs = op.gate.timing_case(shape, "strict", device.place).inputs
+    inputs = lower, diagonal, upper, rhs = op.gate.timing_case(shape, "strict", device.torch_device).inputs
     lower[..., 0] = upper[..., -1] = 0
     joined = lower.flatten()[1:], diagonal.flatten(), upper.flatten()[:-1], rhs.transpose(0, 1).flatten(1).T
     arrays = [x.numpy() for x in joined]

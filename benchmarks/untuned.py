@@ -37,7 +37,7 @@ def main() -> None:
         a = input_for(shape, device)
         faces = (torch.linalg, nearest, tuned) if str(shape) in BETWEEN else (torch.linalg, nearest)
         theirs, ours, *best = medians_us(device, *(partial(face.cholesky_ex, a) for face in faces))
-        match = nearest.select("cholesky", device=device.place, dtype=a.dtype, **shape).match
+        match = nearest.select("cholesky", device=device.torch_device, dtype=a.dtype, **shape).match
         rows.append(
             (shape, match, time_text(ours), f"{theirs / ours:.2f}×", f"{ours / best[0] - 1:+.0%}" if best else "")
         )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tuner.variants.errors import InputError
-from tuner.variants.spec.family import Variant, family_of, has_binary, objection
+from tuner.variants.spec.family import Variant, family_of, has_binary, why_illegal
 from tuner.variants.spec.precision import DEFAULT_PRECISION
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
@@ -46,6 +46,6 @@ def load_variant(
     family, opened = family_of(variant), open_device(device)
     op = get_op(family.op, family.precision.name)
     # The shape is not known yet. The binary itself refuses one that it cannot take.
-    if reason := objection(variant, Shape.of(op.axes, dict.fromkeys(op.axes, 1)), opened.target):
+    if reason := why_illegal(variant, Shape.of(op.axes, dict.fromkeys(op.axes, 1)), opened.target):
         raise InputError(f"{variant.id} is not legal on {opened.name}: {reason}")
     return Kernel(op, build(recipe_for(variant, opened.target)) if has_binary(variant) else None, opened)

@@ -36,7 +36,7 @@ def machine_fault(message: str) -> MachineError | None:
     return None
 
 
-def failure(message: str) -> KernelError | MachineError:
+def error_for(message: str) -> KernelError | MachineError:
     return machine_fault(message) or KernelError(message)
 
 

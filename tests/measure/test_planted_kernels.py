@@ -124,7 +124,7 @@ def test_a_result_that_another_thread_finishes_is_rejected(tmp_path):
 
     kept = {}
     evaluator, binary = planted(tmp_path, "on_another_thread", SlowToWait())
-    kept = Kernel(evaluator.experiment.op, binary, Device()).code.function.__globals__["kept"]
+    kept = Kernel(evaluator.experiment.op, binary, Device()).contents.function.__globals__["kept"]
     assert_wrong(evaluator.gate(binary), "left work on another thread or stream")
 
 

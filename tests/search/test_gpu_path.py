@@ -54,7 +54,7 @@ def test_search_table_and_runtime(store, tmp_path, monkeypatch):
     (row,) = Releases(store).current().rows
     assert (row.device, row.device_name, row.threads, row.kind) == ("cuda", "Emulated GPU", 0, "native")
 
-    dispatch, a = Dispatch(Router(TableOps(()), Lookup([row], "strict"), lambda place: EmulatedGpu())), spd(2, 70)
+    dispatch, a = Dispatch(Router(TableOps(()), Lookup([row], "strict"), lambda _: EmulatedGpu())), spd(2, 70)
     choice = dispatch.select("cholesky", device="cuda", batch=2, n=70)
     assert (choice.variant, choice.match) == (row.variant, "exact")
     EmulatedGpu.cuda.calls.clear()

@@ -73,7 +73,7 @@ def test_a_binary_that_cannot_be_unpacked_is_the_machines_fault(monkeypatch):
         Evaluator(Experiment(CHOLESKY, shape("2x8"), "strict"), Device()).gate(binary)
     monkeypatch.setattr(tempfile, "tempdir", "/no/such/folder")
     with pytest.raises(MachineError, match=r"does not load: .*/no/such/folder"):
-        shared_library.load_library(binary)
+        shared_library.load_shared_library(binary)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def variant_of(name, family, dtype, **changes):
     """The family's first starting point on this CPU."""
     op = get_op(name, dtype)
     shape = Shape(op.axes, (64, 32, 1 if family == "streaming" else 32)[: len(op.axes)])
-    first = next(each for each in op.starts(shape, host_target()) if each.family == family)
+    first = next(each for each in op.starting_variants(shape, host_target()) if each.family == family)
     settings = ",".join(f"{key}={value}" for key, value in (first.params | changes).items())
     return op.variant(f"{family}/{settings}")
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tuner.variants.build.disassembly import inspect
-from tuner.variants.build.recipe import UNIT, recipe_for
+from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
 from tuner.variants.spec.targets import get_target
 
 
@@ -12,10 +12,10 @@ def compiled_together(variants, target):
     recipes = [recipe_for(variant, get_target(target)) for variant in variants]
     files, unit = {}, ""
     for number, recipe in enumerate(recipes):
-        includes, _, exported = recipe.files[UNIT].strip().partition("TUNER_EXPORT(")
+        includes, _, exported = recipe.files[TRANSLATION_UNIT].strip().partition("TUNER_EXPORT(")
         unit += f"{includes}auto run_{number} = &{exported.removesuffix(')')}::run;\n"
         files |= recipe.files
-    return inspect(replace(recipes[0], files={**files, UNIT: unit}))
+    return inspect(replace(recipes[0], files={**files, TRANSLATION_UNIT: unit}))
 
 
 def spilling(compiled):

@@ -80,7 +80,7 @@ def edited(recipe, name, old, new):
 
 def launched(kernel):
     """The footprint and the stream of what the emulator has run since it was last asked."""
-    kernel.code.library.handle.emulator_take_record(record := (ctypes.c_int64 * 5)())
+    kernel.contents.shared_library.handle.emulator_take_record(record := (ctypes.c_int64 * 5)())
     return Footprint(*record[:3]), record[3]
 
 

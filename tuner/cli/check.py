@@ -8,7 +8,7 @@ from tuner.cli.options import SEED, Commands, Options, add_shapes, command, op_o
 from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import count, first_line
 from tuner.variants.errors import InputError, choose
-from tuner.variants.spec.family import ACCURACIES, Variant, has_binary, objection
+from tuner.variants.spec.family import ACCURACIES, Variant, has_binary, why_illegal
 from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _named_variants(options: Options, op: "Op", shapes: Sequence[Shape], device:
     """Each must be legal at every shape of --shape. Without --shape, one of the default shapes is enough."""
     variants = [op.variant(text) for text in options.variant]
     for variant in variants:
-        refusals = [(shape, reason) for shape in shapes if (reason := objection(variant, shape, device.target))]
+        refusals = [(shape, reason) for shape in shapes if (reason := why_illegal(variant, shape, device.target))]
         if refusals and (options.shape or len(refusals) == len(shapes)):
             shape, reason = refusals[0]
             raise InputError(f"{variant} is not legal at {shape} on {device.name}: {reason}")

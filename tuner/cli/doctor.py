@@ -86,8 +86,9 @@ def _gpus() -> str:
 
     from tuner.variants.load.devices import Gpu
 
-    if gpus := [Gpu(index) for index in range(Gpu.gpus())]:
-        return f"{', '.join(f'{gpu.name} ({gpu.target.name})' for gpu in gpus)}; NVIDIA driver {gpus[0].driver()}"
+    if gpus := [Gpu(index) for index in range(Gpu.gpu_count())]:
+        names = ", ".join(f"{gpu.name} ({gpu.target.name})" for gpu in gpus)
+        return f"{names}; NVIDIA driver {gpus[0].nvidia_driver_version()}"
     if torch.version.cuda is None:
         raise InputError("this torch is a CPU build, so the CPU is tuned: for a GPU, install a CUDA build of torch")
     advice = (
@@ -155,7 +156,7 @@ def _trial_build() -> str:
     kernel = Kernel(op, build(recipe_for(variant, device.target)), device)
     built = f"{variant.family} builds for {device.target.name}"
     try:
-        case = op.gate.timing_case(shape, "strict", device.place)
+        case = op.gate.timing_case(shape, "strict", device.torch_device)
         outputs = kernel.plan(*case.inputs)(*case.inputs)
         device.synchronize()
     except RuntimeError as error:  # both torch's errors and our own derive from it

@@ -7,9 +7,9 @@ from typing import Any
 from tuner.cli.options import Commands, Options, add_shapes, command, op_of, shapes_of
 from tuner.cli.output import print_json
 from tuner.variants.build.disassembly import inspect
-from tuner.variants.build.recipe import UNIT, recipe_for
+from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
 from tuner.variants.errors import InputError
-from tuner.variants.spec.family import Variant, family_of, has_binary, objection
+from tuner.variants.spec.family import Variant, family_of, has_binary, why_illegal
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target, get_target
 
@@ -48,7 +48,7 @@ def run(options: Options) -> None:
         "variant": variant.id,
         "dtype": op.precision.name,
         "target": target.name,
-        "source": recipe.files.get(UNIT),
+        "source": recipe.files.get(TRANSLATION_UNIT),
     }
     document |= {"python": "\n".join(text for name, text in recipe.archived.items() if name.endswith(".py")) or None}
     notes = [f"{variant} in {op.precision} for {target.name}"]
@@ -85,7 +85,7 @@ def run(options: Options) -> None:
 def _legal(variant: Variant, places: list[tuple[Target, Shape]]) -> tuple[Target, Shape]:
     """The first target and shape at which the variant is legal."""
     for target, shape in places:
-        if objection(variant, shape, target) is None:
+        if why_illegal(variant, shape, target) is None:
             return target, shape
     target, shape = next((place for place in places if family_of(variant).runs_on(place[0])), places[0])
-    raise InputError(f"{variant} is not legal at {shape} on {target.name}: {objection(variant, shape, target)}")
+    raise InputError(f"{variant} is not legal at {shape} on {target.name}: {why_illegal(variant, shape, target)}")

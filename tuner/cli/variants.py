@@ -5,7 +5,7 @@ from collections import Counter
 from tuner.cli.options import Commands, Options, add_shapes, command, op_of, shapes_of
 from tuner.cli.output import plain, print_json, print_table
 from tuner.variants.errors import InputError, choose
-from tuner.variants.spec.family import family_of, objection
+from tuner.variants.spec.family import family_of, why_illegal
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
@@ -30,7 +30,7 @@ def run(options: Options) -> None:
     if options.family:
         choose("family", options.family, {family.name: family for family in op.families})
         families = [family for family in op.families if family.name == options.family]
-    objections = {variant: objection(variant, shape, target) for family in families for variant in family.variants()}
+    objections = {variant: why_illegal(variant, shape, target) for family in families for variant in family.variants()}
     legal = [variant for variant, reason in objections.items() if reason is None]
     refused = Counter((variant.family, reason) for variant, reason in objections.items() if reason)
     listed = [

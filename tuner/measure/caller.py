@@ -59,7 +59,7 @@ class Caller:
 
         Each result must be finished, and the kernel must keep no hold on its memory.
         """
-        with self.kernel.device.held_up():
+        with self.kernel.device.on_delayed_stream():
             self._load(values)
             earlier, later = self._outputs(), self._outputs()
             copies = [require_finished(later, self.kernel)]

@@ -15,7 +15,7 @@ _FIRST_UNSEEN_SEED = 100  # no other check uses the seeds from here up
 class Cases:
     def __init__(self, experiment: Experiment, device: Device) -> None:
         self._experiment, self._device, self._gate = experiment, device, experiment.op.gate
-        self.timing = self._gate.timing_case(experiment.shape, experiment.accuracy, device.place)
+        self.timing = self._gate.timing_case(experiment.shape, experiment.accuracy, device.torch_device)
         self._hard: list[Case] | None = None
         self._unseen: dict[int, Case] = {}
 
@@ -25,7 +25,7 @@ class Cases:
 
     def typical_at(self, shape: Shape) -> Case:
         """Typical input at any shape."""
-        return self._filling_lanes(self._gate.timing_case(shape, self._experiment.accuracy, self._device.place))
+        return self._filling_lanes(self._gate.timing_case(shape, self._experiment.accuracy, self._device.torch_device))
 
     def unseen(self, input_index: int) -> Case:
         """Typical input with values that no other check uses. Each of the op's inputs has a case of its own.
@@ -37,7 +37,7 @@ class Cases:
             if experiment.op.costs.memory(experiment.shape) > self._device.memory() * _KEPT_SHARE:
                 self._unseen.clear()
             self._unseen[input_index] = self._gate.timing_case(
-                experiment.shape, experiment.accuracy, self._device.place, _FIRST_UNSEEN_SEED + input_index
+                experiment.shape, experiment.accuracy, self._device.torch_device, _FIRST_UNSEEN_SEED + input_index
             )
         return self._unseen[input_index]
 
@@ -48,7 +48,7 @@ class Cases:
     def _make_hard(self) -> Iterator[Case]:
         kept: list[Case] = []
         room = self._device.memory() * _KEPT_SHARE
-        for case in self._gate.hard_cases(self._experiment.shape, self._experiment.accuracy, self._device.place):
+        for case in self._gate.hard_cases(self._experiment.shape, self._experiment.accuracy, self._device.torch_device):
             room -= sum(tensor.nbytes for tensor in case.inputs)
             if room >= 0:
                 kept.append(case)

@@ -141,13 +141,13 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
 @contextlib.contextmanager
 def _emulated_launches_on_the_callers_stream(kernel: Kernel) -> Iterator[None]:
     """The emulator finishes each launch at once, so a wrong stream shows only in the record that it keeps."""
-    library = kernel.code.library
-    if not (library and kernel.device.target.is_emulator) or kernel.code.driver:
+    shared_library = kernel.contents.shared_library
+    if not (shared_library and kernel.device.target.is_emulator) or kernel.contents.driver:
         yield
         return
     record = (ctypes.c_int64 * 5)()  # emulator::Record
     # A shared library that includes no CUDA header lacks this function.
-    take_record = getattr(library.handle, "emulator_take_record", lambda record: None)
+    take_record = getattr(shared_library.handle, "emulator_take_record", lambda record: None)
     take_record(record)
     yield
     take_record(record)

@@ -11,7 +11,7 @@ from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device
-from tuner.variants.spec.family import Accuracy, has_binary, objection
+from tuner.variants.spec.family import Accuracy, has_binary, why_illegal
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 
@@ -46,7 +46,7 @@ def plan_comparisons(
     variants = [variant for variant in dict.fromkeys(map(op.variant, variant_ids)) if has_binary(variant)]
     for variant in variants:
         for shape in shapes:
-            if reason := objection(variant, shape, device.target):
+            if reason := why_illegal(variant, shape, device.target):
                 raise InputError(f"{variant} is not legal at {shape} on {device.name}: {reason}")
     named = [Contender("named", variant.id, build(recipe_for(variant, device.target))) for variant in variants]
 

@@ -42,7 +42,7 @@ class Probes:
     def __init__(self, device: Device, precision: Precision, traffic: float) -> None:
         self.products = _products(device, precision)
         size = int(min(max(traffic / 2, _SMALLEST_COPY), _LARGEST_COPY))  # a copy reads each byte and writes it
-        source, target = torch.ones(2, size // precision.itemsize, dtype=precision.dtype, device=device.place)
+        source, target = torch.ones(2, size // precision.itemsize, dtype=precision.dtype, device=device.torch_device)
         self._copy_traffic: int = source.nbytes + target.nbytes
         self.calls: list[Call] = [*(product.call for product in self.products), partial(target.copy_, source)]
 
@@ -58,10 +58,10 @@ class Probes:
 
 def _products(device: Device, precision: Precision) -> list[Product]:
     """Each way in which the device can multiply large matrices in this precision."""
-    on_gpu = device.place.type == "cuda"
+    on_gpu = device.torch_device.type == "cuda"
     n = 8192 if on_gpu else 1536
     flops = 2 * n**3
-    a, b, c = torch.rand(3, n, n, dtype=precision.dtype, device=device.place)
+    a, b, c = torch.rand(3, n, n, dtype=precision.dtype, device=device.torch_device)
     products = [Product(partial(torch.mm, a, b, out=c), flops)]
     if not on_gpu:  # NumPy has OpenBLAS and torch has MKL, and either may be the faster
         products.append(Product(partial(np.matmul, a.numpy(), b.numpy(), out=c.numpy()), flops))

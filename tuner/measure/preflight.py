@@ -13,12 +13,12 @@ from tuner.variants.spec.shape import Shape
 def require_fit_here(op: Op, shapes: Collection[Shape], device_type: type[Device]) -> None:
     """Refuses a shape that is too big for a device of this machine, a mistake in an op file, or a missing compiler."""
     if issubclass(device_type, Gpu):
-        devices: list[Device] = [device_type(index) for index in range(device_type.gpus())]
+        devices: list[Device] = [device_type(index) for index in range(device_type.gpu_count())]
     else:
         devices = [device_type()]
     for device in devices:
         require_fit(op, shapes, device.name, device.memory())
-    _rehearse(op, shapes)
+    _dry_run(op, shapes)
     for device in devices:
         compiler_for(device.target)
     find_ninja()
@@ -34,13 +34,13 @@ def require_fit(op: Op, shapes: Iterable[Shape], device_name: str, memory: int) 
             )
 
 
-def _rehearse(op: Op, shapes: Collection[Shape]) -> None:
+def _dry_run(op: Op, shapes: Collection[Shape]) -> None:
     """Raises if the op can make inputs at none of the shapes. If only some shapes fail, the others are still tuned."""
     mistakes = []
     for shape in shapes:
         try:
             with warnings.catch_warnings(action="ignore", category=OpFileWarning):  # a device worker reports them
-                op.gate.rehearse(shape)
+                op.gate.dry_run(shape)
             return
         except InputError as error:
             mistakes.append(error)

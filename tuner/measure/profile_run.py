@@ -19,7 +19,7 @@ class ProfileRun:
         for contender in comparison.contenders:
             self.contenders.setdefault(contender.variant, contender)
         self._kernels = {variant: Kernel(op, each.binary, device) for variant, each in self.contenders.items()}
-        self._inputs = op.gate.timing_case(comparison.shape, comparison.accuracy, device.place).inputs
+        self._inputs = op.gate.timing_case(comparison.shape, comparison.accuracy, device.torch_device).inputs
 
     def call_in_ranges(self, calls: int) -> None:
         """Only makes the calls, in NVTX ranges, for an outside profiler such as Nsight."""
@@ -32,5 +32,5 @@ class ProfileRun:
             trace = traced(self._kernels, self._inputs, calls)
         trace_file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(trace_file, json.dumps(trace).encode())
-        on_gpu = self._device.place.type == "cuda"
+        on_gpu = self._device.torch_device.type == "cuda"
         return [(each, summary(trace["traceEvents"], variant, on_gpu)) for variant, each in self.contenders.items()]

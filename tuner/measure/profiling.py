@@ -60,23 +60,23 @@ def _range(name: str, on_gpu: bool) -> Iterator[None]:
 
 def _marked(kernel: Kernel, name: str) -> Kernel:
     """The profiler cannot see into a shared library, so each launch gets a range."""
-    if (library := kernel.code.library) is None:
+    if (shared_library := kernel.contents.shared_library) is None:
         return kernel
 
     def run(*arguments: object) -> object:
-        with _range(LAUNCH + name, kernel.device.place.type == "cuda"):
-            return library.run(*arguments)
+        with _range(LAUNCH + name, kernel.device.torch_device.type == "cuda"):
+            return shared_library.run(*arguments)
 
-    marked, watched = copy.copy(kernel), copy.copy(library)
+    marked, watched = copy.copy(kernel), copy.copy(shared_library)
     vars(watched)["run"] = run
-    marked.code = replace(kernel.code, library=watched)
+    marked.contents = replace(kernel.contents, shared_library=watched)
     return marked
 
 
 def run_in_ranges(kernels: Mapping[str, Kernel], inputs: Tensors, calls: int, profiler: Any = None) -> None:
     """Warms up each kernel, and then calls it under `profiler`, in named ranges that torch and NVTX both record."""
     device = next(iter(kernels.values())).device
-    on_gpu = device.place.type == "cuda"
+    on_gpu = device.torch_device.type == "cuda"
     ready = {name: call_of(_marked(kernel, name), inputs) for name, kernel in kernels.items()}
     for _ in range(WARM_UP_CALLS):
         for call in ready.values():

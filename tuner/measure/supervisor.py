@@ -42,7 +42,7 @@ class Supervisor:
 
     def run(self, kernel: Kernel, inputs: Tensors, *, poisoned: bool = False) -> Tensors:
         """Calls the kernel once. With `poisoned`, whatever a Python function allocates for itself holds NaN."""
-        allocations = poisoned_allocations() if poisoned and kernel.code.function else contextlib.nullcontext()
+        allocations = poisoned_allocations() if poisoned and kernel.contents.function else contextlib.nullcontext()
         with allocations, self.watching([kernel]):
             return run_guarded(kernel, inputs)
 

@@ -51,7 +51,7 @@ class EventClock:
         self._gpu = gpu
         # The dtype is unrelated to the op's. It is one that `sum` reads in place, without a converted copy.
         dtype, size = torch.float32, 2 * gpu.properties.L2_cache_size
-        self._cache_filler = torch.zeros(size // dtype.itemsize, dtype=dtype, device=gpu.place)
+        self._cache_filler = torch.zeros(size // dtype.itemsize, dtype=dtype, device=gpu.torch_device)
         self._start, self._end = (gpu.cuda.Event(enable_timing=True) for _ in range(2))
 
     def __call__(self, call: Call, repeats: int) -> float:

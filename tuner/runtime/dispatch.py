@@ -103,12 +103,14 @@ class Dispatch:
         if choice is None:
             ops = self._router.ops.named(op)
             try:
-                place = torch.device(device)
+                torch_device = torch.device(device)
             except RuntimeError:
                 raise InputError(f"unknown device {device!r}: name one as torch does, such as cpu or cuda:0") from None
             if len(choices) >= MOST_CACHED:
                 choices.clear()
-            choice = choices[key] = self._router.find(ops, Shape.of(ops[0].axes, axes, smallest=0), place, dtype)[0]
+            choice = choices[key] = self._router.find(
+                ops, Shape.of(ops[0].axes, axes, smallest=0), torch_device, dtype
+            )[0]
         return choice
 
     def patch_torch(self) -> contextlib.AbstractContextManager[None]:
@@ -156,10 +158,10 @@ def opened(source: Source, loaded: Loaded | None) -> Dispatch:
     rows = loaded.table.rows if loaded else ()
     router = Router(TableOps(rows), Lookup(rows, source.accuracy), relaxed=source.accuracy == "relaxed")
     dispatch = Dispatch(router, source, loaded)
-    torch_op.offer(router)
+    torch_op.register(router)
     if source.refresh_s:
         threading.Thread(
-            target=_follow, args=(weakref.ref(dispatch), source.refresh_s), name="tuner", daemon=True
+            target=_reload_periodically, args=(weakref.ref(dispatch), source.refresh_s), name="tuner", daemon=True
         ).start()
     return dispatch
 
@@ -175,7 +177,7 @@ def call_of(kernel: Kernel, inputs: Tensors) -> Callable[[], object]:
     return partial(Dispatch(router).call, kernel.op.name, *inputs)
 
 
-def _follow(reference: "weakref.ref[Dispatch]", seconds: float) -> None:
+def _reload_periodically(reference: "weakref.ref[Dispatch]", seconds: float) -> None:
     """Reloads the table until the dispatch is gone. No call ever waits for this thread."""
     while True:
         time.sleep(seconds)

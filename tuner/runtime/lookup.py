@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tuner.runtime.expected_gain import expected_gain
 from tuner.store.table import Row
-from tuner.variants.errors import InputError, KernelError, MachineError
+from tuner.variants.errors import KernelError, MachineError
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.spec.family import Accuracy, family_of
+from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
@@ -36,7 +37,7 @@ class Candidate(NamedTuple):
     row: Row
     name: str  # for messages
     exact: bool  # whether it was tuned at this very shape, device and thread count
-    objection: str | None  # why it may not serve the call; None if it may
+    why_unusable: str | None  # why it may not serve the call; None if it may
 
 
 Found = tuple[Choice, Kernel | None]  # no kernel: call torch
@@ -53,7 +54,7 @@ class Lookup:
         self._rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
         self._accuracies = {"strict", accuracy}
         self._parsed: dict[tuple[str, str, str, bool], list[tuple[Row, Shape, list[list[int]]]]] = {}
-        self._rows_behind: weakref.WeakKeyDictionary[Kernel, Candidate] = weakref.WeakKeyDictionary()
+        self._candidate_of: weakref.WeakKeyDictionary[Kernel, Candidate] = weakref.WeakKeyDictionary()
         self._faults: dict[Row, str] = {}  # why each row that cannot run on this machine is out of use
         self._reported = False
         for row in rows:
@@ -61,7 +62,7 @@ class Lookup:
 
     def retire(self, kernel: Kernel, error: Exception) -> None:
         """Takes the row behind a kernel out of use."""
-        if candidate := self._rows_behind.get(kernel):
+        if candidate := self._candidate_of.get(kernel):
             self._faults[candidate.row] = f"{candidate.name} is unusable: {error}"
 
     def unreported_fault(self) -> str | None:
@@ -75,12 +76,12 @@ class Lookup:
         """The nearest usable row decides. A row that is not usable is skipped, and the first reason is kept."""
         reasons = []
         for candidate in self.candidates(op, shape, device.kind, device.name, device.target, device.threads()):
-            row, name, exact, objection = candidate
+            row, name, exact, why_unusable = candidate
             if fault := self._faults.get(row):
                 reasons.append(fault)
                 continue
-            if objection:
-                reasons.append(f"{name} {objection}")
+            if why_unusable:
+                reasons.append(f"{name} {why_unusable}")
                 continue
             if row.binary is None or row.variant == op.baseline_variant.id:
                 if exact:
@@ -94,7 +95,7 @@ class Lookup:
                 reasons.append(self._faults.setdefault(row, f"{name} is unusable: {error}"))
                 continue
             if kernel.supports(shape):
-                self._rows_behind[kernel] = candidate
+                self._candidate_of[kernel] = candidate
                 said = f"{name} was {row.baseline_us / row.time_us:.2f}× torch" + (
                     "" if exact else f", and covers {shape}"
                 )
@@ -121,18 +122,18 @@ class Lookup:
         for row, tuned in covering:
             name = f"the row for {tuned} on {row.device_name}" + (f" with threads={row.threads}" if row.threads else "")
             exact = (tuned, row.device_name, row.threads) == (shape, device_name, threads)
-            objection = None
+            why_unusable = None
             if row.accuracy not in self._accuracies:
-                objection = f"has {row.accuracy} accuracy, which was not asked for"
+                why_unusable = f"has {row.accuracy} accuracy, which was not asked for"
             elif not op.accepts(row.binary):
-                objection = "was tuned for another version of the op's file"
+                why_unusable = "was tuned for another version of the op's file"
             elif row.binary is None or row.variant == op.baseline_variant.id:
                 pass  # torch runs anywhere, and need show no gain
             elif not target.runs(row.target):
-                objection = f"is built for {row.target}, and this device is {target.name}"
-            elif not exact and (gain := _expected_gain(op, row, tuned, shape, threads)) < LEAST_EXPECTED_GAIN:
-                objection = f"covers {shape}, but can be counted on for only {gain:.2f}× torch"
-            yield Candidate(row, name, exact, objection)
+                why_unusable = f"is built for {row.target}, and this device is {target.name}"
+            elif not exact and (gain := expected_gain(op, row, tuned, shape, threads)) < LEAST_EXPECTED_GAIN:
+                why_unusable = f"covers {shape}, but can be counted on for only {gain:.2f}× torch"
+            yield Candidate(row, name, exact, why_unusable)
 
     def _rows_of(self, op: Op, kind: str) -> list[tuple[Row, Shape, list[list[int]]]]:
         """A user's op and a built-in op may share a name, and neither is ever served by the other's rows."""
@@ -163,25 +164,3 @@ class OneKernel(Lookup):
 
     def __call__(self, op: Op, shape: Shape, device: Device, order: int = 0) -> Found:
         return Choice("", "exact", "it is being measured"), self._kernel
-
-
-def _expected_gain(op: Op, row: Row, tuned: Shape, shape: Shape, threads: int) -> float:
-    """The row's speed-up, with each difference assumed to fall in torch's favour. It is a rule, not a time."""
-    gain = row.baseline_us / row.time_us
-    if not threads or not row.threads:
-        # On a GPU, less work may take our kernel no less time.
-        return gain * min(1, op.costs.flops(shape) / op.costs.flops(tuned))
-    try:
-        variant = op.variant(row.variant)
-        family = family_of(variant)
-        together, least = family.problems_at_once(variant.params), family.least_rate_share
-    except InputError:  # its family has changed since
-        together, least = 1, 0
-
-    def at_once(problems: int, threads: int) -> float:
-        groups = math.ceil(problems / together)
-        return min(threads, groups) * max(problems / groups, least * together)
-
-    # Our kernel is trusted to fill only as many threads and lanes as there are problems. Torch may use any new thread.
-    ours = at_once(op.costs.problems(shape), threads) / at_once(op.costs.problems(tuned), row.threads)
-    return gain * min(1, ours / max(1, threads / row.threads))

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from tuner.runtime.router import ODD_KEYS, Router
+from tuner.runtime.router import UNUSUAL_KEYS, Router
 from tuner.runtime.serving import DIFFERENTIABLE, checking, serve
 from tuner.variants.load.host import bypass
 from tuner.variants.ops.registry import OPS
@@ -41,7 +41,7 @@ def patched(router: Router) -> Iterator[None]:
         yield
     finally:
         with _lock:
-            del _routers[max(place for place, each in enumerate(_routers) if each is router)]
+            del _routers[max(index for index, each in enumerate(_routers) if each is router)]
             # torch frees a removed kernel even if another thread is about to run it. So where there
             # are other threads, ours stay in place and pass every call on.
             if not _routers and len(sys._current_frames()) == 1:
@@ -49,24 +49,24 @@ def patched(router: Router) -> Iterator[None]:
 
 
 def _install() -> torch.library.Library:
-    library = torch.library.Library("aten", "IMPL")
+    registrations = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, translate in _TRANSLATORS.items():
             for backend in dict.fromkeys(("CPU", *_GPUS)):
                 original = torch.library.get_kernel(f"aten::{name}", backend)  # a plain call would recurse
                 if "." not in name:  # the other overloads fill `out`, and have no derivative
-                    recording = torch.library.get_kernel(f"aten::{name}", f"Autograd{backend}")
-                    kernel = _differentiating(translate, recording, original)
-                    library.impl(name, kernel, f"Autograd{backend}", with_keyset=True)
-                library.impl(name, _serving(translate, original), backend, with_keyset=True)
+                    autograd_kernel = torch.library.get_kernel(f"aten::{name}", f"Autograd{backend}")
+                    kernel = _differentiating(translate, autograd_kernel, original)
+                    registrations.impl(name, kernel, f"Autograd{backend}", with_keyset=True)
+                registrations.impl(name, _serving(translate, original), backend, with_keyset=True)
         # These are made of other operators, so one kernel serves both above and below autograd.
         keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
         for name in _CHECKING_OPERATORS:
             originals = {key: torch.library.get_kernel(f"aten::{name}", key) for key in keys}
             for key, original in originals.items():
-                library.impl(name, _checking(original), key, with_keyset=True)
-    return library
+                registrations.impl(name, _checking(original), key, with_keyset=True)
+    return registrations
 
 
 def _checking(original: Any) -> Callable[..., object]:
@@ -93,18 +93,20 @@ def _serving(translate: Translator, original: Any) -> Callable[..., object]:
     return kernel
 
 
-def _differentiating(translate: Translator, recording: Any, computing: Any) -> Callable[..., object]:
-    """`recording` is torch's Autograd kernel, and `computing` its kernel for the device."""
+def _differentiating(translate: Translator, autograd_kernel: Any, device_kernel: Any) -> Callable[..., object]:
+    """`autograd_kernel` is torch's Autograd kernel, and `device_kernel` its kernel for the device."""
 
     def kernel(keys: Any, *arguments: object, **options: object) -> object:
         latest = _routers[-1:]
-        if latest and not (bypass.active or keys.raw_repr() & ODD_KEYS or forward_ad._current_level >= 0):
+        if latest and not (bypass.active or keys.raw_repr() & UNUSUAL_KEYS or forward_ad._current_level >= 0):
             call = translate(*arguments, **options)
             if call is not None:
                 if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)):
-                    return serve(latest[0], call, partial(computing.call_boxed, keys, *arguments, **options), "kernel")
+                    return serve(
+                        latest[0], call, partial(device_kernel.call_boxed, keys, *arguments, **options), "kernel"
+                    )
                 if call.inputs[0].dtype in DIFFERENTIABLE:
                     return serve(latest[0], call, way="autograd")
-        return recording.call_boxed(keys, *arguments, **options)
+        return autograd_kernel.call_boxed(keys, *arguments, **options)
 
     return kernel

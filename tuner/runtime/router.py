@@ -16,7 +16,8 @@ from tuner.runtime.table_ops import TableOps
 from tuner.runtime.workload import Tally, Workload
 from tuner.variants.errors import InputError, MachineError
 from tuner.variants.load.devices import Device, open_device
-from tuner.variants.load.kernel import Kernel, Plan
+from tuner.variants.load.kernel import Kernel
+from tuner.variants.load.plans import Plan
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
@@ -38,7 +39,7 @@ def _ordinary_keys() -> int:
     return keys.raw_repr()
 
 
-ODD_KEYS = ~_ordinary_keys()
+UNUSUAL_KEYS = ~_ordinary_keys()
 _keys_of, _bits_of, _threads = torch._C._dispatch_keys, torch._C.DispatchKeySet.raw_repr, torch.get_num_threads
 
 
@@ -63,14 +64,14 @@ class Router:
     ) -> None:
         self.ops, self._lookup, self._open = ops, lookup, opener
         self._workload: Workload | None = None
-        self.forget()
+        self.clear_caches()
         # Graphs hold this number. It is odd for a relaxed table, so that it tells another process the accuracy.
         self.number = 2 * next(_numbers) + relaxed if number is None else number
         ROUTERS[self.number] = self
         # The number, and a mark for each reload that changed a user's op. torch.compile traces anew when it changes.
-        self.edition = str(self.number)
+        self.compile_key = str(self.number)
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """Makes new dictionaries, so that a thread that is still planning writes to the old ones."""
         self._routes: dict[tuple[object, ...], Route] = {}
         self.choices: dict[tuple[object, ...], Choice] = {}
@@ -79,27 +80,27 @@ class Router:
         """Takes a new table into use."""
         redefined = ops.redefines(self.ops)
         self.ops, self._lookup = ops, lookup
-        self.forget()
+        self.clear_caches()
         if redefined:
-            self.edition += "+"
+            self.compile_key += "+"
 
     def record(self) -> Workload:
         if self._workload is not None:
             raise RuntimeError("this dispatch is recording already: stop that workload first")
         self._workload = Workload(self._stop)
-        self.forget()
+        self.clear_caches()
         return self._workload
 
     def _stop(self, workload: Workload) -> None:
         if self._workload is workload:
             self._workload = None
-            self.forget()
+            self.clear_caches()
 
     def route(self, call: Call) -> Route:
         """This is on the path of every call, so it does little more than look up a dictionary."""
         key: tuple[object, ...] = (call.op, _threads())
         for x in call.inputs:
-            if _bits_of(_keys_of(x)) & ODD_KEYS:
+            if _bits_of(_keys_of(x)) & UNUSUAL_KEYS:
                 return Route(self.ops[call.op][0])
             key += (x.shape, x.stride(), x.dtype, x.device)
         routes = self._routes
@@ -120,10 +121,12 @@ class Router:
             raise error
         assert route.kernel is not None
         self._lookup.retire(route.kernel, error)
-        self.forget()
+        self.clear_caches()
         self._warn()
 
-    def find(self, ops: tuple[Op, ...], shape: Shape, place: torch.device, dtype: torch.dtype, order: int = 0) -> Found:
+    def find(
+        self, ops: tuple[Op, ...], shape: Shape, torch_device: torch.device, dtype: torch.dtype, order: int = 0
+    ) -> Found:
         """`ops` are one op in each of its dtypes."""
         op = next((each for each in ops if each.precision.dtype == dtype), None)
         if op is None:
@@ -131,7 +134,7 @@ class Router:
         if 0 in shape.sizes:
             return fallback(op, "there is nothing to compute")
         try:
-            device = self._open(place)
+            device = self._open(torch_device)
         except InputError as error:
             return fallback(op, str(error))
         return self._lookup(op, shape, device, order)
@@ -179,9 +182,9 @@ class Router:
             )
 
 
-def version_of(op: str, edition: str) -> str:
-    """That of a user's op. torch.compile takes it as a constant for as long as the router's edition stays the same."""
-    return ROUTERS[int(edition.rstrip("+"))].ops[op][0].version
+def version_of(op: str, compile_key: str) -> str:
+    """The version of a user's op. torch.compile treats it as a constant until the router's `compile_key` changes."""
+    return ROUTERS[int(compile_key.rstrip("+"))].ops[op][0].version
 
 
 # What `torch.compiler.assume_constant_result` does, without the seconds that it takes to import the compiler.
@@ -203,9 +206,9 @@ def _info_reader(layout: Layout, on_host: bool) -> Callable[[Tensors], bool]:
     return lambda outputs: bytes_at(outputs[-1].data_ptr()).raw != zeros
 
 
-def _forget_all() -> None:
+def _clear_all_caches() -> None:
     for router in list(ROUTERS.values()):
-        router.forget()
+        router.clear_caches()
 
 
-os.register_at_fork(after_in_child=_forget_all)  # a plan holds a thread count
+os.register_at_fork(after_in_child=_clear_all_caches)  # a plan holds a thread count

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-_library = torch.library.Library("tuner", "DEF")
+_registrations = torch.library.Library("tuner", "DEF")
 # Saved programs name these arguments, so a new one comes last and has a default. No kernel reads `version`: it is there
 # because torch's cache of compiled graphs knows an operator only by its arguments, and not by what its backward traces.
-_library.define(
+_registrations.define(
     'call(str op, int router, Tensor[] inputs, str version="", bool transposed=False, str checked_as="") -> Tensor[]',
     tags=(torch.Tag.pt2_compliant_tag,),
 )
@@ -24,9 +24,9 @@ def _kernel(name: str) -> Callable[..., Any]:
     return lambda *arguments: getattr(importlib.import_module("tuner.runtime.torch_op"), name)(*arguments)
 
 
-_library.impl("call", _kernel("compute"), "CompositeExplicitAutograd")
-_library.impl("call", _kernel("differentiate"), "Autograd")
-_library.impl("call", _kernel("autocast"), "AutocastCPU")
-_library.impl("call", _kernel("autocast"), "AutocastCUDA")
-torch.library.register_fake("tuner::call", _kernel("fake"), lib=_library)
-torch.library.register_vmap("tuner::call", _kernel("mapped"), lib=_library)
+_registrations.impl("call", _kernel("compute"), "CompositeExplicitAutograd")
+_registrations.impl("call", _kernel("differentiate"), "Autograd")
+_registrations.impl("call", _kernel("autocast"), "AutocastCPU")
+_registrations.impl("call", _kernel("autocast"), "AutocastCUDA")
+torch.library.register_fake("tuner::call", _kernel("fake"), lib=_registrations)
+torch.library.register_vmap("tuner::call", _kernel("vmap"), lib=_registrations)

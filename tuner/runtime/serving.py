@@ -61,9 +61,9 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
     elif way == "torch":
         route = router.route_to_torch(call)
     elif way == "autograd":
-        return _finished(call, _Recorded.apply(router, call, *call.inputs))  # type: ignore[no-untyped-call]
+        return _checked_result(call, _ReverseMode.apply(router, call, *call.inputs))  # type: ignore[no-untyped-call]
     elif way == "operator":
-        return _finished(call, _through_operator(router, call))
+        return _checked_result(call, _through_operator(router, call))
     else:
         return _ask_torch(router.ops[call.op][0], call, on_torch)
 
@@ -105,7 +105,7 @@ def _way(call: Call) -> Way:
     return "traced" if compiling else "torch"
 
 
-class _Recorded(torch.autograd.Function):
+class _ReverseMode(torch.autograd.Function):
     """A built-in op under plain reverse-mode autograd. It costs a fraction of what the operator does."""
 
     @staticmethod
@@ -124,11 +124,11 @@ class _Recorded(torch.autograd.Function):
 
 
 def _through_operator(router: Router, call: Call) -> Tensors:
-    version = "" if call.op in BUILT_IN else version_of(call.op, router.edition)
+    version = "" if call.op in BUILT_IN else version_of(call.op, router.compile_key)
     return tuple(schema.call(call.op, router.number, list(call.inputs), version, call.transposed, call.checked_as))
 
 
-def _finished(call: Call, outputs: Tensors) -> Any:
+def _checked_result(call: Call, outputs: Tensors) -> Any:
     """For outputs that may have come from the op's baseline, which reports a failure only in `info`."""
     result = call.result(outputs)
     if call.checked_as:  # last, because torch fills `out` before it raises

@@ -54,9 +54,9 @@ class TableOps:
         if reference not in self._defining_rows:
             choose("op", reference, dict.fromkeys([*self.references, *self._defining_rows]))
             raise InputError(f"the table has no user's op named {reference!r}")
-        from tuner.variants.ops.custom.op import carried_by  # only now, so that loading a table stays quick
+        from tuner.variants.ops.custom.op import op_in_binary  # only now, so that loading a table stays quick
 
-        return self._loaded.setdefault(reference, (carried_by(self._defining_rows[reference].binary),))
+        return self._loaded.setdefault(reference, (op_in_binary(self._defining_rows[reference].binary),))
 
     def __contains__(self, reference: str) -> bool:
         return reference in BUILT_IN or reference in self._defining_rows

@@ -26,14 +26,14 @@ from tuner.variants.spec.signature import Tensors
 
 Inputs = Sequence[torch.Tensor]
 
-_offered: weakref.WeakSet[Router] = weakref.WeakSet()  # the routers that `load_dispatch` made
+_registered: weakref.WeakSet[Router] = weakref.WeakSet()  # the routers that `load_dispatch` made
 _latest: dict[int, Router] = {}  # of each accuracy, kept even if the program drops its dispatch
 _NO_TABLE = Router(TableOps(()), Lookup((), "strict"), number=-1)  # which leaves 0 for a program's first table
 
 
-def offer(router: Router) -> None:
+def register(router: Router) -> None:
     """Lets it serve graphs whose own table is not in this process."""
-    _offered.add(router)
+    _registered.add(router)
     _latest[router.number % 2] = router
 
 
@@ -42,7 +42,7 @@ def _router(op: str, number: int) -> Router:
     own = ROUTERS.get(number)
     if own is not None and op in own.ops:
         return own
-    if others := [router for router in list(_offered) if op in router.ops]:
+    if others := [router for router in list(_registered) if op in router.ops]:
         return max(others, key=lambda router: (router.number % 2 <= number % 2, router.number))
     if op not in BUILT_IN:
         raise InputError(f"no table in this process has the op {op!r}: call tuner.load_dispatch() with one that does")
@@ -83,7 +83,7 @@ def autocast(op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.
         return list(call(op, router, inputs, *rest))
 
 
-def mapped(
+def vmap(
     info: Any, dims: tuple[Any, ...], op: str, router: int, inputs: Inputs, *rest: object
 ) -> tuple[list[torch.Tensor], list[int]]:
     """Where an op takes any leading dimensions, vmap's becomes one more. Otherwise it is a loop."""

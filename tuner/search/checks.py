@@ -10,7 +10,7 @@ from tuner.search.request import Progress
 from tuner.search.run import open_pool
 from tuner.store.trials import Finding
 from tuner.variants.load.devices import Device
-from tuner.variants.spec.family import Accuracy, Variant, family_of, objection
+from tuner.variants.spec.family import Accuracy, Variant, family_of, why_illegal
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
@@ -45,7 +45,7 @@ def check_variants(
             for shape in shapes:
                 experiments = {each: Experiment(op, shape, each, _HANG_S) for each in set(accuracies.values())}
                 for variant, built in zip(ordered, builds, strict=True):
-                    if objection(variant, shape, get_target(device_kind.fingerprint.target)):
+                    if why_illegal(variant, shape, get_target(device_kind.fingerprint.target)):
                         continue
                     experiment = experiments[accuracies[variant]]
                     finding = built.failure or pool.run(device_kind, experiment, RunGate(built.binary))

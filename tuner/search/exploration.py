@@ -35,7 +35,7 @@ class Exploration:
         self._study, self._pool, request = study, pool, study.request
         self._rows = {variant: row for row, variant in enumerate(study.candidates)}
         space = Space.of([{"family": variant.family, **variant.params} for variant in study.candidates])
-        starts = [self._rows[variant] for variant in study.starts()]
+        starts = [self._rows[variant] for variant in study.starting_variants()]
         self._proposer = Proposer(space, request.sampler, request.seed, starts, priors_for(study))
         for variant, trial in study.trials.items():
             self._proposer.recall(self._rows[variant], trial.finding.time_us)

@@ -42,7 +42,7 @@ def open_pool(
     device_type: type[Device] | None, threads: int | None, address: str | None = None, progress: Progress | None = None
 ) -> Iterator["Pool"]:
     """Starts Ray, or joins the cluster at `address`, and puts a device worker on every device of the type."""
-    with session(device_type.gpus() if device_type else 0, address):
+    with session(device_type.gpu_count() if device_type else 0, address):
         import ray  # only inside the session: see cluster/ray_session.py
 
         from tuner.search.cluster.pool import Pool

@@ -71,16 +71,18 @@ class Study:
     def best_us(self) -> float:
         return next((time for time, _ in self.ranked()), math.inf)
 
-    def starts(self) -> list[Variant]:
+    def starting_variants(self) -> list[Variant]:
         """The candidates that their families would try first."""
         candidates = set(self.candidates)
-        return [variant for variant in self.request.op.starts(self.shape, self.target) if variant in candidates]
+        return [
+            variant for variant in self.request.op.starting_variants(self.shape, self.target) if variant in candidates
+        ]
 
     def serving(self, rows: Iterable[Row]) -> list[Row]:
         """The rows that a call at this shape on this device would try, in order."""
         device, lookup = self.device_kind.fingerprint, Lookup(rows, self.request.accuracy)
         found = lookup.candidates(self.request.op, self.shape, device.kind, device.name, self.target, device.threads)
-        return [each.row for each in found if each.objection is None]
+        return [each.row for each in found if each.why_unusable is None]
 
     def basis(self, resume_key: str) -> str:
         """A digest of all that the finals choose from. A finished shape need not race again while this is the same."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.variants.build.ninja import TIME_LIMIT_S
-from tuner.variants.build.recipe import UNIT, Recipe
+from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
 from tuner.variants.build.toolchain import find_cuda_tool, find_nvcc
 from tuner.variants.errors import BuildError
 from tuner.variants.spec.family import Footprint
@@ -65,7 +65,17 @@ class Compiled:
 def inspect(recipe: Recipe) -> Compiled:
     with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
         recipe.write(folder := Path(scratch))
-        command = [*find_nvcc().command, *recipe.flags, "-I.", "-cubin", "--keep", "-Xptxas=-v", UNIT, "-o", "cubin"]
+        command = [
+            *find_nvcc().command,
+            *recipe.flags,
+            "-I.",
+            "-cubin",
+            "--keep",
+            "-Xptxas=-v",
+            TRANSLATION_UNIT,
+            "-o",
+            "cubin",
+        ]
         remarks = _run(command, folder).stderr
         kernels = tuple(
             KernelReport(

@@ -14,7 +14,7 @@ from pathlib import Path
 import platformdirs
 
 from tuner.variants import faults
-from tuner.variants.build.recipe import UNIT, Recipe
+from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
 from tuner.variants.build.toolchain import Compiler, compiler_for, find_ninja
 from tuner.variants.errors import BuildError, MachineError
 from tuner.variants.load import archive
@@ -67,43 +67,43 @@ def _read(entry: Path) -> bytes | None:
 
 
 def _build(recipe: Recipe, compiler: Compiler, entry: Path) -> bytes:
-    aside = entry.parent / "building"
-    aside.mkdir(parents=True, exist_ok=True, mode=0o700)
-    _sweep(aside)
-    with tempfile.TemporaryDirectory(dir=aside, ignore_cleanup_errors=True) as scratch:
+    scratch_root = entry.parent / "building"
+    scratch_root.mkdir(parents=True, exist_ok=True, mode=0o700)
+    _remove_abandoned(scratch_root)
+    with tempfile.TemporaryDirectory(dir=scratch_root, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         recipe.write(folder)
         # ninja's job outlives a killed worker, so the time limit is part of the job.
         limit = ["timeout", "--verbose", "--kill-after=5", str(TIME_LIMIT_S)] if shutil.which("timeout") else []
         command = shlex.join([*limit, *compiler.command, *recipe.flags, "-I.", "-shared"]).replace("$", "$$")
         rules = f"rule compile\n  command = {command} $in -o $out\n  description = compile\n"
-        (folder / "build.ninja").write_text(f"{rules}build {_OUTPUT}: compile {UNIT}\n", encoding="utf-8")
+        (folder / "build.ninja").write_text(f"{rules}build {_OUTPUT}: compile {TRANSLATION_UNIT}\n", encoding="utf-8")
         done = subprocess.run(
             [find_ninja()], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
         output = folder / _OUTPUT
         if done.returncode != 0 or not output.exists():
-            complaint = _complaint(done, command)
-            for line in complaint.splitlines():
+            message = _compiler_message(done, command)
+            for line in message.splitlines():
                 if fault := faults.machine_fault(f"cannot build in {entry.parent}: {line}"):
                     raise fault
-            raise BuildError(complaint)
+            raise BuildError(message)
         binary = output.read_bytes()
         output.write_bytes(binary + hashlib.sha256(binary).digest())
         output.replace(entry)
     return binary
 
 
-def _complaint(done: subprocess.CompletedProcess[str], command: str) -> str:
+def _compiler_message(done: subprocess.CompletedProcess[str], command: str) -> str:
     """The compiler's own words, without ninja's around them."""
     noise = ("[1/1]", "FAILED:", "ninja: build stopped", command.replace("$$", "$"))
     said = [line for line in (done.stdout + done.stderr).splitlines() if not line.startswith(noise)]
     return "\n".join(said).strip()[:4000] or "the compiler ended with no message and no binary"
 
 
-def _sweep(aside: Path) -> None:
+def _remove_abandoned(scratch_root: Path) -> None:
     """Removes what killed builds left."""
-    for folder in aside.iterdir():
+    for folder in scratch_root.iterdir():
         try:
             if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S:
                 shutil.rmtree(folder, ignore_errors=True)

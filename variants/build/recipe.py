@@ -16,7 +16,7 @@ from tuner.variants.load import archive
 from tuner.variants.spec.family import Variant, family_of
 from tuner.variants.spec.targets import Target
 
-UNIT = "variant.cpp"
+TRANSLATION_UNIT = "variant.cpp"
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
 _VARIANTS = Path(__file__).parents[1]
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-strict-aliasing")
@@ -25,7 +25,7 @@ _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-strict-a
 @dataclass(frozen=True)
 class Recipe:
     target: Target
-    files: Mapping[str, str]  # by the name that includes them; UNIT is the one compiled, if there are any
+    files: Mapping[str, str]  # by the name that includes them; TRANSLATION_UNIT is the one compiled, if there are any
     flags: tuple[str, ...]
     archived: Mapping[str, str] = field(default_factory=dict)  # if there are any, the binary is an archive
 
@@ -56,7 +56,7 @@ def recipe_for(variant: Variant, target: Target) -> Recipe:
     # The emulator's folder comes first, so that its instruction wrappers stand in for the real ones.
     roots = [*([_VARIANTS / "emulator"] if target.is_emulator else []), family.template.parent, _VARIANTS / "include"]
     roots.append(_VARIANTS / "ops")  # for a header that an op's cpu/ and cuda/ share, such as "tridiagonal/systems.h"
-    files = {UNIT: unit}
+    files = {TRANSLATION_UNIT: unit}
     wanted = _INCLUDE.findall(unit)
     while wanted:
         name = wanted.pop()

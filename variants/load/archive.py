@@ -12,7 +12,7 @@ from typing import Any
 from tuner.variants.errors import KernelError
 
 VERSION = 1
-MANIFEST, DRIVER, OP_FILE, LIBRARY = "manifest.json", "driver.py", "op.py", "kernel.so"
+MANIFEST, DRIVER, OP_FILE, SHARED_LIBRARY = "manifest.json", "driver.py", "op.py", "kernel.so"
 _LARGEST = 1 << 28  # bytes, unpacked
 
 
@@ -34,9 +34,11 @@ def manifest(**entries: object) -> str:
     return json.dumps({"version": VERSION, **entries}, sort_keys=True)
 
 
-def pack(texts: Mapping[str, str], library: bytes | None) -> bytes:
+def pack(texts: Mapping[str, str], shared_library: bytes | None) -> bytes:
     """The same members always give the same bytes."""
-    members = {name: text.encode() for name, text in texts.items()} | ({LIBRARY: library} if library else {})
+    members = {name: text.encode() for name, text in texts.items()}
+    if shared_library:
+        members[SHARED_LIBRARY] = shared_library
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name in sorted(members):
             archive.writestr(zipfile.ZipInfo(name), members[name])

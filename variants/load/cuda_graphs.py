@@ -14,21 +14,21 @@ import torch
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.family import LARGEST_GRAPH_INPUT
 
-KEPT, EAGER_CALLS = 4, 2  # a shape that is seldom seen is not worth a capture
+MOST_GRAPHS, EAGER_CALLS = 4, 2  # a shape that is seldom seen is not worth a capture
 
 
 @dataclass
 class _Graph:
     calls: int = 0
     copies: Sequence[torch.Tensor] = ()
-    replay: Callable[[], None] | None = None
+    launch: Callable[[], None] | None = None
 
 
 _lock = threading.Lock()
 _graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
 
 
-def replayed(
+def run_from_graph(
     key: Hashable,
     work: Callable[..., None],
     device: Device,
@@ -39,22 +39,22 @@ def replayed(
     if sum(x.nbytes for x in inputs) > LARGEST_GRAPH_INPUT or not device.can_capture():
         work(*inputs, *outputs)
         return
-    key = (key, device.place, device.stream(), *(x.shape for x in inputs))
+    key = (key, device.torch_device, device.stream(), *(x.shape for x in inputs))
     with _lock:
         graph = _graphs[key] = _graphs.pop(key, _Graph())
-        while len(_graphs) > KEPT:
+        while len(_graphs) > MOST_GRAPHS:
             _graphs.popitem(last=False)
         graph.calls += 1
         if graph.calls <= EAGER_CALLS:
             work(*inputs, *outputs)
             return
-        if graph.replay is None:
+        if graph.launch is None:
             with torch.inference_mode(False):  # later calls may come from outside it
                 copies = graph.copies = [torch.empty_like(x) for x in (*inputs, *outputs)]
-            graph.replay = device.capture(lambda: work(*copies))
+            graph.launch = device.capture(lambda: work(*copies))
         with torch.no_grad():
             for copy, x in zip(graph.copies, inputs, strict=False):
                 copy.copy_(x)
-            graph.replay()
+            graph.launch()
             for x, copy in zip(outputs, graph.copies[len(inputs) :], strict=True):
                 x.copy_(copy)

@@ -16,8 +16,8 @@ from tuner.variants.spec.targets import Target, cpu_info, cuda_target, get_targe
 
 _IMPORTED_IN = os.getpid()
 _CAPTURING = -1  # the side stream that graphs are captured on
-_CHECKING = -2  # the side stream that is held up
-_HOLD_UP_PASSES = 256  # over twice the L2: some milliseconds, in which the host can queue a whole call
+_DELAYED = -2  # the side stream that is held up
+_DELAY_PASSES = 256  # over twice the L2: some milliseconds, in which the host can queue a whole call
 _EMULATED_STREAM = 0xE000
 _side_streams: dict[tuple[int, int, int], Any] = {}  # kept, because cuBLAS has a workspace for each stream
 
@@ -39,13 +39,13 @@ class Device:
     kind = "cpu"
 
     def __init__(self) -> None:
-        self.place = torch.device("cpu")
+        self.torch_device = torch.device("cpu")
         self.target = host_target()
         # Virtual machines give one model name to CPUs of several generations.
         self.name = f"{cpu_info().get('model name') or platform.machine()} ({self.target.name})"
 
     @classmethod
-    def gpus(cls) -> int:
+    def gpu_count(cls) -> int:
         """How many GPUs of this class the machine has."""
         return 0
 
@@ -63,14 +63,14 @@ class Device:
     def synchronize(self) -> None:
         pass
 
-    def beside(self, side: int) -> contextlib.AbstractContextManager[object]:
+    def on_side_stream(self, side: int) -> contextlib.AbstractContextManager[object]:
         """Makes one of the current stream's side streams the current one."""
         return contextlib.nullcontext()
 
-    def order(self, side: int | None, after: int | None) -> None:
+    def make_stream_wait(self, side: int | None, after: int | None) -> None:
         """Has one side stream wait for what is now on another. None is the current stream."""
 
-    def held_up(self) -> contextlib.AbstractContextManager[object]:
+    def on_delayed_stream(self) -> contextlib.AbstractContextManager[object]:
         """Inside, work goes to a stream that starts late, so that work on any other is seen to be out of order."""
         return contextlib.nullcontext()
 
@@ -85,7 +85,7 @@ class Device:
         """Tells this physical device from the others of its machine."""
         return "cpu"
 
-    def driver(self) -> str:
+    def nvidia_driver_version(self) -> str:
         return ""
 
     def memory(self) -> int:
@@ -102,7 +102,7 @@ class Device:
         return 0
 
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.kind, self.name, self.target.name, self.threads(), self.driver())
+        return Fingerprint(self.kind, self.name, self.target.name, self.threads(), self.nvidia_driver_version())
 
 
 class Emulator(Device):
@@ -129,11 +129,11 @@ class Gpu(Device):
     def __init__(self, index: int = 0) -> None:
         self.index = index
         self.properties = self.cuda.get_device_properties(index)
-        self.place, self.target = self._locate()
+        self.torch_device, self.target = self._locate()
         self.name = self.properties.name
 
     @classmethod
-    def gpus(cls) -> int:
+    def gpu_count(cls) -> int:
         return int(cls.cuda.device_count())
 
     def _locate(self) -> tuple[torch.device, Target]:
@@ -152,14 +152,14 @@ class Gpu(Device):
     def synchronize(self) -> None:
         self.cuda.synchronize(self.index)
 
-    def beside(self, side: int) -> contextlib.AbstractContextManager[object]:
-        guard: contextlib.AbstractContextManager[object] = self.cuda.stream(self._side(side))
+    def on_side_stream(self, side: int) -> contextlib.AbstractContextManager[object]:
+        guard: contextlib.AbstractContextManager[object] = self.cuda.stream(self._side_stream(side))
         return guard
 
-    def order(self, side: int | None, after: int | None) -> None:
-        self._side(side).wait_stream(self._side(after))
+    def make_stream_wait(self, side: int | None, after: int | None) -> None:
+        self._side_stream(side).wait_stream(self._side_stream(after))
 
-    def _side(self, side: int | None) -> Any:
+    def _side_stream(self, side: int | None) -> Any:
         if side is None:
             return self.cuda.current_stream(self.index)
         key = (self.index, self.stream(), side)
@@ -168,11 +168,11 @@ class Gpu(Device):
         return _side_streams[key]
 
     @contextlib.contextmanager
-    def held_up(self) -> Iterator[None]:
-        ballast = torch.zeros(self.properties.L2_cache_size // 2, dtype=torch.float32, device=self.place)
+    def on_delayed_stream(self) -> Iterator[None]:
+        ballast = torch.zeros(self.properties.L2_cache_size // 2, dtype=torch.float32, device=self.torch_device)
         self.synchronize()
-        with self.current(), self.beside(_CHECKING):
-            for _ in range(_HOLD_UP_PASSES):
+        with self.current(), self.on_side_stream(_DELAYED):
+            for _ in range(_DELAY_PASSES):
                 ballast.add_(1)
             yield
         self.synchronize()
@@ -183,7 +183,7 @@ class Gpu(Device):
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         # torch.cuda.graph would synchronise the device and empty the allocator's cache.
-        with self.current(), self.beside(_CAPTURING):
+        with self.current(), self.on_side_stream(_CAPTURING):
             graph = self.cuda.CUDAGraph()
             graph.capture_begin(capture_error_mode="thread_local")
             try:
@@ -196,7 +196,7 @@ class Gpu(Device):
     def identity(self) -> str:
         return f"gpu-{self.properties.uuid}"
 
-    def driver(self) -> str:
+    def nvidia_driver_version(self) -> str:
         try:
             nvml = ctypes.CDLL("libnvidia-ml.so.1")
         except OSError:
@@ -211,7 +211,7 @@ class Gpu(Device):
         return int(self.properties.total_memory)
 
     def memory_allocated(self) -> int:
-        return torch.cuda.memory_allocated(self.index) if self.place.type == "cuda" else 0
+        return torch.cuda.memory_allocated(self.index) if self.torch_device.type == "cuda" else 0
 
 
 def open_device(name: str | torch.device) -> Device:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from tuner.variants.load.devices import Device
-from tuner.variants.load.shared_library import SharedLibrary, integers
+from tuner.variants.load.shared_library import SharedLibrary, int64_array
 
 Allocate = Callable[..., torch.Tensor]  # as torch.empty_strided
 
@@ -26,9 +26,9 @@ class _Bypass(threading.local):
 bypass = _Bypass()
 
 
-def products_are_exact(place: torch.device) -> bool:
+def float32_products_are_exact(torch_device: torch.device) -> bool:
     """A program may have let torch round the operands of float32 products to TF32 or bfloat16."""
-    backend: Any = torch.backends.cuda if place.type == "cuda" else torch.backends.mkldnn
+    backend: Any = torch.backends.cuda if torch_device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("ieee", "none")
 
 
@@ -39,46 +39,47 @@ class Host:
         self,
         params: Mapping[str, Any],
         flags: Mapping[str, bool],
-        library: SharedLibrary | None,
+        shared_library: SharedLibrary | None,
         device: Device,
         allocate: Allocate,
     ) -> None:
         self.params, self.flags = params, flags
-        self.exact_products = products_are_exact(device.place)
-        self._library, self._device, self._allocate = library, device, allocate
+        self.exact_products = float32_products_are_exact(device.torch_device)
+        self._shared_library, self._device, self._allocate = shared_library, device, allocate
         self._sides: set[int] = set()
 
     def scratch(self, size: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         """Contiguous and uninitialised. Ask for it on the caller's stream, and keep it until the last `join`."""
-        return self._allocate((torch.Size(size).numel(),), (1,), dtype=dtype, device=self._device.place).view(size)
+        flat = self._allocate((torch.Size(size).numel(),), (1,), dtype=dtype, device=self._device.torch_device)
+        return flat.view(size)
 
     def launch(self, dims: Sequence[int], strides: Sequence[int], *buffers: torch.Tensor) -> None:
         """Runs the variant's own kernel."""
-        library, device, sizes = self._library, self._device, integers(dims)
-        assert library is not None
-        workspace = self.scratch((library.workspace(sizes, device.threads()),), torch.uint8)
+        shared_library, device, sizes = self._shared_library, self._device, int64_array(dims)
+        assert shared_library is not None
+        workspace = self.scratch((shared_library.workspace(sizes, device.threads()),), torch.uint8)
         addresses = struct.pack(f"{len(buffers)}P", *(each.data_ptr() for each in buffers))
         pointers = ctypes.c_void_p(workspace.data_ptr()), ctypes.c_void_p(device.stream())
-        if status := library.run(addresses, sizes, integers(strides), *pointers, device.threads()):
-            raise library.failure(status)
+        if status := shared_library.run(addresses, sizes, int64_array(strides), *pointers, device.threads()):
+            raise shared_library.launch_error(status)
 
     def fork(self, count: int) -> None:
         """Side streams 0 to count − 1 wait for what is on the caller's stream now."""
         for side in range(count):
-            self._device.order(side, after=None)
+            self._device.make_stream_wait(side, after=None)
             self._sides.add(side)
 
     def beside(self, side: int) -> contextlib.AbstractContextManager[object]:
         """Inside, work goes to a side stream that has been forked."""
-        return self._device.beside(side)
+        return self._device.on_side_stream(side)
 
     def join(self) -> None:
         """The caller's stream waits for every side stream."""
         while self._sides:
-            self._device.order(None, after=self._sides.pop())
+            self._device.make_stream_wait(None, after=self._sides.pop())
 
     @contextlib.contextmanager
-    def _driving(self) -> Iterator[None]:
+    def _running_driver(self) -> Iterator[None]:
         outer, bypass.active = bypass.active, True
         try:
             with torch.no_grad(), torch._C._DisableAutocast(), self._device.current():

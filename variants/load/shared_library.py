@@ -23,11 +23,11 @@ class SharedLibrary:
             with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
                 path = Path(folder) / f"{digest}.so"
                 path.write_bytes(binary)
-                library = self.handle = ctypes.CDLL(str(path))
-            if (version := library.tuner_abi_version()) != ABI_VERSION:
+                shared_library = self.handle = ctypes.CDLL(str(path))
+            if (version := shared_library.tuner_abi_version()) != ABI_VERSION:
                 raise KernelError(f"the binary has ABI version {version}, and this package reads {ABI_VERSION}")
-            self.supports, self.workspace = library.tuner_supports, library.tuner_workspace
-            self.run, self.describe = library.tuner_run, library.tuner_describe
+            self.supports, self.workspace = shared_library.tuner_supports, shared_library.tuner_workspace
+            self.run, self.describe = shared_library.tuner_run, shared_library.tuner_describe
         except (OSError, AttributeError) as error:
             message = f"the binary does not load: {error}"
             otherwise = KernelError if _MALFORMED.search(str(error)) else MachineError
@@ -37,15 +37,15 @@ class SharedLibrary:
         # `run` has no argtypes, which would add half a microsecond. Give it no pointer as a bare integer.
         self.describe.argtypes, self.describe.restype = [integer], ctypes.c_char_p
 
-    def failure(self, status: int) -> KernelError | MachineError:
+    def launch_error(self, status: int) -> KernelError | MachineError:
         said = (self.describe(status) or b"").decode(errors="replace")
-        return faults.failure(f"the launch failed with status {status}: {said}")
+        return faults.error_for(f"the launch failed with status {status}: {said}")
 
 
-def load_library(binary: bytes) -> SharedLibrary:
+def load_shared_library(binary: bytes) -> SharedLibrary:
     digest = hashlib.sha256(binary).hexdigest()
     return _loaded.get(digest) or _loaded.setdefault(digest, SharedLibrary(binary, digest))
 
 
-def integers(values: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":
+def int64_array(values: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":
     return (ctypes.c_int64 * len(values))(*values)

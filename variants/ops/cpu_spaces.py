@@ -25,7 +25,7 @@ def lane_tile_constraints(precision: Precision) -> tuple[Constraint, ...]:
     )
 
 
-def lane_tile_starts(precision: Precision, target: Target, batch: int) -> Iterator[Params]:
+def lane_tile_starting_params(precision: Precision, target: Target, batch: int) -> Iterator[Params]:
     """The widest vectors that the batch fills, and then half as wide, whose copy needs half the cache."""
     filled = [lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), batch)]
     for lanes in filled[:-3:-1]:
@@ -57,7 +57,7 @@ def panel_constraints(precision: Precision) -> tuple[Constraint, ...]:
     )
 
 
-def panel_starts(precision: Precision, target: Target, batch: int, n: int, columns: int) -> Iterator[Params]:
+def panel_starting_params(precision: Precision, target: Target, batch: int, n: int, columns: int) -> Iterator[Params]:
     """The tiles that fill the registers, and then the second of them with each choice about memory reversed."""
     lanes, is_large = precision.lanes(target), precision.itemsize * n * n >= _PACKED_FROM_BYTES
     memory = {"packs": int(is_large and columns > lanes), "prefetch": int(batch > 1 and not is_large)}

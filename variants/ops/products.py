@@ -2,13 +2,13 @@
 
 import torch
 
-from tuner.variants.load.host import products_are_exact
+from tuner.variants.load.host import float32_products_are_exact
 
 
 def product(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """x @ y in full precision. As in torch's own derivatives, TF32 is not used even if the program allows it."""
     if x.shape[-1] == 1:  # an outer product, which torch's batched routine is slow at
         return x * y
-    if products_are_exact(x.device):
+    if float32_products_are_exact(x.device):
         return x @ y
     return (x.double() @ y.double()).to(x.dtype)

@@ -59,14 +59,14 @@ class Binding(ABC):
             if torch._C._are_functorch_transforms_active() and not hooked:
                 found: Tensors = torch.func.vjp(self.baseline, *saved)[1](cotangents)
                 return found
-            return _pulled_back(self.baseline, saved, cotangents)
+            return _vjp_under_hooks(self.baseline, saved, cotangents)
 
     def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
         """Forward mode: a tangent for each output. It is asked for only if `has_tangents` is set."""
         raise NotImplementedError
 
 
-def _pulled_back(function: Callable[..., Tensors], inputs: Tensors, cotangents: Tensors) -> Tensors:
+def _vjp_under_hooks(function: Callable[..., Tensors], inputs: Tensors, cotangents: Tensors) -> Tensors:
     """As `torch.func.vjp`, which refuses to run under saved-tensor hooks such as those of `save_on_cpu`."""
     create_graph = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():

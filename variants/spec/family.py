@@ -50,7 +50,7 @@ class Family:
     imports: str = ""  # a digest of the modules that its op file imports, which its binary does not carry
     constraints: tuple[Constraint, ...] = ()
     # Variants worth trying before any other. Those that are not legal are passed over.
-    starts: Callable[[Shape, Target], Iterable[Params]] = lambda shape, target: ()
+    starting_params: Callable[[Shape, Target], Iterable[Params]] = lambda shape, target: ()
     # The best accuracy that a variant is meant to reach. The gate decides whether it does.
     accuracy: Callable[[Params], Accuracy] = lambda params: "strict"
     # How many problems a thread works on at once, one to a SIMD lane, and the share of its full rate that it keeps
@@ -95,7 +95,7 @@ def has_binary(variant: Variant) -> bool:
     return bool(family.template or family.driver or family.archived)
 
 
-def objection(variant: Variant, shape: Shape, target: Target) -> str | None:
+def why_illegal(variant: Variant, shape: Shape, target: Target) -> str | None:
     """Why the variant is not legal there, or None if it is."""
     family = variant._family
     if not family.runs_on(target):

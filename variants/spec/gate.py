@@ -61,5 +61,5 @@ class Gate(ABC):
         """The timing case with its matrices stored the other way. Only an op with storage orders is asked for it."""
         raise NotImplementedError
 
-    def rehearse(self, shape: Shape) -> None:  # noqa: B027
+    def dry_run(self, shape: Shape) -> None:  # noqa: B027
         """Raises InputError if no case can be made at this shape, provided that this is quick to find out."""

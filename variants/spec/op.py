@@ -8,7 +8,7 @@ from tuner.variants.errors import InputError, choose
 from tuner.variants.spec.binding import Binding
 from tuner.variants.spec.call import Translator
 from tuner.variants.spec.costs import Costs
-from tuner.variants.spec.family import Family, Variant, has_binary, objection
+from tuner.variants.spec.family import Family, Variant, has_binary, why_illegal
 from tuner.variants.spec.gate import Gate
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Axes, Shape
@@ -75,14 +75,14 @@ class Op:
             for family in self.families
             if family.runs_on(target)
             for variant in family.variants()
-            if objection(variant, shape, target) is None
+            if why_illegal(variant, shape, target) is None
         ]
 
-    def starts(self, shape: Shape, target: Target) -> list[Variant]:
+    def starting_variants(self, shape: Shape, target: Target) -> list[Variant]:
         """The legal variants that their families would try first."""
         families = [family for family in self.families if family.runs_on(target)]
-        named = (family.variant(params) for family in families for params in family.starts(shape, target))
-        return [variant for variant in dict.fromkeys(named) if objection(variant, shape, target) is None]
+        named = (family.variant(params) for family in families for params in family.starting_params(shape, target))
+        return [variant for variant in dict.fromkeys(named) if why_illegal(variant, shape, target) is None]
 
     def variant(self, text: str) -> Variant:
         """The variant with this id. Its parameters may come in any order, and the op may be left out."""

@@ -18,7 +18,7 @@ from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops.registry import OPS, get_op
-from tuner.variants.spec.family import family_of, has_binary, objection
+from tuner.variants.spec.family import family_of, has_binary, why_illegal
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
@@ -46,13 +46,13 @@ def conform(op, device, variant):
     opened, family = open_device(device), family_of(variant)
     binary = build(recipe_for(variant, opened.target))
     for shape in (Shape.parse(op.axes, text) for text in op.gate.check_shapes):
-        if objection(variant, shape, opened.target):
+        if why_illegal(variant, shape, opened.target):
             continue
         finding = evaluator(op, device, shape, family.accuracy(variant.params)).gate(binary)
         assert finding.ok, f"{variant} at {shape}: {finding.message}"
         if device == "emulator" and family.footprint:  # the constraints rest on it
             launched(kernel := Kernel(op, binary, opened))
-            kernel(*op.gate.timing_case(shape, "relaxed", opened.place).inputs)
+            kernel(*op.gate.timing_case(shape, "relaxed", opened.torch_device).inputs)
             assert launched(kernel)[0] == family.footprint(variant.params, shape), f"{variant} at {shape}"
 
 

@@ -10,10 +10,10 @@ from tests.support.commands import run
 from tests.support.dense import DTYPES, SOLVES, SYMMETRIC, assert_right, expected, factor, random_call, variant_of
 from tests.support.piped_calls import MAIN, outputs_from
 from tuner.variants import list_variants, load_variant
-from tuner.variants.build.recipe import UNIT, recipe_for
+from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
 from tuner.variants.build.toolchain import find_cxx
 from tuner.variants.ops.registry import get_op
-from tuner.variants.spec.family import objection
+from tuner.variants.spec.family import why_illegal
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import CPU_TARGETS, get_target
 
@@ -77,7 +77,7 @@ def test_no_stray_access_under_the_sanitizers(name, family, dtype, tmp_path):
     recipe = recipe_for(variant_of(name, family, dtype, **changes), get_target("cpu"))
     recipe.write(tmp_path)
     checks = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    run([*find_cxx().command, *recipe.flags, *checks, "-I.", UNIT, MAIN], cwd=tmp_path)
+    run([*find_cxx().command, *recipe.flags, *checks, "-I.", TRANSLATION_UNIT, MAIN], cwd=tmp_path)
     assert_all_right(["env", "ASAN_OPTIONS=detect_leaks=0", tmp_path / "a.out"], name, family, dtype, 150)
 
 
@@ -93,11 +93,11 @@ def test_on_narrower_cpus(name, family, target, tmp_path):
     dtype = torch.float32 if target == "sse2" else torch.float64
     op = get_op(name, dtype)
     shape = Shape(op.axes, (64, 32, 1 if family == "streaming" else 32)[: len(op.axes)])
-    variant = next(each for each in op.starts(shape, get_target(target)) if each.family == family)
+    variant = next(each for each in op.starting_variants(shape, get_target(target)) if each.family == family)
     recipe = recipe_for(variant, get_target(target))
     recipe.write(tmp_path)
     compiler = ["aarch64-linux-gnu-g++", "-static"] if target == "neon" else find_cxx().command
-    run([*compiler, *recipe.flags, "-I.", UNIT, MAIN], cwd=tmp_path)
+    run([*compiler, *recipe.flags, "-I.", TRANSLATION_UNIT, MAIN], cwd=tmp_path)
     assert_all_right([*(["qemu-aarch64"] if target == "neon" else []), tmp_path / "a.out"], name, family, dtype, 40)
 
 
@@ -114,9 +114,9 @@ def test_every_cpu_has_a_starting_point_at_every_shape(name, dtype):
     for target in CPU_TARGETS.values():
         for sizes in ((1, 1, 1), (1, 3, 2), (5000, 2, 1), (3, 100, 7), (1, 5000, 1), (2, 3000, 3000)):
             shape = Shape(op.axes, sizes[: len(op.axes)])
-            starts = op.starts(shape, target)
+            starts = op.starting_variants(shape, target)
             assert starts, f"{target.name} at {shape}"
-            assert [objection(each, shape, target) for each in starts] == [None] * len(starts)
+            assert [why_illegal(each, shape, target) for each in starts] == [None] * len(starts)
 
 
 def test_a_variant_is_listed_and_loaded_for_a_dtype():

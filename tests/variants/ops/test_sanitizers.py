@@ -21,7 +21,7 @@ from tests.support.parts import (
     packed,
     tiled,
 )
-from tuner.variants.build.recipe import UNIT, recipe_for
+from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
 from tuner.variants.build.toolchain import find_cxx
 from tuner.variants.spec.targets import get_target
 
@@ -31,7 +31,7 @@ MAIN = Path(__file__).with_name("sanitized_main.cpp")
 def sanitized(recipe, folder, rounds, main=MAIN):
     recipe.write(folder)
     checks = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    run([*find_cxx().command, *recipe.flags, *checks, "-I.", UNIT, main], cwd=folder)
+    run([*find_cxx().command, *recipe.flags, *checks, "-I.", TRANSLATION_UNIT, main], cwd=folder)
     return ["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0", folder / "a.out", rounds]
 
 
@@ -69,6 +69,6 @@ def test_neon_is_right_on_an_emulated_cpu(variant, tmp_path):
         pytest.skip("needs g++-aarch64-linux-gnu and qemu-user")
     recipe = recipe_for(variant, get_target("neon"))
     recipe.write(tmp_path)
-    run(["aarch64-linux-gnu-g++", *recipe.flags, "-static", "-I.", UNIT, MAIN], cwd=tmp_path)
+    run(["aarch64-linux-gnu-g++", *recipe.flags, "-static", "-I.", TRANSLATION_UNIT, MAIN], cwd=tmp_path)
     assert re.search(r"fmla\s+v\d+\.4s", run(["aarch64-linux-gnu-objdump", "-d", tmp_path / "a.out"]).stdout)
     assert run(["qemu-aarch64", tmp_path / "a.out", 40]).stdout == "right\n"

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.out_tensors import are_dense_matrices, can_fill, fill
+from tuner.variants.ops.torch_arguments import are_dense_matrices, can_fill, fill
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.signature import Tensors
 

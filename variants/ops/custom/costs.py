@@ -2,7 +2,7 @@
 
 import math
 
-from tuner.variants.ops.custom.opfile import PRECISION, OpFile
+from tuner.variants.ops.custom.op_file import PRECISION, OpFile
 from tuner.variants.ops.custom.signature import CustomSignature, size_at
 from tuner.variants.spec.costs import Costs, Ranges
 from tuner.variants.spec.shape import Shape
@@ -16,9 +16,9 @@ class CustomCosts(Costs):
     def flops(self, shape: Shape) -> float:
         if not (flops := self._flops):
             return self._elements(shape)
-        count = self._file.attempt("flops", lambda: float(flops(**shape)))
+        count = self._file.run_user_code("flops", lambda: float(flops(**shape)))
         if not 0 < count < math.inf:
-            raise self._file.mistake("flops", f"is {count} at {shape}, and must be above zero")
+            raise self._file.error_about("flops", f"is {count} at {shape}, and must be above zero")
         return float(count)
 
     def traffic(self, shape: Shape) -> float:

@@ -9,7 +9,7 @@ import torch
 
 from tuner.variants.errors import OpFileWarning
 from tuner.variants.ops.custom.binding import CustomBinding
-from tuner.variants.ops.custom.opfile import PRECISION, Dimensions, OpFile
+from tuner.variants.ops.custom.op_file import PRECISION, Dimensions, OpFile
 from tuner.variants.ops.custom.signature import CustomSignature, size_at
 from tuner.variants.ops.custom.tolerance import FIXED, ZEROS, Tolerance, trivial_errors
 from tuner.variants.spec.costs import Costs
@@ -18,8 +18,8 @@ from tuner.variants.spec.gate import Case, Gate, Verdict
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors, as_tuple
 
-SEEDS = 3  # further inputs that a finalist must pass
-_REHEARSED_BYTES = 1 << 24
+EXTRA_SEEDS = 3  # further inputs that a finalist must pass
+_LARGEST_DRY_RUN_BYTES = 1 << 24
 _ROUND_SIZE, _RAGGED_SIZES = 64, (37, 19, 11, 7, 5, 3, 2, 13)
 
 
@@ -41,26 +41,26 @@ class CustomGate(Gate):
         return self._case("the timing input", shape, seed, device)
 
     def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
-        return (self._case(f"the input of seed {seed}", shape, seed, device) for seed in range(1, SEEDS + 1))
+        return (self._case(f"the input of seed {seed}", shape, seed, device) for seed in range(1, EXTRA_SEEDS + 1))
 
     def residual(self, inputs: Tensors, outputs: Tensors) -> float:
         shape = self._signature.shape_of(*inputs)
         return _judge(self._tolerances_at(shape, inputs[0].device), self._exact(inputs, shape), outputs).error or 0.0
 
-    def rehearse(self, shape: Shape) -> None:
+    def dry_run(self, shape: Shape) -> None:
         """Inputs of no more than a few MiB are quick to make, and show most mistakes."""
         self._costs.flops(shape)
-        if self._costs.traffic(shape) <= _REHEARSED_BYTES:
+        if self._costs.traffic(shape) <= _LARGEST_DRY_RUN_BYTES:
             self.timing_case(shape, "strict", torch.device("cpu"))
 
     def _example_inputs(self, shape: Shape, seed: int, device: torch.device) -> Tensors:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             if example := self._example:
-                made = self._file.attempt("example", lambda: example(**shape))
+                made = self._file.run_user_code("example", lambda: example(**shape))
             else:
                 made = [torch.randn(size_at(each, shape)) for each in self._inputs.values()]
-        made = self._checked("example", made, self._inputs, shape)
+        made = self._check_sizes("example", made, self._inputs, shape)
         for name, x in zip(self._inputs, made, strict=True):
             if x.dtype != PRECISION.dtype:
                 self._warn(
@@ -71,25 +71,29 @@ class CustomGate(Gate):
         return tuple(x.detach().to(device, PRECISION.dtype).contiguous() for x in made)
 
     def _exact(self, inputs: Tensors, shape: Shape) -> Tensors:
-        results = self._file.attempt(
+        results = self._file.run_user_code(
             "reference, given float64,", lambda: self._binding.reference(*(x.double() for x in inputs))
         )
-        results = self._checked("reference", results, self._outputs, shape)
+        results = self._check_sizes("reference", results, self._outputs, shape)
         for name, x in zip(self._outputs, results, strict=True):
             if not x.is_floating_point():
                 self._warn("reference", f"returns {name} as {x.dtype}, and every kernel must return it as {PRECISION}")
             if bool(x.isnan().any()):
-                raise self._file.mistake("reference", f"gives NaN at {shape}: define example() to make valid inputs")
+                raise self._file.error_about(
+                    "reference", f"gives NaN at {shape}: define example() to make valid inputs"
+                )
         return tuple(x.detach().double() for x in results)
 
     def _warn(self, name: str, message: str) -> None:
-        warnings.warn(str(self._file.mistake(name, message)), OpFileWarning, stacklevel=1)
+        warnings.warn(str(self._file.error_about(name, message)), OpFileWarning, stacklevel=1)
 
-    def _checked(self, name: str, results: object, declared: dict[str, Dimensions], shape: Shape) -> Tensors:
+    def _check_sizes(self, name: str, results: object, declared: dict[str, Dimensions], shape: Shape) -> Tensors:
         results = as_tuple(results)
         found = [tuple(x.shape) if isinstance(x, torch.Tensor) else type(x).__name__ for x in results]
         if found != (wanted := [size_at(each, shape) for each in declared.values()]):
-            raise self._file.mistake(name, f"returns {found} at {shape}, and {', '.join(declared)} must be {wanted}")
+            raise self._file.error_about(
+                name, f"returns {found} at {shape}, and {', '.join(declared)} must be {wanted}"
+            )
         return results
 
     def _case(self, name: str, shape: Shape, seed: int, device: torch.device) -> Case:
@@ -100,7 +104,7 @@ class CustomGate(Gate):
     def _tolerances_at(self, shape: Shape, device: torch.device) -> tuple[Tolerance, ...]:
         """TOLERANCE for each output, or a tighter one where that would pass an answer that needs no work."""
         if shape not in self._tolerances:
-            made = (self._example_inputs(shape, seed, device) for seed in range(SEEDS + 1))
+            made = (self._example_inputs(shape, seed, device) for seed in range(EXTRA_SEEDS + 1))
             trivial = trivial_errors(self._declared, self._inputs, ((each, self._exact(each, shape)) for each in made))
             loose = any(error <= 1 for errors in trivial for error in errors.values())
             self._tolerances[shape] = self._tightened(shape, device, trivial) if loose else self._declared
@@ -110,12 +114,12 @@ class CustomGate(Gate):
         inputs = self._example_inputs(shape, 0, device)
         exact, rounded = (
             self._exact(inputs, shape),
-            self._file.attempt("reference", lambda: self._binding.baseline(*inputs)),
+            self._file.run_user_code("reference", lambda: self._binding.baseline(*inputs)),
         )
         least = list(map(Tolerance.least_scale, self._declared, rounded, exact))
         for what in (ZEROS, FIXED):
             if all(errors.get(what, math.inf) <= min(scale, 1) for errors, scale in zip(trivial, least, strict=True)):
-                raise self._file.mistake(
+                raise self._file.error_about(
                     "reference",
                     f"gives {what} for every input at {shape}, to within rounding, so no TOLERANCE could tell a right "
                     "kernel from a wrong one: define example() to make inputs that matter",

@@ -8,7 +8,7 @@ import inspect
 import sys
 from pathlib import Path
 
-from tuner.variants.ops.custom.opfile import OpFile
+from tuner.variants.ops.custom.op_file import OpFile
 
 _CODE = (".py", ".so")
 

@@ -13,7 +13,7 @@ from tuner.variants.ops.custom.costs import CustomCosts
 from tuner.variants.ops.custom.families import families_of
 from tuner.variants.ops.custom.gate import CustomGate
 from tuner.variants.ops.custom.imports import imports_digest
-from tuner.variants.ops.custom.opfile import LARGEST_FILE, PRECISION, OpFile, run_file
+from tuner.variants.ops.custom.op_file import LARGEST_FILE, PRECISION, OpFile, run_file
 from tuner.variants.ops.custom.signature import CustomSignature
 from tuner.variants.spec.family import Family
 from tuner.variants.spec.op import Op
@@ -28,7 +28,7 @@ class CustomOp(Op):
 
     @functools.cached_property
     def version(self) -> str:
-        return self.file.meaning + imports_digest(self.file)
+        return self.file.definition_digest + imports_digest(self.file)
 
     @property
     def is_built_in(self) -> bool:
@@ -41,7 +41,7 @@ class CustomOp(Op):
     def accepts(self, binary: bytes | None) -> bool:
         """A kernel for an earlier reference is no kernel for this one."""
         try:
-            return carried_by(binary).file.meaning == self.file.meaning
+            return op_in_binary(binary).file.definition_digest == self.file.definition_digest
         except KernelError:
             return False
 
@@ -50,7 +50,7 @@ def op_from_text(text: str, path: str, folder: Path | None = None) -> CustomOp:
     """With no folder, as in a worker or a serving program, the op has no family but its reference."""
     file = run_file(text, path)
     if file.name in RESERVED_NAMES:
-        raise file.mistake("NAME", f"is {file.name!r}, which is a built-in op")
+        raise file.error_about("NAME", f"is {file.name!r}, which is a built-in op")
     signature, binding = CustomSignature(file), CustomBinding(file)
     costs = CustomCosts(file, signature)
     gate = CustomGate(file, signature, binding, costs)
@@ -74,7 +74,7 @@ def read_op(path: Path) -> CustomOp:
 
 
 @functools.lru_cache(maxsize=64)
-def carried_by(binary: bytes | None) -> CustomOp:
+def op_in_binary(binary: bytes | None) -> CustomOp:
     """The op whose file a row's archive holds."""
     members = archive.unpack(binary or b"")[1]
     try:

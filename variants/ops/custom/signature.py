@@ -3,7 +3,7 @@
 import torch
 
 from tuner.variants.errors import InputError
-from tuner.variants.ops.custom.opfile import PRECISION, Dimensions, OpFile
+from tuner.variants.ops.custom.op_file import PRECISION, Dimensions, OpFile
 from tuner.variants.spec.shape import Axes, Shape
 from tuner.variants.spec.signature import Layout, Signature, Tensors
 
@@ -19,7 +19,7 @@ class CustomSignature(Signature):
         self.input_dtypes = (PRECISION.dtype,) * len(self.declared_inputs)
         for axis in self.axes:
             if all(axis not in dimensions for dimensions in self.declared_inputs.values()):
-                raise file.mistake("AXES", f"has {axis!r}, which no input has, so a call could not tell its size")
+                raise file.error_about("AXES", f"has {axis!r}, which no input has, so a call could not tell its size")
 
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
         if len(inputs) != len(self.declared_inputs):
@@ -33,7 +33,7 @@ class CustomSignature(Signature):
         return Shape(self.axes, tuple(sizes[axis] for axis in self.axes))
 
     def operands(self, *inputs: torch.Tensor) -> Tensors:
-        return tuple(map(_as_checked, inputs))
+        return tuple(map(_contiguous_and_aligned, inputs))
 
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         shape = self.shape_of(*inputs)
@@ -42,7 +42,7 @@ class CustomSignature(Signature):
         )
 
 
-def _as_checked(x: torch.Tensor) -> torch.Tensor:
+def _contiguous_and_aligned(x: torch.Tensor) -> torch.Tensor:
     """Contiguous and aligned, as the inputs were when the kernel was checked."""
     return x if x.is_contiguous() and x.data_ptr() % ALIGNMENT == 0 else x.clone(memory_format=torch.contiguous_format)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from tuner.variants.ops.custom.opfile import PRECISION
+from tuner.variants.ops.custom.op_file import PRECISION
 from tuner.variants.spec.gate import Verdict
 from tuner.variants.spec.signature import Tensors
 
@@ -69,15 +69,15 @@ def trivial_errors(
     first_inputs: Tensors = ()
     first_truths: Tensors = ()
     for inputs, truths in examples:
-        for place, (tolerance, truth) in enumerate(zip(tolerances, truths, strict=True)):
+        for index, (tolerance, truth) in enumerate(zip(tolerances, truths, strict=True)):
             answers = {ZEROS: truth.new_zeros(())}
             if truth.numel() > 1:
                 answers["one number throughout"] = truth[truth.isfinite()].mean()
             answers |= {f"a copy of {name}": x for name, x in zip(names, inputs, strict=True) if x.shape == truth.shape}
             if not all(map(torch.equal, inputs, first_inputs)):
-                answers[FIXED] = (truth + first_truths[place]) / 2
+                answers[FIXED] = (truth + first_truths[index]) / 2
             for what, answer in answers.items():
-                errors[place][what] = max(errors[place].get(what, 0), tolerance.error(answer, truth))
+                errors[index][what] = max(errors[index].get(what, 0), tolerance.error(answer, truth))
         if first_inputs and all(error > 1 for each in errors for error in each.values()):
             break
         first_inputs, first_truths = first_inputs or inputs, first_truths or truths

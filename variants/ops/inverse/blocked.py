@@ -11,7 +11,7 @@ from tuner.variants.spec.targets import Target
 _DRIVERS = {"cholesky_inverse": "inverse_driver.py", "cholesky_backward": "backward_driver.py"}
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
     """Wide blocks waste work on the diagonal, and narrow ones make many calls, which cost a GPU more."""
     n = shape["n"]
     if target.platform == "cuda" and n > 64:
@@ -27,5 +27,5 @@ def family(op: str, precision: Precision) -> Family:
         precision=precision,
         driver=Path(__file__).with_name(_DRIVERS[op]),
         parameters={"width": (32, 64, 128, 256, 1024)},
-        starts=_starts,
+        starting_params=_starting_params,
     )

@@ -41,7 +41,7 @@ def slow(pairs):
 
 
 def failures(kernel, a, added):
-    return int(kernel((a + added * torch.eye(a.shape[-1])).to(kernel.device.place))[1].count_nonzero())
+    return int(kernel((a + added * torch.eye(a.shape[-1])).to(kernel.device.torch_device))[1].count_nonzero())
 
 
 @pytest.mark.parametrize(("variant", "device"), [*ON_THE_CPU, *EMULATED[:7], *slow(EMULATED[7:]), *ON_A_GPU], ids=str)

@@ -81,7 +81,7 @@ def legal(target, text="1x64"):
 def starts(target, op=CHOLESKY):
     found = {}
     for each in map(shape, CHOLESKY.suites["cholesky15"]):
-        named = [variant for variant in op.starts(each, get_target(target)) if family_of(variant).template]
+        named = [variant for variant in op.starting_variants(each, get_target(target)) if family_of(variant).template]
         assert len({variant.family for variant in named}) >= 2, each
         found |= {family_of(variant).instantiation.format(scalar="", **variant.params): variant for variant in named}
     return list(found.values())

@@ -33,7 +33,7 @@ def on_gpu(variant):
 
 
 def dispatch_of(*rows):
-    return Dispatch(Router(TableOps(()), Lookup(rows, "strict"), lambda place: EmulatedGpu()))
+    return Dispatch(Router(TableOps(()), Lookup(rows, "strict"), lambda _: EmulatedGpu()))
 
 
 def test_a_hybrid_row_loads_in_a_fresh_process_with_no_compiler(store, tmp_path):
@@ -43,7 +43,7 @@ import torch, tuner
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import spd
 dispatch, a = tuner.load_dispatch(), spd(2, 200)
-dispatch._router._open = lambda place: EmulatedGpu()
+dispatch._router._open = lambda _: EmulatedGpu()
 print(dispatch.select("cholesky", batch=2, n=200).variant)
 ours, theirs = dispatch.cholesky(a), torch.linalg.cholesky(a)
 print(torch.allclose(ours, theirs, atol=1e-5), torch.equal(ours, theirs))
@@ -78,13 +78,13 @@ def test_replay_captures_once_for_each_stream_and_keeps_few_graphs(monkeypatch):
     results += [kernel(a.requires_grad_())[0] for a in inputs[3:]]
     torch.testing.assert_close(results, [torch.linalg.cholesky(a) for a in inputs])
     assert calls.count("capture") == 1
-    with kernel.device.beside(0):
+    with kernel.device.on_side_stream(0):
         for a in inputs:
             kernel(a)
     assert calls.count("capture") == 2
     for n in range(1, 9):
         kernel(spd(n))
-    assert len(cuda_graphs._graphs) == cuda_graphs.KEPT
+    assert len(cuda_graphs._graphs) == cuda_graphs.MOST_GRAPHS
     monkeypatch.setattr(kernel.device.cuda, "capturing", True)  # the caller's own graph takes the launches
     for a in inputs:
         kernel(a)

@@ -62,7 +62,7 @@ def kernel(request):
 
 
 def factor(kernel, a):
-    return [output.cpu() for output in kernel(a.to(kernel.device.place))]
+    return [output.cpu() for output in kernel(a.to(kernel.device.torch_device))]
 
 
 def test_a_matrix_of_nan_fails_at_once(kernel):
@@ -96,7 +96,7 @@ def test_any_batch_dimensions(kernel, size):
 def test_any_size_layout_and_failure(kernel, batch, n, layout, spoilt):
     n = n if n <= kernel.largest_n else n % kernel.largest_n + 1
     batch += FLOAT32.lanes(kernel.device.target) * (n % 3 > 0)  # on a CPU, mostly past a full vector
-    a, place = spd(batch, n), kernel.device.place
+    a, place = spd(batch, n), kernel.device.torch_device
     expected = [0] * batch
     for matrix, share, value in spoilt:
         row = int(share * n)
@@ -202,7 +202,9 @@ def test_scratch_memory_is_not_faulted_in_again(monkeypatch):
     kernel, a = load_variant(PACKED, device="cpu"), torch.eye(4200)
     ready = CHOLESKY.signature.outputs(a)
     outputs = [torch.empty_strided(size, stride, dtype=dtype).zero_() for size, stride, dtype in ready]
-    monkeypatch.setattr("tuner.variants.load.kernel._empty", lambda size, stride, dtype: outputs[dtype == torch.int32])
+    monkeypatch.setattr(
+        "tuner.variants.load.plans._empty_on_cpu", lambda size, stride, dtype: outputs[dtype == torch.int32]
+    )
     call = kernel.plan(a)
     call(a)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -30,7 +30,7 @@ def assert_factors(low, a):
 def test_the_first_start_of_each_family_at_real_sizes(text, dtype):
     gpu, op = Gpu(), get_op("cholesky", dtype)
     evaluator = Evaluator(Experiment(op, shape(text), "strict"), gpu)
-    firsts = {family_of(each): each for each in reversed(op.starts(shape(text), gpu.target))}
+    firsts = {family_of(each): each for each in reversed(op.starting_variants(shape(text), gpu.target))}
     for variant in firsts.values():
         finding = evaluator.gate(binary_of(variant, gpu.target.name))
         assert finding.ok, f"{variant}: {finding.message}"

@@ -68,7 +68,7 @@ def gate(op, variant, device, text="37x19"):
 def test_a_mistake_is_named_in_one_line(tmp_path, old, new, said):
     def use():
         op = own_op(tmp_path, (old, new))
-        op.gate.rehearse(shape_of(op))
+        op.gate.dry_run(shape_of(op))
         op.legal(shape_of(op), get_target("sm_90"))
 
     with pytest.raises(InputError) as caught:
@@ -159,7 +159,7 @@ def test_a_function_can_find_its_source_with_no_file(tmp_path):
     kernel = Kernel(
         op_from_text(TEXT, "gone.py"), build(recipe_for(op.variant("whole/order=left"), Device().target)), Device()
     )
-    assert inspect.getsource(kernel.code.function).startswith("def at_once(x, s, order):\n    return")
+    assert inspect.getsource(kernel.contents.function).startswith("def at_once(x, s, order):\n    return")
 
 
 def test_a_triton_kernel(tmp_path, monkeypatch):

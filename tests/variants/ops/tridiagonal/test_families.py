@@ -80,7 +80,7 @@ def kernel(request):
 
 
 def solved(kernel, *inputs):
-    return kernel(*(x.to(kernel.device.place) for x in inputs)).cpu()
+    return kernel(*(x.to(kernel.device.torch_device) for x in inputs)).cpu()
 
 
 def lapack(*inputs):
@@ -121,7 +121,7 @@ def test_no_size_is_special(kernel):
     precision = kernel.op.precision
     tolerance = 80 * precision.epsilon
     for n in (*range(1, 70), 127, 128, 129, 256, 257, 513, 5000):
-        inputs = gate.systems(2, n, 1, kernel.device.place, precision=precision)
+        inputs = gate.systems(2, n, 1, kernel.device.torch_device, precision=precision)
         (x,) = run_guarded(kernel, inputs)
         torch.testing.assert_close(x.cpu(), lapack(*(each.cpu() for each in inputs)), atol=tolerance, rtol=tolerance)
 

@@ -12,7 +12,7 @@ from tuner.variants.spec.targets import Target
 LARGEST_INTERLEAVED = 256
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     if shape["batch"] >= 4 and shape["n"] <= 128:
         widest = precision.lanes(target)
         lanes = widest if min(shape["batch"], shape["n"] ** 2) >= widest else min(widest, 4)
@@ -40,7 +40,7 @@ def interleaved(precision: Precision) -> Family:
                 lambda p, shape, target: (p["rows"] + 1) * p["columns"] + 1 <= target.registers,
             ),
         ),
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
         problems_at_once=lambda p: p["lanes"],
         least_rate_share=1 / 3,  # about what lone.hpp keeps at n = 48, and it keeps more above
     )

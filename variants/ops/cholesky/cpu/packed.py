@@ -11,7 +11,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     tiles = [(3, 8), (4, 4), (2, 8)] if target.registers == 32 else [(3, 4), (2, 4)]
     blockings = [(192, 128), (384, 256)] if shape["n"] > 512 else [(384, 128)]
     for block, depth in blockings:
@@ -54,5 +54,5 @@ def packed(precision: Precision) -> Family:
                 lambda p, shape, target: p["vectors"] * (p["columns"] + 1) + 1 <= target.registers,
             ),
         ),
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
     )

@@ -11,7 +11,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     n = shape["n"]
     yield setting(
         precision,
@@ -28,5 +28,5 @@ def family(precision: Precision) -> Family:
         "cholesky::Blocked<{tile}, {rank}, UPDATE>",
         {"tile": (32, *spans(precision))},
         launches=lambda p, shape: 2 * math.ceil(shape["n"] / p["tile"]) - 1,
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
     )

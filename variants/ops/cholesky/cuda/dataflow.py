@@ -10,7 +10,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     """Small tiles shorten the chain of pivots, and large ones halve the traffic from L2."""
     n = shape["n"]
     if precision != FLOAT32:
@@ -34,5 +34,5 @@ def family(precision: Precision) -> Family:
         "cholesky::Dataflow<{rank}, {blocks}, UPDATE>",
         {"blocks": BLOCKS},
         launches=lambda p, shape: 1,
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
     )

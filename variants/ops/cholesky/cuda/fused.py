@@ -10,7 +10,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     """A block works on one matrix, so the batch must be large enough to keep most SMs busy."""
     if shape["n"] > 64 and shape["batch"] >= 48:
         yield setting(precision, target, 64)
@@ -24,5 +24,5 @@ def family(precision: Precision) -> Family:
         "cholesky::Fused<{rank}, UPDATE>",
         {},
         launches=lambda p, shape: 1,
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
     )

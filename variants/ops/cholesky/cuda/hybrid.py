@@ -16,7 +16,7 @@ def _can_replay(precision: Precision, shape: Shape) -> bool:
     return precision.itemsize * shape["batch"] * shape["n"] ** 2 <= LARGEST_GRAPH_INPUT
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     if shape["n"] < 4096:
         return
     width = 2048 if shape["n"] > 16384 else 1024
@@ -61,7 +61,7 @@ def family(precision: Precision) -> Family:
                 lambda p, shape, target: not p["replay"] or _can_replay(precision, shape),
             ),
         ),
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
         footprint=lambda p, shape: Footprint(
             math.ceil(shape["n"] / p["width"]), 2 * p["tile"], shared_bytes(precision, p)
         ),

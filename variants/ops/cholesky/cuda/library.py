@@ -16,7 +16,7 @@ def on_streams(precision: Precision) -> Family:
         precision=precision,
         driver=_DRIVER,
         parameters={"method": ("streams",), "streams": (1, 2, 4, 8)},
-        starts=lambda shape, target: [{"method": "streams", "streams": 4}] if 1 < shape["batch"] <= 16 else [],
+        starting_params=lambda shape, target: [{"method": "streams", "streams": 4}] if 1 < shape["batch"] <= 16 else [],
     )
 
 
@@ -28,5 +28,5 @@ def in_blocks(precision: Precision) -> Family:
         precision=precision,
         driver=_DRIVER,
         parameters={"method": ("blocked",), "width": (64, 256, 1024, 4096)},
-        starts=lambda shape, target: [{"method": "blocked", "width": 4096}] if shape["n"] > 8192 else [],
+        starting_params=lambda shape, target: [{"method": "blocked", "width": 4096}] if shape["n"] > 8192 else [],
     )

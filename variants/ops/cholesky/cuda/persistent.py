@@ -10,7 +10,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     """In float64 there are none, because the kernel is then larger than an SM's instruction cache."""
     if shape["n"] <= 128 or precision != FLOAT32:
         return
@@ -27,5 +27,5 @@ def family(precision: Precision) -> Family:
         "cholesky::Persistent<{tile}, {rank}, {blocks}, UPDATE>",
         {"tile": (32, *spans(precision)), "blocks": BLOCKS},
         launches=lambda p, shape: 1,
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
     )

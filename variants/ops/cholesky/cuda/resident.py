@@ -18,7 +18,7 @@ def _block_sizes(precision: Precision) -> tuple[int, ...]:
     return tuple(threads for threads in (128, 256, 512) if threads * precision.itemsize <= 2048)
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     if shape["n"] > 32:
         sizes = (128, 256) if shape["n"] <= 128 else (512, 256)
         yield from ({"rank": 4, "threads": threads} for threads in sizes if threads in _block_sizes(precision))
@@ -43,6 +43,6 @@ def family(precision: Precision) -> Family:
                 lambda p, shape, target: shape["n"] <= 256 and _shared_bytes(precision, shape) <= target.shared_bytes,
             ),
         ),
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
         footprint=lambda p, shape: Footprint(1, p["threads"], _shared_bytes(precision, shape)),
     )

@@ -118,7 +118,7 @@ def tile_family(
     instantiation: str,
     parameters: Mapping[str, tuple[Value, ...]],
     launches: Callable[[Params, Shape], int],
-    starts: Callable[[Shape, Target], Iterable[Params]],
+    starting_params: Callable[[Shape, Target], Iterable[Params]],
 ) -> Family:
     """`instantiation` has UPDATE in the place of the update's type."""
     return Family(
@@ -139,7 +139,7 @@ def tile_family(
             **parameters,
         },
         constraints=constraints(precision),
-        starts=starts,
+        starting_params=starting_params,
         accuracy=accuracy,
         footprint=lambda p, shape: Footprint(launches(p, shape), 2 * span(p), shared_bytes(precision, p)),
     )

@@ -12,7 +12,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
     yield from ({"rank": 4, "matrices": 4}, {"rank": 4, "matrices": 2}, {"rank": 8, "matrices": 4})
 
 
@@ -39,6 +39,6 @@ def family(precision: Precision) -> Family:
                 lambda p, shape, target: p["matrices"] * 3 * square_bytes(precision) <= target.shared_bytes,
             ),
         ),
-        starts=_starts,
+        starting_params=_starting_params,
         footprint=partial(_footprint, precision),
     )

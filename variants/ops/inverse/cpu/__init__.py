@@ -18,9 +18,9 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
 
 
 def _interleaved(op: str, precision: Precision) -> Family:
-    def starts(shape: Shape, target: Target) -> Iterator[Params]:
+    def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         if shape["n"] <= 96:
-            yield from cpu_spaces.lane_tile_starts(precision, target, shape["batch"])
+            yield from cpu_spaces.lane_tile_starting_params(precision, target, shape["batch"])
 
     backward = "true" if op == "cholesky_backward" else "false"
     return Family(
@@ -38,7 +38,7 @@ def _interleaved(op: str, precision: Precision) -> Family:
             ),
             *cpu_spaces.lane_tile_constraints(precision),
         ),
-        starts=starts,
+        starting_params=starting_params,
         problems_at_once=lambda p: p["lanes"],
     )
 
@@ -60,5 +60,7 @@ def _packed(op: str, precision: Precision) -> Family:
                 lambda p, shape, target: p["vectors"] * p["lanes"] % p["rows"] == 0,
             ),
         ),
-        starts=lambda shape, target: cpu_spaces.panel_starts(precision, target, shape["batch"], shape["n"], shape["n"]),
+        starting_params=lambda shape, target: cpu_spaces.panel_starting_params(
+            precision, target, shape["batch"], shape["n"], shape["n"]
+        ),
     )

@@ -20,7 +20,7 @@ def _footprint(op: str, precision: Precision, p: Params, shape: Shape) -> Footpr
     return Footprint(1, whole_warps(matrices * threads_each), matrices * bytes_each)
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
     """Smaller squares spend less work on the zeros of the triangle, and need more barriers."""
     edge = edge_for(shape["n"])
     yield {"edge": edge, "threads": 128}
@@ -47,6 +47,6 @@ def family(op: str, precision: Precision) -> Family:
                 lambda p, shape, target: footprint(p, shape).shared_bytes <= target.shared_bytes,
             ),
         ),
-        starts=_starts,
+        starting_params=_starting_params,
         footprint=footprint,
     )

@@ -20,7 +20,7 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
 
 
 def _streaming(op: str, precision: Precision, twice: str) -> Family:
-    def starts(shape: Shape, target: Target) -> Iterator[Params]:
+    def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         fitting = [
             lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), max(shape["n"], 4))
         ]
@@ -44,14 +44,14 @@ def _streaming(op: str, precision: Precision, twice: str) -> Family:
                 lambda p, shape, target: shape["k"] <= MOST_STREAMED,
             ),
         ),
-        starts=starts,
+        starting_params=starting_params,
     )
 
 
 def _packed(op: str, precision: Precision, twice: str) -> Family:
-    def starts(shape: Shape, target: Target) -> Iterator[Params]:
+    def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         if shape["k"] > 1:
-            yield from cpu_spaces.panel_starts(precision, target, *shape.sizes)
+            yield from cpu_spaces.panel_starting_params(precision, target, *shape.sizes)
 
     return Family(
         op=op,
@@ -62,14 +62,14 @@ def _packed(op: str, precision: Precision, twice: str) -> Family:
         instantiation="triangular::Packed<{scalar}, " + twice + ", {lanes}, {vectors}, {rows}, {packs}, {prefetch}>",
         parameters=cpu_spaces.panel_parameters(precision),
         constraints=cpu_spaces.panel_constraints(precision),
-        starts=starts,
+        starting_params=starting_params,
     )
 
 
 def _interleaved(op: str, precision: Precision, twice: str) -> Family:
-    def starts(shape: Shape, target: Target) -> Iterator[Params]:
+    def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         if shape["n"] <= 48 and shape["k"] <= 32:
-            yield from cpu_spaces.lane_tile_starts(precision, target, shape["batch"])
+            yield from cpu_spaces.lane_tile_starting_params(precision, target, shape["batch"])
 
     return Family(
         op=op,
@@ -88,6 +88,6 @@ def _interleaved(op: str, precision: Precision, twice: str) -> Family:
             ),
             *cpu_spaces.lane_tile_constraints(precision),
         ),
-        starts=starts,
+        starting_params=starting_params,
         problems_at_once=lambda p: p["lanes"],
     )

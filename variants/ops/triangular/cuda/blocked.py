@@ -32,7 +32,7 @@ def _can_replay(precision: Precision, shape: Shape) -> bool:
     return precision.itemsize * batch * n * (n + k) <= LARGEST_GRAPH_INPUT
 
 
-def _starts(precision: Precision, passes: int, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, passes: int, shape: Shape, target: Target) -> Iterator[Params]:
     """The two widest blocks that are narrower than the matrix, and that fit in shared memory."""
     kernel, widths = ("vector", (256, 128)) if shape["k"] <= vector.MOST_SIDES else ("tiled", (128, 64, 32))
     if shape["n"] <= 64:
@@ -72,6 +72,6 @@ def family(op: str, precision: Precision, passes: int) -> Family:
                 lambda p, shape, target: not p["replay"] or _can_replay(precision, shape),
             ),
         ),
-        starts=partial(_starts, precision, passes),
+        starting_params=partial(_starting_params, precision, passes),
         footprint=partial(_footprint, precision),
     )

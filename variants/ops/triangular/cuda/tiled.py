@@ -24,7 +24,7 @@ def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
     return footprint(precision, p["edge"], p["threads"], shape["n"], shape["k"])
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
     """Further rounds save reading the triangle again, but only a full grid can spare the blocks."""
     batch, n, k = shape.sizes
     if k > 1:
@@ -53,6 +53,6 @@ def family(op: str, precision: Precision, passes: int) -> Family:
                 lambda p, shape, target: _footprint(precision, p, shape).shared_bytes <= target.shared_bytes,
             ),
         ),
-        starts=_starts,
+        starting_params=_starting_params,
         footprint=partial(_footprint, precision),
     )

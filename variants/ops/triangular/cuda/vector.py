@@ -24,7 +24,7 @@ def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
     return footprint(precision, p["edge"], p["threads"], shape["n"])
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
     yield {"edge": edge_for(shape["n"]), "threads": 128}
     if shape["n"] > 16:
         yield {"edge": 16, "threads": 128}
@@ -53,6 +53,6 @@ def family(op: str, precision: Precision, passes: int) -> Family:
                 lambda p, shape, target: _footprint(precision, p, shape).shared_bytes <= target.shared_bytes,
             ),
         ),
-        starts=_starts,
+        starting_params=_starting_params,
         footprint=partial(_footprint, precision),
     )

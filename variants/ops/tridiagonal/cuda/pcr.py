@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, fuse_starts
+from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, starting_fuse_values
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -22,8 +22,8 @@ def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
     return Footprint(1 + splits, p["threads"], _shared_bytes(precision, p))
 
 
-def _starts(shape: Shape, target: Target) -> Iterator[Params]:
-    for fuse in fuse_starts(shape):
+def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
+    for fuse in starting_fuse_values(shape):
         yield {"threads": 256 if shape["n"] <= 256 else 1024, "fuse": fuse}
 
 
@@ -42,6 +42,6 @@ def pcr(precision: Precision) -> Family:
                 lambda p, shape, target: _shared_bytes(precision, p) <= target.shared_bytes,
             ),
         ),
-        starts=_starts,
+        starting_params=_starting_params,
         footprint=partial(_footprint, precision),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, fuse_starts
+from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, starting_fuse_values
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -26,9 +26,9 @@ def _shared_bytes(precision: Precision, p: Params) -> int:
     return int(_WARP * (_OFFSET_BYTES * offsets + precision.itemsize * numbers))
 
 
-def _starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     if shape["batch"] * shape["rhs"] >= 1024:  # with fewer, a thread to each leaves most of a GPU idle
-        for fuse in fuse_starts(shape):
+        for fuse in starting_fuse_values(shape):
             for tile in (64, 32):
                 yield {"tile": tile, "window": max(_windows(precision)), "fuse": fuse}
 
@@ -48,6 +48,6 @@ def thomas(precision: Precision) -> Family:
                 lambda p, shape, target: _shared_bytes(precision, p) <= target.shared_bytes,
             ),
         ),
-        starts=partial(_starts, precision),
+        starting_params=partial(_starting_params, precision),
         footprint=lambda p, shape: Footprint(1, _WARP, _shared_bytes(precision, p)),
     )

@@ -118,7 +118,7 @@ def test_a_search_sees_the_kernel_alone():
 
 @pytest.mark.parametrize("gradient", [False, True])
 def test_on_a_gpu_info_is_read_only_where_errors_are_checked(gradient):
-    dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda place: EmulatedGpu()))
+    dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda _: EmulatedGpu()))
     a = matrices().requires_grad_(gradient)
     assert dispatch.cholesky_ex(a).info.count_nonzero() == 1
     for factor in (dispatch.cholesky(a), dispatch.cholesky_ex(a, check_errors=True).L):
@@ -128,10 +128,10 @@ def test_on_a_gpu_info_is_read_only_where_errors_are_checked(gradient):
 def test_on_a_gpu_the_patch_knows_that_cholesky_checks_errors():
     """In a process of its own, because a patch may stay installed. The emulated GPU's tensors have the CPU's keys."""
     code = """
-from tests.runtime.test_backstop import *
+from tests.runtime.test_cholesky_rescue import *
 from tuner.runtime import patch
 patch._GPUS = ("CPU",)
-dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda place: EmulatedGpu()))
+dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda _: EmulatedGpu()))
 for form in sorted(set(FORMS) - {"compile"}):
     expected = FORMS[form](torch.linalg, a := matrices(), False)
     with dispatch.patch_torch(), contextlib.suppress(torch.linalg.LinAlgError):

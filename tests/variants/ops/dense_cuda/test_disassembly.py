@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.nvcc import compiled_together, spilling
-from tests.variants.ops.cuda.parts import OPS, shape_for, variant
+from tests.variants.ops.dense_cuda.parts import OPS, shape_for, variant
 from tuner.variants.build.disassembly import opcodes
 from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.spec.family import family_of
@@ -52,6 +52,9 @@ def test_no_starting_point_spills(target, are_solves):
     sizes = list(itertools.product((1, 4096), (8, 16, 32, 64, 128, 256, 2048), (1, 8, 256)))
     ops = [op for op in OPS if ("k" in op.axes) == are_solves]
     starts = {
-        (op, each): each for op in ops for size in sizes for each in op.starts(shape_for(op, *size), get_target(target))
+        (op, each): each
+        for op in ops
+        for size in sizes
+        for each in op.starting_variants(shape_for(op, *size), get_target(target))
     }
     examine([each for each in starts.values() if family_of(each).template], target)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.parts import binary_of
-from tests.variants.ops.cuda.parts import OPS, SAMPLE, assert_agrees, call_for, largest_n, op_of, shape_for
+from tests.variants.ops.dense_cuda.parts import OPS, SAMPLE, assert_agrees, call_for, largest_n, op_of, shape_for
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.variants import load_variant
@@ -25,7 +25,7 @@ def test_the_first_start_of_each_family_at_real_sizes(op, size):
     gpu, shape = Gpu(), shape_for(op, *size)
     evaluator = Evaluator(Experiment(op, shape, "strict"), gpu)
     for chosen in {
-        family_of(each): each for each in reversed(op.starts(shape, gpu.target)) if has_binary(each)
+        family_of(each): each for each in reversed(op.starting_variants(shape, gpu.target)) if has_binary(each)
     }.values():
         finding = evaluator.gate(binary_of(chosen, gpu.target.name))
         assert finding.ok, f"{chosen}: {finding.message}"

@@ -29,7 +29,7 @@ class OpFile:
     path: str  # for messages
     names: Mapping[str, Any]
 
-    def mistake(self, name: str, message: str, *keys: object) -> InputError:
+    def error_about(self, name: str, message: str, *keys: object) -> InputError:
         """About a top-level name, or an entry of it. It points at the line of the last key that it can find."""
         lines = self.text.splitlines()
         line = next((at for at, text in enumerate(lines) if re.match(rf"(def\s+)?{name}\b", text)), None)
@@ -39,84 +39,84 @@ class OpFile:
         where = self.path + ("" if line is None else f", line {line + 1}")
         return InputError(f"{where}: {name}{''.join(f'[{key!r}]' for key in keys)} {message}")
 
-    def attempt(self, name: str, call: Callable[[], Any]) -> Any:
+    def run_user_code(self, name: str, call: Callable[[], Any]) -> Any:
         try:
             return call()
         except (Exception, SystemExit) as error:
             raise located_error(self.text, self.path, error, f"{name} raised ") from error
 
-    def mapping(self, name: str, value: object, example: str, *keys: object) -> Mapping[str, Any]:
+    def checked_mapping(self, name: str, value: object, example: str, *keys: object) -> Mapping[str, Any]:
         if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
-            raise self.mistake(name, f"must be a dictionary such as {example}", *keys)
+            raise self.error_about(name, f"must be a dictionary such as {example}", *keys)
         return value
 
-    def only(self, name: str, entries: Iterable[str], known: Iterable[str], what: str, *keys: object) -> None:
+    def check_known(self, name: str, entries: Iterable[str], known: Iterable[str], what: str, *keys: object) -> None:
         for entry in entries:
             try:
                 choose(what, entry, dict.fromkeys(known))
             except InputError as error:
-                raise self.mistake(name, f"has an {error}", *keys) from None
+                raise self.error_about(name, f"has an {error}", *keys) from None
 
     @functools.cached_property
     def name(self) -> str:
         name = self.names["NAME"]
         if not isinstance(name, str) or not NAME.fullmatch(name):
-            raise self.mistake("NAME", f"must be up to 40 lower-case letters, digits and underscores, not {name!r}")
+            raise self.error_about("NAME", f"must be up to 40 lower-case letters, digits and underscores, not {name!r}")
         return name
 
     @functools.cached_property
     def axes(self) -> tuple[str, ...]:
         axes = self.names["AXES"]
         if not isinstance(axes, tuple | list) or not 1 <= len(axes) <= 8:
-            raise self.mistake("AXES", 'must be a tuple of one to eight names, such as ("m", "n") or ("n",)')
+            raise self.error_about("AXES", 'must be a tuple of one to eight names, such as ("m", "n") or ("n",)')
         for axis in axes:
             if not isinstance(axis, str) or not NAME.fullmatch(axis) or axis in _TAKEN_AXES or axes.count(axis) > 1:
-                raise self.mistake(
+                raise self.error_about(
                     "AXES", f"needs distinct lower-case names other than {', '.join(_TAKEN_AXES)}: {axis!r}"
                 )
         return tuple(axes)
 
     def tensors(self, name: str) -> dict[str, Dimensions]:
         """INPUTS or OUTPUTS."""
-        declared = self.mapping(name, self.names[name], '{"x": ("m", "n")}')
+        declared = self.checked_mapping(name, self.names[name], '{"x": ("m", "n")}')
         if not declared:
-            raise self.mistake(name, "is empty")
+            raise self.error_about(name, "is empty")
         for tensor, dimensions in declared.items():
             if not isinstance(dimensions, tuple | list):
-                raise self.mistake(name, 'must be a tuple of axes and sizes, such as ("m", 3) or ("n",)', tensor)
+                raise self.error_about(name, 'must be a tuple of axes and sizes, such as ("m", 3) or ("n",)', tensor)
             sizes = [each for each in dimensions if type(each) is int and each > 0]
-            self.only(name, (str(each) for each in dimensions if each not in sizes), self.axes, "axis", tensor)
+            self.check_known(name, (str(each) for each in dimensions if each not in sizes), self.axes, "axis", tensor)
         return {tensor: tuple(dimensions) for tensor, dimensions in declared.items()}
 
     @functools.cached_property
     def tolerance(self) -> tuple[float, float]:
         """rtol and atol."""
-        given = self.mapping("TOLERANCE", self.names["TOLERANCE"], '{"rtol": 1e-5, "atol": 1e-5}')
-        self.only("TOLERANCE", given, ("rtol", "atol"), "key")
+        given = self.checked_mapping("TOLERANCE", self.names["TOLERANCE"], '{"rtol": 1e-5, "atol": 1e-5}')
+        self.check_known("TOLERANCE", given, ("rtol", "atol"), "key")
         for key, value in given.items():
             if type(value) not in (int, float) or not 0 <= value < float("inf"):
-                raise self.mistake("TOLERANCE", f"must be a finite number from 0 up, not {value!r}", key)
+                raise self.error_about("TOLERANCE", f"must be a finite number from 0 up, not {value!r}", key)
         return given.get("rtol", 0), given.get("atol", 0)
 
-    def function(self, name: str, value: Any, positional: int, keywords: Iterable[str], *keys: object) -> Any:
+    def checked_function(self, name: str, value: Any, positional: int, keywords: Iterable[str], *keys: object) -> Any:
         """Checks that it can be called so."""
         if not callable(value):
-            raise self.mistake(name, f"must be a function, not {value!r}", *keys)
+            raise self.error_about(name, f"must be a function, not {value!r}", *keys)
         try:
             inspect.signature(value).bind(*[None] * positional, **dict.fromkeys(keywords))
         except TypeError as error:
             given = [f"{positional} inputs"] * bool(positional) + [f"{key}=" for key in keywords]
-            raise self.mistake(name, f"is called with {', '.join(given)}: {error}", *keys) from None
+            raise self.error_about(name, f"is called with {', '.join(given)}: {error}", *keys) from None
         except ValueError:
             pass  # torch's own functions have no signature
         return value
 
     def function_of_axes(self, name: str) -> Any:
         """An optional function that is called with a size for each axis, or None."""
-        return self.names.get(name) and self.function(name, self.names[name], 0, self.axes)
+        return self.names.get(name) and self.checked_function(name, self.names[name], 0, self.axes)
 
     @functools.cached_property
-    def meaning(self) -> str:
+    def definition_digest(self) -> str:
         """Equal for files that differ only in comments, layout and FAMILIES."""
         kept = [node for node in ast.parse(self.text).body if not re.match(r"FAMILIES\b", ast.unparse(node))]
         return hashlib.sha256("".join(map(ast.dump, kept)).encode()).hexdigest()
@@ -126,7 +126,7 @@ class OpFile:
 def run_file(text: str, path: str) -> OpFile:
     file = OpFile(text, path, run_text(text, path))
     if (version := file.names.get("INTERFACE", INTERFACE)) != INTERFACE or type(version) is not int:
-        raise file.mistake("INTERFACE", f"is {version!r}, and this package reads {INTERFACE}")
+        raise file.error_about("INTERFACE", f"is {version!r}, and this package reads {INTERFACE}")
     for name in _REQUIRED:
         if name not in file.names:
             spelt = {each.upper(): each for each in file.names if each not in _REQUIRED}

@@ -9,7 +9,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.support.commands import run
 from tests.support.parts import edited, launched
-from tests.variants.ops.cuda.parts import OPS, SAMPLE, assert_agrees, call_for, largest_n, op_of, shape_for, variant
+from tests.variants.ops.dense_cuda.parts import (
+    OPS,
+    SAMPLE,
+    assert_agrees,
+    call_for,
+    largest_n,
+    op_of,
+    shape_for,
+    variant,
+)
 from tests.variants.ops.test_sanitizers import sanitized
 from tuner.variants import load_variant
 from tuner.variants.build.ninja import build
@@ -73,7 +82,7 @@ def test_every_shape_has_a_starting_point_of_ours(op, target):
     for n in (1, 8, 17, 33, 65, 100, 128, 129, 256, 257, 513, 5000):
         for k in (1, 2, 9, 1000):
             shape = shape_for(op, 100_000 if n <= 128 else 1, n, k)
-            assert any(map(has_binary, op.starts(shape, get_target(target)))), shape
+            assert any(map(has_binary, op.starting_variants(shape, get_target(target)))), shape
 
 
 @pytest.mark.parametrize("chosen", DRIVEN, ids=str)

@@ -1,0 +1,48 @@
+"""Opens a variant's binary, which is a shared library or an archive, and loads the code in it."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuner.variants import faults
+from tuner.variants.load import archive
+from tuner.variants.load.op_module import run_text
+from tuner.variants.load.shared_library import SharedLibrary, load_shared_library
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """The code that a binary holds. A binary with no shared library, driver or function stands for the baseline."""
+
+    shared_library: SharedLibrary | None = None
+    driver: Callable[..., None] | None = None  # it may launch the shared library
+    function: Callable[..., Any] | None = None  # the function of a family in a user's op file
+    params: Mapping[str, Any] = field(default_factory=dict)  # the variant's parameters, for the driver or the function
+
+
+def contents_of(binary: bytes | None) -> Contents:
+    if binary is None:
+        return Contents()
+    if archive.kind_of(binary) == "python":
+        return _contents_of_archive(binary)
+    return Contents(load_shared_library(binary))
+
+
+@functools.lru_cache(maxsize=64)
+def _contents_of_archive(binary: bytes) -> Contents:
+    manifest, members = archive.unpack(binary)
+    shared_library = None
+    if archive.SHARED_LIBRARY in members:
+        shared_library = load_shared_library(members[archive.SHARED_LIBRARY])
+    try:
+        if archive.DRIVER in members:
+            names: dict[str, Any] = {"__name__": "tuner_driver"}
+            exec(compile(members[archive.DRIVER], archive.DRIVER, "exec"), names)
+            return Contents(shared_library, driver=names["run"], params=manifest["params"])
+        if shared_library or "family" not in manifest:
+            return Contents(shared_library)
+        families = run_text(members[archive.OP_FILE].decode(), archive.OP_FILE)["FAMILIES"]
+        return Contents(function=families[manifest["family"]]["function"], params=manifest["params"])
+    except Exception as error:
+        raise faults.error_for(f"the archive's Python does not load: {error!r}") from error
