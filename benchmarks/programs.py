@@ -26,7 +26,7 @@ from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.shape import Shape
 
 Step = Callable[[], torch.Tensor]
-SECONDS, FEWEST_ROUNDS = 10, 9  # for each program
+SECONDS, FEWEST_ROUNDS = 5, 9  # for each program
 
 
 def tune_for(step: Step, store: Path, budget: str | None) -> int:
