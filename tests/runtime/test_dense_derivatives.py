@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.support.dense import FLAGS, SOLVES, SYMMETRIC, factor, serving_row
 from tests.support.parts import spd
+from tuner.runtime import router
 from tuner.variants.ops.cholesky.matrices import matrix
 
 DOUBLE = torch.float64
@@ -24,7 +25,9 @@ class Torch:
 
 
 @pytest.fixture
-def dispatch(publish):
+def dispatch(publish, monkeypatch):
+    """Under the patch, our formulas are used even for these tiny inputs."""
+    monkeypatch.setattr(router, "LEAST_DIFFERENTIATED_BYTES", 0)
     return publish(*(serving_row(name, DOUBLE) for name in ("cholesky", *SOLVES, *SYMMETRIC)))
 
 
@@ -188,3 +191,15 @@ def test_the_gradient_of_an_ill_conditioned_factorisation_is_as_accurate_as_torc
         for on, x in ((Torch, a.double()), (Torch, a), (dispatch, a))
     )
     assert (bool((ours - truth).norm() < 3 * (theirs - truth).norm()), len(launches)) == (True, 2)
+
+
+def test_the_patch_leaves_a_backward_pass_to_torch_where_ours_would_not_pay(publish):
+    dispatch = publish(*(serving_row(name, DOUBLE) for name in ("cholesky_backward", "solve_triangular")))
+
+    def is_ours(function, *inputs):
+        return "Recorded" in function(*(x.requires_grad_() for x in inputs)).grad_fn.name()
+
+    solve = partial(torch.linalg.solve_triangular, upper=False)
+    with dispatch.patch_torch():
+        assert [is_ours(torch.linalg.cholesky, spd(n, dtype=DOUBLE)) for n in (64, 65)] == [True, False]
+        assert [is_ours(solve, factor(batch, 16), torch.ones(16, 1)) for batch in (1000, 2)] == [True, False]

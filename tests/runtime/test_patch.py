@@ -115,3 +115,25 @@ def test_an_unmodified_gpytorch_model_trains_to_the_same_loss(dispatch, launches
     assert patched == pytest.approx(plain, abs=1e-4)
     assert plain[-1] < plain[0] - 0.3
     assert launches == [(50, 50)] * 30
+
+
+def test_an_operator_is_replaced_only_once_a_row_or_a_recording_needs_it(dispatch):
+    code = """
+import torch, tuner
+from tests.support.dense import serving_row
+from tuner.store.files import store_folder
+from tuner.store.releases import Releases
+
+names = ("linalg_cholesky_ex", "cholesky_solve", "cholesky_inverse")
+kernels = lambda: [torch._C._dispatch_dump(f"aten::{name}") for name in names]
+before, dispatch = kernels(), tuner.load_dispatch()
+replaced = lambda: print("".join(str(int(now != then)) for now, then in zip(kernels(), before)))
+with dispatch.patch_torch():
+    replaced()
+    Releases(store_folder()).publish([serving_row("cholesky_solve", torch.float64)])
+    dispatch.reload()
+    replaced()
+    with dispatch.record():
+        replaced()
+"""
+    assert python(code).split() == ["100", "110", "111"]

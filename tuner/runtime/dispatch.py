@@ -13,7 +13,7 @@ import torch
 
 from tuner.runtime import torch_op
 from tuner.runtime.lookup import Choice, Lookup, OneKernel
-from tuner.runtime.patch import patched
+from tuner.runtime.patch import install_what_is_needed, patched
 from tuner.runtime.router import MOST_CACHED, Router
 from tuner.runtime.serving import serve
 from tuner.runtime.source import Loaded, Source
@@ -119,7 +119,9 @@ class Dispatch:
 
     def record(self) -> Workload:
         """Counts and times every call from now until the workload is stopped or its `with` block ends."""
-        return self._router.record()
+        workload = self._router.record()
+        install_what_is_needed()
+        return workload
 
     @property
     def release(self) -> int | None:
@@ -139,6 +141,7 @@ class Dispatch:
             return False
         self._router.switch(TableOps(loaded.table.rows), Lookup(loaded.table.rows, self._source.accuracy))
         self._loaded = loaded
+        install_what_is_needed()
         return True
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -160,6 +163,7 @@ def opened(source: Source, loaded: Loaded | None) -> Dispatch:
     dispatch = Dispatch(router, source, loaded)
     torch_op.register(router)
     if source.refresh_s:
+        router.reloads_in_background = True
         threading.Thread(
             target=_reload_periodically, args=(weakref.ref(dispatch), source.refresh_s), name="tuner", daemon=True
         ).start()

@@ -60,6 +60,10 @@ class Lookup:
         for row in rows:
             self._rows[row.op, row.dtype, row.device].append(row)
 
+    def has_kernels(self, name: str) -> bool:
+        """Whether any row of an op of this name has a kernel, in any dtype and for any device."""
+        return any(row.binary for (op, _, _), rows in self._rows.items() if op == name for row in rows)
+
     def retire(self, kernel: Kernel, error: Exception) -> None:
         """Takes the row behind a kernel out of use."""
         if candidate := self._candidate_of.get(kernel):

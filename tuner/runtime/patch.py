@@ -19,53 +19,63 @@ from torch.autograd import forward_ad
 from tuner.runtime.router import UNUSUAL_KEYS, Router
 from tuner.runtime.serving import DIFFERENTIABLE, checking, serve
 from tuner.variants.load.host import bypass
-from tuner.variants.ops.registry import OPS
+from tuner.variants.ops.registry import BY_NAME
 from tuner.variants.spec.call import Translator
+from tuner.variants.spec.op import Op
 
-# By the name of the aten operator, whatever the dtype.
-_TRANSLATORS = {name: translate for op in OPS for name, translate in op.aten_operators.items()}
-_CHECKING_OPERATORS = {name for op in OPS for name in op.checking_operators}
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.Lock()
 _routers: list[Router] = []  # the latest patch that is still open serves every call
-_installed: list[torch.library.Library] = []
+_installed: dict[str, torch.library.Library] = {}  # by the name of the op whose aten operators each replaces
 
 
 @contextlib.contextmanager
 def patched(router: Router) -> Iterator[None]:
     with _lock:
-        if not _installed:
-            _installed.append(_install())
         _routers.append(router)
     try:
+        install_what_is_needed()
         yield
     finally:
         with _lock:
             del _routers[max(index for index, each in enumerate(_routers) if each is router)]
             # torch frees a removed kernel even if another thread is about to run it. So where there
             # are other threads, ours stay in place and pass every call on.
-            if not _routers and len(sys._current_frames()) == 1:
-                _installed.pop()._destroy()
+            while _installed and not _routers and len(sys._current_frames()) == 1:
+                _installed.popitem()[1]._destroy()
 
 
-def _install() -> torch.library.Library:
+def install_what_is_needed() -> None:
+    """A replaced operator costs microseconds even when it falls back, so only those that can gain are replaced.
+
+    Call this again whenever a router has a new table or starts to record.
+    """
+    with _lock:
+        for name, (op, *_) in BY_NAME.items():
+            if op.aten_operators and name not in _installed and any(router.has_use_for(op) for router in _routers):
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                    _installed[name] = _install(op)
+
+
+def _install(op: Op) -> torch.library.Library:
+    """One set of kernels serves the op in every dtype."""
     registrations = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, translate in _TRANSLATORS.items():
-            for backend in dict.fromkeys(("CPU", *_GPUS)):
-                original = torch.library.get_kernel(f"aten::{name}", backend)  # a plain call would recurse
-                if "." not in name:  # the other overloads fill `out`, and have no derivative
-                    autograd_kernel = torch.library.get_kernel(f"aten::{name}", f"Autograd{backend}")
-                    kernel = _differentiating(translate, autograd_kernel, original)
-                    registrations.impl(name, kernel, f"Autograd{backend}", with_keyset=True)
-                registrations.impl(name, _serving(translate, original), backend, with_keyset=True)
-        # These are made of other operators, so one kernel serves both above and below autograd.
-        keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
-        for name in _CHECKING_OPERATORS:
-            originals = {key: torch.library.get_kernel(f"aten::{name}", key) for key in keys}
-            for key, original in originals.items():
-                registrations.impl(name, _checking(original), key, with_keyset=True)
+    for name, translate in op.aten_operators.items():
+        for backend in dict.fromkeys(("CPU", *_GPUS)):
+            original = torch.library.get_kernel(f"aten::{name}", backend)  # a plain call would recurse
+            if "." not in name:  # the other overloads fill `out`, and have no derivative
+                autograd_kernel = torch.library.get_kernel(f"aten::{name}", f"Autograd{backend}")
+                registrations.impl(
+                    name, _differentiating(translate, autograd_kernel, original), f"Autograd{backend}", with_keyset=True
+                )
+            registrations.impl(name, _serving(translate, original), backend, with_keyset=True)
+    # These are made of other operators, so one kernel serves both above and below autograd.
+    keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
+    for name in op.checking_operators:
+        originals = {key: torch.library.get_kernel(f"aten::{name}", key) for key in keys}
+        for key, original in originals.items():
+            registrations.impl(name, _checking(original), key, with_keyset=True)
     return registrations
 
 
@@ -105,7 +115,7 @@ def _differentiating(translate: Translator, autograd_kernel: Any, device_kernel:
                     return serve(
                         latest[0], call, partial(device_kernel.call_boxed, keys, *arguments, **options), "kernel"
                     )
-                if call.inputs[0].dtype in DIFFERENTIABLE:
+                if call.inputs[0].dtype in DIFFERENTIABLE and latest[0].route(call).has_faster_backward:
                     return serve(latest[0], call, way="autograd")
         return autograd_kernel.call_boxed(keys, *arguments, **options)
 

@@ -18,11 +18,13 @@ from tuner.variants.errors import InputError, MachineError
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.load.plans import Plan
+from tuner.variants.ops.catalog import built_in
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Layout, Tensors
 
+LEAST_DIFFERENTIATED_BYTES = 1 << 18  # of a call's traffic, for our formulas to beat torch's compiled ones
 MOST_CACHED = 4096  # routes, and likewise choices
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -50,9 +52,13 @@ class Route(NamedTuple):
     plan: Plan | None = None  # None if the calls go to torch
     gave_up: Callable[[Tensors], bool] | None = None  # reads the outputs, and says if torch must redo any of the call
     always_checked: bool = True  # false where reading them would wait for a GPU that torch would not wait for
+    has_faster_backward: bool = False  # whether our backward pass gains more than its Python costs
 
 
 class Router:
+    # Then any op may gain a kernel at a moment when it is not safe to replace torch's operators.
+    reloads_in_background = False
+
     def __init__(
         self,
         ops: TableOps,
@@ -83,6 +89,12 @@ class Router:
         self.clear_caches()
         if redefined:
             self.compile_key += "+"
+
+    def has_use_for(self, op: Op) -> bool:
+        """Whether calls of the op are being recorded, or may find a kernel for it or for its backward pass."""
+        if self._workload is not None or self.reloads_in_background:
+            return True
+        return any(map(self._lookup.has_kernels, (op.name, op.backward_op)))
 
     def record(self) -> Workload:
         if self._workload is not None:
@@ -144,23 +156,31 @@ class Router:
         try:
             shape, order = ops[0].signature.shape_of(*inputs), ops[0].signature.storage_order(*inputs)
             choice, kernel = self.find(ops, shape, inputs[0].device, inputs[0].dtype, order)
+            faster_backward = may_fall_back and self._has_faster_backward(ops[0], shape, inputs[0])
             self._warn()
             if kernel is None:
                 if not may_fall_back:
                     raise InputError(choice.reason)
-                return Route(ops[0], self._tally(ops[0], inputs, choice.match))
+                return Route(ops[0], self._tally(ops[0], inputs, choice.match), has_faster_backward=faster_backward)
             plan = kernel.plan(*inputs)
         except InputError:  # as for inputs of mixed dtypes, or of sizes that torch has its own error for
             if not may_fall_back:
                 raise
             return self.route_to_torch(call)
         op, on_host = kernel.op, kernel.device.kind != "cuda"
-        route = Route(op, self._tally(op, inputs, choice.match), kernel, plan)
+        route = Route(op, self._tally(op, inputs, choice.match), kernel, plan, has_faster_backward=faster_backward)
         if may_fall_back and op.signature.has_info:
             return route._replace(
                 gave_up=_info_reader(op.signature.outputs(*inputs)[-1], on_host), always_checked=on_host
             )
         return route._replace(gave_up=op.binding.shows_failure) if may_fall_back and op.binding.may_raise else route
+
+    def _has_faster_backward(self, op: Op, shape: Shape, like: torch.Tensor) -> bool:
+        """A recording must see the backward pass too, or it would never be tuned."""
+        if op.backward_op:
+            _, kernel = self.find(self.ops[built_in(op.backward_op)], shape, like.device, like.dtype)
+            return kernel is not None or self._workload is not None
+        return op.is_built_in and op.costs.traffic(shape) >= LEAST_DIFFERENTIATED_BYTES
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Tally | None:
         workload = self._workload

@@ -67,7 +67,7 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
     else:
         return _ask_torch(router.ops[call.op][0], call, on_torch)
 
-    op, tally, _, plan, gave_up, always_checked = route
+    op, tally, _, plan, gave_up, always_checked, _ = route
     if plan is not None:
         try:
             outputs = plan(*call.inputs) if tally is None else tally.time(plan, call.inputs)

@@ -27,6 +27,7 @@ class Op:
     families: tuple[Family, ...]  # exactly one of them has no code, and stands for the baseline
     suites: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # named lists of shapes
     flags: tuple[str, ...] = ()  # the names of those that a call may set
+    backward_op: str = ""  # the op, with the same axes, that computes this one's whole backward pass, if there is one
     # The aten operators that `patch_torch` gives to this op, by name, and those that call one and then read its info.
     aten_operators: Mapping[str, Translator] = field(default_factory=dict)
     checking_operators: tuple[str, ...] = ()

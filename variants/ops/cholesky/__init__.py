@@ -27,6 +27,7 @@ def _cholesky(precision: Precision) -> Op:
         binding=CholeskyBinding(),
         families=(*cuda.families(precision), interleaved(precision), packed(precision), baseline),
         suites=SUITES,
+        backward_op="cholesky_backward",
         aten_operators={"linalg_cholesky_ex": calls.cholesky_ex, "linalg_cholesky_ex.L": calls.cholesky_ex_out},
         checking_operators=("linalg_cholesky", "linalg_cholesky.out"),
     )
