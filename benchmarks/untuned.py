@@ -1,17 +1,24 @@
-"""Shapes between the rows of `cholesky9`: the nearest row beside torch, and beside tuning each shape itself."""
+"""Shapes between the rows of `cholesky9`: the nearest row beside torch, and beside a row of the shape's own.
 
-import argparse
+Each row holds the fastest of its shape's starting points.
+"""
+
+import json
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from benchmarks.common import OP, input_for, medians_us, search, shape_of
+from benchmarks.common import OP, input_for, shape_of
+from benchmarks.quick_rows import median_times, quick_row
 from tuner import load_dispatch
 from tuner.cli.output import print_table
 from tuner.formatting import time_text
-from tuner.variants.load.devices import open_device
+from tuner.store.releases import Releases
+from tuner.store.table import Row
+from tuner.variants.load.devices import Device
 
 BETWEEN = (
     *("1x23", "2000x33", "1500x47", "7x50", "1x70", "500x90"),
@@ -19,30 +26,26 @@ BETWEEN = (
 )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", default="12", help="for each shape")
-    parser.add_argument("--stores", type=Path, help="keep the two stores here, and reuse them")
-    options = parser.parse_args()
-    device = open_device("auto")
-    with tempfile.TemporaryDirectory() as scratch:
-        suite, own = (Path(options.stores or scratch).absolute() / name for name in ("suite", "own"))
-        for store, shapes in ((suite, OP.suites["cholesky9"]), (own, BETWEEN)):
-            if not (store / "dispatch.parquet").exists():
-                search(store, shapes, "--trials", options.trials)
-        nearest, tuned = load_dispatch(suite), load_dispatch(own)
+def row_with_range(text: str, device: Device) -> Row:
+    shape = shape_of(text)
+    row = quick_row(OP, shape, OP.gate.timing_case(shape, "relaxed", device.torch_device), device)
+    return replace(row, serves=json.dumps(OP.costs.served_ranges(*OP.costs.range_ends(shape))))
 
-    rows = []
-    for shape in map(shape_of, (*OP.suites["cholesky9"], *BETWEEN)):
+
+def main() -> None:
+    device, lines = Device(), []
+    with tempfile.TemporaryDirectory() as suite, tempfile.TemporaryDirectory() as own:
+        for store, texts in ((suite, OP.suites["cholesky9"]), (own, BETWEEN)):
+            Releases(Path(store)).publish([row_with_range(text, device) for text in texts])
+        nearest, tuned = load_dispatch(suite), load_dispatch(own)
+    for shape in map(shape_of, BETWEEN):
         a = input_for(shape, device)
-        faces = (torch.linalg, nearest, tuned) if str(shape) in BETWEEN else (torch.linalg, nearest)
-        theirs, ours, *best = medians_us(device, *(partial(face.cholesky_ex, a) for face in faces))
-        match = nearest.select("cholesky", device=device.torch_device, dtype=a.dtype, **shape).match
-        rows.append(
-            (shape, match, time_text(ours), f"{theirs / ours:.2f}×", f"{ours / best[0] - 1:+.0%}" if best else "")
-        )
+        calls = [partial(face.cholesky_ex, a) for face in (torch.linalg, nearest, tuned)]
+        theirs, ours, best = median_times(calls, seconds=2, rounds=5)
+        match = nearest.select("cholesky", device="cpu", dtype=a.dtype, **shape).match
+        lines.append((shape, match, time_text(ours), f"{theirs / ours:.2f}×", f"{ours / best - 1:+.0%}"))
     print(f"{device.name}, threads={device.threads()}, torch {torch.__version__}")
-    print_table((">shape", "match", ">time", ">over torch", ">against its own row"), rows)
+    print_table((">shape", "match", ">time", ">over torch", ">against its own row"), lines)
 
 
 if __name__ == "__main__":
