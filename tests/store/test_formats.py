@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import CHOLESKY, spd
 from tuner import load_dispatch
 from tuner.store import uploads
@@ -17,9 +18,11 @@ from tuner.store.spaces import read_space
 from tuner.store.table import read_table
 from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
+from tuner.variants.load.kernel import Kernel
 
 FIRST_FORMAT = Path(__file__).with_name("format-1")
 FIRST_FINALS = Path(__file__).with_name("finals-format-1")
+FIRST_DRIVERS = Path(__file__).with_name("drivers-format-1")
 
 
 def test_a_store_in_the_first_format_opens_whole(tmp_path, launches, monkeypatch):
@@ -50,3 +53,15 @@ def test_a_log_of_finished_shapes_in_the_first_format_opens(tmp_path):
     assert log.find(row.key, "another basis") is None
     log.forget([row.key])
     assert log.find(row.key, "a basis") is None
+
+
+@pytest.mark.parametrize("method", ["blocked", "streams"])
+def test_a_driver_archive_in_the_first_format_runs(method):
+    """Each is the binary of a Cholesky `library` row. It holds its own Python, which calls today's `Host`."""
+    kernel = Kernel(CHOLESKY, (FIRST_DRIVERS / f"{method}.zip").read_bytes(), EmulatedGpu())
+    assert kernel.code.params["method"] == method
+    a = spd(3, 100)
+    a[1, 80, 80] = -1
+    factor, info = kernel(a)
+    assert info.tolist() == [0, 81, 0]
+    torch.testing.assert_close(factor[::2], torch.linalg.cholesky(a[::2]))
