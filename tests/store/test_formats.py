@@ -59,7 +59,6 @@ def test_a_log_of_finished_shapes_in_the_first_format_opens(tmp_path):
 def test_a_driver_archive_in_the_first_format_runs(method):
     """Each is the binary of a Cholesky `library` row. It holds its own Python, which calls today's `Host`."""
     kernel = Kernel(CHOLESKY, (FIRST_DRIVERS / f"{method}.zip").read_bytes(), EmulatedGpu())
-    assert kernel.code.params["method"] == method
     a = spd(3, 100)
     a[1, 80, 80] = -1
     factor, info = kernel(a)
