@@ -1,7 +1,7 @@
 """Ops, their kernel variants, and how those are built and loaded. `list_variants` and `load_variant` are public.
 
-They import the rest only when called. A build worker imports this package and needs no torch, and a program that loads
-a table needs no compiler.
+Both import the rest of the package only when they are called, so that a build worker needs no torch, and a program that
+loads a table needs no compiler.
 """
 
 from collections.abc import Callable

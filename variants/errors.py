@@ -22,7 +22,7 @@ class KernelError(RuntimeError):
 class MachineError(RuntimeError):
     """This machine cannot run or build a kernel now, through no fault of the kernel's. The message has the cause.
 
-    A binary that cannot be loaded here, a full disk, a shortage of memory and an old driver are such faults.
+    Examples are a binary that cannot be loaded here, a full disk, a shortage of memory and an old NVIDIA driver.
     """
 
 
@@ -31,7 +31,7 @@ class OpFileWarning(UserWarning):
 
 
 def choose(what: str, name: str, known: Mapping[str, T]) -> T:
-    """Looks up a name that a person typed."""
+    """Looks up a name that a person typed. The error for an unknown name suggests a close one, or lists them all."""
     if name in known:
         return known[name]
     close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75)

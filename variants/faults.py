@@ -1,6 +1,6 @@
-"""Tells the machine's faults from a kernel's, by the words that the system, the loader and CUDA have for them.
+"""Decides from the text of an error whether the machine or the kernel is at fault.
 
-Words are all there is to go by: a fault may come wrapped in any exception, or from a trial log written long ago.
+Only the text can be relied on, because a fault may be wrapped in any exception, or be read from an old trial log.
 """
 
 import re
@@ -29,7 +29,7 @@ _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
 def machine_fault(message: str) -> MachineError | None:
-    """The error to raise, with advice, if the message tells of a fault that no kernel could have caused."""
+    """Returns a MachineError with advice if no kernel could have caused this message, and otherwise None."""
     for words, advice in _ADVICE.items():
         if re.search(words, message):
             return MachineError(f"{message}; {advice}")
@@ -41,7 +41,7 @@ def error_for(message: str) -> KernelError | MachineError:
 
 
 def lacks_memory(message: str) -> bool:
-    """Whether an allocation failed. That may be either's fault, depending on how much was asked for."""
+    """Whether an allocation failed. The kernel or the machine may be at fault, depending on the size."""
     return bool(_NO_MEMORY.search(message))
 
 

@@ -30,9 +30,9 @@ def run(options: Options) -> None:
     if options.family:
         choose("family", options.family, {family.name: family for family in op.families})
         families = [family for family in op.families if family.name == options.family]
-    objections = {variant: why_illegal(variant, shape, target) for family in families for variant in family.variants()}
-    legal = [variant for variant, reason in objections.items() if reason is None]
-    refused = Counter((variant.family, reason) for variant, reason in objections.items() if reason)
+    why_not = {variant: why_illegal(variant, shape, target) for family in families for variant in family.variants()}
+    legal = [variant for variant, reason in why_not.items() if reason is None]
+    refused = Counter((variant.family, reason) for variant, reason in why_not.items() if reason)
     listed = [
         {"id": each.id, "family": each.family, "params": each.params, "accuracy": family_of(each).accuracy(each.params)}
         for each in legal

@@ -129,7 +129,7 @@ class Dispatch:
         return self._loaded.table.release if self._loaded else None
 
     def reload(self) -> bool:
-        """Reads the source again, and says whether the table changed. A bad one is warned of, and the old one kept."""
+        """Reads the source again, and returns whether the table changed. A bad table gives a warning and is ignored."""
         if self._source is None:
             return False
         try:
@@ -145,7 +145,7 @@ class Dispatch:
         return True
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A spawned worker gets the very table that is in use, without reading the source."""
+        """An unpickled dispatch gets the same table that is in use here, and does not read the source."""
         return opened, (self._source, self._loaded)
 
     def _serve(
@@ -158,6 +158,7 @@ class Dispatch:
 
 
 def opened(source: Source, loaded: Loaded | None) -> Dispatch:
+    """Makes the dispatch for a table that has been read. Users' pickles name this function, so it must not move."""
     rows = loaded.table.rows if loaded else ()
     router = Router(TableOps(rows), Lookup(rows, source.accuracy), relaxed=source.accuracy == "relaxed")
     dispatch = Dispatch(router, source, loaded)
@@ -171,9 +172,9 @@ def opened(source: Source, loaded: Loaded | None) -> Dispatch:
 
 
 def call_of(kernel: Kernel, inputs: Tensors) -> Callable[[], object]:
-    """A call to measure. Our kernels go through the runtime, so that its cost counts. The baseline does not.
+    """Returns a call to measure. Our kernels go through the runtime, so that its cost counts. The baseline does not.
 
-    torch never stands in for the kernel: its own `info` and its errors reach the caller.
+    The call never falls back to torch, so the kernel's own `info` and errors reach the caller.
     """
     if kernel.is_baseline:
         return partial(kernel.op.binding.baseline, *inputs)

@@ -21,7 +21,7 @@ from tuner.variants.spec.targets import Target
 
 Match = Literal["exact", "nearest", "fallback"]
 STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the first and the last order in which it beat torch
-LEAST_EXPECTED_GAIN = 1.2  # over torch, for a row to serve what it was not timed on
+LEAST_EXPECTED_GAIN = 1.2  # the speed-up over torch that a row needs, to serve a call that it was not timed on
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Candidate(NamedTuple):
     why_unusable: str | None  # why it may not serve the call; None if it may
 
 
-Found = tuple[Choice, Kernel | None]  # no kernel: call torch
+Found = tuple[Choice, Kernel | None]  # the kernel is None if the call goes to torch
 
 
 def fallback(op: Op, reason: str) -> Found:
@@ -70,14 +70,14 @@ class Lookup:
             self._faults[candidate.row] = f"{candidate.name} is unusable: {error}"
 
     def unreported_fault(self) -> str | None:
-        """The table's first fault, once. One cause, such as an old driver, often spoils every row."""
+        """Returns the table's first fault, only once. One cause, such as an old NVIDIA driver, often hits every row."""
         if self._reported or not self._faults:
             return None
         self._reported = True
         return next(iter(self._faults.values()))
 
     def __call__(self, op: Op, shape: Shape, device: Device, order: int = 0) -> Found:
-        """The nearest usable row decides. A row that is not usable is skipped, and the first reason is kept."""
+        """Picks the nearest usable row. If none is usable, the reason given is that of the nearest row."""
         reasons = []
         for candidate in self.candidates(op, shape, device.kind, device.name, device.target, device.threads()):
             row, name, exact, why_unusable = candidate
@@ -100,10 +100,10 @@ class Lookup:
                 continue
             if kernel.supports(shape):
                 self._candidate_of[kernel] = candidate
-                said = f"{name} was {row.baseline_us / row.time_us:.2f}× torch" + (
-                    "" if exact else f", and covers {shape}"
-                )
-                return Choice(row.variant, "exact" if exact else "nearest", said), kernel
+                reason = f"{name} was {row.baseline_us / row.time_us:.2f}× torch"
+                if exact:
+                    return Choice(row.variant, "exact", reason), kernel
+                return Choice(row.variant, "nearest", f"{reason}, and covers {shape}"), kernel
             reasons.append(f"{name} does not support {shape}")
         return fallback(op, reasons[0] if reasons else f"no {device.kind} row for {op.name} covers {shape}")
 
@@ -132,7 +132,7 @@ class Lookup:
             elif not op.accepts(row.binary):
                 why_unusable = "was tuned for another version of the op's file"
             elif row.binary is None or row.variant == op.baseline_variant.id:
-                pass  # torch runs anywhere, and need show no gain
+                pass  # the baseline runs on any target, and needs no expected gain
             elif not target.runs(row.target):
                 why_unusable = f"is built for {row.target}, and this device is {target.name}"
             elif not exact and (gain := expected_gain(op, row, tuned, shape, threads)) < LEAST_EXPECTED_GAIN:
@@ -140,7 +140,8 @@ class Lookup:
             yield Candidate(row, name, exact, why_unusable)
 
     def _rows_of(self, op: Op, kind: str) -> list[tuple[Row, Shape, list[list[int]]]]:
-        """A user's op and a built-in op may share a name, and neither is ever served by the other's rows."""
+        """Returns the op's rows on a kind of device, each with its tuned shape and the range of each axis."""
+        # A user's op and a built-in op may share a name, and neither is ever served by the other's rows.
         key = (op.name, op.precision.name, kind, op.is_built_in)
         if key not in self._parsed:
             rows = (row for row in self._rows.get(key[:3], ()) if has_op_file(row.binary) != op.is_built_in)

@@ -1,8 +1,10 @@
 """Puts a router behind torch's own operators, by replacing their kernels in torch's dispatcher.
 
-That catches early imports and every thread, and costs other operators nothing. The CPU and CUDA kernels serve forward
-passes. The Autograd kernels are replaced too, because a backward pass has no operator of its own. They pass forward
-mode, torch.func and tracers on to torch's, whose derivatives then reach our CPU and CUDA kernels.
+This works in every thread, and for functions that were imported before the patch. It costs other operators nothing.
+
+The CPU and CUDA kernels serve forward passes. The Autograd kernels are replaced too, because a backward pass has no
+operator of its own. Ours leave forward mode, torch.func and tracers to torch's Autograd kernels, whose derivatives then
+call our CPU and CUDA kernels.
 """
 
 import contextlib
@@ -80,7 +82,7 @@ def _install(op: Op) -> torch.library.Library:
 
 
 def _checking(original: Any) -> Callable[..., object]:
-    """Notes that torch is going to wait for `info`, so that reading it first costs no new wait."""
+    """Tells `serve` that torch is about to wait for `info` on the GPU, so that reading it earlier adds no wait."""
 
     def kernel(keys: object, *arguments: object, **options: object) -> object:
         outer, checking.active = checking.active, True
@@ -104,7 +106,7 @@ def _serving(translate: Translator, original: Any) -> Callable[..., object]:
 
 
 def _differentiating(translate: Translator, autograd_kernel: Any, device_kernel: Any) -> Callable[..., object]:
-    """`autograd_kernel` is torch's Autograd kernel, and `device_kernel` its kernel for the device."""
+    """Makes our Autograd kernel for an operator. The two kernels that it is given are torch's own."""
 
     def kernel(keys: Any, *arguments: object, **options: object) -> object:
         latest = _routers[-1:]

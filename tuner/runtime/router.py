@@ -46,6 +46,8 @@ _keys_of, _bits_of, _threads = torch._C._dispatch_keys, torch._C.DispatchKeySet.
 
 
 class Route(NamedTuple):
+    """How to run every call of an op whose inputs have certain sizes, strides, dtypes and devices."""
+
     op: Op
     tally: Tally | None = None  # counts and times the calls while a workload is being recorded
     kernel: Kernel | None = None
@@ -71,10 +73,10 @@ class Router:
         self.ops, self._lookup, self._open = ops, lookup, opener
         self._workload: Workload | None = None
         self.clear_caches()
-        # Graphs hold this number. It is odd for a relaxed table, so that it tells another process the accuracy.
+        # Compiled and exported graphs hold this number. It is odd for a relaxed table, so it also gives the accuracy.
         self.number = 2 * next(_numbers) + relaxed if number is None else number
         ROUTERS[self.number] = self
-        # The number, and a mark for each reload that changed a user's op. torch.compile traces anew when it changes.
+        # The number, with a + for each reload that changed a user's op. torch.compile traces again when it changes.
         self.compile_key = str(self.number)
 
     def clear_caches(self) -> None:
@@ -83,7 +85,7 @@ class Router:
         self.choices: dict[tuple[object, ...], Choice] = {}
 
     def switch(self, ops: TableOps, lookup: Lookup) -> None:
-        """Takes a new table into use."""
+        """Starts to use a new table."""
         redefined = ops.redefines(self.ops)
         self.ops, self._lookup = ops, lookup
         self.clear_caches()
@@ -139,7 +141,7 @@ class Router:
     def find(
         self, ops: tuple[Op, ...], shape: Shape, torch_device: torch.device, dtype: torch.dtype, order: int = 0
     ) -> Found:
-        """`ops` are one op in each of its dtypes."""
+        """Finds the kernel for a shape, device and dtype. `ops` holds the same op in each of its dtypes."""
         op = next((each for each in ops if each.precision.dtype == dtype), None)
         if op is None:
             return fallback(ops[0], f"there are no kernels for {dtype}")
@@ -163,17 +165,18 @@ class Router:
                     raise InputError(choice.reason)
                 return Route(ops[0], self._tally(ops[0], inputs, choice.match), has_faster_backward=faster_backward)
             plan = kernel.plan(*inputs)
-        except InputError:  # as for inputs of mixed dtypes, or of sizes that torch has its own error for
+        except InputError:  # for example, the inputs have mixed dtypes, or sizes that torch has its own error for
             if not may_fall_back:
                 raise
             return self.route_to_torch(call)
         op, on_host = kernel.op, kernel.device.kind != "cuda"
         route = Route(op, self._tally(op, inputs, choice.match), kernel, plan, has_faster_backward=faster_backward)
         if may_fall_back and op.signature.has_info:
-            return route._replace(
-                gave_up=_info_reader(op.signature.outputs(*inputs)[-1], on_host), always_checked=on_host
-            )
-        return route._replace(gave_up=op.binding.shows_failure) if may_fall_back and op.binding.may_raise else route
+            info_layout = op.signature.outputs(*inputs)[-1]
+            return route._replace(gave_up=_info_reader(info_layout, on_host), always_checked=on_host)
+        if may_fall_back and op.binding.may_raise:
+            return route._replace(gave_up=op.binding.shows_failure)
+        return route
 
     def _has_faster_backward(self, op: Op, shape: Shape, like: torch.Tensor) -> bool:
         """A recording must see the backward pass too, or it would never be tuned."""
@@ -207,12 +210,12 @@ def version_of(op: str, compile_key: str) -> str:
     return ROUTERS[int(compile_key.rstrip("+"))].ops[op][0].version
 
 
-# What `torch.compiler.assume_constant_result` does, without the seconds that it takes to import the compiler.
+# This is what `torch.compiler.assume_constant_result` does, but that would take seconds to import the compiler.
 vars(version_of)["_dynamo_marked_constant"] = True
 
 
 def _cannot_run_here(error: Exception) -> bool:
-    """A user's function may import or load its kernel only when it is first called."""
+    """Whether the machine is at fault. That includes a failed import when a user's function is first called."""
     return isinstance(error, MachineError) or isinstance(error.__cause__, ImportError | MachineError)
 
 
@@ -231,4 +234,4 @@ def _clear_all_caches() -> None:
         router.clear_caches()
 
 
-os.register_at_fork(after_in_child=_clear_all_caches)  # a plan holds a thread count
+os.register_at_fork(after_in_child=_clear_all_caches)  # plans hold a thread count, which is 1 after a fork

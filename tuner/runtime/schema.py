@@ -12,7 +12,7 @@ import torch
 
 _registrations = torch.library.Library("tuner", "DEF")
 # Saved programs name these arguments, so a new one comes last and has a default. No kernel reads `version`: it is there
-# because torch's cache of compiled graphs knows an operator only by its arguments, and not by what its backward traces.
+# because torch's cache of compiled graphs is keyed by an operator's arguments, and misses a change to its backward.
 _registrations.define(
     'call(str op, int router, Tensor[] inputs, str version="", bool transposed=False, str checked_as="") -> Tensor[]',
     tags=(torch.Tag.pt2_compliant_tag,),

@@ -27,6 +27,7 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import PRECISIONS
 from tuner.variants.spec.signature import Tensors
 
+# The ways in which a call can be served:
 # kernel:   run the kernel of the row that serves the call, if there is one.
 # autograd: the same, but note the call for the backward pass.
 # operator: go through `tuner::call`, so that torch.func or a compiler sees the call. It comes back as "kernel".
@@ -50,7 +51,7 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
     """Returns the call's result, from one of our kernels or else from torch.
 
     `on_torch` makes the same call to torch, with the program's own arguments. Without it, the op's baseline is used.
-    `call` is None if those arguments are unusual. Callers that run below autograd already know the `way`.
+    `call` is None if those arguments are unusual. A caller that knows the `way` already may pass it.
     """
     if call is None:
         assert on_torch is not None
@@ -83,11 +84,12 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
 
 
 def _way(call: Call) -> Way:
+    """Picks the way for a call. It is `watched` if a compiler, a transform or a mode must see it as an operator."""
     compiling = watched = torch.compiler.is_compiling()
     if not compiling:
         needs_gradient = False
         for x in call.inputs:
-            # A subclass may know torch's operator and cannot know ours. A torch.jit trace must load without us.
+            # A tensor subclass may support torch's operator, but not ours. A torch.jit trace must load without us.
             if type(x) not in PLAIN_TYPES or _is_tracing():
                 return "traced"
             if x.requires_grad and torch.is_grad_enabled():
@@ -129,7 +131,7 @@ def _through_operator(router: Router, call: Call) -> Tensors:
 
 
 def _checked_result(call: Call, outputs: Tensors) -> Any:
-    """For outputs that may have come from the op's baseline, which reports a failure only in `info`."""
+    """Returns the call's result, and raises torch's error if the program wants one and `info` shows a failure."""
     result = call.result(outputs)
     if call.checked_as:  # last, because torch fills `out` before it raises
         info = outputs[-1]
@@ -150,7 +152,7 @@ def _rescued(route: Route, call: Call, on_torch: OnTorch | None, outputs: Tensor
 
 
 def _fall_back(op: Op, call: Call, on_torch: OnTorch | None) -> Any:
-    """An open `patch_torch()` would count the call again, and might run the kernel that has just failed."""
+    """Calls torch past any open `patch_torch()`, which would count the call again and might rerun a failed kernel."""
     return _unpatched(_ask_torch, op, call, on_torch) if op.aten_operators else _ask_torch(op, call, on_torch)
 
 

@@ -19,7 +19,7 @@ from tuner.variants.spec.signature import Flags
 
 
 def _every_setting(flags: tuple[str, ...]) -> Iterator[Flags]:
-    """Each flag may be false, true or left out."""
+    """Yields every way to set the flags. Each may be false, true or left out."""
     for values in itertools.product((None, False, True), repeat=len(flags)):
         yield {flag: value for flag, value in zip(flags, values, strict=True) if value is not None}
 
@@ -37,7 +37,7 @@ def _built_in_ops(reference: str) -> tuple[Op, ...]:
 
 class TableOps:
     def __init__(self, rows: Iterable[Row]) -> None:
-        self._defining_rows: dict[str, Row] = {}  # a user's op is the one in its latest row
+        self._defining_rows: dict[str, Row] = {}  # each user's op is defined by the file in its latest row
         for row in sorted((row for row in rows if row.kind == "python"), key=lambda row: row.tuned_at):
             if row.op not in BY_NAME or has_op_file(row.binary):
                 self._defining_rows[row.op] = row
@@ -54,7 +54,7 @@ class TableOps:
         if reference not in self._defining_rows:
             choose("op", reference, dict.fromkeys([*self.references, *self._defining_rows]))
             raise InputError(f"the table has no user's op named {reference!r}")
-        from tuner.variants.ops.custom.op import op_in_binary  # only now, so that loading a table stays quick
+        from tuner.variants.ops.custom.op import op_in_binary  # imported late, so that loading a table stays quick
 
         return self._loaded.setdefault(reference, (op_in_binary(self._defining_rows[reference].binary),))
 

@@ -1,6 +1,6 @@
-"""The kernels of `tuner::call`, which is every op as one torch operator, for autograd, torch.func and torch.compile.
+"""Implements `tuner::call`, the one torch operator through which autograd, torch.func and torch.compile see any op.
 
-Plain tensors never come this way, because it costs tens of microseconds.
+Ordinary calls do not go through it, because it costs tens of microseconds.
 """
 
 import weakref
@@ -27,12 +27,12 @@ from tuner.variants.spec.signature import Tensors
 Inputs = Sequence[torch.Tensor]
 
 _registered: weakref.WeakSet[Router] = weakref.WeakSet()  # the routers that `load_dispatch` made
-_latest: dict[int, Router] = {}  # of each accuracy, kept even if the program drops its dispatch
-_NO_TABLE = Router(TableOps(()), Lookup((), "strict"), number=-1)  # which leaves 0 for a program's first table
+_latest: dict[int, Router] = {}  # keeps the latest router of each accuracy alive, even if the program drops it
+_NO_TABLE = Router(TableOps(()), Lookup((), "strict"), number=-1)  # -1 leaves 0 for a program's first table
 
 
 def register(router: Router) -> None:
-    """Lets it serve graphs whose own table is not in this process."""
+    """Lets the router serve graphs whose own table is not in this process."""
     _registered.add(router)
     _latest[router.number % 2] = router
 
@@ -50,7 +50,7 @@ def _router(op: str, number: int) -> Router:
 
 
 def _op(op: str, router: int) -> Op:
-    """In its default dtype. What is asked of it here is the same in every dtype."""
+    """Returns the op in its default dtype. This module uses only the parts that are the same in every dtype."""
     return _router(op, router).ops[op][0]
 
 
@@ -76,7 +76,7 @@ def fake(op: str, router: int, inputs: Inputs, *_: object) -> list[torch.Tensor]
 
 
 def autocast(op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.Tensor]:
-    """Only its reference knows what autocast does to a user's op. The built-in ops keep their inputs' dtype."""
+    """Under autocast, a user's op runs its reference, which decides the dtypes. Built-in ops ignore autocast."""
     if op not in BUILT_IN:
         return _on_torch(op, router, inputs)
     with torch._C._DisableAutocast():
@@ -86,7 +86,7 @@ def autocast(op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.
 def vmap(
     info: Any, dims: tuple[Any, ...], op: str, router: int, inputs: Inputs, *rest: object
 ) -> tuple[list[torch.Tensor], list[int]]:
-    """Where an op takes any leading dimensions, vmap's becomes one more. Otherwise it is a loop."""
+    """If the op broadcasts, vmap's dimension becomes one more leading dimension. Otherwise this loops over it."""
     pairs = list(zip(inputs, dims[2], strict=True))
     if _op(op, router).signature.broadcasts:
         rank = max(x.dim() + (dim is None) for x, dim in pairs)
@@ -102,7 +102,7 @@ def vmap(
 class _Differentiable(_SingleLevelFunction):
     """One level of differentiation, as torch's own operators have.
 
-    `torch.library.register_autograd` has no forward mode, and would give a derivative of zero in silence.
+    `torch.library.register_autograd` has no forward mode, and would silently give a derivative of zero.
     torch switches differentiation off around these methods, but the outer levels of torch.func need it on.
     """
 

@@ -1,1 +1,1 @@
-"""From a variant to a binary. Nothing here imports torch, so build workers start quickly."""
+"""Builds a variant into a binary. Nothing here imports torch, so build workers start quickly."""

@@ -25,14 +25,14 @@ _REPORT = re.compile(
 @dataclass(frozen=True)
 class KernelReport:
     symbol: str
-    registers: int  # of a thread, as are the next two
-    stack_bytes: int
-    spill_bytes: int
+    registers: int  # per thread
+    stack_bytes: int  # per thread
+    spill_bytes: int  # per thread
     static_shared_bytes: int
 
     @property
     def name(self) -> str:
-        """The function's own name, and the numbers that its template arguments start with, after any scalar type."""
+        """A short form of the mangled symbol: the function's name and its leading numeric template arguments."""
         name, rest = self.symbol, self.symbol.removeprefix("_Z").removeprefix("N")
         while length := re.match(r"\d+", rest):
             end = length.end() + int(length[0])
@@ -41,7 +41,8 @@ class KernelReport:
         return f"{name}<{', '.join(re.findall('[0-9]+', numbers[1]))}>" if numbers else name
 
     def blocks_per_sm(self, footprint: Footprint, target: Target) -> int:
-        """Each of an SM's four schedulers has 512 registers for each lane, handed out in eights."""
+        """How many blocks can be resident on one SM, given its registers, shared memory and warps."""
+        # Each of an SM's four schedulers has 512 registers for each lane, which are allocated in multiples of eight.
         warps = min(4 * (512 // (-(-self.registers // 8) * 8)), target.warps)
         shared = target.blocks_that_fit(footprint.shared_bytes + self.static_shared_bytes)
         return min(warps // -(-footprint.threads // 32), shared, target.warps // 2)
@@ -50,7 +51,7 @@ class KernelReport:
 @dataclass(frozen=True)
 class Compiled:
     kernels: tuple[KernelReport, ...]
-    remarks: str  # all that the compiler said
+    remarks: str  # everything that the compiler printed
     ptx: str
     cubin: bytes
 
@@ -87,7 +88,7 @@ def inspect(recipe: Recipe) -> Compiled:
 
 
 def opcodes(sass: str) -> dict[str, Counter[str]]:
-    """For each kernel's symbol, how often each instruction stands in its code, with its modifiers."""
+    """Counts the instructions in each kernel's code, by the kernel's symbol. Opcodes keep their modifiers."""
     _, *parts = re.split(r"^\.text\.(\w+):$", sass, flags=re.MULTILINE)
     instruction = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)")
     return {symbol: Counter(instruction.findall(code)) for symbol, code in zip(parts[::2], parts[1::2], strict=True)}

@@ -31,7 +31,7 @@ def cache_folder() -> Path:
 
 
 def build(recipe: Recipe) -> bytes:
-    """The binary. Its shared library comes from the cache, if it is there and whole."""
+    """Returns the recipe's binary. Its shared library comes from the cache, if an undamaged copy is there."""
     if recipe.archived:
         return archive.pack(recipe.archived, build(replace(recipe, archived={})) if recipe.files else None)
     compiler = compiler_for(recipe.target)
@@ -44,7 +44,7 @@ def build(recipe: Recipe) -> bytes:
 
 
 def prune_cache(days: float) -> int:
-    """Deletes the builds that nothing has used for so long, and says how many."""
+    """Deletes the builds that have not been used for this many days, and returns their number."""
     deleted = 0
     for entry in cache_folder().glob(f"{'[0-9a-f]' * _KEY_DIGITS}.so"):
         with contextlib.suppress(FileNotFoundError):
@@ -55,13 +55,13 @@ def prune_cache(days: float) -> int:
 
 
 def _read(entry: Path) -> bytes | None:
-    """An entry is the library followed by its SHA-256, which a loader ignores."""
+    """Returns None if the entry is missing or damaged. An entry is a shared library followed by its SHA-256."""
     try:
         stored = entry.read_bytes()
     except FileNotFoundError:
         return None
     with contextlib.suppress(OSError):
-        os.utime(entry)  # pruning goes by last use
+        os.utime(entry)  # `prune_cache` reads this as the time of the last use
     binary, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
     return binary if hashlib.sha256(binary).digest() == digest else None
 
@@ -73,7 +73,7 @@ def _build(recipe: Recipe, compiler: Compiler, entry: Path) -> bytes:
     with tempfile.TemporaryDirectory(dir=scratch_root, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         recipe.write(folder)
-        # ninja's job outlives a killed worker, so the time limit is part of the job.
+        # The compiler keeps running if this process is killed, so the time limit is part of its command.
         limit = ["timeout", "--verbose", "--kill-after=5", str(TIME_LIMIT_S)] if shutil.which("timeout") else []
         command = shlex.join([*limit, *compiler.command, *recipe.flags, "-I.", "-shared"]).replace("$", "$$")
         rules = f"rule compile\n  command = {command} $in -o $out\n  description = compile\n"
@@ -95,14 +95,14 @@ def _build(recipe: Recipe, compiler: Compiler, entry: Path) -> bytes:
 
 
 def _compiler_message(done: subprocess.CompletedProcess[str], command: str) -> str:
-    """The compiler's own words, without ninja's around them."""
+    """Returns what the compiler printed, without the lines that ninja adds."""
     noise = ("[1/1]", "FAILED:", "ninja: build stopped", command.replace("$$", "$"))
-    said = [line for line in (done.stdout + done.stderr).splitlines() if not line.startswith(noise)]
-    return "\n".join(said).strip()[:4000] or "the compiler ended with no message and no binary"
+    lines = [line for line in (done.stdout + done.stderr).splitlines() if not line.startswith(noise)]
+    return "\n".join(lines).strip()[:4000] or "the compiler ended with no message and no binary"
 
 
 def _remove_abandoned(scratch_root: Path) -> None:
-    """Removes what killed builds left."""
+    """Removes the scratch folders of builds that were killed."""
     for folder in scratch_root.iterdir():
         try:
             if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S:

@@ -1,7 +1,7 @@
 """Everything that decides a variant's binary except the compiler, as plain data.
 
 A recipe carries the text of each file that it includes, so it builds on a worker that shares no
-files with its sender, and its digest changes only when a file that the variant uses does.
+files with its sender. Its digest changes only when a file that the variant uses changes.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from tuner.variants.load import archive
 from tuner.variants.spec.family import Variant, family_of
 from tuner.variants.spec.targets import Target
 
-TRANSLATION_UNIT = "variant.cpp"
+TRANSLATION_UNIT = "variant.cpp"  # the generated file that the compiler is run on
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
 _VARIANTS = Path(__file__).parents[1]
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-strict-aliasing")
@@ -25,9 +25,9 @@ _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-strict-a
 @dataclass(frozen=True)
 class Recipe:
     target: Target
-    files: Mapping[str, str]  # by the name that includes them; TRANSLATION_UNIT is the one compiled, if there are any
+    files: Mapping[str, str]  # C++ texts by their #include names; it is empty if there is nothing to compile
     flags: tuple[str, ...]
-    archived: Mapping[str, str] = field(default_factory=dict)  # if there are any, the binary is an archive
+    archived: Mapping[str, str] = field(default_factory=dict)  # other files; if any, the binary is an archive of them
 
     @property
     def digest(self) -> str:
@@ -53,9 +53,10 @@ def recipe_for(variant: Variant, target: Target) -> Recipe:
     includes = "".join(f'#include "{name.format(**fields)}"\n' for name in family.headers)
     unit = f'#include "tuner/abi.h"\n{includes}#include "{family.template.name}"\n'
     unit += f"TUNER_EXPORT({family.instantiation.format(**fields)})\n"
-    # The emulator's folder comes first, so that its instruction wrappers stand in for the real ones.
-    roots = [*([_VARIANTS / "emulator"] if target.is_emulator else []), family.template.parent, _VARIANTS / "include"]
-    roots.append(_VARIANTS / "ops")  # for a header that an op's cpu/ and cuda/ share, such as "tridiagonal/systems.h"
+    # The last root is for a header that an op's cpu/ and cuda/ share, such as "tridiagonal/systems.h".
+    roots = [family.template.parent, _VARIANTS / "include", _VARIANTS / "ops"]
+    if target.is_emulator:
+        roots.insert(0, _VARIANTS / "emulator")  # first, so that its instruction wrappers replace the real ones
     files = {TRANSLATION_UNIT: unit}
     wanted = _INCLUDE.findall(unit)
     while wanted:

@@ -71,7 +71,7 @@ def _version(command: tuple[str, ...]) -> str:
 
 @functools.cache
 def _ask_version(command: tuple[str, ...], modified: int) -> str:
-    """`modified` makes a long-lived process ask again after an upgrade."""
+    """`modified` is part of the cache's key, so that a long-lived process notices an upgraded compiler."""
     try:
         done = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace", timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -1,1 +1,1 @@
-"""From a binary to a function of tensors on a device."""
+"""Loads a binary as a function of tensors on a device."""

@@ -17,7 +17,10 @@ _LARGEST = 1 << 28  # bytes, unpacked
 
 
 def kind_of(binary: bytes | None) -> str:
-    return "builtin" if binary is None else "python" if binary.startswith(b"PK") else "native"
+    """The `kind` of a row with this binary: no binary, an archive, or a bare shared library."""
+    if binary is None:
+        return "builtin"
+    return "python" if binary.startswith(b"PK") else "native"
 
 
 def has_op_file(binary: bytes | None) -> bool:
@@ -35,7 +38,7 @@ def manifest(**entries: object) -> str:
 
 
 def pack(texts: Mapping[str, str], shared_library: bytes | None) -> bytes:
-    """The same members always give the same bytes."""
+    """Makes an archive. The same members always give the same bytes."""
     members = {name: text.encode() for name, text in texts.items()}
     if shared_library:
         members[SHARED_LIBRARY] = shared_library
@@ -46,7 +49,7 @@ def pack(texts: Mapping[str, str], shared_library: bytes | None) -> bytes:
 
 
 def unpack(binary: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The manifest, and every member. Nothing is written to disk."""
+    """Returns the manifest and every member. Nothing is written to disk."""
     try:
         with zipfile.ZipFile(io.BytesIO(binary)) as archive:
             if sum(each.file_size for each in archive.infolist()) > _LARGEST:

@@ -1,7 +1,7 @@
-"""Replays a driver's launches as one CUDA graph, to spare the host its work.
+"""Runs a driver's launches as one CUDA graph, which saves the CPU time of launching them one by one.
 
-A graph has fixed addresses, so it works on copies of the inputs and outputs. It belongs to one stream, and
-so is never running twice at once. Only the few used last are kept.
+A graph has fixed addresses, so it works on copies of the inputs and outputs. Each graph belongs to one stream, so it
+never runs twice at once. Only the most recently used graphs are kept.
 """
 
 import threading
@@ -14,7 +14,8 @@ import torch
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.family import LARGEST_GRAPH_INPUT
 
-MOST_GRAPHS, EAGER_CALLS = 4, 2  # a shape that is seldom seen is not worth a capture
+MOST_GRAPHS = 4
+EAGER_CALLS = 2  # this many calls run without a graph first, because a rare shape is not worth capturing
 
 
 @dataclass
@@ -35,7 +36,7 @@ def run_from_graph(
     inputs: Sequence[torch.Tensor],
     outputs: Sequence[torch.Tensor],
 ) -> None:
-    """Has the effect of `work(*inputs, *outputs)`, which must depend on nothing but them and `key`."""
+    """Has the effect of `work(*inputs, *outputs)`, which must depend only on those tensors and on `key`."""
     if sum(x.nbytes for x in inputs) > LARGEST_GRAPH_INPUT or not device.can_capture():
         work(*inputs, *outputs)
         return
@@ -49,7 +50,7 @@ def run_from_graph(
             work(*inputs, *outputs)
             return
         if graph.launch is None:
-            with torch.inference_mode(False):  # later calls may come from outside it
+            with torch.inference_mode(False):  # later calls may be made outside inference mode
                 copies = graph.copies = [torch.empty_like(x) for x in (*inputs, *outputs)]
             graph.launch = device.capture(lambda: work(*copies))
         with torch.no_grad():

@@ -1,4 +1,4 @@
-"""The devices of this process: where tensors live, and what a launch must be told."""
+"""The CPU, the GPUs and the CUDA emulator behind one interface: their tensors, threads, streams and memory."""
 
 import contextlib
 import ctypes
@@ -16,8 +16,8 @@ from tuner.variants.spec.targets import Target, cpu_info, cuda_target, get_targe
 
 _IMPORTED_IN = os.getpid()
 _CAPTURING = -1  # the side stream that graphs are captured on
-_DELAYED = -2  # the side stream that is held up
-_DELAY_PASSES = 256  # over twice the L2: some milliseconds, in which the host can queue a whole call
+_DELAYED = -2  # the side stream of `on_delayed_stream`
+_DELAY_PASSES = 256  # passes over a buffer; they take some milliseconds, in which the host can queue a whole call
 _EMULATED_STREAM = 0xE000
 _side_streams: dict[tuple[int, int, int], Any] = {}  # kept, because cuBLAS has a workspace for each stream
 
@@ -30,11 +30,11 @@ class Fingerprint:
     name: str
     target: str
     threads: int  # 0 where the host's threads do no work
-    driver: str
+    driver: str  # the version of the NVIDIA driver; empty for other devices
 
 
 class Device:
-    """The CPU. The other devices are told by how they differ from it."""
+    """The CPU. The other devices are subclasses, which override what is different for them."""
 
     kind = "cpu"
 
@@ -68,28 +68,28 @@ class Device:
         return contextlib.nullcontext()
 
     def make_stream_wait(self, side: int | None, after: int | None) -> None:
-        """Has one side stream wait for what is now on another. None is the current stream."""
+        """Makes stream `side` wait for the work that is now queued on stream `after`. None is the current stream."""
 
     def on_delayed_stream(self) -> contextlib.AbstractContextManager[object]:
-        """Inside, work goes to a stream that starts late, so that work on any other is seen to be out of order."""
+        """Inside, the current stream starts late. A kernel that uses another stream then runs too early, and fails."""
         return contextlib.nullcontext()
 
     def can_capture(self) -> bool:
         return False
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Gives a function that does the work's launches again."""
+        """Captures the launches that `work` makes as a CUDA graph, and returns a function that runs them."""
         return work
 
     def identity(self) -> str:
-        """Tells this physical device from the others of its machine."""
+        """A name that distinguishes this physical device from the others in its machine."""
         return "cpu"
 
     def nvidia_driver_version(self) -> str:
         return ""
 
     def memory(self) -> int:
-        import psutil  # serving a table never needs it
+        import psutil  # imported late, because serving a table never needs it
 
         limits = [psutil.virtual_memory().total]
         for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
@@ -98,7 +98,7 @@ class Device:
         return min(limits)
 
     def memory_allocated(self) -> int:
-        """Bytes that this process has in use on the device, if that is not the host."""
+        """The bytes that this process has allocated on a GPU. It is 0 for other devices."""
         return 0
 
     def fingerprint(self) -> Fingerprint:
@@ -119,12 +119,12 @@ class Emulator(Device):
         return 0
 
     def stream(self) -> int:
-        return _EMULATED_STREAM  # not 0, so that a launch on the default stream shows
+        return _EMULATED_STREAM  # not 0, so that a launch on the default stream can be detected
 
 
 class Gpu(Device):
     kind = "cuda"
-    cuda: Any = torch.cuda  # every call to the driver goes through this
+    cuda: Any = torch.cuda  # every call to CUDA goes through this, so that tests can replace it
 
     def __init__(self, index: int = 0) -> None:
         self.index = index
@@ -169,7 +169,9 @@ class Gpu(Device):
 
     @contextlib.contextmanager
     def on_delayed_stream(self) -> Iterator[None]:
-        ballast = torch.zeros(self.properties.L2_cache_size // 2, dtype=torch.float32, device=self.torch_device)
+        # Twice the size of the L2 cache, so that each pass is slow. Its dtype is unrelated to the op's.
+        dtype, size = torch.float32, 2 * self.properties.L2_cache_size
+        ballast = torch.zeros(size // dtype.itemsize, dtype=dtype, device=self.torch_device)
         self.synchronize()
         with self.current(), self.on_side_stream(_DELAYED):
             for _ in range(_DELAY_PASSES):
@@ -190,8 +192,8 @@ class Gpu(Device):
                 work()
             finally:
                 graph.capture_end()
-        replay: Callable[[], None] = graph.replay
-        return replay
+        launch: Callable[[], None] = graph.replay
+        return launch
 
     def identity(self) -> str:
         return f"gpu-{self.properties.uuid}"
@@ -215,7 +217,7 @@ class Gpu(Device):
 
 
 def open_device(name: str | torch.device) -> Device:
-    """`cpu`, `cuda`, `cuda:1`, `emulator`, or `auto`: a GPU if there is one."""
+    """Opens `cpu`, `cuda`, `cuda:1` or `emulator`. The name `auto` means a GPU if there is one, or else the CPU."""
     text = str(name).strip().lower()
     if text == "auto":
         text = "cuda" if torch.cuda.is_available() else "cpu"

@@ -1,6 +1,6 @@
-"""What a driver runs on. A driver is Python that composes our kernel with torch calls.
+"""The services that a driver is given. A *driver* is Python that composes our kernel with torch calls.
 
-It is one file that imports only torch, with a function `run(host, *inputs, *outputs)` that fills the outputs.
+A driver is one file that imports only torch, with a function `run(host, *inputs, *outputs)` that fills the outputs.
 """
 
 import contextlib
@@ -27,13 +27,13 @@ bypass = _Bypass()
 
 
 def float32_products_are_exact(torch_device: torch.device) -> bool:
-    """A program may have let torch round the operands of float32 products to TF32 or bfloat16."""
+    """False if the program lets torch round the operands of float32 products to TF32 or bfloat16."""
     backend: Any = torch.backends.cuda if torch_device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("ieee", "none")
 
 
 class Host:
-    """Published drivers call its public members: see archive.py."""
+    """The first argument of a driver. Published drivers use its public members, so those must never change."""
 
     def __init__(
         self,
@@ -44,12 +44,15 @@ class Host:
         allocate: Allocate,
     ) -> None:
         self.params, self.flags = params, flags
-        self.exact_products = float32_products_are_exact(device.torch_device)
+        self.exact_products = float32_products_are_exact(device.torch_device)  # float64 products always are
         self._shared_library, self._device, self._allocate = shared_library, device, allocate
         self._sides: set[int] = set()
 
     def scratch(self, size: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        """Contiguous and uninitialised. Ask for it on the caller's stream, and keep it until the last `join`."""
+        """Allocates a contiguous, uninitialised tensor.
+
+        Call this on the caller's stream, and keep the tensor until after the last `join`.
+        """
         flat = self._allocate((torch.Size(size).numel(),), (1,), dtype=dtype, device=self._device.torch_device)
         return flat.view(size)
 
@@ -64,7 +67,7 @@ class Host:
             raise shared_library.launch_error(status)
 
     def fork(self, count: int) -> None:
-        """Side streams 0 to count − 1 wait for what is on the caller's stream now."""
+        """Makes side streams 0 to count − 1 wait for the work that is now queued on the caller's stream."""
         for side in range(count):
             self._device.make_stream_wait(side, after=None)
             self._sides.add(side)
@@ -74,7 +77,7 @@ class Host:
         return self._device.on_side_stream(side)
 
     def join(self) -> None:
-        """The caller's stream waits for every side stream."""
+        """Makes the caller's stream wait for every side stream."""
         while self._sides:
             self._device.make_stream_wait(None, after=self._sides.pop())
 

@@ -16,7 +16,7 @@ from tuner.variants.errors import InputError
 def run_text(text: str, path: str) -> Mapping[str, Any]:
     """Returns the module's top-level names. `path` is for messages.
 
-    Workers and serving programs have the text and no file. `inspect`, and so Triton, finds the source all the same.
+    Workers and serving programs have no file, so the text goes into `linecache`, where `inspect` and Triton find it.
     """
     module = types.ModuleType(_module_name(text))
     source = module.__file__ = f"{module.__name__}.py"
@@ -34,11 +34,11 @@ def _module_name(text: str) -> str:
 
 
 def located_error(text: str, path: str, error: BaseException, context: str = "") -> InputError:
-    """An exception from the file's code, as a message that names the line."""
+    """Turns an exception from the op file's code into an error that names the line."""
     source = f"{_module_name(text)}.py"
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
-    said = str(error)
+    message = str(error)
     if isinstance(error, SyntaxError) and error.filename == source:
-        lines, said = [error.lineno], error.msg
+        lines, message = [error.lineno], error.msg
     where = path + (f", line {lines[-1]}" if lines else "")
-    return InputError(f"{where}: {context}{type(error).__name__}: {said}")
+    return InputError(f"{where}: {context}{type(error).__name__}: {message}")

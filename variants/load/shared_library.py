@@ -11,7 +11,7 @@ from tuner.variants import faults
 from tuner.variants.errors import KernelError, MachineError
 
 ABI_VERSION = 1
-_MALFORMED = re.compile(r"undefined symbol|ELF|file too short")  # the loader's words for a binary's own faults
+_MALFORMED = re.compile(r"undefined symbol|ELF|file too short")  # how the loader reports a malformed binary
 _loaded: dict[str, "SharedLibrary"] = {}
 
 
@@ -19,7 +19,7 @@ class SharedLibrary:
     def __init__(self, binary: bytes, digest: str) -> None:
         pointer, integer = ctypes.c_void_p, ctypes.c_int
         try:
-            # The folder is private, so nobody else can swap the file. The mapping outlives it.
+            # The folder is private, so nobody else can swap the file. The loaded code outlives the file.
             with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
                 path = Path(folder) / f"{digest}.so"
                 path.write_bytes(binary)
@@ -34,12 +34,12 @@ class SharedLibrary:
             raise faults.machine_fault(message) or otherwise(message) from None
         self.supports.argtypes = [pointer]
         self.workspace.argtypes, self.workspace.restype = [pointer, integer], ctypes.c_int64
-        # `run` has no argtypes, which would add half a microsecond. Give it no pointer as a bare integer.
+        # Setting `run.argtypes` would add half a microsecond to each call. So callers must wrap pointers in c_void_p.
         self.describe.argtypes, self.describe.restype = [integer], ctypes.c_char_p
 
     def launch_error(self, status: int) -> KernelError | MachineError:
-        said = (self.describe(status) or b"").decode(errors="replace")
-        return faults.error_for(f"the launch failed with status {status}: {said}")
+        message = (self.describe(status) or b"").decode(errors="replace")
+        return faults.error_for(f"the launch failed with status {status}: {message}")
 
 
 def load_shared_library(binary: bytes) -> SharedLibrary:

@@ -12,7 +12,7 @@ AXES = {
     "tridiagonal": Axes(("batch", "n", "rhs"), optional=1),
 }
 DEFAULT_OP = "cholesky"
-# No op file may take these names. The list never grows: a file that once worked may have any other name.
+# No op file may take these names. The list must not grow, because existing op files may have any other name.
 RESERVED_NAMES = ("cholesky", "tridiagonal")
 
 

@@ -6,7 +6,7 @@ from tuner.variants.spec.family import Constraint, Params, Value
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.targets import Target
 
-_PACKED_FROM_BYTES = 1 << 19  # a smaller matrix stays in L2 however it is read, and the next one fits beside it
+_PACKED_FROM_BYTES = 1 << 19  # two smaller matrices fit in the L2 cache, so packing them gains nothing
 
 
 def vector_fits(precision: Precision) -> Constraint:
@@ -14,7 +14,7 @@ def vector_fits(precision: Precision) -> Constraint:
 
 
 def lane_tile_parameters(precision: Precision) -> Mapping[str, tuple[Value, ...]]:
-    """For tuner/cpu/lane_tiles.h."""
+    """The parameters of the routines in tuner/cpu/lane_tiles.h."""
     return {"lanes": precision.lane_counts, "rows": (2, 4, 6), "columns": (2, 3, 4), "prefetch": (0, 1)}
 
 
@@ -26,15 +26,15 @@ def lane_tile_constraints(precision: Precision) -> tuple[Constraint, ...]:
 
 
 def lane_tile_starting_params(precision: Precision, target: Target, batch: int) -> Iterator[Params]:
-    """The widest vectors that the batch fills, and then half as wide, whose copy needs half the cache."""
+    """Yields the widest vectors that the batch fills, and then vectors half as wide, which need half the cache."""
     filled = [lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), batch)]
-    for lanes in filled[:-3:-1]:
+    for lanes in reversed(filled[-2:]):
         for prefetch in (1, 0):
             yield {"lanes": lanes, "rows": 4, "columns": 4 if target.registers == 32 else 3, "prefetch": prefetch}
 
 
 def panel_parameters(precision: Precision) -> Mapping[str, tuple[Value, ...]]:
-    """For tuner/cpu/panel.h and triangle.h."""
+    """The parameters of the routines in tuner/cpu/panel.h and triangle.h."""
     tile: dict[str, tuple[Value, ...]] = {
         "lanes": precision.lane_counts,
         "vectors": (1, 2, 3, 4),
@@ -58,7 +58,7 @@ def panel_constraints(precision: Precision) -> tuple[Constraint, ...]:
 
 
 def panel_starting_params(precision: Precision, target: Target, batch: int, n: int, columns: int) -> Iterator[Params]:
-    """The tiles that fill the registers, and then the second of them with each choice about memory reversed."""
+    """Yields the tiles that fill the registers, and then the second tile with `packs` or `prefetch` reversed."""
     lanes, is_large = precision.lanes(target), precision.itemsize * n * n >= _PACKED_FROM_BYTES
     memory = {"packs": int(is_large and columns > lanes), "prefetch": int(batch > 1 and not is_large)}
     if columns < lanes:

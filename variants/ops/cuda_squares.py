@@ -2,13 +2,13 @@
 
 from tuner.variants.spec.precision import Precision
 
-EDGES = (8, 16, 32)  # of a square, which has a lane for each of its rows
+EDGES = (8, 16, 32)  # the sizes of a square tile; one lane of a warp works on each of its rows
 _PADDING = {4: 4, 8: 6}  # Square::kPadding, by item size
 _SMALL_BLOCK_BYTES = 48 * 1024
 
 
 def edge_for(n: int) -> int:
-    """The least edge that holds n rows, or else the largest."""
+    """The smallest edge that holds n rows, or the largest edge if none does."""
     return next((edge for edge in EDGES if n <= edge), EDGES[-1])
 
 
@@ -26,5 +26,5 @@ def whole_warps(threads: int) -> int:
 
 
 def problems_per_block(threads: int, threads_each: int, bytes_each: int) -> int:
-    """As the function of this name in teams.cuh."""
+    """This must agree with the function of the same name in teams.cuh."""
     return max(min(threads // threads_each, _SMALL_BLOCK_BYTES // bytes_each), 1)

@@ -20,11 +20,16 @@ def matmul(x: torch.Tensor, y: torch.Tensor) -> Pair:
 def times(y: torch.Tensor, dtype: torch.dtype) -> Callable[[torch.Tensor], Pair]:
     """A function that multiplies matrices of that dtype by y, which is prepared only once.
 
-    The leading bits of each row of x and each column of y are so few that their product is exact. The rest is small.
+    Each matrix is split into a head, with so few bits that the product of the heads is exact, and a small tail.
     """
     if dtype != torch.float64:  # then float64 itself is exact enough
         wide = y.double()
-        return lambda x: (product := x.double() @ wide, product.new_zeros(()).expand_as(product))
+
+        def multiply_in_float64(x: torch.Tensor) -> Pair:
+            product = x.double() @ wide
+            return product, product.new_zeros(()).expand_as(product)
+
+        return multiply_in_float64
     bits = (_BITS - math.ceil(math.log2(max(y.shape[-2], 1)))) // 2
     y_head = _leading_bits(y, -2, bits)
     y_tail = y - y_head
@@ -37,21 +42,21 @@ def times(y: torch.Tensor, dtype: torch.dtype) -> Callable[[torch.Tensor], Pair]
 
 
 def multiply(x: torch.Tensor, y: torch.Tensor) -> Pair:
-    """Element by element, by Dekker's method. Both are float64."""
+    """Multiplies two float64 tensors element by element, by Dekker's method."""
     product = x * y
     (x_head, x_tail), (y_head, y_tail) = _halves(x), _halves(y)
     return product, x_head * y_head - product + x_head * y_tail + x_tail * y_head + x_tail * y_tail
 
 
 def add(x: torch.Tensor, y: torch.Tensor) -> Pair:
-    """Element by element, by Knuth's method. Both are float64."""
+    """Adds two float64 tensors element by element, by Knuth's method."""
     total = x + y
     from_y = total - x
     return total, (x - (total - from_y)) + (y - from_y)
 
 
 def power_of_two_above(x: torch.Tensor) -> torch.Tensor:
-    """Scaling by it rounds nothing. It is 1 where x is zero."""
+    """The next power of two above each element, or 1 for a zero. Scaling by it causes no rounding."""
     significand = torch.frexp(x).mantissa
     return torch.where(x == 0, 1, x / significand)
 

@@ -28,7 +28,7 @@ def normal(size: tuple[int, ...], like: torch.Tensor, seed: int = 0) -> torch.Te
 
 
 def in_other_order(x: torch.Tensor) -> torch.Tensor:
-    """The same matrices, row-major if they were column-major, and the other way about."""
+    """Copies column-major matrices into row-major order, or row-major matrices into column-major order."""
     return x.mT.contiguous().mT if x.is_contiguous() else x.contiguous()
 
 

@@ -9,6 +9,6 @@ def product(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """x @ y in full precision. As in torch's own derivatives, TF32 is not used even if the program allows it."""
     if x.shape[-1] == 1:  # an outer product, which torch's batched routine is slow at
         return x * y
-    if float32_products_are_exact(x.device):
+    if x.dtype == torch.float64 or float32_products_are_exact(x.device):
         return x @ y
     return (x.double() @ y.double()).to(x.dtype)

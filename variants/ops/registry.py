@@ -20,7 +20,7 @@ def get_op(name: str, dtype: torch.dtype | str = DEFAULT_PRECISION.name) -> Op:
 
 
 def in_dtype(ops: tuple[Op, ...], dtype: torch.dtype | str) -> Op:
-    """Picks among the ops of one name."""
+    """Picks the op with this dtype from the ops that share a name."""
     for op in ops:
         if op.precision.name == dtype_name(dtype):
             return op
@@ -29,10 +29,10 @@ def in_dtype(ops: tuple[Op, ...], dtype: torch.dtype | str) -> Op:
 
 
 def named_op(text: str, dtype: torch.dtype | str = DEFAULT_PRECISION.name, folder: Path = Path()) -> Op:
-    """Takes a name, or the path of an op file. A file is run, so this is only for what the operator typed."""
+    """Takes a name, or the path of an op file. The file is executed, so never pass text from the network."""
     text = text.strip()
     if is_file_name(text):
-        from tuner.variants.ops.custom.op import read_op  # only now, so that loading a table stays quick
+        from tuner.variants.ops.custom.op import read_op  # imported late, so that loading a table stays quick
 
         return in_dtype((read_op(folder / Path(text).expanduser()),), dtype)
     try:

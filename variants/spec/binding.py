@@ -20,7 +20,7 @@ class CallOp(Protocol):
 
 class Binding(ABC):
     has_tangents = False  # whether `tangents` is defined; if not, forward mode runs the baseline
-    may_raise = False  # whether the baseline raises an error for some values, for which the op has no `info`
+    may_raise = False  # whether the baseline raises an error for some values, which the op has no `info` to report
 
     @abstractmethod
     def baseline(self, *inputs: torch.Tensor) -> Tensors:
@@ -38,7 +38,7 @@ class Binding(ABC):
         return self
 
     def shows_failure(self, outputs: Tensors) -> bool:
-        """Whether torch might have raised an error where a kernel gave these. It is asked only if `may_raise`."""
+        """Whether a kernel's outputs suggest that torch would have raised an error. Used only if `may_raise`."""
         return False
 
     def rescue(self, inputs: Tensors, outputs: Tensors, transposed: bool) -> bool:
@@ -51,7 +51,7 @@ class Binding(ABC):
 
     def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
         """Reverse mode: a gradient for each wanted input, from differentiable calls. By default, the baseline's."""
-        # Views keep apart two inputs that are one tensor, and shed the wrappers of a finished torch.func call.
+        # Views separate two inputs that are the same tensor, and drop the wrappers of a finished torch.func call.
         with torch.inference_mode(False), torch.enable_grad():
             saved = tuple(x.view_as(x) for x in saved)
         hooked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
@@ -62,12 +62,12 @@ class Binding(ABC):
             return _vjp_under_hooks(self.baseline, saved, cotangents)
 
     def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
-        """Forward mode: a tangent for each output. It is asked for only if `has_tangents` is set."""
+        """Forward mode: a tangent for each output. It is called only if `has_tangents` is set."""
         raise NotImplementedError
 
 
 def _vjp_under_hooks(function: Callable[..., Tensors], inputs: Tensors, cotangents: Tensors) -> Tensors:
-    """As `torch.func.vjp`, which refuses to run under saved-tensor hooks such as those of `save_on_cpu`."""
+    """Does the work of `torch.func.vjp`, which refuses to run under saved-tensor hooks such as `save_on_cpu`'s."""
     create_graph = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         with enable_inplace_requires_grad(True):  # under vmap too

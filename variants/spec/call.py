@@ -10,7 +10,7 @@ class Call:
     """A subclass for each torch function sets these members from that function's arguments."""
 
     transposed = False  # whether `inputs` are the transposes of the program's own tensors
-    checked_as = ""  # if the program wants a failure raised, the name that torch gives the function in that error
+    checked_as = ""  # the function's name in torch's error message, if the program wants failures to be raised
 
     def __init__(self, op: str, inputs: Tensors) -> None:
         self.op, self.inputs = op, inputs
@@ -26,6 +26,6 @@ class Call:
         return call
 
 
-# Takes the arguments of a torch function. It returns None if they are in any way unusual: torch then gets the call,
-# so that any warning or error is torch's own.
+# A translator turns the arguments of a torch function into a Call. It returns None if they are in any way unusual.
+# torch then gets the call, so that any warning or error is torch's own.
 Translator = Callable[..., Call | None]

@@ -34,7 +34,7 @@ class Costs(ABC):
         """The sizes that a kernel may serve once it has passed at these two shapes."""
 
     def distance(self, one: Shape, other: Shape) -> float:
-        """Counted in doublings of the work, for each axis on its own, so that no axis can cancel another."""
+        """How many doublings of the work lie between two shapes. Axes are counted separately, so none can cancel."""
         steps = (
             Shape(one.axes, tuple(other[each] if each == axis else one[each] for each in one.axes)) for axis in one.axes
         )

@@ -1,4 +1,4 @@
-"""Families, their constraints, and the variants that they span."""
+"""A *family* is a kernel with parameters. A *variant* is a family with a value for each parameter."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,37 +25,37 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a CUDA variant asks for at a shape, and the compiler does not report."""
+    """The resources that a CUDA variant needs at a shape, as far as the compiler does not report them."""
 
-    launches: int  # of our own kernels
-    threads: int  # of a block
-    shared_bytes: int  # of a block
+    launches: int  # how many of our own kernels one call launches
+    threads: int  # per block
+    shared_bytes: int  # of dynamic shared memory, per block
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """With no template, driver or archived file, it is the op's baseline. Several may share a name."""
+    """A family with no template, driver or archived file is the op's baseline. Several families may share a name."""
 
     op: str
     name: str
     parameters: Mapping[str, tuple[Value, ...]]
-    platform: Platform | None = None  # None: it runs wherever torch does
+    platform: Platform | None = None  # None if it runs wherever torch does
     template: Path | None = None
     precision: Precision = DEFAULT_PRECISION
     # The C++ type to export, with a {field} for each parameter and {scalar} for the precision's own type.
     instantiation: str = ""
-    headers: tuple[str, ...] = ()  # those that it needs beside the template; their names may have fields too
+    headers: tuple[str, ...] = ()  # other headers that the template needs; their names may have fields too
     driver: Path | None = None  # Python that composes the kernel with torch calls: see load/host.py
-    archived: Mapping[str, str] = field(default_factory=dict)  # further texts that its binary carries
+    archived: Mapping[str, str] = field(default_factory=dict)  # other files for its binary's archive, by name
     imports: str = ""  # a digest of the modules that its op file imports, which its binary does not carry
     constraints: tuple[Constraint, ...] = ()
-    # Variants worth trying before any other. Those that are not legal are passed over.
+    # The parameters of the variants that a search should try first. Any that are not legal are skipped.
     starting_params: Callable[[Shape, Target], Iterable[Params]] = lambda shape, target: ()
     # The best accuracy that a variant is meant to reach. The gate decides whether it does.
     accuracy: Callable[[Params], Accuracy] = lambda params: "strict"
-    # How many problems a thread works on at once, one to a SIMD lane, and the share of its full rate that it keeps
-    # however few of those lanes have a problem.
+    # How many problems a thread works on at once, with one in each SIMD lane.
     problems_at_once: Callable[[Params], int] = lambda params: 1
+    # The share of its full throughput that a thread keeps, even if most of those lanes are empty.
     least_rate_share: float = 0
     footprint: Callable[[Params, Shape], Footprint] | None = None
 
@@ -67,7 +67,7 @@ class Family:
         return Variant(f"{self.op}/{self.name}/{text}", self.name, dict(params), self, self.precision.name)
 
     def variants(self) -> Iterator["Variant"]:
-        """Every combination of values, legal or not."""
+        """Yields every combination of values, legal or not."""
         for values in itertools.product(*self.parameters.values()):
             yield self.variant(dict(zip(self.parameters, values, strict=True)))
 
@@ -96,7 +96,7 @@ def has_binary(variant: Variant) -> bool:
 
 
 def why_illegal(variant: Variant, shape: Shape, target: Target) -> str | None:
-    """Why the variant is not legal there, or None if it is."""
+    """Returns why the variant is not legal at this shape and target, or None if it is legal."""
     family = variant._family
     if not family.runs_on(target):
         return f"{family.name} is a {family.platform} family"

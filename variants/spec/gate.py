@@ -14,7 +14,7 @@ from tuner.variants.spec.signature import Flags, Tensors
 
 @dataclass(frozen=True)
 class Verdict:
-    error: float | None = None  # as a share of the gate's limit, where one could be worked out
+    error: float | None = None  # as a share of the gate's limit; None if no error could be computed
     fault: str | None = None  # why the result fails; None if it passes
 
 
@@ -32,18 +32,20 @@ class Case:
 
 
 def verdict_for(error: float) -> Verdict:
-    """For an error that is given as a share of its limit."""
+    """Judges an error that is given as a share of its limit, so that it passes up to 1."""
     if not math.isfinite(error):
         return Verdict(fault="the result is not finite")
     return Verdict(error, f"the error is {error:.3g} times the limit" if error > 1 else None)
 
 
 class Gate(ABC):
-    check_shapes: tuple[str, ...]  # small shapes, both round and ragged, for `tuner check`
+    check_shapes: tuple[
+        str, ...
+    ]  # small shapes for `tuner check`, with sizes that fill whole tiles and sizes that don't
 
     @abstractmethod
     def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
-        """Typical input at the whole shape. Every trial is timed on seed 0. Other seeds give other values."""
+        """A typical input of this shape. Every trial is timed on seed 0. Other seeds give other values."""
 
     @abstractmethod
     def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
@@ -54,11 +56,11 @@ class Gate(ABC):
         """The figure that the table reports for a result on the timing case."""
 
     def fill_lanes(self, case: Case, lanes: int) -> Case:
-        """Repeats a small case until it overfills a SIMD vector, if kernels treat full and partial vectors apart."""
+        """Repeats a small case until it overfills a SIMD vector, if kernels have other code for partial vectors."""
         return case
 
     def in_other_storage_order(self, case: Case) -> Case:
-        """The timing case with its matrices stored the other way. Only an op with storage orders is asked for it."""
+        """The timing case with its matrices stored the other way. Only an op with storage orders needs this."""
         raise NotImplementedError
 
     def dry_run(self, shape: Shape) -> None:  # noqa: B027

@@ -1,4 +1,4 @@
-"""An op is a name and a dtype. Its parts say all that the rest of the package may know of what it computes."""
+"""An op is identified by a name and a dtype. The rest of the package knows it only through the parts listed here."""
 
 import functools
 from collections.abc import Mapping
@@ -30,6 +30,7 @@ class Op:
     backward_op: str = ""  # the op, with the same axes, that computes this one's whole backward pass, if there is one
     # The aten operators that `patch_torch` gives to this op, by name, and those that call one and then read its info.
     aten_operators: Mapping[str, Translator] = field(default_factory=dict)
+    # The aten operators that call one of those and then read its `info`, to raise an error.
     checking_operators: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
@@ -41,7 +42,7 @@ class Op:
 
     @property
     def version(self) -> str:
-        """Changes whenever a user's op may have come to compute something else. A built-in op never does."""
+        """Changes whenever an edit may have changed what a user's op computes. It is empty for a built-in op."""
         return ""
 
     @property
@@ -50,7 +51,7 @@ class Op:
 
     @property
     def baseline_binary(self) -> bytes | None:
-        """What a row holds when the baseline has won."""
+        """The binary that a row holds if the baseline was the fastest."""
         return None
 
     @functools.cached_property
@@ -80,7 +81,7 @@ class Op:
         ]
 
     def starting_variants(self, shape: Shape, target: Target) -> list[Variant]:
-        """The legal variants that their families would try first."""
+        """The legal variants that the families recommend trying first."""
         families = [family for family in self.families if family.runs_on(target)]
         named = (family.variant(params) for family in families for params in family.starting_params(shape, target))
         return [variant for variant in dict.fromkeys(named) if why_illegal(variant, shape, target) is None]
@@ -90,6 +91,7 @@ class Op:
         name, _, settings = text.strip().removeprefix(f"{self.name}/").partition("/")
         choose("family", name, {family.name: family for family in self.families})
         pairs = [[part.strip() for part in setting.partition("=")] for setting in filter(None, settings.split(","))]
+        # Of the families with this name, take the one that knows most of the given values.
         family = max(
             (family for family in self.families if family.name == name),
             key=lambda family: sum(value in map(str, family.parameters.get(key, ())) for key, _, value in pairs),

@@ -24,7 +24,7 @@ class Precision:
 
     @functools.cached_property
     def dtype(self) -> "torch.dtype":
-        import torch  # only now, because build workers and listings do without it
+        import torch  # imported late, because build workers and listings do not need it
 
         dtype: torch.dtype = getattr(torch, self.name)
         return dtype

@@ -51,7 +51,7 @@ class Shape(Mapping[str, int]):
 
     @classmethod
     def parse(cls, axes: Axes, text: str) -> "Shape":
-        """From sizes in the op's order, as in `8x2048`, or by name in any order, as in `n=2048 batch=8`."""
+        """Parses sizes in the op's order, as in `8x2048`, or named sizes in any order, as in `n=2048 batch=8`."""
         if "=" in text:
             shape, *others = itertools.islice(cls.parse_each(axes, text), 2)
             if others:
@@ -72,7 +72,7 @@ class Shape(Mapping[str, int]):
 
     @classmethod
     def parse_each(cls, axes: Axes, text: str) -> Iterator["Shape"]:
-        """Shapes with spaces between them, and perhaps around each x or =. Each is read when it is asked for."""
+        """Parses shapes that are separated by spaces, one at a time. There may also be spaces around each x or =."""
         for written in written_shapes(text):
             if isinstance(written, dict):
                 yield cls._from_typed(axes, written, text)
@@ -93,7 +93,7 @@ class Shape(Mapping[str, int]):
 
     @property
     def key(self) -> str:
-        """Canonical JSON: what the trial log and the table store."""
+        """The shape as canonical JSON, which is how the trial log and the table store it."""
         return key_of(self)
 
     def with_sizes(self, **sizes: int) -> "Shape":
@@ -125,9 +125,9 @@ def key_of(sizes: Mapping[str, int]) -> str:
 
 
 def written_shapes(text: str) -> Iterator[str | dict[str, int]]:
-    """Parts a text into shapes without knowing the op: a word such as `8x2048`, or the sizes of named axes.
+    """Splits a text into shapes without knowing the op. Each is a word such as `8x2048`, or sizes by axis name.
 
-    A run of named sizes ends where an axis comes again.
+    A shape of named sizes ends where one of its axes is named again.
     """
     if "=" not in text:
         yield from _TIMES.sub("x", text).split() or [text]

@@ -38,7 +38,7 @@ class Signature(ABC):
     broadcasts = False  # whether the inputs may have any leading dimensions, which broadcast
     has_info = False  # whether the last output is int32, and not zero for each problem that a kernel gave up on
     checks_alignment = False  # whether `operands` looks at addresses, so that it must run again at every call
-    has_storage_orders = False  # whether a row is raced on, and may serve only one of, two orders of its matrices
+    has_storage_orders = False  # whether kernels race on both row-major and column-major input, and may win on one
     operand_order: tuple[int, ...] = ()  # the inputs in the order of the C interface, if that is not their own
 
     @abstractmethod
@@ -54,11 +54,11 @@ class Signature(ABC):
         """The outputs to allocate for these inputs."""
 
     def strides(self, *operands: torch.Tensor) -> list[int]:
-        """How the `strides` argument of the C interface starts."""
+        """The first entries of the `strides` argument of the C interface."""
         return [stride for operand in operands for stride in operand.stride()]
 
     def further_strides(self, *inputs: torch.Tensor) -> list[int]:
-        """What follows in that argument, such as flags."""
+        """The remaining entries of that argument, such as flags."""
         return []
 
     def output_operands(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
@@ -66,7 +66,7 @@ class Signature(ABC):
         return self.outputs(*self.operands(*inputs))
 
     def storage_order(self, *inputs: torch.Tensor) -> int:
-        """0 for the order of the gate's timing case, and 1 for the other."""
+        """Returns 0 if the matrices are stored as in the gate's timing case, and 1 if they are stored the other way."""
         return 0
 
     @property
@@ -79,7 +79,7 @@ class Signature(ABC):
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
-    """A user's function may return one tensor, or a sequence."""
+    """Turns what a user's function returns, which is one tensor or a sequence of them, into a tuple."""
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 

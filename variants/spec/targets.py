@@ -15,7 +15,7 @@ Platform = Literal["cpu", "cuda"]
 @dataclass(frozen=True)
 class Target:
     name: str
-    platform: Platform  # which families it can build
+    platform: Platform  # only families for this platform can be built for it
     flags: tuple[str, ...]
     vector_bytes: int = 0  # CPU: the size of its widest SIMD vector
     registers: int = 0  # CPU: vector registers
@@ -28,16 +28,18 @@ class Target:
 
     @property
     def warps(self) -> int:
-        """The most that an SM holds."""
-        return 64 if self.capability in (70, 80, 90, 100, 103) else 32 if self.capability == 75 else 48
+        """The most warps that can be resident on one streaming multiprocessor (SM)."""
+        if self.capability in (70, 80, 90, 100, 103):
+            return 64
+        return 32 if self.capability == 75 else 48
 
     def has(self, feature: str) -> bool:
-        """The emulator has them all."""
+        """Whether the target has a kind of instruction, such as `wgmma`. The emulator has them all."""
         first, last = _FEATURES[feature]
         return self.is_emulator or first <= self.capability <= last
 
     def blocks_that_fit(self, shared_bytes: int) -> int:
-        """On one SM, by shared memory alone. The driver takes a KiB for each."""
+        """How many blocks fit in the shared memory of one SM. The NVIDIA driver reserves 1 KiB for each block."""
         return (self.shared_bytes + 1024) // (shared_bytes + 1024)
 
     def runs(self, other: str) -> bool:
@@ -47,11 +49,11 @@ class Target:
         if self.name in _X86:
             return other in _X86[_X86.index(self.name) :]
         built = re.fullmatch(r"sm_([0-9]{2,3})", other)
-        if not built or not self.name.startswith("sm_") or int(built[1]) in _WITH_A_FEATURES:
+        if not built or not self.name.startswith("sm_") or int(built[1]) in _ARCHITECTURE_SPECIFIC:
             return False
         older = cuda_target(int(built[1]))
-        same_line = older.capability // 10 == self.capability // 10 and older.capability <= self.capability
-        return same_line and older.shared_bytes <= self.shared_bytes
+        same_major = older.capability // 10 == self.capability // 10 and older.capability <= self.capability
+        return same_major and older.shared_bytes <= self.shared_bytes
 
 
 # Each extension is named as both the compiler and /proc/cpuinfo name it.
@@ -65,10 +67,12 @@ CPU_TARGETS = {
         Target("neon", "cpu", (), 16, 32),
     )
 }
-_X86 = ("avx512", "avx2", "sse2")  # each can run those after it
-_WITH_A_FEATURES = (90, 100)  # such code runs on that one capability alone
+_X86 = ("avx512", "avx2", "sse2")  # a CPU with one of these can also run the later ones
+_ARCHITECTURE_SPECIFIC = (90, 100)  # these are built as sm_90a and sm_100a, which run on no other capability
+# The first and the last capability that has each feature.
 _FEATURES = {"mma": (80, 999), "async": (80, 999), "bulk": (90, 999), "wgmma": (90, 90), "tcgen05": (100, 100)}
-_SHARED_KIB = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}  # the rest have 99
+# The most shared memory for one block, by capability. Capabilities that are not listed have 99 KiB.
+_SHARED_KIB = {70: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 
 
 @functools.cache
@@ -91,7 +95,7 @@ def host_target() -> Target:
 
 
 def cuda_target(capability: int) -> Target:
-    arch = f"{capability}a" if capability in _WITH_A_FEATURES else str(capability)
+    arch = f"{capability}a" if capability in _ARCHITECTURE_SPECIFIC else str(capability)
     flags = (f"-gencode=arch=compute_{arch},code=sm_{arch}",)
     shared = _SHARED_KIB.get(capability, 99) * 1024
     return Target(f"sm_{capability}", "cuda", flags, capability=capability, shared_bytes=shared)

@@ -1,4 +1,4 @@
-"""A user's op in torch is its file's `reference`, and has the derivatives that autograd finds for that."""
+"""The baseline of a user's op is the `reference` function in its file. Autograd finds the derivatives from that."""
 
 import torch
 

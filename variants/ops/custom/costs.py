@@ -31,7 +31,7 @@ class CustomCosts(Costs):
         return 1
 
     def range_ends(self, shape: Shape) -> tuple[Shape, Shape]:
-        """Nothing is known of the kernel at other shapes."""
+        """A row serves only its own shape, because nothing is known about a user's kernel at other shapes."""
         return shape, shape
 
     def served_ranges(self, low: Shape, high: Shape) -> Ranges:

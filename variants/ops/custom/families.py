@@ -1,4 +1,4 @@
-"""The FAMILIES of an op file."""
+"""Checks the FAMILIES dictionary of an op file, and turns each entry into a Family."""
 
 import inspect
 import math
@@ -14,7 +14,7 @@ from tuner.variants.spec.family import Constraint, Family, Params, Value
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Platform, Target
 
-MOST_VARIANTS = 100_000  # of a family
+MOST_VARIANTS = 100_000  # in one family
 _KEYS = ("template", "type", "function", "device", "parameters", "constraints")
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")  # values go into ids and generated source
 
@@ -40,9 +40,11 @@ def _family(file: OpFile, folder: Path, name: str, given: object) -> Family:
             "FAMILIES", entries["function"], len(file.tensors("INPUTS")), parameters, name, "function"
         )
 
-    usual = None if template is None else "cuda" if template.suffix in (".cu", ".cuh") else "cpu"
+    default_device = None
+    if template is not None:
+        default_device = "cuda" if template.suffix in (".cu", ".cuh") else "cpu"
     platforms: dict[object, Platform | None] = {"cpu": "cpu", "cuda": "cuda", None: None}
-    if (device := entries.get("device") or usual) not in tuple(platforms):
+    if (device := entries.get("device") or default_device) not in tuple(platforms):
         raise file.error_about("FAMILIES", f'must be "cpu" or "cuda", not {device!r}', name, "device")
     rules = file.checked_mapping(
         "FAMILIES", entries.get("constraints", {}), '{"why not": lambda n: n > 8}', name, "constraints"
@@ -103,7 +105,7 @@ def _template(
 
 
 def _constraint(file: OpFile, family: str, reason: str, rule: Any, parameters: Mapping[str, object]) -> Constraint:
-    """The rule is given those parameters and axes that it names, and the target's name if it asks for it."""
+    """`rule` is called with the arguments that it names, each of which is a parameter, an axis or `target`."""
     if not inspect.isfunction(rule):
         raise file.error_about("FAMILIES", f"must be a function, not {rule!r}", family, "constraints", reason)
     wanted = list(inspect.signature(rule).parameters)

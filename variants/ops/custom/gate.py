@@ -18,7 +18,7 @@ from tuner.variants.spec.gate import Case, Gate, Verdict
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors, as_tuple
 
-EXTRA_SEEDS = 3  # further inputs that a finalist must pass
+EXTRA_SEEDS = 3  # how many further inputs a finalist must pass
 _LARGEST_DRY_RUN_BYTES = 1 << 24
 _ROUND_SIZE, _RAGGED_SIZES = 64, (37, 19, 11, 7, 5, 3, 2, 13)
 
@@ -48,7 +48,7 @@ class CustomGate(Gate):
         return _judge(self._tolerances_at(shape, inputs[0].device), self._exact(inputs, shape), outputs).error or 0.0
 
     def dry_run(self, shape: Shape) -> None:
-        """Inputs of no more than a few MiB are quick to make, and show most mistakes."""
+        """Makes the timing case if it is small. That is quick, and it reveals most mistakes in an op file."""
         self._costs.flops(shape)
         if self._costs.traffic(shape) <= _LARGEST_DRY_RUN_BYTES:
             self.timing_case(shape, "strict", torch.device("cpu"))
@@ -102,7 +102,7 @@ class CustomGate(Gate):
         return Case(name, inputs, judge)
 
     def _tolerances_at(self, shape: Shape, device: torch.device) -> tuple[Tolerance, ...]:
-        """TOLERANCE for each output, or a tighter one where that would pass an answer that needs no work."""
+        """Each output's tolerance. It is TOLERANCE, tightened if that would pass a trivial answer such as zeros."""
         if shape not in self._tolerances:
             made = (self._example_inputs(shape, seed, device) for seed in range(EXTRA_SEEDS + 1))
             trivial = trivial_errors(self._declared, self._inputs, ((each, self._exact(each, shape)) for each in made))

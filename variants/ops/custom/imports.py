@@ -14,9 +14,10 @@ _CODE = (".py", ".so")
 
 
 def imports_digest(file: OpFile) -> str:
-    """Empty for a file that imports only torch and the standard library. Nothing is imported to work it out.
+    """Returns an empty string if the file imports only torch and the standard library. It imports nothing itself.
 
-    It covers the whole of each package. What a package imports in turn is followed only for the user's own.
+    The digest covers every file of each imported package. A package's own imports are followed only if it is the
+    user's code, and not installed in site-packages.
     """
     wanted = _imported_by(file.text) | {each.__name__ for each in file.names.values() if inspect.ismodule(each)}
     seen = {"torch", *sys.stdlib_module_names}
@@ -37,7 +38,7 @@ def imports_digest(file: OpFile) -> str:
 
 
 def _imported_by(source: str | bytes) -> set[str]:
-    """Imports inside functions count too."""
+    """The modules that this source imports anywhere, including inside functions."""
     names: set[str] = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):

@@ -39,7 +39,7 @@ class CustomOp(Op):
         return archive.pack({archive.MANIFEST: archive.manifest(), archive.OP_FILE: self.file.text}, None)
 
     def accepts(self, binary: bytes | None) -> bool:
-        """A kernel for an earlier reference is no kernel for this one."""
+        """A row that was tuned for another definition of the op may compute something else, so it is refused."""
         try:
             return op_in_binary(binary).file.definition_digest == self.file.definition_digest
         except KernelError:
@@ -47,7 +47,7 @@ class CustomOp(Op):
 
 
 def op_from_text(text: str, path: str, folder: Path | None = None) -> CustomOp:
-    """With no folder, as in a worker or a serving program, the op has no family but its reference."""
+    """`folder` holds the templates. Without it, as in a worker or a serving program, the op has only its baseline."""
     file = run_file(text, path)
     if file.name in RESERVED_NAMES:
         raise file.error_about("NAME", f"is {file.name!r}, which is a built-in op")

@@ -15,11 +15,11 @@ from tuner.variants.load.op_module import located_error, run_text
 from tuner.variants.spec.precision import FLOAT32
 
 INTERFACE = 1
-PRECISION = FLOAT32  # of every tensor, in this interface
+PRECISION = FLOAT32  # every tensor of an op file with interface 1 has this precision
 LARGEST_FILE = 1 << 20  # bytes
 NAME = re.compile(r"[a-z_][a-z0-9_]{0,39}")
 _REQUIRED = ("INTERFACE", "NAME", "AXES", "INPUTS", "OUTPUTS", "TOLERANCE", "reference", "FAMILIES")
-_TAKEN_AXES = ("op", "device", "dtype", "target")  # keywords of `select` and `list_variants`
+_TAKEN_AXES = ("op", "device", "dtype", "target")  # these are keyword arguments of `select` and `list_variants`
 Dimensions = tuple[str | int, ...]
 
 
@@ -30,7 +30,7 @@ class OpFile:
     names: Mapping[str, Any]
 
     def error_about(self, name: str, message: str, *keys: object) -> InputError:
-        """About a top-level name, or an entry of it. It points at the line of the last key that it can find."""
+        """Makes an error about a top-level name, or about its entry `name[key]...`, with the nearest line number."""
         lines = self.text.splitlines()
         line = next((at for at, text in enumerate(lines) if re.match(rf"(def\s+)?{name}\b", text)), None)
         for key in keys if line is not None else ():
@@ -40,6 +40,7 @@ class OpFile:
         return InputError(f"{where}: {name}{''.join(f'[{key!r}]' for key in keys)} {message}")
 
     def run_user_code(self, name: str, call: Callable[[], Any]) -> Any:
+        """Runs a function of the op file, and reports any exception from it with its line in the file."""
         try:
             return call()
         except (Exception, SystemExit) as error:
@@ -51,6 +52,7 @@ class OpFile:
         return value
 
     def check_known(self, name: str, entries: Iterable[str], known: Iterable[str], what: str, *keys: object) -> None:
+        """Raises an error for the first of `entries` that is not in `known`."""
         for entry in entries:
             try:
                 choose(what, entry, dict.fromkeys(known))
@@ -77,7 +79,7 @@ class OpFile:
         return tuple(axes)
 
     def tensors(self, name: str) -> dict[str, Dimensions]:
-        """INPUTS or OUTPUTS."""
+        """Returns the dimensions of each tensor in INPUTS or OUTPUTS, whichever `name` is."""
         declared = self.checked_mapping(name, self.names[name], '{"x": ("m", "n")}')
         if not declared:
             raise self.error_about(name, "is empty")
@@ -90,7 +92,7 @@ class OpFile:
 
     @functools.cached_property
     def tolerance(self) -> tuple[float, float]:
-        """rtol and atol."""
+        """Returns rtol and atol."""
         given = self.checked_mapping("TOLERANCE", self.names["TOLERANCE"], '{"rtol": 1e-5, "atol": 1e-5}')
         self.check_known("TOLERANCE", given, ("rtol", "atol"), "key")
         for key, value in given.items():
@@ -99,25 +101,27 @@ class OpFile:
         return given.get("rtol", 0), given.get("atol", 0)
 
     def checked_function(self, name: str, value: Any, positional: int, keywords: Iterable[str], *keys: object) -> Any:
-        """Checks that it can be called so."""
+        """Returns `value` if it can be called with this many positional arguments and these keywords."""
         if not callable(value):
             raise self.error_about(name, f"must be a function, not {value!r}", *keys)
         try:
             inspect.signature(value).bind(*[None] * positional, **dict.fromkeys(keywords))
         except TypeError as error:
-            given = [f"{positional} inputs"] * bool(positional) + [f"{key}=" for key in keywords]
+            given = [f"{key}=" for key in keywords]
+            if positional:
+                given.insert(0, f"{positional} inputs")
             raise self.error_about(name, f"is called with {', '.join(given)}: {error}", *keys) from None
         except ValueError:
             pass  # torch's own functions have no signature
         return value
 
     def function_of_axes(self, name: str) -> Any:
-        """An optional function that is called with a size for each axis, or None."""
+        """Returns an optional function of the file that takes a size for each axis, or None if it is not defined."""
         return self.names.get(name) and self.checked_function(name, self.names[name], 0, self.axes)
 
     @functools.cached_property
     def definition_digest(self) -> str:
-        """Equal for files that differ only in comments, layout and FAMILIES."""
+        """A digest that is equal for files that differ only in comments, layout and FAMILIES."""
         kept = [node for node in ast.parse(self.text).body if not re.match(r"FAMILIES\b", ast.unparse(node))]
         return hashlib.sha256("".join(map(ast.dump, kept)).encode()).hexdigest()
 
@@ -129,12 +133,12 @@ def run_file(text: str, path: str) -> OpFile:
         raise file.error_about("INTERFACE", f"is {version!r}, and this package reads {INTERFACE}")
     for name in _REQUIRED:
         if name not in file.names:
-            spelt = {each.upper(): each for each in file.names if each not in _REQUIRED}
-            close = difflib.get_close_matches(name.upper(), spelt, n=1, cutoff=0.75)
-            hint = (
-                f": is {spelt[close[0]]} meant to be it?"
-                if close
-                else f": add INTERFACE = {INTERFACE}" * (name == "INTERFACE")
-            )
+            by_upper_case = {each.upper(): each for each in file.names if each not in _REQUIRED}
+            close = difflib.get_close_matches(name.upper(), by_upper_case, n=1, cutoff=0.75)
+            hint = ""
+            if close:
+                hint = f": is {by_upper_case[close[0]]} a misspelling of it?"
+            elif name == "INTERFACE":
+                hint = f": add INTERFACE = {INTERFACE}"
             raise InputError(f"{path}: it does not define {name}{hint}")
     return file

@@ -43,7 +43,7 @@ class CustomSignature(Signature):
 
 
 def _contiguous_and_aligned(x: torch.Tensor) -> torch.Tensor:
-    """Contiguous and aligned, as the inputs were when the kernel was checked."""
+    """A user's kernel is checked only on contiguous, aligned inputs, so any other input is copied."""
     return x if x.is_contiguous() and x.data_ptr() % ALIGNMENT == 0 else x.clone(memory_format=torch.contiguous_format)
 
 

@@ -1,4 +1,7 @@
-"""How close to the truth an output of a user's op must be, and whether that is close enough to mean anything."""
+"""How close an output of a user's op must be to the *truth*, which is its reference's result in float64.
+
+A tolerance is useless if a *trivial* output passes it: zeros, a constant or a copy of an input. It is then tightened.
+"""
 
 import math
 from collections.abc import Iterable
@@ -10,21 +13,21 @@ from tuner.variants.ops.custom.op_file import PRECISION
 from tuner.variants.spec.gate import Verdict
 from tuner.variants.spec.signature import Tensors
 
-MARGIN = 10  # by which a trivial output must fail, and by which the reference must pass
+MARGIN = 10  # the factor by which a trivial output must fail, and by which the reference must pass
 ZEROS, FIXED = "zeros", "one fixed output"
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """For one output."""
+    """The tolerance of one output."""
 
     output: str
     rtol: float
     atol: float
-    too_loose_for: str = ""  # the trivial output that the declared tolerance would pass; then this one is tighter
+    too_loose_for: str = ""  # if this was tightened, the trivial output that the declared tolerance would pass
 
     def error(self, found: torch.Tensor, truth: torch.Tensor) -> float:
-        """The worst element's, as a share of what is allowed. An infinity is right where the truth rounds to it."""
+        """The largest error as a share of the tolerance. An infinity is correct where the truth rounds to it."""
         allowed = (truth.abs() * self.rtol + self.atol).clamp_(min=1e-200)
         shares = (found.double() - truth).abs_().div_(allowed).nan_to_num_(nan=math.inf, posinf=math.inf)
         return float(shares.masked_fill_(found.isinf() & (found == truth.to(PRECISION.dtype)), 0).max())
@@ -34,8 +37,9 @@ class Tolerance:
         if error <= 1:
             return Verdict(error)
         if math.isinf(error):
-            finite = bool(found.isfinite().all())
-            return Verdict(fault=f"{self.output} " + ("lacks an infinity of the truth" if finite else "is not finite"))
+            if bool(found.isfinite().all()):
+                return Verdict(fault=f"{self.output} is finite where the reference is infinite")
+            return Verdict(fault=f"{self.output} is not finite")
         fault = f"the error is {error:.3g} times the tolerance"
         return Verdict(error, f"{fault}: {self.remark()}" if self.too_loose_for else fault)
 
@@ -46,7 +50,7 @@ class Tolerance:
         )
 
     def tightened(self, trivial: dict[str, float], least: float) -> "Tolerance":
-        """Scaled down until each trivial output fails, but not below `least`, which honest arithmetic needs."""
+        """Scales the tolerance down until each trivial output fails, but never by a factor below `least`."""
         passing = {what: error for what, error in trivial.items() if least < error <= 1}
         if not passing:
             return self
@@ -61,9 +65,9 @@ class Tolerance:
 def trivial_errors(
     tolerances: tuple[Tolerance, ...], names: Iterable[str], examples: Iterable[tuple[Tensors, Tensors]]
 ) -> list[dict[str, float]]:
-    """For each output, the worst error of each answer that needs no work, over examples of inputs and their truth.
+    """For each output, returns the worst error of each trivial answer. An example is a pair of inputs and truths.
 
-    It reads no more examples than it takes to see each such answer fail.
+    It stops reading examples as soon as every trivial answer has failed.
     """
     errors: list[dict[str, float]] = [{} for _ in tolerances]
     first_inputs: Tensors = ()

@@ -26,7 +26,7 @@ MISTAKES = [
     ("import torch", "import torhc", "line 1: ModuleNotFoundError"),
     ("import torch", "raise SystemExit(3)", "line 1: SystemExit"),
     ("def reference(x, s):", "def reference(x, s)", "line 11: SyntaxError"),
-    ("TOLERANCE =", "TOLERENCE =", "is TOLERENCE meant to be it"),
+    ("TOLERANCE =", "TOLERENCE =", "is TOLERENCE a misspelling of it"),
     ('NAME = "scaled"', 'NAME = "../scaled"', "line 4: NAME must be"),
     ('NAME = "scaled"', 'NAME = "cholesky"', "built-in op"),
     ('AXES = ("rows", "width")', 'AXES = ("rows")', "line 5: AXES must be a tuple"),

@@ -79,7 +79,7 @@ def test_examples_that_cannot_tell_right_from_wrong_are_refused(gate, reference,
     ("kernel", "fault"),
     [
         ("x.logsumexp(-1)", ""),
-        ("x.logsumexp(-1).clamp(min=-1e38)", "y lacks an infinity of the truth"),
+        ("x.logsumexp(-1).clamp(min=-1e38)", "y is finite where the reference is infinite"),
         ("x.logsumexp(-1).abs()", "y is not finite"),
         ("(x - x.amax(-1, True)).exp().sum(-1).log() + x.amax(-1)", "y is not finite"),
     ],
