@@ -105,7 +105,9 @@ class Lookup:
                     return Choice(row.variant, "exact", reason), kernel
                 return Choice(row.variant, "nearest", f"{reason}, and covers {shape}"), kernel
             reasons.append(f"{name} does not support {shape}")
-        return fallback(op, reasons[0] if reasons else f"no {device.kind} row for {op.name} covers {shape}")
+        if reasons:
+            return fallback(op, reasons[0])
+        return fallback(op, f"no {device.kind} row for {op.name} covers {shape} in {op.precision}")
 
     def candidates(
         self, op: Op, shape: Shape, kind: str, device_name: str, target: Target, threads: int

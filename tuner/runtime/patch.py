@@ -72,7 +72,7 @@ def _install(op: Op) -> torch.library.Library:
                     name, _differentiating(translate, autograd_kernel, original), f"Autograd{backend}", with_keyset=True
                 )
             registrations.impl(name, _serving(translate, original), backend, with_keyset=True)
-    # These are made of other operators, so one kernel serves both above and below autograd.
+    # These only call other operators, so the same wrapper works for the Autograd key and the device's key.
     keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
     for name in op.checking_operators:
         originals = {key: torch.library.get_kernel(f"aten::{name}", key) for key in keys}

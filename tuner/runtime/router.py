@@ -24,8 +24,9 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Layout, Tensors
 
-LEAST_DIFFERENTIATED_BYTES = 1 << 18  # of a call's traffic, for our formulas to beat torch's compiled ones
-MOST_CACHED = 4096  # routes, and likewise choices
+# Our derivatives beat torch's compiled ones only for calls that read and write at least this many bytes.
+LEAST_DIFFERENTIATED_BYTES = 1 << 18
+MOST_CACHED = 4096  # the most routes that a router caches, and also the most choices
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 ROUTERS: "weakref.WeakValueDictionary[int, Router]" = weakref.WeakValueDictionary()
@@ -53,7 +54,7 @@ class Route(NamedTuple):
     kernel: Kernel | None = None
     plan: Plan | None = None  # None if the calls go to torch
     gave_up: Callable[[Tensors], bool] | None = None  # reads the outputs, and says if torch must redo any of the call
-    always_checked: bool = True  # false where reading them would wait for a GPU that torch would not wait for
+    always_checked: bool = True  # false on a GPU, where calling `gave_up` would add a wait that torch does not have
     has_faster_backward: bool = False  # whether our backward pass gains more than its Python costs
 
 

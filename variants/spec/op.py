@@ -26,9 +26,9 @@ class Op:
     binding: Binding
     families: tuple[Family, ...]  # exactly one of them has no code, and stands for the baseline
     suites: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # named lists of shapes
-    flags: tuple[str, ...] = ()  # the names of those that a call may set
+    flags: tuple[str, ...] = ()  # the names of the flags that a call may set, such as `upper`
     backward_op: str = ""  # the op, with the same axes, that computes this one's whole backward pass, if there is one
-    # The aten operators that `patch_torch` gives to this op, by name, and those that call one and then read its info.
+    # The aten operators that `patch_torch` routes to this op, by name.
     aten_operators: Mapping[str, Translator] = field(default_factory=dict)
     # The aten operators that call one of those and then read its `info`, to raise an error.
     checking_operators: tuple[str, ...] = ()
