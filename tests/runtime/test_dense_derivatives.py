@@ -197,9 +197,59 @@ def test_the_patch_leaves_a_backward_pass_to_torch_where_ours_would_not_pay(publ
     dispatch = publish(*(serving_row(name, DOUBLE) for name in ("cholesky_backward", "solve_triangular")))
 
     def is_ours(function, *inputs):
-        return "Recorded" in function(*(x.requires_grad_() for x in inputs)).grad_fn.name()
+        return "ReverseMode" in function(*(x.requires_grad_() for x in inputs)).grad_fn.name()
 
     solve = partial(torch.linalg.solve_triangular, upper=False)
     with dispatch.patch_torch():
         assert [is_ours(torch.linalg.cholesky, spd(n, dtype=DOUBLE)) for n in (64, 65)] == [True, False]
         assert [is_ours(solve, factor(batch, 16), torch.ones(16, 1)) for batch in (1000, 2)] == [True, False]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("patched_pass", ["forward", "backward"])
+def test_a_checkpoint_that_only_one_pass_runs_under_the_patch(dispatch, name, patched_pass):
+    function, inputs = partial(FUNCTIONS[name], Torch), leaves(k=3)
+    theirs = torch.autograd.grad(function(*inputs).sum(), inputs)
+    with dispatch.patch_torch() if patched_pass == "forward" else contextlib.nullcontext():
+        loss = checkpoint(function, *inputs, use_reentrant=False).sum()
+    with dispatch.patch_torch() if patched_pass == "backward" else contextlib.nullcontext():
+        torch.testing.assert_close(torch.autograd.grad(loss, inputs), theirs)
+
+
+def test_a_vectorised_jacobian_with_a_broadcast_matrix(face):
+    inputs = leaves((), (3,))
+    jacobian = partial(torch.autograd.functional.jacobian, inputs=inputs)
+    torch.testing.assert_close(jacobian(partial(program, face), vectorize=True), jacobian(partial(program, Torch)))
+
+
+def test_results_and_gradients_may_be_changed_in_place(face):
+    assert face.cholesky(spd(4, dtype=DOUBLE), upper=True).detach_().mT.is_contiguous()
+    a = spd(70, dtype=DOUBLE).requires_grad_()  # no row serves it, so the gradient comes from the baseline
+    (gradient,) = torch.autograd.grad(face.cholesky(a).sum(), a, create_graph=True)
+    assert gradient.mul_(2).requires_grad
+
+
+def test_an_undefined_gradient_stays_undefined(face):
+    class Dropping(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, cotangent: None)
+
+    a = spd(4, dtype=DOUBLE).requires_grad_()
+    Dropping.apply(face.cholesky(a)).sum().backward()
+    assert a.grad is None
+
+
+def test_the_compiler_leaves_the_patch_alone_in_a_function_that_it_runs_eagerly(dispatch):
+    def function(a, b):
+        for _ in range(1):  # a graph break in a loop makes it give up on the whole function
+            torch._dynamo.graph_break()
+            x = torch.cholesky_solve(b, torch.linalg.cholesky_ex(a).L)
+        return x
+
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    inputs = leaves()
+    with dispatch.patch_torch():
+        ours = torch.compile(function, backend="eager")(*inputs)
+    torch.testing.assert_close(ours, function(*inputs))
+    assert torch._dynamo.utils.counters["frames"]["total"] <= 2

@@ -34,7 +34,7 @@ def test_gradcheck_to_second_order_in_both_modes(dispatch, upper):
     def factor(x):
         return dispatch.cholesky(symmetric(x), upper=upper)
 
-    assert "Recorded" in dispatch.cholesky(a).grad_fn.name()
+    assert "ReverseMode" in dispatch.cholesky(a).grad_fn.name()
     assert torch.autograd.gradcheck(
         factor, a, check_forward_ad=True, check_batched_grad=True, check_batched_forward_grad=True
     )

@@ -22,7 +22,7 @@ from tuner.runtime.router import UNUSUAL_KEYS, Router
 from tuner.runtime.serving import DIFFERENTIABLE, checking, serve
 from tuner.variants.load.host import bypass
 from tuner.variants.ops.registry import BY_NAME
-from tuner.variants.spec.call import Translator
+from tuner.variants.spec.call import Call, Translator
 from tuner.variants.spec.op import Op
 
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
@@ -81,6 +81,17 @@ def _install(op: Op) -> torch.library.Library:
     return registrations
 
 
+def _hidden_from_compiler(kernel: Callable[..., object]) -> Callable[..., object]:
+    """Where torch.compile runs a function eagerly, it still tries to compile the Python that the function calls.
+
+    This does what `torch.compiler.disable` does, with no cost per call and without importing the compiler.
+    """
+    frames: Any = vars(torch._C._dynamo)["eval_frame"]
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
+    return kernel
+
+
 def _checking(original: Any) -> Callable[..., object]:
     """Tells `serve` that torch is about to wait for `info` on the GPU, so that reading it earlier adds no wait."""
 
@@ -91,7 +102,7 @@ def _checking(original: Any) -> Callable[..., object]:
         finally:
             checking.active = outer
 
-    return kernel
+    return _hidden_from_compiler(kernel)
 
 
 def _serving(translate: Translator, original: Any) -> Callable[..., object]:
@@ -102,7 +113,7 @@ def _serving(translate: Translator, original: Any) -> Callable[..., object]:
             return on_torch()
         return serve(latest[0], translate(*arguments, **options), on_torch, "kernel")
 
-    return kernel
+    return _hidden_from_compiler(kernel)
 
 
 def _differentiating(translate: Translator, autograd_kernel: Any, device_kernel: Any) -> Callable[..., object]:
@@ -114,11 +125,20 @@ def _differentiating(translate: Translator, autograd_kernel: Any, device_kernel:
             call = translate(*arguments, **options)
             if call is not None:
                 if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)):
-                    return serve(
-                        latest[0], call, partial(device_kernel.call_boxed, keys, *arguments, **options), "kernel"
-                    )
-                if call.inputs[0].dtype in DIFFERENTIABLE and latest[0].route(call).has_faster_backward:
+                    on_torch = partial(device_kernel.call_boxed, keys, *arguments, **options)
+                    return serve(latest[0], call, on_torch, "kernel")
+                if _takes_our_backward(latest[0], call):
                     return serve(latest[0], call, way="autograd")
         return autograd_kernel.call_boxed(keys, *arguments, **options)
 
-    return kernel
+    return _hidden_from_compiler(kernel)
+
+
+def _takes_our_backward(router: Router, call: Call) -> bool:
+    """A checkpoint may run again outside the patch, and it pairs what the two runs save by their order alone.
+
+    So wherever hooks see the saved tensors, torch's own Autograd kernel must be the one that saves them.
+    """
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+        return False
+    return call.inputs[0].dtype in DIFFERENTIABLE and router.route(call).has_faster_backward

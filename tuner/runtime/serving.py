@@ -112,13 +112,18 @@ class _ReverseMode(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, router: Router, call: Call, *inputs: torch.Tensor) -> Tensors:
-        outputs: Tensors = tuple(serve(router, call.plain(inputs), way="kernel"))
+        # A baseline may return a view, which autograd would not let the program change in place.
+        outputs = tuple(x.detach() if x._is_view() else x for x in serve(router, call.plain(inputs), way="kernel"))
+        ctx.set_materialize_grads(False)
         ctx.router, ctx.binding = router, router.ops[call.op][0].binding
         ctx.save_for_backward(*ctx.binding.saved(inputs, outputs))
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Derivatives:
+        if cotangents[0] is None:  # only the first output of a built-in op has a gradient
+            return (None,) * len(ctx.needs_input_grad)
+
         def call_op(op: str, /, *inputs: torch.Tensor, **flags: bool) -> Tensors:
             return tuple(serve(ctx.router, Call(built_in(op, **flags), inputs)))
 

@@ -129,3 +129,16 @@ def test_a_variant_is_listed_and_loaded_for_a_dtype():
         kernel(lower.float())
     with pytest.raises(ValueError, match=r"float32 and float64 only, not torch\.float16"):
         list_variants("cholesky_inverse", dtype=torch.float16, batch=2, n=9)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("family", ["packed", "interleaved", "streaming"])
+@pytest.mark.parametrize("upper", [False, True])
+def test_a_subnormal_diagonal_whose_inverse_overflows(family, dtype, upper):
+    lower, b = factor(3, 20, dtype=dtype), torch.randn(3, 20, 2, dtype=dtype)
+    a, scales = lower.mT if upper else lower, torch.ones(3, 20, 1, dtype=dtype)
+    scales[1, 7] = torch.finfo(dtype).tiny / 32
+    found = load_variant(variant_of("solve_triangular", family, dtype), device="cpu")(
+        a * scales, b * scales, upper=upper
+    )
+    torch.testing.assert_close(found, torch.linalg.solve_triangular(a, b, upper=upper), rtol=1e-3, atol=1e-4)

@@ -54,8 +54,8 @@ class _FactorAndInfo(_Factor):
 
 
 def _upper(lower: torch.Tensor) -> torch.Tensor:
-    """torch's upper factor is column-major too."""
-    return lower.clone(memory_format=torch.contiguous_format).mT
+    """torch's upper factor is column-major too, and is not a view."""
+    return torch.empty_like(lower).copy_(lower.mT)
 
 
 def _is_usual(a: torch.Tensor, upper: object) -> bool:

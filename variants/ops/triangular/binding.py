@@ -83,5 +83,7 @@ def _summed_products(one: torch.Tensor, other: torch.Tensor, a: torch.Tensor) ->
     if not summed:
         return product(one, other.mT)
     beside_columns = list(range(-len(summed) - 1, -1))
-    one, other = (x.movedim(summed, beside_columns).flatten(beside_columns[0]) for x in (one, other))
+    one, other = (x.movedim(summed, beside_columns) for x in (one, other))
+    # `flatten` would fail under the vmap of `torch.autograd.grad(is_grads_batched=True)`.
+    one, other = (x.reshape(*x.shape[: beside_columns[0]], -1) for x in (one, other))
     return product(one, other.mT).reshape(a.shape)

@@ -1,5 +1,6 @@
 // `interleaved`: one system to each SIMD lane, for many small systems.
 #pragma once
+#include "by_division.hpp"
 #include "tuner/cpu/lane_tiles.h"
 
 namespace triangular {
@@ -24,6 +25,7 @@ class Interleaved : public tuner::CpuFamily {
       Interleaved own(solve, static_cast<char*>(call.workspace) + member * bytes(solve.n, solve.k));
       take([&](int64_t group) { own.solve_group(group * Lanes); });
     });
+    if (!Twice) redo_where_an_inverse_overflowed(solve);
     return tuner::kOk;
   }
 

@@ -1,6 +1,7 @@
 // `packed`: the right-hand sides in panels. A panel is read, solved and written while it is in the cache, and both of
 // cholesky_solve's passes happen in between. Panels are independent, so threads can share one system.
 #pragma once
+#include "by_division.hpp"
 #include "tuner/cpu/panel.h"
 #include "tuner/cpu/triangle.h"
 
@@ -23,6 +24,7 @@ class Packed : public tuner::CpuFamily {
     const tuner::Solve<Scalar> solve(call);
     tuner::ask_for_huge_pages(solve.x.data, solve.batch * solve.n * solve.k * sizeof(Scalar));
     teams(call.dims, call.threads).run(call.workspace, [&](int64_t system, const tuner::Team& team) { solve_system(solve, system, team); });
+    if (!Twice) redo_where_an_inverse_overflowed(solve);
     return tuner::kOk;
   }
 

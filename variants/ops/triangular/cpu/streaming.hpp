@@ -1,6 +1,7 @@
 // `streaming`: for one right-hand side, or a few. It reads the triangle once, where it lies and in address order, Lanes
 // lines at a time. The lanes run along those lines.
 #pragma once
+#include "by_division.hpp"
 #include "tuner/cpu/simd.h"
 #include "tuner/cpu/team.h"
 #include "tuner/matrices.h"
@@ -30,7 +31,7 @@ class Substitution {
       if (n < Lanes) return Substitution<Scalar, Lanes / 2, Upper>::solve(sides, count, n, is_unit);
     const int64_t row_stride = sides->a.row_stride, column_stride = sides->a.column_stride;
     if (n < Lanes || (row_stride != 1 && column_stride != 1)) {
-      for (int s = 0; s < count; ++s) one_by_one(sides[s].a, sides[s].x, n, is_unit);
+      for (int s = 0; s < count; ++s) solve_by_division(sides[s].a, n, Upper, is_unit, sides[s].x, 1);
       return;
     }
     for (int64_t row = 0, rows = first_block(n); row < n; row += rows, rows = Lanes)
@@ -52,15 +53,6 @@ class Substitution {
   static constexpr int lane_of(int t) { return Upper ? Lanes - 1 - t : t; }
   static auto among_first(int64_t count) { return Upper ? ~simd::is_before<Lanes, Scalar>(Lanes - count) : simd::is_before<Lanes, Scalar>(count); }
   static int64_t first_block(int64_t n) { return (n - 1) % Lanes + 1; }
-
-  static void one_by_one(tuner::Matrix<const Scalar> a, Scalar* x, int64_t n, bool is_unit) {
-    if (Upper) a = a.reversed(n), x += n - 1;
-    for (int64_t i = 0, step = Upper ? -1 : 1; i < n; ++i) {
-      Scalar sum = 0;
-      for (int64_t j = 0; j < i; ++j) sum += *a.at(i, j) * x[j * step];
-      x[i * step] = (x[i * step] - sum) / (is_unit ? 1 : *a.at(i, i));
-    }
-  }
 
   // Calls visit(t, lane, vector) with one vector of each of the block's first `count` lines, `offset` along them.
   // It walks one pointer, because the compiler would keep an address for each line, and on the stack.
@@ -167,6 +159,7 @@ struct Streaming : tuner::CpuFamily {
       }
       for (int s = 0; s < count && solve.x.row_stride != 1; ++s) copy(outputs[s], solve.x.row_stride, sides[s].x, 1, n);
     });
+    if (!Twice) redo_where_an_inverse_overflowed(solve);
     return tuner::kOk;
   }
 
