@@ -25,9 +25,9 @@ print(dispatch.cholesky(4 * torch.eye(64).expand(64, 64, 64)).sum().item())
 def repository(tmp_path):
     """The working tree as a fresh git repository, so that what is not committed yet counts too."""
     copy = tmp_path / "repository"
-    shutil.copytree(
-        ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
-    )
+    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__"))
+    for made in ("build", "dist"):  # only at the top, because variants/build is source
+        shutil.rmtree(copy / made, ignore_errors=True)
     for words in (
         ["init", "-q"],
         ["add", "."],

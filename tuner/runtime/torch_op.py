@@ -58,7 +58,7 @@ def _call_op(router: int, op: str, /, *inputs: torch.Tensor, **flags: bool) -> T
     return tuple(call(built_in(op, **flags), router, list(inputs)))
 
 
-def _on_torch(op: str, router: int, inputs: Inputs) -> list[torch.Tensor]:
+def on_torch(op: str, router: int, inputs: Inputs, *_: object) -> list[torch.Tensor]:
     return list(serve(_router(op, router), Call(op, tuple(inputs)), way="torch"))
 
 
@@ -78,7 +78,7 @@ def fake(op: str, router: int, inputs: Inputs, *_: object) -> list[torch.Tensor]
 def autocast(op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.Tensor]:
     """Under autocast, a user's op runs its reference, which decides the dtypes. Built-in ops ignore autocast."""
     if op not in BUILT_IN:
-        return _on_torch(op, router, inputs)
+        return on_torch(op, router, inputs)
     with torch._C._DisableAutocast():
         return list(call(op, router, inputs, *rest))
 
@@ -145,7 +145,7 @@ class _Differentiable(_SingleLevelFunction):
 
 def differentiate(op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.Tensor]:
     if forward_ad._current_level >= 0 and not _op(op, router).binding.has_tangents:
-        return _on_torch(op, router, inputs)
+        return on_torch(op, router, inputs)
     modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
     with enable_single_level_autograd_function():
         return list(_Differentiable.apply(op, router, rest, modes, *inputs))  # type: ignore[attr-defined]
