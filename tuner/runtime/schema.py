@@ -28,6 +28,6 @@ _registrations.impl("call", _kernel("compute"), "CompositeExplicitAutograd")
 _registrations.impl("call", _kernel("differentiate"), "Autograd")
 _registrations.impl("call", _kernel("autocast"), "AutocastCPU")
 _registrations.impl("call", _kernel("autocast"), "AutocastCUDA")
-_library.impl("call", _kernel("on_torch"), "Batched")  # the older vmap, which `is_grads_batched=True` still uses
+_registrations.impl("call", _kernel("on_torch"), "Batched")  # the older vmap, which `is_grads_batched=True` still uses
 torch.library.register_fake("tuner::call", _kernel("fake"), lib=_registrations)
 torch.library.register_vmap("tuner::call", _kernel("vmap"), lib=_registrations)
