@@ -26,9 +26,12 @@ def _worst_share(x: torch.Tensor, b: torch.Tensor, *triangles: torch.Tensor) -> 
     for triangle in triangles:
         # Balancing the inner dimension by powers of two keeps the exact part of the product the large one.
         balance = exact.power_of_two_above(head.abs().amax(-1, keepdim=True))
-        wide = triangle.double()
-        head, lost = exact.times(head / balance, x.dtype)(wide * balance.mT)
-        tail, size = lost + wide @ tail, wide.abs() @ size
+        times_head, bands = exact.times(head / balance, x.dtype), []
+        for band in triangle.split(max(_ELEMENTS_AT_A_TIME // x.shape[-2], 1), dim=-2):  # few enough rows for the cache
+            wide = band.double()
+            product, lost = times_head(wide * balance.mT)
+            bands.append((product, lost + wide @ tail, wide.abs() @ size))
+        head, tail, size = (torch.cat(parts, dim=-2) for parts in zip(*bands, strict=True))
     return (((head - b_head) + (tail - b_tail)).abs() / (size + b_size).clamp(min=1e-300)).max()
 
 

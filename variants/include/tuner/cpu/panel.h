@@ -11,6 +11,7 @@ struct Panel {
   static constexpr int kWidth = Lanes * Vectors;
 
   static constexpr int kStripAhead = 128;  // columns
+  static constexpr int kRun = 256;         // products that are summed from zero, because one long sum would round more
 
   Scalar* data;
   int64_t step = kWidth;  // from one row to the next
@@ -77,8 +78,10 @@ struct Panel {
     for (int64_t i = first; i < last; i += Rows) {
       const int64_t height = last - i;
       const Matrix<const Scalar> strip = lower.strip(i);
+      const int64_t last_run = i - since > kRun ? subtract_runs<Count, Lower::kIsLarge>(strip, i, height, since, scale, sweep) : since;
+      const Scalar rest_scale = last_run == since ? scale : 1;
       Tile<Count> tile;
-      tile.template add_product<Lower::kIsLarge>(strip, height, panel, since, i, sweep);
+      tile.template add_product<Lower::kIsLarge>(strip, height, panel, last_run, i, sweep);
       TUNER_UNROLL
       for (int r = 0; r < Rows; ++r) {
         if (r >= height) break;
@@ -92,7 +95,7 @@ struct Panel {
         }
         TUNER_UNROLL
         for (int v = 0; v < Count; ++v) {
-          tile.x[r][v] = (simd::load<Lanes>(stored + v * Lanes) * scale - tile.x[r][v]) * inverse;
+          tile.x[r][v] = (simd::load<Lanes>(stored + v * Lanes) * rest_scale - tile.x[r][v]) * inverse;
           simd::store(stored + v * Lanes, tile.x[r][v]);
         }
       }
@@ -144,6 +147,17 @@ struct Panel {
   }
 
  private:
+  // Scales the rows from i on, and subtracts all but the last run of their products. Returns where that run starts.
+  template <int Count, bool FarStrip, int Streams>
+  TUNER_WHOLE int64_t subtract_runs(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t k, Scalar scale, Sweep<Streams>& sweep) const {
+    for (const Panel panel = *this; k + kRun < i; k += kRun, scale = 1) {
+      Tile<Count> tile;
+      tile.template add_product<FarStrip>(strip, height, panel, k, k + kRun, sweep);
+      tile.for_each(height, [&](Vector& sum, int r, int c) { simd::store(panel.row(i + r) + c, simd::load<Lanes>(panel.row(i + r) + c) * scale - sum); });
+    }
+    return k;
+  }
+
   // Finds a vector's columns, and says whether they lie side by side.
   template <class Pointer, class Start>
   TUNER_INLINE static bool locate(Pointer (&starts)[Lanes], Start start, int64_t left, int64_t columns) {
