@@ -1,7 +1,8 @@
 """Every family of every op, on every device, through the full gate.
 
 The quick run has a sample with every family and every value of a parameter that changes a kernel. The full
-run has every pair of values in each family. The gate's cases and repeats each draw another schedule.
+run has every pair of values in each family in float32, and every value in float64.
+The gate's cases and repeats each draw another schedule.
 """
 
 import functools
@@ -19,6 +20,7 @@ from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops.registry import OPS, get_op
 from tuner.variants.spec.family import family_of, has_binary, why_illegal
+from tuner.variants.spec.precision import DEFAULT_PRECISION
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
@@ -80,8 +82,12 @@ def test_a_sample_passes_the_gate_that_it_is_meant_for(op, device, variant):
     ],
 )
 def test_every_pair_of_values_passes(op, device, family):
+    """float64 has the same templates, so there it is enough to try each value."""
+    tried = set()
     for variant in covering_sample([each for each in ours(op, device) if each.family == family], None, seed=0):
-        conform(op, device, variant)
+        if op.precision is DEFAULT_PRECISION or not tried.issuperset(variant.params.items()):
+            conform(op, device, variant)
+            tried.update(variant.params.items())
 
 
 @pytest.mark.parametrize("op", OPS, ids=repr)
