@@ -47,7 +47,7 @@ def quick_row(op: Op, shape: Shape, case: Case, device: Device) -> Row:
     kernels = [Kernel(op, binary, device) for binary in binaries]
     baseline_us = HostClock()(call_of(kernels[0], case.inputs), 1)
     is_quick = baseline_us < 1e4  # then one sample is too few, and more cost nothing
-    times = median_times([call_of(kernel, case.inputs) for kernel in kernels[0 if is_quick else 1 :]], 0.5, 1)
+    times = median_times([call_of(kernel, case.inputs) for kernel in kernels[0 if is_quick else 1 :]], 1, 2)
     times = times if is_quick else [baseline_us, *times]
     best = times.index(min(times))
     variant = [op.baseline_variant, *variants][best]

@@ -7,6 +7,7 @@ from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.targets import Target
 
 _PACKED_FROM_BYTES = 1 << 19  # two smaller matrices fit in the L2 cache, so packing them gains nothing
+NO_PREFETCH, INTO_L2, INTO_L1 = PREFETCHES = (0, 1, 2)  # as in tuner/cpu/memory.h
 
 
 def vector_fits(precision: Precision) -> Constraint:
@@ -15,7 +16,7 @@ def vector_fits(precision: Precision) -> Constraint:
 
 def lane_tile_parameters(precision: Precision) -> Mapping[str, tuple[Value, ...]]:
     """The parameters of the routines in tuner/cpu/lane_tiles.h."""
-    return {"lanes": precision.lane_counts, "rows": (2, 4, 6), "columns": (2, 3, 4), "prefetch": (0, 1)}
+    return {"lanes": precision.lane_counts, "rows": (2, 4, 6), "columns": (2, 3, 4), "prefetch": PREFETCHES}
 
 
 def lane_tile_constraints(precision: Precision) -> tuple[Constraint, ...]:
@@ -29,7 +30,7 @@ def lane_tile_starting_params(precision: Precision, target: Target, batch: int) 
     """Yields the widest vectors that the batch fills, and then vectors half as wide, which need half the cache."""
     filled = [lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), batch)]
     for lanes in reversed(filled[-2:]):
-        for prefetch in (1, 0):
+        for prefetch in (INTO_L1, INTO_L2):
             yield {"lanes": lanes, "rows": 4, "columns": 4 if target.registers == 32 else 3, "prefetch": prefetch}
 
 
@@ -40,7 +41,7 @@ def panel_parameters(precision: Precision) -> Mapping[str, tuple[Value, ...]]:
         "vectors": (1, 2, 3, 4),
         "rows": (4, 6, 8, 12),
     }
-    return {**tile, "packs": (0, 1), "prefetch": (0, 1)}
+    return {**tile, "packs": (0, 1), "prefetch": PREFETCHES}
 
 
 def panel_constraints(precision: Precision) -> tuple[Constraint, ...]:
@@ -58,13 +59,18 @@ def panel_constraints(precision: Precision) -> tuple[Constraint, ...]:
 
 
 def panel_starting_params(precision: Precision, target: Target, batch: int, n: int, columns: int) -> Iterator[Params]:
-    """Yields the tiles that fill the registers, and then the second tile with `packs` or `prefetch` reversed."""
+    """Yields the tiles that fill the registers, and then the second tile with other values of `packs` or `prefetch`."""
     lanes, is_large = precision.lanes(target), precision.itemsize * n * n >= _PACKED_FROM_BYTES
-    memory = {"packs": int(is_large and columns > lanes), "prefetch": int(batch > 1 and not is_large)}
+    memory = {
+        "packs": int(is_large and columns > lanes),
+        "prefetch": INTO_L1 if batch > 1 and not is_large else NO_PREFETCH,
+    }
     if columns < lanes:
         lanes = next(count for count in precision.lane_counts if count >= columns)
     most_vectors = max(-(-columns // lanes), 4 // lanes)  # no narrower than the shortest strip
     sizes = [(3, 8), (2, 8), (4, 4), (4, 6)] if target.registers == 32 else [(3, 4), (2, 4)]
     tiles = [{"lanes": lanes, "vectors": min(vectors, most_vectors), "rows": rows} for vectors, rows in sizes]
     yield from ({**tile, **memory} for tile in tiles)
-    yield from ({**tiles[1], **memory, choice: 1 - memory[choice]} for choice in memory)
+    yield {**tiles[1], **memory, "packs": 1 - memory["packs"]}
+    if batch > 1:
+        yield from ({**tiles[1], **memory, "prefetch": other} for other in PREFETCHES if other != memory["prefetch"])

@@ -28,9 +28,9 @@ struct Tile {
   }
 
   // Adds the tile at (i, j) of left · right, summed over [first, last).
-  template <int Streams>
-  TUNER_INLINE void add_product(Matrix<Vector> left, Matrix<Vector> right, int64_t i, int64_t j, int64_t first, int64_t last, Sweep<Streams>& sweep) {
-    Sweep<Streams> own_sweep = sweep;
+  template <class Sweep>
+  TUNER_INLINE void add_product(Matrix<Vector> left, Matrix<Vector> right, int64_t i, int64_t j, int64_t first, int64_t last, Sweep& sweep) {
+    Sweep own_sweep = sweep;
     const Vector *own = left.at(i, first), *other = right.at(first, j);
     for (int64_t k = first; k < last; ++k, own += left.column_stride, other += right.row_stride) {
       own_sweep.step();
@@ -57,9 +57,9 @@ TUNER_INLINE void invert_diagonal(Matrix<Vector> triangle, int64_t n, bool is_un
 
 // Forward substitution on Columns columns of y, from column j. It solves rows [first, last), whose right-hand sides are
 // `given(i, j)`. Rows [since, first) are known already, and those before are zero. `solved(i, j, value)` stores a result.
-template <int Rows, int Columns, class Vector, int Streams, class Given, class Solved>
+template <int Rows, int Columns, class Vector, class Sweep, class Given, class Solved>
 TUNER_INLINE void substitute(Matrix<Vector> lower, Matrix<Vector> y, int64_t j, int64_t since, int64_t first, int64_t last,
-                             Sweep<Streams>& sweep, Given given, Solved solved) {
+                             Sweep& sweep, Given given, Solved solved) {
   in_pieces<Rows>(first, last, [&](auto height, int64_t i) {
     Tile<Vector, height, Columns> tile;
     tile.add_product(lower, y, i, j, since, i, sweep);

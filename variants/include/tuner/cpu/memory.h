@@ -16,10 +16,14 @@ inline void ask_for_huge_pages(void* memory, int64_t bytes) {
 
 constexpr int kLineBytes = 64;  // of a cache line
 
-// Starts to bring a line into L2. Any address is safe. GCC deletes calls to a function or lambda that does nothing but
+// The values of a family's `prefetch` parameter. Which cache is better depends on the CPU and on the matrices' size.
+constexpr int kNoPrefetch = 0, kIntoL2 = 1, kIntoL1 = 2;
+
+// Starts to bring a line into a cache. Any address is safe. GCC deletes calls to a function or lambda that does nothing but
 // __builtin_prefetch, because it has no effect on the result, so the empty statement gives this one an effect.
+template <int Prefetch = kIntoL2>
 inline __attribute__((always_inline)) void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<void*>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<void*>(address), 0, Prefetch == kIntoL1 ? 3 : 2);
   asm volatile("");
 }
 
@@ -50,21 +54,23 @@ class Ahead {
 };
 
 // Prefetches a few dense pieces of memory from an innermost loop, where a burst would stall as the loads themselves do.
-// With no streams it does nothing. It may run past the end of a piece, which is harmless.
-template <int Streams>
+// It may run past the end of a piece, which is harmless.
+template <int Streams, int Prefetch>
 class Sweep {
  public:
   // The stream is to cover `bytes` in about so many calls of step(). It takes at most a line at each.
   void aim(int stream, const void* from, int64_t bytes, int64_t steps) {
-    if (stream < Streams) at_[stream] = reinterpret_cast<uintptr_t>(from), pace_[stream] = lesser(kLineBytes, bytes / (steps + 1) + 1);
+    if (Prefetch != kNoPrefetch) at_[stream] = reinterpret_cast<uintptr_t>(from), pace_[stream] = lesser(kLineBytes, bytes / (steps + 1) + 1);
   }
 
   void step() {
-    for (int stream = 0; stream < Streams; ++stream) prefetch(at_[stream] += pace_[stream]);
+    if (Prefetch == kNoPrefetch) return;
+    for (int stream = 0; stream < Streams; ++stream) prefetch<Prefetch>(at_[stream] += pace_[stream]);
   }
 
  private:
-  uintptr_t at_[Streams + 1] = {}, pace_[Streams + 1] = {};
+  static constexpr int kKept = Prefetch == kNoPrefetch ? 1 : Streams;  // inner loops copy a sweep, so an idle one is small
+  uintptr_t at_[kKept] = {}, pace_[kKept] = {};
 };
 
 // What every CPU family shares of the C interface.

@@ -13,6 +13,7 @@ struct Panel {
   static constexpr int kStripAhead = 128;  // columns
   static constexpr int kRun = 256;         // products that are summed from zero, because one long sum would round more
 
+
   Scalar* data;
   int64_t step = kWidth;  // from one row to the next
 
@@ -46,12 +47,12 @@ struct Panel {
 
     // Adds strip · panel, summed over [first, last). Rows past the strip's `height` repeat its last.
     // A FarStrip is not expected in L2, and is prefetched.
-    template <bool FarStrip = false, int Streams>
-    TUNER_INLINE void add_product(Matrix<const Scalar> strip, int64_t height, Panel panel, int64_t first, int64_t last, Sweep<Streams>& sweep) {
+    template <bool FarStrip = false, class Sweep>
+    TUNER_INLINE void add_product(Matrix<const Scalar> strip, int64_t height, Panel panel, int64_t first, int64_t last, Sweep& sweep) {
       int64_t offsets[Rows];
       TUNER_UNROLL
       for (int r = 0; r < Rows; ++r) offsets[r] = lesser(r, height - 1) * strip.row_stride;
-      Sweep<Streams> own_sweep = sweep;
+      Sweep own_sweep = sweep;
       const Scalar *column = strip.at(0, first), *row = panel.row(first);
       _Pragma("GCC unroll 2")
       for (int64_t k = first; k < last; ++k, column += strip.column_stride, row += panel.step) {
@@ -71,9 +72,9 @@ struct Panel {
   };
 
   // Forward substitution in place, on rows [first, last) times `scale`. Rows [since, first) are known already, and those
-  // before are zero. `first` is a multiple of Rows.
-  template <int Count, class Lower, int Streams>
-  TUNER_WHOLE void substitute(const Lower& lower, int64_t since, int64_t first, int64_t last, Scalar scale, Sweep<Streams>& sweep) const {
+  // before are zero. `first` is a multiple of Rows. The sweep takes a step for each product, and one for each row.
+  template <int Count, class Lower, class Sweep>
+  TUNER_WHOLE void substitute(const Lower& lower, int64_t since, int64_t first, int64_t last, Scalar scale, Sweep& sweep) const {
     const Panel panel = *this;
     for (int64_t i = first; i < last; i += Rows) {
       const int64_t height = last - i;
@@ -82,9 +83,11 @@ struct Panel {
       const Scalar rest_scale = last_run == since ? scale : 1;
       Tile<Count> tile;
       tile.template add_product<Lower::kIsLarge>(strip, height, panel, last_run, i, sweep);
+      Sweep own_sweep = sweep;
       TUNER_UNROLL
       for (int r = 0; r < Rows; ++r) {
         if (r >= height) break;
+        own_sweep.step();
         const Scalar inverse = lower.inverse(i + r), *const own = simd::afresh(strip.at(r, i));
         Scalar* const stored = simd::afresh(panel.row(i + r));
         TUNER_UNROLL
@@ -99,17 +102,20 @@ struct Panel {
           simd::store(stored + v * Lanes, tile.x[r][v]);
         }
       }
+      sweep = own_sweep;
     }
   }
 
   // Copies rows [first, last) of some columns of a matrix into the panel. `start(c)` is the first element of column c,
-  // and `stride` leads down a column. Lanes past the last column repeat it.
+  // and `stride` leads down a column. Lanes past the last column repeat it, or are zero.
   template <class Start>
   TUNER_WHOLE void fill(int64_t columns, Start start, int64_t stride, int64_t first, int64_t last) const {
     for (int64_t left = 0; left < columns; left += Lanes) {
       const Scalar* from[Lanes];
       Scalar* const to = data + left;
-      if (locate(from, start, left, columns)) {
+      const int count = lesser(Lanes, columns - left);
+      const bool adjacent = locate(from, start, left, count);
+      if (adjacent && count == Lanes) {
         for (int64_t i = first; i < last; ++i) simd::store(to + i * kWidth, simd::load<Lanes>(from[0] + i * stride));
       } else if (stride == 1 && last - first >= 4) {
         for (int64_t next = first; next < last; next += 4) {
@@ -120,7 +126,11 @@ struct Panel {
           for (int r = 0; r < 4; ++r) simd::store(to + (i + r) * kWidth, four[r]);
         }
       } else {
-        for (int64_t i = first; i < last; ++i)
+        // A short row is still read with one load, as long as that does not reach past the end of the last row.
+        int64_t i = first;
+        for (; adjacent && i < last && (last - 1 - i) * stride + count >= Lanes; ++i)
+          simd::store(to + i * kWidth, simd::is_before<Lanes, Scalar>(count) ? simd::load<Lanes>(from[0] + i * stride) : 0);
+        for (; i < last; ++i)
           for (int lane = 0; lane < Lanes; ++lane) to[i * kWidth + lane] = from[lane][i * stride];
       }
     }
@@ -133,8 +143,11 @@ struct Panel {
       Scalar* to[Lanes];
       const Scalar* const from = data + left;
       const int count = lesser(Lanes, columns - left);
-      if (locate(to, start, left, columns)) {
+      const bool adjacent = locate(to, start, left, count);
+      if (adjacent && count == Lanes) {
         for (int64_t i = first; i < last; ++i) simd::store(to[0] + i * stride, simd::load<Lanes>(from + i * kWidth));
+      } else if (adjacent && count > 4) {
+        for (int64_t i = first; i < last; ++i) memcpy(to[0] + i * stride, from + i * kWidth, count * sizeof(Scalar));
       } else {
         int lane = 0;
         if constexpr (Lanes >= 4)
@@ -148,8 +161,8 @@ struct Panel {
 
  private:
   // Scales the rows from i on, and subtracts all but the last run of their products. Returns where that run starts.
-  template <int Count, bool FarStrip, int Streams>
-  TUNER_WHOLE int64_t subtract_runs(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t k, Scalar scale, Sweep<Streams>& sweep) const {
+  template <int Count, bool FarStrip, class Sweep>
+  TUNER_WHOLE int64_t subtract_runs(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t k, Scalar scale, Sweep& sweep) const {
     for (const Panel panel = *this; k + kRun < i; k += kRun, scale = 1) {
       Tile<Count> tile;
       tile.template add_product<FarStrip>(strip, height, panel, k, k + kRun, sweep);
@@ -158,13 +171,13 @@ struct Panel {
     return k;
   }
 
-  // Finds a vector's columns, and says whether they lie side by side.
+  // Finds a vector's `count` columns, and says whether they lie side by side. Further lanes get the last of them.
   template <class Pointer, class Start>
-  TUNER_INLINE static bool locate(Pointer (&starts)[Lanes], Start start, int64_t left, int64_t columns) {
+  TUNER_INLINE static bool locate(Pointer (&starts)[Lanes], Start start, int64_t left, int count) {
     bool adjacent = true;
     for (int lane = 0; lane < Lanes; ++lane) {
-      starts[lane] = start(lesser(left + lane, columns - 1));
-      adjacent &= starts[lane] == starts[0] + lane;
+      starts[lane] = start(left + lesser(lane, count - 1));
+      adjacent &= starts[lane] == starts[0] + lesser(lane, count - 1);
     }
     return adjacent;
   }

@@ -7,7 +7,7 @@ namespace inverse {
 namespace lanes = tuner::lanes;
 
 // With Backward it is cholesky_backward, and otherwise cholesky_inverse.
-template <class Scalar, bool Backward, int Lanes, int Rows, int Columns, bool Prefetch>
+template <class Scalar, bool Backward, int Lanes, int Rows, int Columns, int Prefetch>
 class Interleaved : public tuner::CpuFamily {
   using Vector = tuner::simd::Vector<Lanes, Scalar>;
   using Copy = tuner::Matrix<Vector>;
@@ -108,7 +108,7 @@ class Interleaved : public tuner::CpuFamily {
   Vector* const spare_;
   const Copy first_, second_;
   const Gather read_factor_, read_gradient_;
-  tuner::Sweep<Prefetch ? 2 + Backward : 0> sweep_;
+  tuner::Sweep<2 + Backward, Prefetch> sweep_;
 };
 
 }  // namespace inverse

@@ -53,11 +53,11 @@ struct ByPanels : tuner::CpuFamily {
 
 // W = L⁻¹, and then Wᵀ·W, which stays positive definite under rounding. As in LAPACK, W is found row by row, so that
 // W·L is close to I. Found column by column, it would leave errors in the result that are up to a hundred times larger.
-template <class Scalar, int Lanes, int Vectors, int Rows, bool Packs, bool Prefetch>
+template <class Scalar, int Lanes, int Vectors, int Rows, bool Packs, int Prefetch>
 struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Packs, Prefetch>, Scalar, Lanes * Vectors> {
   using Panel = tuner::Panel<Scalar, Lanes, Vectors, Rows>;
   using Triangle = tuner::Triangle<Scalar, Rows, Packs>;
-  using Sweep = tuner::Sweep<Prefetch ? 2 : 0>;
+  using Sweep = tuner::Sweep<2, Prefetch>;
   static constexpr int kInputs = 1, kWidth = Panel::kWidth;
   static constexpr int kDepth = 256;  // rows of two panels that stay in the cache while a block's tiles pass over them
   static_assert(kWidth % Rows == 0, "a panel must start where a strip does");
@@ -117,11 +117,11 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
 // The factorisation run in reverse. Column i of S solves Lᵀ·s = g / 2 from row i upwards, where g is row i of G. Its rows
 // below i are known by symmetry, from the columns to its right. So panels go from right to left, and each can start as
 // soon as those before it have solved its own rows.
-template <class Scalar, int Lanes, int Vectors, int Rows, bool Packs, bool Prefetch>
+template <class Scalar, int Lanes, int Vectors, int Rows, bool Packs, int Prefetch>
 struct PackedBackward : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Packs, Prefetch>, Scalar, Lanes * Vectors> {
   using Panel = tuner::Panel<Scalar, Lanes, Vectors, Rows>;
   using Triangle = tuner::Triangle<Scalar, Rows, Packs>;
-  using Sweep = tuner::Sweep<Prefetch ? 3 : 0>;
+  using Sweep = tuner::Sweep<3, Prefetch>;
   static constexpr int kInputs = 2, kWidth = Panel::kWidth;
   static_assert(kWidth % Rows == 0, "a panel must start where a strip does");
 

@@ -27,7 +27,8 @@ def _streaming(op: str, precision: Precision, twice: str) -> Family:
         if shape["k"] <= 4:
             together = 4 if shape["n"] <= 64 or shape["k"] > 1 else 1
             for lanes in fitting[:-3:-1]:
-                yield from ({"lanes": lanes, "together": together, "prefetch": ahead} for ahead in (1, 0))
+                yield {"lanes": lanes, "together": together, "prefetch": cpu_spaces.INTO_L1}
+                yield {"lanes": lanes, "together": 1, "prefetch": cpu_spaces.INTO_L2}
 
     return Family(
         op=op,
@@ -36,7 +37,7 @@ def _streaming(op: str, precision: Precision, twice: str) -> Family:
         precision=precision,
         template=_HERE / "streaming.hpp",
         instantiation="triangular::Streaming<{scalar}, " + twice + ", {lanes}, {together}, {prefetch}>",
-        parameters={"lanes": precision.lane_counts, "together": (1, 2, 4), "prefetch": (0, 1)},
+        parameters={"lanes": precision.lane_counts, "together": (1, 2, 4), "prefetch": cpu_spaces.PREFETCHES},
         constraints=(
             cpu_spaces.vector_fits(precision),
             Constraint(

@@ -6,7 +6,7 @@
 namespace triangular {
 
 // With Twice, it solves with the triangle and then with its transpose.
-template <class Scalar, bool Twice, int Lanes, int Rows, int Columns, bool Prefetch>
+template <class Scalar, bool Twice, int Lanes, int Rows, int Columns, int Prefetch>
 class Interleaved : public tuner::CpuFamily {
   using Vector = tuner::simd::Vector<Lanes, Scalar>;
   using Copy = tuner::Matrix<Vector>;
@@ -81,7 +81,7 @@ class Interleaved : public tuner::CpuFamily {
   Vector* const spare_;
   const Copy a_, y_;  // the first is always lower
   const Gather read_a_, read_b_;
-  tuner::Sweep<Prefetch ? 3 : 0> sweep_;
+  tuner::Sweep<3, Prefetch> sweep_;
 };
 
 }  // namespace triangular

@@ -8,11 +8,11 @@
 namespace triangular {
 
 // With Twice, it solves with the triangle and then with its transpose.
-template <class Scalar, bool Twice, int Lanes, int Vectors, int Rows, bool Packs, bool Prefetch>
+template <class Scalar, bool Twice, int Lanes, int Vectors, int Rows, bool Packs, int Prefetch>
 class Packed : public tuner::CpuFamily {
   using Panel = tuner::Panel<Scalar, Lanes, Vectors, Rows>;
   using Triangle = tuner::Triangle<Scalar, Rows, Packs>;
-  using Sweep = tuner::Sweep<Prefetch ? 3 : 0>;
+  using Sweep = tuner::Sweep<3, Prefetch>;
   static constexpr int kWidth = Panel::kWidth, kPasses = Twice ? 2 : 1;
 
  public:
@@ -43,7 +43,7 @@ class Packed : public tuner::CpuFamily {
     const Panel panel{static_cast<Scalar*>(team.own_memory)};
 
     Sweep sweep;
-    const int64_t next = tuner::lesser(system + 1, solve.batch - 1), steps = kPasses * tuner::ceil_div(k, kWidth) * n * (n - Rows) / (2 * Rows);
+    const int64_t next = tuner::lesser(system + 1, solve.batch - 1), steps = kPasses * tuner::ceil_div(k, kWidth) * (n * (n - Rows) / (2 * Rows) + n);
     sweep.aim(0, solve.a[next].data, n * n * sizeof(Scalar), steps > 0 ? steps : 0);
     sweep.aim(1, solve.b.column(next, 0), n * k * sizeof(Scalar), steps > 0 ? steps : 0);
     sweep.aim(2, solve.x.column(next, 0), n * k * sizeof(Scalar), steps > 0 ? steps : 0);

@@ -20,7 +20,7 @@ struct Side {
 
 // Rows are counted in the order of solving, which for Upper is from the bottom. They are cut into blocks of Lanes, of
 // which the first may be short.
-template <class Scalar, int Lanes, bool Upper>
+template <class Scalar, int Lanes, bool Upper, int Prefetch>
 class Substitution {
   using Vector = simd::Vector<Lanes, Scalar>;
 
@@ -28,7 +28,7 @@ class Substitution {
   // A block is one chain of dependent steps. The sides take turns block by block, so that the CPU overlaps their chains.
   TUNER_WHOLE static void solve(const Side<Scalar>* sides, int count, int64_t n, bool is_unit) {
     if constexpr (Lanes > simd::kNarrowest<Scalar>)
-      if (n < Lanes) return Substitution<Scalar, Lanes / 2, Upper>::solve(sides, count, n, is_unit);
+      if (n < Lanes) return Substitution<Scalar, Lanes / 2, Upper, Prefetch>::solve(sides, count, n, is_unit);
     const int64_t row_stride = sides->a.row_stride, column_stride = sides->a.column_stride;
     if (n < Lanes || (row_stride != 1 && column_stride != 1)) {
       for (int s = 0; s < count; ++s) solve_by_division(sides[s].a, n, Upper, is_unit, sides[s].x, 1);
@@ -63,7 +63,7 @@ class Substitution {
     for (int t = 0; t < Lanes; ++t) {
       if (t == count) break;
       if (t > 0) from = simd::afresh(Upper ? from - stride : from + stride);
-      if (ahead) tuner::prefetch(reinterpret_cast<uintptr_t>(from) + ahead);
+      if (Prefetch && ahead) tuner::prefetch<Prefetch>(reinterpret_cast<uintptr_t>(from) + ahead);
       visit(t, lane_of(t), simd::load<Lanes>(from));
     }
   }
@@ -132,7 +132,7 @@ class Substitution {
 
 // With Twice, it solves with the triangle and then with its transpose. It solves Together right-hand sides at a time,
 // which belong to one system or to neighbouring ones.
-template <class Scalar, bool Twice, int Lanes, int Together, bool Prefetch>
+template <class Scalar, bool Twice, int Lanes, int Together, int Prefetch>
 struct Streaming : tuner::CpuFamily {
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1; }
 
@@ -152,10 +152,10 @@ struct Streaming : tuner::CpuFamily {
         copy(sides[s].x, 1, solve.b.column(system, j), solve.b.row_stride, n);
         if (++j == k) j = 0, ++system;
       }
-      (solve.upper ? Substitution<Scalar, Lanes, true>::solve : Substitution<Scalar, Lanes, false>::solve)(sides, count, n, solve.unitriangular);
+      (solve.upper ? Backward::solve : Forward::solve)(sides, count, n, solve.unitriangular);
       if (Twice) {
         for (int s = 0; s < count; ++s) sides[s] = {sides[s].a.transposed(), sides[s].x, 0};
-        Substitution<Scalar, Lanes, true>::solve(sides, count, n, false);
+        Backward::solve(sides, count, n, false);
       }
       for (int s = 0; s < count && solve.x.row_stride != 1; ++s) copy(outputs[s], solve.x.row_stride, sides[s].x, 1, n);
     });
@@ -164,6 +164,8 @@ struct Streaming : tuner::CpuFamily {
   }
 
  private:
+  using Forward = Substitution<Scalar, Lanes, false, Prefetch>;
+  using Backward = Substitution<Scalar, Lanes, true, Prefetch>;
   static constexpr int64_t kLeastAhead = 1 << 13;  // bytes: prefetches go a whole number of matrices ahead, and this far at least
 
   // Memory sets the pace, so a flop counts for as much as sixteen of a product's.
