@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from tests.support.dense import FLAGS, SOLVES, SYMMETRIC, factor, serving_row
 from tests.support.parts import spd
 from tuner.runtime import router
+from tuner.variants.ops import factor_gradients
 from tuner.variants.ops.cholesky.matrices import matrix
 
 DOUBLE = torch.float64
@@ -104,6 +105,25 @@ def test_derivatives_follow_torchs_conventions_with_broadcasting_and_a_full_matr
             torch.testing.assert_close(derivatives(function, Torch), theirs)
 
 
+@pytest.fixture
+def unasked():
+    """torch has not yet been asked how it differentiates, and its answers in this test are forgotten."""
+    factor_gradients._has_gradient_above_diagonal.cache_clear()
+    yield
+    factor_gradients._has_gradient_above_diagonal.cache_clear()
+
+
+@pytest.mark.parametrize("k", [1, 9])
+def test_derivatives_follow_a_torch_that_differentiates_only_the_triangle(dispatch, unasked, monkeypatch, k):
+    """torch 2.16 does so for the solve. These are true derivatives, so finite differences can judge them."""
+    monkeypatch.setattr(torch, "cholesky_solve", lambda b, lower: Torch.cholesky_solve(b, lower.tril()))
+    monkeypatch.setattr(torch, "cholesky_inverse", lambda lower: Torch.cholesky_inverse(lower.tril()))
+    a, b = leaves(n=9, k=k)
+    for upper in (False, True):
+        for function, inputs in ((dispatch.cholesky_solve, (b, a)), (dispatch.cholesky_inverse, (a,))):
+            assert gradcheck(partial(function, upper=upper), inputs, check_forward_ad=True, fast_mode=True)
+
+
 def program(on, a, b, inverts=True):
     lower = on.cholesky(a + a.mT)
     inverse = on.cholesky_inverse(lower) if inverts else lower
@@ -142,7 +162,7 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("patched", [False, True])
-def test_transforms_of_a_program_that_uses_every_op(dispatch, launches, transform, patched):
+def test_transforms_of_a_program_that_uses_every_op(dispatch, launches, unasked, transform, patched):
     inputs = leaves()
     theirs = TRANSFORMS[transform](partial(program, Torch))(*inputs)
     with dispatch.patch_torch() if patched else contextlib.nullcontext():
@@ -197,7 +217,7 @@ def test_the_patch_leaves_a_backward_pass_to_torch_where_ours_would_not_pay(publ
     dispatch = publish(*(serving_row(name, DOUBLE) for name in ("cholesky_backward", "solve_triangular")))
 
     def is_ours(function, *inputs):
-        return "ReverseMode" in function(*(x.requires_grad_() for x in inputs)).grad_fn.name()
+        return "ReverseMode" in type(function(*(x.requires_grad_() for x in inputs)).grad_fn).__name__
 
     solve = partial(torch.linalg.solve_triangular, upper=False)
     with dispatch.patch_torch():

@@ -5,13 +5,14 @@ import math
 import torch
 
 from tuner.variants.ops.cholesky.binding import factor_tangent
+from tuner.variants.ops.factor_gradients import differentiated_part
 from tuner.variants.ops.products import product
 from tuner.variants.spec.binding import Binding, CallOp, Derivatives
 from tuner.variants.spec.signature import Tensors
 
 
 class InverseBinding(Binding):
-    """As in torch, the derivatives are those of (L·Lᵀ)⁻¹ with L a full matrix."""
+    """The derivatives are those of (L·Lᵀ)⁻¹, where L is a triangle or a full matrix as it is in torch's."""
 
     has_tangents = may_raise = True
 
@@ -30,12 +31,17 @@ class InverseBinding(Binding):
 
     def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
         (factor, inverse), (cotangent,) = saved, cotangents
-        return (-product(product(inverse, product(cotangent + cotangent.mT, inverse)), factor),)
+        inner = product(inverse, product(cotangent + cotangent.mT, inverse))
+        return (_factor_part(-product(inner, _factor_part(factor))),)
 
     def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
         (factor, inverse), (moved,) = saved, tangents
-        (half,) = call("solve_triangular", factor.mT, product(moved.mT, inverse), upper=True)
+        (half,) = call("solve_triangular", factor.mT, product(_factor_part(moved).mT, inverse), upper=True)
         return (-(half + half.mT),)
+
+
+def _factor_part(x: torch.Tensor) -> torch.Tensor:
+    return differentiated_part(torch.cholesky_inverse, x)
 
 
 class BackwardBinding(Binding):

@@ -5,6 +5,7 @@ from typing import Self
 
 import torch
 
+from tuner.variants.ops.factor_gradients import differentiated_part
 from tuner.variants.ops.products import product
 from tuner.variants.spec.binding import Binding, CallOp, Derivatives
 from tuner.variants.spec.signature import Flags, Tensors
@@ -45,7 +46,7 @@ class SolveBinding(Binding):
 
 
 class CholeskySolveBinding(Binding):
-    """As in torch, the derivatives are those of (L·Lᵀ)⁻¹·B with L a full matrix."""
+    """The derivatives are those of (L·Lᵀ)⁻¹·B, where L is a triangle or a full matrix as it is in torch's."""
 
     has_tangents = True
 
@@ -63,17 +64,25 @@ class CholeskySolveBinding(Binding):
         (for_b,) = call("cholesky_solve", cotangent, factor)
         if not wanted[1]:
             return for_b, None
-        n, k = x.shape[-2:]
+        (n, k), factor = x.shape[-2:], _factor_part(factor)
         if 4 * k < n and x.shape[:-2] == factor.shape[:-2]:  # thin factors, so multiplying by L first saves work
             one, other = torch.cat((for_b, x), dim=-1), torch.cat((x, for_b), dim=-1)
-            return for_b, product(-one, product(other.mT, factor))
+            return for_b, _factor_part(product(-one, product(other.mT, factor)))
         half = _summed_products(-for_b, x, factor)
-        return for_b, product(half + half.mT, factor)
+        return for_b, _factor_part(product(half + half.mT, factor))
 
     def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
         (factor, x), (moved_b, moved_factor) = saved, tangents
-        half = product(moved_factor, factor.mT)
+        half = product(_factor_part(moved_factor), _factor_part(factor).mT)
         return call("cholesky_solve", moved_b - product(half + half.mT, x), factor)
+
+
+def _solve_for_ones(factor: torch.Tensor) -> torch.Tensor:
+    return torch.cholesky_solve(torch.ones_like(factor), factor)
+
+
+def _factor_part(x: torch.Tensor) -> torch.Tensor:
+    return differentiated_part(_solve_for_ones, x)
 
 
 def _summed_products(one: torch.Tensor, other: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
