@@ -68,7 +68,7 @@ def panel_starting_params(precision: Precision, target: Target, batch: int, n: i
     if columns < lanes:
         lanes = next(count for count in precision.lane_counts if count >= columns)
     most_vectors = max(-(-columns // lanes), 4 // lanes)  # no narrower than the shortest strip
-    sizes = [(3, 8), (2, 8), (4, 4), (4, 6)] if target.registers == 32 else [(3, 4), (2, 4)]
+    sizes = [(3, 8), (2, 8), (4, 4), (4, 6)] if target.registers == 32 else [(2, 4), (3, 4)]
     tiles = [{"lanes": lanes, "vectors": min(vectors, most_vectors), "rows": rows} for vectors, rows in sizes]
     yield from ({**tile, **memory} for tile in tiles)
     yield {**tiles[1], **memory, "packs": 1 - memory["packs"]}

@@ -62,6 +62,19 @@ def test_threads_that_share_a_matrix_change_no_bit(name, batch):
     assert all(torch.equal(results[0], each) for each in results)
 
 
+@pytest.mark.parametrize("name", SOLVES + SYMMETRIC)
+def test_a_triangle_of_16_mib_is_packed_in_either_storage_order(name):
+    n, dtype = 1451, torch.float64
+    kernel = load_variant(variant_of(name, "packed", dtype, packs=1), device="cpu")
+    lower, other = factor(1, n, dtype=dtype), torch.randn(1, n, n, dtype=dtype)
+    results = []
+    for stored in (lower.contiguous(), lower.mT.contiguous().mT):
+        inputs = {"cholesky_solve": (other, stored), "cholesky_inverse": (stored,)}.get(name, (stored, other))
+        results.append(kernel(*inputs))
+    assert_right(results[0], expected(name, inputs, {}))
+    assert torch.equal(*results)
+
+
 def in_full_unless_quick(name, family, dtype):
     is_quick = (name, family) in QUICK and dtype == DTYPES[QUICK.index((name, family)) % 2]
     return pytest.param(

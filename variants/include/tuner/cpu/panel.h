@@ -13,7 +13,6 @@ struct Panel {
   static constexpr int kStripAhead = 128;  // columns
   static constexpr int kRun = 256;         // products that are summed from zero, because one long sum would round more
 
-
   Scalar* data;
   int64_t step = kWidth;  // from one row to the next
 
@@ -110,6 +109,7 @@ struct Panel {
   // and `stride` leads down a column. Lanes past the last column repeat it, or are zero.
   template <class Start>
   TUNER_WHOLE void fill(int64_t columns, Start start, int64_t stride, int64_t first, int64_t last) const {
+    if (spans_adjacent(columns, start)) return copy_rows(data, kWidth, start(0), stride, first, last);
     for (int64_t left = 0; left < columns; left += Lanes) {
       const Scalar* from[Lanes];
       Scalar* const to = data + left;
@@ -139,6 +139,7 @@ struct Panel {
   // The opposite of `fill`.
   template <class Start>
   TUNER_WHOLE void drain(int64_t columns, Start start, int64_t stride, int64_t first, int64_t last) const {
+    if (spans_adjacent(columns, start)) return copy_rows(start(0), stride, data, kWidth, first, last);
     for (int64_t left = 0; left < columns; left += Lanes) {
       Scalar* to[Lanes];
       const Scalar* const from = data + left;
@@ -169,6 +170,23 @@ struct Panel {
       tile.for_each(height, [&](Vector& sum, int r, int c) { simd::store(panel.row(i + r) + c, simd::load<Lanes>(panel.row(i + r) + c) * scale - sum); });
     }
     return k;
+  }
+
+  // Whether the columns fill the panel and lie side by side.
+  template <class Start>
+  TUNER_INLINE static bool spans_adjacent(int64_t columns, Start start) {
+    if (columns < kWidth) return false;
+    for (int c = 1; c < kWidth; ++c)
+      if (start(c) != start(0) + c) return false;
+    return true;
+  }
+
+  // One pass over the rows. A pass for each vector would fetch the same lines and pages again, since far-apart rows evict each other.
+  TUNER_INLINE static void copy_rows(Scalar* to, int64_t to_stride, const Scalar* from, int64_t from_stride, int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) {
+      TUNER_UNROLL
+      for (int c = 0; c < kWidth; c += Lanes) simd::store(to + i * to_stride + c, simd::load<Lanes>(from + i * from_stride + c));
+    }
   }
 
   // Finds a vector's `count` columns, and says whether they lie side by side. Further lanes get the last of them.

@@ -69,7 +69,7 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
 
   static void compute(const tuner::Call& call, int64_t matrix, Scalar* result, const tuner::Team& team) {
     const int64_t n = call.dims[1], panels = ceil_div(n, kWidth);
-    const Triangle lower(reversed_transpose<Scalar>(call, matrix), n, false, team.problem_memory, team);
+    const Triangle lower(reversed_transpose<Scalar>(call, matrix), n, false, panels, team.problem_memory, team);
     const Panel own{static_cast<Scalar*>(team.own_memory)};
     Scalar* const stored = static_cast<Scalar*>(team.problem_memory) + Triangle::bytes(n) / sizeof(Scalar);
     const auto w = [=](int64_t panel) { return Panel{stored + (rows_before(n, panel) - panel * kWidth) * kWidth}; };
@@ -102,15 +102,22 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
   template <int Count>
   TUNER_WHOLE static void multiply(Panel block, Panel one, Panel other, int64_t top, int64_t n, Sweep& sweep) {
     static_assert(kDepth >= kWidth, "every tile must begin in the first run");
-    for (int64_t first = top; first < n; first += kDepth)
+    for (int64_t first = top; first < n; first += kDepth) {
+      const int64_t last = lesser(n, first + kDepth);
+      // With Packs, W is too large for the cache, so a run's tiles prefetch the next run instead of the next matrix.
+      // What follows a panel's last run in memory is the next panel.
+      tuner::Sweep<1, tuner::kIntoL2> next_run;
+      next_run.aim(0, one.row(last), Panel::bytes(kDepth), (last - first) * (kWidth / Rows));
       for (int64_t i = 0; i < lesser(kWidth, n - top); i += Rows) {
         typename Panel::template Tile<Count> tile;
-        tile.add_product({one.data + i, 1, kWidth}, Rows, Panel{other.data}, first == top ? top + i : first, lesser(n, first + kDepth), sweep);
+        const auto add_run = [&](auto& ahead) { tile.add_product({one.data + i, 1, kWidth}, Rows, Panel{other.data}, first == top ? top + i : first, last, ahead); };
+        Packs ? add_run(next_run) : add_run(sweep);
         tile.for_each(Rows, [&](auto& value, int r, int c) {
           Scalar* const sum = block.data + (i + r) * kWidth + c;
           tuner::simd::store(sum, first == top ? value : value + tuner::simd::load<Lanes>(sum));
         });
       }
+    }
   }
 };
 
@@ -131,7 +138,7 @@ struct PackedBackward : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Pa
   static void compute(const tuner::Call& call, int64_t matrix, Scalar* result, const tuner::Team& team) {
     const int64_t n = call.dims[1], panels = ceil_div(n, kWidth);
     const auto gradient = tuner::Matrices<const Scalar>(call.buffers[1], call.strides + 3)[matrix];
-    const Triangle lower(reversed_transpose<Scalar>(call, matrix), n, false, team.problem_memory, team);
+    const Triangle lower(reversed_transpose<Scalar>(call, matrix), n, false, panels, team.problem_memory, team);
     // For each panel, the last block of rows that it has written. Blocks are counted as panels are.
     int64_t* const written = reinterpret_cast<int64_t*>(static_cast<char*>(team.problem_memory) + Triangle::bytes(n));
     team.each(1, [&](int64_t) { memset(written, 0, panels * sizeof *written); });

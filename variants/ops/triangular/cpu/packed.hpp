@@ -35,20 +35,20 @@ class Packed : public tuner::CpuFamily {
   }
 
   static void solve_system(const tuner::Solve<Scalar>& solve, int64_t system, const tuner::Team& team) {
-    const int64_t n = solve.n, k = solve.k;
+    const int64_t n = solve.n, k = solve.k, panels = tuner::ceil_div(k, kWidth);
     const tuner::Matrix<const Scalar> a = solve.a[system];
     char* const memory = static_cast<char*>(team.problem_memory);
-    const Triangle first(solve.upper ? a.reversed(n) : a, n, solve.unitriangular, memory, team);
-    const Triangle second = Twice ? Triangle(a.transposed().reversed(n), n, false, memory + Triangle::bytes(n), team) : first;
+    const Triangle first(solve.upper ? a.reversed(n) : a, n, solve.unitriangular, panels, memory, team);
+    const Triangle second = Twice ? Triangle(a.transposed().reversed(n), n, false, panels, memory + Triangle::bytes(n), team) : first;
     const Panel panel{static_cast<Scalar*>(team.own_memory)};
 
     Sweep sweep;
-    const int64_t next = tuner::lesser(system + 1, solve.batch - 1), steps = kPasses * tuner::ceil_div(k, kWidth) * (n * (n - Rows) / (2 * Rows) + n);
+    const int64_t next = tuner::lesser(system + 1, solve.batch - 1), steps = kPasses * panels * (n * (n - Rows) / (2 * Rows) + n);
     sweep.aim(0, solve.a[next].data, n * n * sizeof(Scalar), steps > 0 ? steps : 0);
     sweep.aim(1, solve.b.column(next, 0), n * k * sizeof(Scalar), steps > 0 ? steps : 0);
     sweep.aim(2, solve.x.column(next, 0), n * k * sizeof(Scalar), steps > 0 ? steps : 0);
 
-    team.each(tuner::ceil_div(k, kWidth), [&](int64_t piece) {
+    team.each(panels, [&](int64_t piece) {
       // A ragged last panel starts early, so that its vectors are whole. It writes only its own columns.
       const int64_t own = tuner::lesser(kWidth, k - piece * kWidth), columns = tuner::lesser(tuner::round_up(own, Lanes), k);
       const int64_t left = piece * kWidth + own - columns, early = columns - own;
