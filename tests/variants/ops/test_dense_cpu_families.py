@@ -19,7 +19,7 @@ from tuner.variants.spec.targets import CPU_TARGETS, get_target
 
 FAMILIES = [(name, family) for name in SOLVES + SYMMETRIC for family in ("packed", "interleaved")]
 FAMILIES += [(name, "streaming") for name in SOLVES]
-QUICK = [("cholesky_solve", "packed"), ("solve_triangular", "interleaved"), ("cholesky_backward", "packed")]
+QUICK = [("cholesky_solve", "packed"), ("cholesky_inverse", "interleaved"), ("cholesky_backward", "packed")]
 
 
 def calls_for(name, family, dtype, count):

@@ -56,7 +56,7 @@ class Interleaved : public tuner::CpuFamily {
     if (Backward) read_gradient_.read([&](int lane) { return gradients_[matrix(lane)].data; });
     sweep_.aim(0, results_ + first * n * n, size, steps);
     sweep_.aim(1, factors_[matrix(Lanes)].data, size, steps);
-    sweep_.aim(2, gradients_[matrix(Lanes)].data, size, steps);
+    if constexpr (Backward) sweep_.aim(2, gradients_[matrix(Lanes)].data, size, steps);
     lanes::invert_diagonal(first_, n, false);
     Backward ? differentiate() : invert();
     lanes::scatter<Lanes>((Backward ? second_ : first_).data, n, n, first_.row_stride, n, [&](int lane) { return results_ + matrix(lane) * n * n; });
