@@ -1,6 +1,5 @@
 """`tuner search`."""
 
-import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -41,11 +40,12 @@ def run(options: Options) -> int:
     from tuner.cli.progress import shown_progress
     from tuner.search.request import Request
     from tuner.search.run import device_type_of, search
+    from tuner.variants.load.host_limits import usable_cores
 
     op = op_of(options)
     shapes = shapes_to_tune(options, op)
-    if options.ray_address is None and (options.threads or 0) > 4 * (os.cpu_count() or 1):
-        raise InputError(f"--threads {options.threads} is over four times this machine's {os.cpu_count()} cores")
+    if options.ray_address is None and (options.threads or 0) > 4 * usable_cores():
+        raise InputError(f"--threads {options.threads} is over four times this machine's {usable_cores()} cores")
     request = Request(
         op,
         shapes,

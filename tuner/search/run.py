@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-import torch
-
 from tuner.measure.preflight import require_fit, require_fit_here
 from tuner.search.cluster.ray_session import session
 from tuner.search.planner import Named, Planner
@@ -16,6 +14,7 @@ from tuner.search.work import Work
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device, Gpu, open_device
+from tuner.variants.load.host_limits import default_threads
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
@@ -63,7 +62,7 @@ def open_pool(
         if device_type is None:
             device_type = Gpu if ray.cluster_resources().get("GPU") else Device
         if not threads and address is None:
-            threads = torch.get_num_threads()
+            threads = default_threads()
         pool = Pool(device_type, threads, progress or Progress())
         with pool.out_of_the_way():
             yield pool

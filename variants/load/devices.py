@@ -5,13 +5,13 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
 from tuner.variants.errors import InputError
 from tuner.variants.load import nvidia_driver
+from tuner.variants.load.host_limits import usable_memory
 from tuner.variants.load.nvidia_driver import CudaVersion
 from tuner.variants.spec.targets import Target, cpu_info, cuda_target, get_target, host_target
 
@@ -115,13 +115,7 @@ class Device:
         return None
 
     def memory(self) -> int:
-        import psutil  # imported late, because serving a table never needs it
-
-        limits = [psutil.virtual_memory().total]
-        for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-            with contextlib.suppress(OSError, ValueError):
-                limits.append(int(Path(file).read_text()))
-        return min(limits)
+        return usable_memory()
 
     def memory_allocated(self) -> int:
         """The bytes that this process has allocated on a GPU. It is 0 for other devices."""
