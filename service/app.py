@@ -3,20 +3,33 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qsl
 
 import fastapi
-from fastapi import FastAPI, HTTPException, Request, Response, Security
+from fastapi import FastAPI, Query, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CollectorRegistry, generate_latest
+from starlette.exceptions import HTTPException
 
 from tuner.service import api, pages
 from tuner.service.config import Config
-from tuner.service.guard import COOKIE, Guard
+from tuner.service.guard import Guard
 from tuner.service.metrics import Metrics
-from tuner.service.tokens import SESSION_S, Tokens
+from tuner.service.pages.jobs import describe_ops
+from tuner.service.refusals import CHALLENGE, problem, too_many_guesses
+from tuner.service.sessions import (
+    SESSION_S,
+    SIGN_IN_ROUTE,
+    SIGN_OUT_ROUTE,
+    Sessions,
+    cookie_name,
+    local_destination,
+    secret_in,
+)
+from tuner.service.throttle import Throttle
+from tuner.service.tokens import Tokens
 from tuner.store.errors import StoreError
 from tuner.variants.errors import BuildError, InputError, MachineError
 
@@ -24,7 +37,8 @@ from tuner.variants.errors import BuildError, InputError, MachineError
 def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callable[[], str | None]) -> FastAPI:
     # FastAPI's interactive documentation is turned off, because it would load scripts from the network.
     app = FastAPI(title="variant-tuner", version="1", docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, tokens=tokens)
+    sessions, throttle = Sessions(), Throttle()
+    app.add_middleware(Guard, tokens=tokens, sessions=sessions, throttle=throttle)
     # The guard checks the token. This only tells OpenAPI that a route needs one.
     guarded: dict[str, Any] = {
         "dependencies": [Security(HTTPBearer(auto_error=False))],
@@ -34,18 +48,13 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
     registry = CollectorRegistry()
     registry.register(Metrics(store))
 
-    for kind, status in ((InputError, 422), (StoreError, 503), (BuildError, 503), (MachineError, 503)):
-        app.add_exception_handler(kind, lambda _, error, status=status: _problem(status, str(error)))
-
-    @app.exception_handler(RequestValidationError)
-    def invalid(_: Request, error: RequestValidationError) -> Response:
-        causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-        return _problem(422, "; ".join(causes))
+    _answer_errors(app)
+    night_work = describe_ops([(op.name, op.precision.name) for op in config.tuned_ops], config.accuracy)
 
     @app.get("/healthz", responses=api.problems(503))
     async def health() -> dict[str, str]:
-        if problem := runner_problem():
-            raise HTTPException(503, problem)
+        if cause := runner_problem():
+            raise HTTPException(503, cause)
         return {"status": "ok"}
 
     @app.get("/metrics", response_class=PlainTextResponse, **guarded)
@@ -53,8 +62,12 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
         return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
 
     @app.get("/", response_class=HTMLResponse, **guarded)
-    def overview() -> str:
-        return pages.overview_page(store)
+    def overview(op: Annotated[str | None, Query(description="Lists only this op's rows and trials")] = None) -> str:
+        return pages.overview_page(store, op or None, night_work)
+
+    @app.get(pages.PROGRESS_ROUTE, response_class=HTMLResponse, include_in_schema=False)
+    def progress(release: int = 0) -> str:
+        return pages.progress_page(store, night_work, release)
 
     @app.get("/studies/{id}", response_class=HTMLResponse, **guarded)
     def study(number: Annotated[int, fastapi.Path(alias="id")]) -> str:
@@ -62,26 +75,52 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
             raise HTTPException(404, "there is no such study")
         return page
 
-    @app.get("/login", response_class=HTMLResponse)
-    async def sign_in_form() -> str:
-        return pages.sign_in_page()
+    @app.get(SIGN_IN_ROUTE, response_class=HTMLResponse)
+    async def sign_in_form(destination: Annotated[str, Query(alias="next")] = "/") -> str:
+        return pages.sign_in_page(local_destination(destination))
 
-    @app.post("/login", status_code=303, response_class=HTMLResponse, responses={401: {}})
+    @app.post(SIGN_IN_ROUTE, status_code=303, response_class=HTMLResponse, responses={401: {}, 429: {}})
     async def sign_in(request: Request) -> Response:
         """Takes a form whose field `token` holds either of the daemon's tokens, and sets a read-only session cookie."""
-        form = parse_qs((await request.body()).decode(errors="replace"))
-        if tokens.access_of(form.get("token", [""])[0].strip()) is None:
-            return HTMLResponse(
-                pages.sign_in_page("That is not one of this daemon's tokens."), 401, {"WWW-Authenticate": "Bearer"}
-            )
-        response = RedirectResponse("/", 303)
-        secure = request.url.scheme == "https"
-        response.set_cookie(COOKIE, tokens.new_cookie(), SESSION_S, httponly=True, samesite="strict", secure=secure)
-        return response
+        form = dict(parse_qsl((await request.body()).decode(errors="replace")))
+        token, destination = form.get("token", "").strip(), local_destination(form.get("next", "/"))
+        if tokens.access_of(token) is None:
+            if token and not await throttle.wait():
+                return too_many_guesses(request)
+            page = pages.sign_in_page(destination, "That is not one of this daemon's tokens.")
+            return HTMLResponse(page, 401, CHALLENGE)
+        sessions.end(secret_in(request))
+        return _redirect(request, destination, sessions.begin(), SESSION_S)
+
+    @app.post(SIGN_OUT_ROUTE, status_code=303, response_class=HTMLResponse, **guarded)
+    async def sign_out(request: Request) -> Response:
+        """Ends the session, so that no copy of its cookie works any longer."""
+        sessions.end(secret_in(request))
+        return _redirect(request, SIGN_IN_ROUTE, "", 0)
 
     return app
 
 
-def _problem(status: int, detail: str) -> Response:
-    """The detail may quote a request, and JSON can hold half of a surrogate pair, which UTF-8 cannot encode."""
-    return JSONResponse({"detail": detail[:1000].encode(errors="replace").decode()}, status)
+def _redirect(request: Request, destination: str, secret: str, lifetime_s: int) -> Response:
+    """Also sets the session's cookie."""
+    response, secure = RedirectResponse(destination, 303), request.scope["scheme"] == "https"
+    response.set_cookie(cookie_name(request), secret, lifetime_s, httponly=True, samesite="strict", secure=secure)
+    return response
+
+
+def _answer_errors(app: FastAPI) -> None:
+    for kind, status in ((InputError, 422), (StoreError, 503), (BuildError, 503), (MachineError, 503)):
+        app.add_exception_handler(kind, lambda request, error, status=status: problem(request, status, str(error)))
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+        return problem(request, 422, "; ".join(causes))
+
+    @app.exception_handler(HTTPException)
+    def refused(request: Request, error: HTTPException) -> Response:
+        return problem(request, error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(Exception)
+    def unexpected(request: Request, _: Exception) -> Response:
+        return problem(request, 500, "the daemon met an unexpected error, which is in its log")

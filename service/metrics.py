@@ -8,7 +8,8 @@ from pathlib import Path
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tuner.service import pages
+from tuner.service.pages.overview import last_night
+from tuner.service.pages.tables import current_table
 from tuner.store.errors import DamageError
 from tuner.store.jobs import Jobs, State
 from tuner.store.trials import Outcome, TrialLog
@@ -48,7 +49,7 @@ class Metrics(Collector):
         yield by_op
 
     def _table(self) -> Iterator[Metric]:
-        table, problem = pages.current_table(self._store)
+        table, problem = current_table(self._store)
         yield GaugeMetricFamily("tuner_table_readable", "0 if the current table is damaged", not problem)
         yield GaugeMetricFamily("tuner_release", "The current release, or 0", table.release or 0)
         yield GaugeMetricFamily("tuner_rows", "Rows in the current release", len(table.rows))
@@ -60,7 +61,7 @@ class Metrics(Collector):
         yield by_op
 
     def _night(self) -> Iterator[Metric]:
-        if night := pages.last_night(self._store):
+        if night := last_night(self._store):
             started = datetime.fromisoformat(night["started"]).timestamp()
             failed = night["status"] == "failed"
             yield GaugeMetricFamily("tuner_night_started_seconds", "When the last nightly run began", started)

@@ -1,10 +1,8 @@
-"""The daemon's two tokens, and the session cookie that a browser gets when it signs in."""
+"""The daemon's two tokens."""
 
-import hashlib
 import hmac
 import os
 import secrets
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -12,7 +10,6 @@ from typing import Literal
 from tuner.store.errors import StoreError
 from tuner.variants.errors import InputError
 
-SESSION_S = 12 * 3600
 # Each token's environment variable, and the file in the store that is used if the variable is not set.
 TOKEN_FILES = {"TUNER_TOKEN": "token", "TUNER_READ_TOKEN": "read-token"}
 
@@ -41,18 +38,6 @@ class Tokens:
         if _same(token, self.full):
             return "write"
         return "read" if _same(token, self.read_only) else None
-
-    def new_cookie(self) -> str:
-        """A signed expiry time. It allows only reading, so another site cannot use a browser to change anything."""
-        return self._signed(str(int(time.time()) + SESSION_S))
-
-    def accepts_cookie(self, cookie: str) -> bool:
-        expiry = cookie.partition(".")[0]
-        return _same(cookie, self._signed(expiry)) and int(expiry) > time.time()
-
-    def _signed(self, expiry: str) -> str:
-        key = f"{self.full}\n{self.read_only}".encode()
-        return f"{expiry}.{hmac.new(key, expiry.encode(errors='replace'), hashlib.sha256).hexdigest()}"
 
 
 def _same(given: str, known: str) -> bool:

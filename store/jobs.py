@@ -122,16 +122,23 @@ class Jobs(Database):
     def latest(self, count: int) -> list[Job]:
         return list(map(_decode, self._read(f"{_SELECT} ORDER BY id DESC LIMIT ?", [count])))
 
+    def unfinished(self) -> list[Job]:
+        """The jobs that are not stored as ended, oldest first."""
+        return list(map(_decode, self._read(f"{_SELECT} WHERE NOT {_HAS_ENDED} ORDER BY id")))
+
+    def latest_ended(self, count: int) -> list[Job]:
+        return list(map(_decode, self._read(f"{_SELECT} WHERE {_HAS_ENDED} ORDER BY id DESC LIMIT ?", [count])))
+
     def counts(self) -> dict[str, int]:
         """The number of jobs in each state."""
         ended = self._read(f"SELECT state, count(*) FROM jobs NOT INDEXED WHERE {_HAS_ENDED} GROUP BY state")
         counts = Counter(dict(ended))
-        counts.update(job.state for job in self._unfinished())
+        counts.update(job.state for job in self.unfinished())
         return dict(counts)
 
     def claim(self) -> Job | None:
         """Marks the oldest waiting job as running, and returns it."""
-        number = next((job.id for job in self._unfinished() if job.state is State.QUEUED), None)
+        number = next((job.id for job in self.unfinished() if job.state is State.QUEUED), None)
         if number is None:
             return None
         claimed = self._change(
@@ -155,7 +162,7 @@ class Jobs(Database):
 
     def recover(self) -> None:
         """Queues again any job that was running when a daemon died, and records the failure of damaged jobs."""
-        for job in self._unfinished():
+        for job in self.unfinished():
             if job.state is State.FAILED:
                 self._change(job.id, "state = 'failed', finished = ?, error = ?", [timestamp(), job.error])
             elif job.state is State.RUNNING and job.starts >= MOST_STARTS:
@@ -182,10 +189,6 @@ class Jobs(Database):
                 "SELECT 1 FROM jobs WHERE kind = 'nightly' AND state IN ('queued', 'running')"
             ).fetchone():
                 _insert(database, "nightly", {})
-
-    def _unfinished(self) -> list[Job]:
-        """The jobs that are not stored as ended, oldest first."""
-        return list(map(_decode, self._read(f"{_SELECT} WHERE NOT {_HAS_ENDED} ORDER BY id")))
 
     def _change(self, number: int, settings: str, values: list[Any], *states: str) -> bool:
         """Updates the job, and says whether it did. If any `states` are given, the job must be in one of them."""

@@ -1,8 +1,10 @@
 """Recorded search spaces: a Parquet, CSV or JSON file with one row for each configuration. See docs/search.md."""
 
+import gzip
 import itertools
 import json
 import math
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +13,23 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from tuner.store.axis_columns import axis_columns
 from tuner.store.csv_files import csv_text
 from tuner.store.errors import FileError
 from tuner.store.files import write_atomically
+from tuner.store.foreign_spaces import Measured, measurements_in, parse_json
 from tuner.store.safe_text import plain
 from tuner.store.trials import Outcome, Trial
 
 FORMAT_VERSION = 1  # a file without the column is of this version too
 MOST_ROWS = 2_000_000
+LARGEST_JSON = 1 << 30  # bytes, after unpacking
 MOST_LEVELS = 1000  # distinct values, summed over all parameters
 ABSENT = -1  # the value of a parameter that the configuration's family does not have
 SUFFIXES = (".parquet", ".csv", ".tsv", ".json")  # a file with any other suffix is taken for Parquet
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _PREFIX, _WORDS = "param.", "word."
+_SETTING_COLUMNS = ("op", "dtype", "accuracy", "device_name", "threads")
 _STATUS = {Outcome.OK: "ok", Outcome.BUILD_ERROR: "compile_error"}
 
 
@@ -64,6 +70,9 @@ def write_space(path: Path, trials: Sequence[Trial]) -> int:
         "setting": [" ".join(map(str, vars(trial.setting).values())).strip() for trial in latest],
         "format_version": [FORMAT_VERSION] * len(latest),
     }
+    columns |= {name: [getattr(trial.setting, name) for trial in latest] for name in _SETTING_COLUMNS}
+    sizes = axis_columns((trial.setting.shape for trial in latest), columns)
+    columns |= {name: pa.array(values, pa.int64()) for name, values in sizes.items()}
     write_atomically(path, _encoded(pa.table(columns), path.suffix.lower()))
     return len(latest)
 
@@ -86,14 +95,48 @@ def read_space(path: Path) -> Recorded:
         if not path.is_file():
             raise ValueError("there is no such file")
         with path.open("rb") as file:
-            if file.read(4) != b"PAR1" and path.suffix.lower() in SUFFIXES:  # Parquet is read under any name
-                suffix = path.suffix.lower()
+            is_parquet = file.read(4) == b"PAR1"  # it is read under any name
+        if not is_parquet:
+            suffix = next((each for each in (*SUFFIXES, ".json.gz") if path.name.lower().endswith(each)), suffix)
+        if suffix.startswith(".json"):
+            return _read_json(path, is_packed=suffix.endswith(".gz"))
         return _recorded(_decoded(path, suffix).to_pydict())
-    except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+    except (
+        pa.ArrowException,
+        OSError,
+        json.JSONDecodeError,
+        UnicodeError,
+        RecursionError,
+        EOFError,
+        zlib.error,
+    ) as error:
         kind = "Parquet" if suffix == ".parquet" else suffix[1:].upper()
         raise FileError(f"{path}: it is not a whole {kind} file: {plain(error)}") from None
     except ValueError as error:
         raise FileError(f"{path}: {error}") from None
+
+
+def _read_json(path: Path, *, is_packed: bool) -> Recorded:
+    with gzip.open(path) if is_packed else path.open("rb") as file:
+        content = file.read(LARGEST_JSON + 1)
+    if len(content) > LARGEST_JSON:
+        raise ValueError(f"it is larger than the limit of {LARGEST_JSON >> 20} MiB")
+    rows = parse_json(content)
+    if isinstance(rows, dict):
+        return _from_another_tuner(measurements_in(rows))
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise ValueError("a space in JSON is a list with an object for each row")
+    _check_length(len(rows))
+    table = pa.table({name: [row.get(name) for row in rows] for name in _wanted(itertools.chain(*rows))})
+    return _recorded(table.to_pydict())
+
+
+def _from_another_tuner(rows: Sequence[Measured]) -> Recorded:
+    _check_length(len(rows))
+    names = dict.fromkeys(name for point, _ in rows for name in point)
+    columns = {name: [point.get(name) for point, _ in rows] for name in names}
+    _check_levels(columns)
+    return Recorded(columns, [time for _, time in rows])
 
 
 def _decoded(path: Path, suffix: str) -> pa.Table:
@@ -102,17 +145,11 @@ def _decoded(path: Path, suffix: str) -> pa.Table:
         with pq.ParquetFile(path) as file:
             _check_length(file.metadata.num_rows)
             return file.read(_wanted(file.schema_arrow.names))
-    if suffix == ".json":
-        rows = json.loads(path.read_bytes())
-        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-            raise ValueError("a space in JSON is a list with an object for each row")
-        table = pa.table({name: [row.get(name) for row in rows] for name in _wanted(itertools.chain(*rows))})
-    else:
-        table = pyarrow.csv.read_csv(
-            path,
-            parse_options=pyarrow.csv.ParseOptions(delimiter=_SEPARATORS[suffix]),
-            convert_options=pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True),
-        )
+    table = pyarrow.csv.read_csv(
+        path,
+        parse_options=pyarrow.csv.ParseOptions(delimiter=_SEPARATORS[suffix]),
+        convert_options=pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True),
+    )
     _check_length(table.num_rows)
     names = _wanted(table.column_names)
     if twice := [name for name in names if table.column_names.count(name) > 1]:
@@ -130,6 +167,11 @@ def _check_length(rows: int) -> None:
         raise ValueError(f"it has {rows:,} rows, and a space has from 1 to {MOST_ROWS:,}")
 
 
+def _check_levels(columns: dict[str, list[int | str | None]]) -> None:
+    if (levels := sum(len(set(values)) for values in columns.values())) > MOST_LEVELS:
+        raise ValueError(f"its parameters have {levels:,} values in all, and the limit is {MOST_LEVELS:,}")
+
+
 def _recorded(found: dict[str, list[object]]) -> Recorded:
     if newer := set(found.get("format_version", ())) - {FORMAT_VERSION}:
         raise ValueError(f"its format version is {newer.pop()}, and this package reads {FORMAT_VERSION}")
@@ -144,8 +186,7 @@ def _recorded(found: dict[str, list[object]]) -> Recorded:
         name: [_level(name, row, value) for row, value in enumerate(found.get(_WORDS + name) or found[_PREFIX + name])]
         for name in names
     }
-    if (levels := sum(len(set(values)) for values in columns.values())) > MOST_LEVELS:
-        raise ValueError(f"its parameters have {levels:,} values in all, and the limit is {MOST_LEVELS:,}")
+    _check_levels(columns)
     times: list[float | None] = []
     statuses = found.get("status") or ["ok"] * len(found["time_ms"])
     for row, (time, status) in enumerate(zip(found["time_ms"], statuses, strict=True)):

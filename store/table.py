@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tuner.store.axis_columns import axis_columns
 from tuner.store.errors import TableError
 
 FORMAT_VERSION = 1
@@ -149,6 +150,17 @@ def merged(old: pa.Table, new: pa.Table) -> pa.Table:
         return pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
         raise TableError(f"the tables cannot be merged: {error}") from None
+
+
+def with_axis_columns(table: pa.Table) -> pa.Table:
+    """Adds a column for each axis. Readers ignore them, and a merge keeps them."""
+    for name, sizes in axis_columns(table["shape"].to_pylist(), _REQUIRED.names).items():
+        column = pa.array(sizes, pa.int64())
+        if name in table.column_names:
+            table = table.set_column(table.column_names.index(name), name, column)
+        else:
+            table = table.append_column(name, column)
+    return table
 
 
 def encode(table: pa.Table, release: int, note: str = "") -> bytes:

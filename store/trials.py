@@ -3,11 +3,11 @@
 import json
 import sqlite3
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.store import columns
 from tuner.store.database import Database, timestamp
@@ -88,7 +88,7 @@ class Trial:
     @property
     def point(self) -> dict[str, Any]:
         """Its family and parameters, which locate it in a search space that has several families."""
-        return {"family": self.variant.partition("/")[2].partition("/")[0], **self.params}
+        return {"family": family_in(self.variant), **self.params}
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,7 @@ class Filter:
     name_has: str = ""  # part of the device's name, in any case
     variant_has: str = ""
     failed: bool = False
+    ids: Collection[int] | None = None
 
     def sql(self) -> tuple[str, list[object]]:
         """Returns a WHERE condition and the values for its placeholders."""
@@ -109,7 +110,11 @@ class Filter:
             tests.append(f"shape IN ({', '.join('?' * len(self.shapes))})")
         if self.failed:
             tests.append("outcome != 'ok'")
-        return " AND ".join(tests), [*equal.values(), self.name_has.lower(), self.variant_has, *self.shapes]
+        values = [*equal.values(), self.name_has.lower(), self.variant_has, *self.shapes]
+        if self.ids is not None:
+            tests.append("id IN (SELECT value FROM json_each(?))")
+            values.append(json.dumps(list(self.ids)))
+        return " AND ".join(tests), values
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,19 @@ class Summary:
     failed: int
     first_id: int  # the pages use it as the id of the study
     last_id: int
+
+
+class Outline(NamedTuple):
+    """Enough of a trial to decide whether to read the rest."""
+
+    id: int
+    variant: str
+    time_us: float | None  # None if it failed
+
+
+def family_in(variant: str) -> str:
+    """The family's name in a variant's id."""
+    return variant.partition("/")[2].partition("/")[0]
 
 
 _SETTING = [each.name for each in fields(Setting)]
@@ -202,6 +220,13 @@ class TrialLog(Database):
                 self.find(id=number)  # raises an error that names the damaged column
                 raise self._damage_error(f"trial {number} cannot be read")
         return [document for _, document in rows]
+
+    def outlines(self, setting: Setting) -> list[Outline]:
+        """All the trials of a setting, oldest first. This is many times quicker than `find`."""
+        where, values = Filter(vars(setting)).sql()
+        time_us = "CASE WHEN outcome = 'ok' AND time_us BETWEEN 1e-30 AND 1e30 THEN time_us END"
+        rows = self._read(f"SELECT id, variant, {time_us} FROM trials WHERE {where} ORDER BY id", values)
+        return [Outline(number, str(variant), time) for number, variant, time in rows]
 
     def count(self, only: Filter) -> int:
         where, values = only.sql()

@@ -1,10 +1,12 @@
 """The workloads that programs have sent to the daemon."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from tuner.store import columns
 from tuner.store.database import Database, timestamp
@@ -22,6 +24,17 @@ CREATE TABLE uses (
 CREATE INDEX uses_by_workload ON uses (workload);
 CREATE INDEX uses_by_age ON uses (received);
 """
+
+
+class Total(NamedTuple):
+    """The time of all the uses that agree on the other fields."""
+
+    op: str
+    dtype: str
+    device: str
+    shape: str
+    match: str
+    time_us: float
 
 
 class Uploads(Database):
@@ -46,14 +59,24 @@ class Uploads(Database):
 
     def time_spent(self, op: str, dtype: str) -> list[tuple[str, str, float]]:
         """Returns each shape and device with its total microseconds. A damaged use is left out."""
+        totals: dict[tuple[str, str], float] = defaultdict(float)
+        for use in self._totals("op = ? AND dtype = ?", [op, dtype]):
+            totals[use.shape, use.device] += use.time_us
+        return [(shape, device, time_us) for (shape, device), time_us in totals.items()]
+
+    def totals(self) -> list[Total]:
+        """The uses of all workloads, added up. A damaged use is left out."""
+        return self._totals("TRUE", [])
+
+    def _totals(self, condition: str, values: list[str]) -> list[Total]:
         query = (
-            "SELECT shape, device, total(time_us) FROM uses NOT INDEXED "
-            "WHERE op = ? AND dtype = ? AND received >= ? AND time_us BETWEEN 0 AND 1e18 GROUP BY 1, 2"
+            "SELECT op, dtype, device, shape, match, total(time_us) FROM uses NOT INDEXED "
+            f"WHERE {condition} AND received >= ? AND time_us BETWEEN 0 AND 1e18 GROUP BY 1, 2, 4, 3, 5"
         )
         return [
-            (shape, device, time_us)
-            for shape, device, time_us in self._read(query, [op, dtype, _oldest_kept()])
-            if isinstance(shape, str) and columns.is_shape(shape) and isinstance(device, str)
+            Total(op, dtype, device, shape, str(match), time_us)
+            for op, dtype, device, shape, match, time_us in self._read(query, [*values, _oldest_kept()])
+            if all(isinstance(text, str) for text in (op, dtype, device, shape)) and columns.is_shape(shape)
         ]
 
 

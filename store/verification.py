@@ -9,6 +9,7 @@ from tuner.store.database import Database
 from tuner.store.errors import StoreError, TableError
 from tuner.store.finals import FinalsLog
 from tuner.store.jobs import Jobs
+from tuner.store.races import RaceLog
 from tuner.store.releases import Releases
 from tuner.store.table import read_table
 from tuner.store.trials import TrialLog
@@ -29,6 +30,8 @@ def _database_faults(store: Path) -> Iterator[str]:
     for path in sorted(store.glob("*.sqlite")):
         try:
             known.get(path, Database(path, "the database", sys.maxsize, "")).verify()
+            if path == RaceLog(store).path:
+                RaceLog(store).verify()
         except StoreError as error:
             yield str(error)
         if os.access(store, os.W_OK) and not os.access(path, os.W_OK):

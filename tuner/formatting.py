@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tuner.store.jobs import IMPLIED_DTYPE
 from tuner.store.safe_text import one_line
 from tuner.variants.errors import InputError
-from tuner.variants.ops.catalog import AXES
+from tuner.variants.ops.catalog import AXES, DEFAULT_OP
 
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -43,6 +44,15 @@ def requested_shapes(request: Mapping[str, Any]) -> str:
     """The shapes and ranges of one of the daemon's jobs. It is empty for a night."""
     shapes = [shape_text(key, request.get("op")) for key in request.get("shapes", ())]
     return " ".join([*shapes, *map(one_line, request.get("ranges", ()))])
+
+
+def job_work(kind: str, request: Mapping[str, Any]) -> str:
+    """What one of the daemon's jobs is to do: a search's op, dtype, accuracy and shapes, or else the job's kind."""
+    shapes = requested_shapes(request)
+    if not shapes:
+        return kind
+    op, dtype = request.get("op", DEFAULT_OP), request.get("dtype", IMPLIED_DTYPE)
+    return one_line(f"{op} in {dtype}, {request.get('accuracy', 'strict')}, at {shapes}")
 
 
 def device_text(name: str, threads: int) -> str:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-LEFT, RIGHT, TOP, BOTTOM = 62, 14, 12, 40  # margins in pixels
+RIGHT, TOP, BOTTOM = 24, 12, 40  # margins in pixels
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,14 @@ class Plot:
     y_axis: Axis
     dots: list[Dot]
     line: list[tuple[float, float]] = field(default_factory=list)
-    dashes: list[tuple[float, float]] = field(default_factory=list)  # a short horizontal line is drawn at each
+    marks: list[tuple[float, float, float, float]] = field(default_factory=list)  # short lines, each from x, y to x, y
     gate: float | None = None  # the x of the vertical line that marks the accuracy limit
     width: int = 540
     height: int = 250
+    left: int = 62  # the margin that holds the labels of the y axis
 
     def x(self, value: float) -> float:
-        return round(LEFT + self.x_axis.fraction(value) * (self.width - LEFT - RIGHT), 1)
+        return round(self.left + self.x_axis.fraction(value) * (self.width - self.left - RIGHT), 1)
 
     def y(self, value: float) -> float:
         return round(self.height - BOTTOM - self.y_axis.fraction(value) * (self.height - TOP - BOTTOM), 1)
@@ -73,3 +74,26 @@ def count_axis(title: str, first: int, last: int) -> Axis:
     first_tick = math.ceil(first / step) * step
     ticks = [(float(tick), f"{tick:,}") for tick in range(first_tick, last + 1, step)]
     return Axis(title, first - 0.5, last + 0.5, ticks)
+
+
+def strips(title: str, groups: Sequence[tuple[str, Sequence[Dot]]], marks: Sequence[float], times: Axis) -> Plot:
+    """One horizontal strip of dots for each named group, the first on top, each with a mark. A dot's y is ignored."""
+    places = range(len(groups) - 1, -1, -1)
+    ticks = [(float(place), shortened(name, 16)) for place, (name, _) in zip(places, groups, strict=True)]
+    dots = [
+        replace(dot, y=place + jitter(index))
+        for place, (_, group) in zip(places, groups, strict=True)
+        for index, dot in enumerate(group)
+    ]
+    lines = [(x, place - 0.4, x, place + 0.4) for place, x in zip(places, marks, strict=True)]
+    y_axis, height = Axis("", -0.5, len(groups) - 0.5, ticks), TOP + BOTTOM + 30 * len(groups)
+    return Plot(title, times, y_axis, dots, marks=lines, height=height, left=104)
+
+
+def jitter(index: int) -> float:
+    """A small sideways shift, so that dots with equal times do not hide each other. The golden ratio spreads evenly."""
+    return (index * 0.618 % 1 - 0.5) * 0.4
+
+
+def shortened(label: str, most: int) -> str:
+    return label if len(label) <= most else label[: most - 1] + "…"

@@ -11,6 +11,7 @@ from tests.support.planted import cholesky_with, planted_family
 from tests.support.searches import Told, published
 from tuner import load_dispatch
 from tuner.search import finals
+from tuner.store.races import RaceLog
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.spec.shape import Shape
@@ -22,6 +23,34 @@ FAST, SLOW, TORCH = "delay=1,fault=none", "delay=100,fault=none", "method=batche
 def serving(batch, n):
     torch.set_num_threads(1)
     return load_dispatch().select("cholesky", batch=batch, n=n).variant.rpartition("/")[2]
+
+
+def races(store, row):
+    """Oldest first, each as its reason, its winner and each entrant's first time."""
+    return [
+        (
+            race.reason,
+            race.entrants[race.winner].role,
+            {each.role: each.samples_us[0][0] for each in race.entrants},
+        )
+        for race in reversed(RaceLog(store).latest(row.key, 99))
+    ]
+
+
+def test_each_race_is_kept_with_its_samples_and_the_reason_for_its_decision(search, store):
+    first = search(delays=(100,)).results[0].row
+    search(delays=(100,))
+    search(delays=(99, 100))
+    last = search(delays=(1, 100)).results[0].row
+    assert races(store, last) == [
+        ("gain", "finalist", {"baseline": 40_000, "finalist": 100}),
+        ("lead", "incumbent", {"baseline": 40_000, "incumbent": 100}),
+        ("tie", "incumbent", {"baseline": 40_000, "incumbent": 100, "finalist": 99}),
+        ("gain", "finalist", {"baseline": 40_000, "incumbent": 100, "finalist": 1}),
+    ]
+    made, kept = RaceLog(store).first_and_last(first)
+    assert (made.reason, kept.reason, list(kept.heats.values())) == ("gain", "tie", [1, pytest.approx(100 / 99)])
+    assert [race.entrants[race.winner].variant for race in RaceLog(store).first_and_last(last)] == [last.variant]
 
 
 def test_the_nearest_row_races_and_keeps_a_shape_from_a_slower_kernel(search, store):
@@ -51,6 +80,8 @@ def test_a_nearest_row_that_is_wrong_at_the_shape_loses_it(search, store, tmp_pa
     Releases(store).publish([replace(row, binary=binary_of(odd))])
     search(shapes=(shape("4x41"),), delays=(100,), progress=(told := Told()))
     assert (serving(4, 41), "does not pass here" in told.warnings[0]) == (SLOW, True)
+    (race,) = RaceLog(store).latest(row.key._replace(shape=shape("4x41").key), 9)
+    assert [(each.role, each.cause in told.warnings[0]) for each in race.dropouts] == [("incumbent", True)]
 
 
 def test_a_strict_row_races_in_a_relaxed_search(search):
@@ -65,6 +96,8 @@ def test_noisy_races_are_repeated_and_then_decide_nothing(search, store, shapes)
     assert (report.release, report.results[0].noisy, published(store)) == (None, True, [SLOW])
     assert sum("racing" in note for note in told.notes) == finals.MOST_RACES
     assert "too noisy to decide" in told.warnings[0]
+    kept = RaceLog(store).latest(report.results[0].row.key, finals.MOST_RACES)
+    assert [(race.reason, bool(race.row_tuned_at)) for race in kept] == [("noise", True), *[("noise", False)] * 2]
     assert search(shapes=shapes, delays=(50,)).release == 2
 
 

@@ -1,11 +1,14 @@
 """The routes and their guard, against a real daemon."""
 
 import hashlib
+import html
+import http.client
 import re
 import stat
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -34,14 +37,16 @@ def test_a_wrong_token_gets_401_everywhere_but_health_and_sign_in(daemon):
     routes += [
         ("GET", "/openapi.json"),
         ("GET", "/docs"),
+        ("GET", "/progress"),
         ("PUT", "/v1/jobs"),
         ("GET", "/healthz/"),
         ("GET", "/login/../metrics"),
     ]
     assert {("POST", "/v1/jobs"), ("GET", "/v1/dispatch"), ("GET", "/metrics"), ("GET", "/")} <= set(routes)
-    for token in (None, "wrong", TOKEN + "x", TOKEN[:-1], "é"):
+    for token in (None, "wrong"):
         open_ones = {route for route in routes if daemon.request(*route, token=token).status != 401}
         assert open_ones == {("GET", "/healthz"), ("GET", "/login")}
+    assert {daemon.request("GET", "/v1/jobs", token=token).status for token in (TOKEN + "x", TOKEN[:-1], "é")} == {401}
 
 
 def test_the_read_only_token_and_a_session_only_read(daemon):
@@ -60,14 +65,37 @@ def test_the_read_only_token_and_a_session_only_read(daemon):
     assert daemon.request("GET", "/", token="wrong", Cookie=cookie).status == 401
 
 
-def test_a_session_ends_with_time_or_with_a_new_token(monkeypatch):
-    ours = tokens.Tokens("a", "b")
-    assert (ours.accepts_cookie(ours.new_cookie()), tokens.Tokens("c", "b").accepts_cookie(ours.new_cookie())) == (
-        True,
-        False,
-    )
-    monkeypatch.setattr(tokens, "SESSION_S", -1)
-    assert not ours.accepts_cookie(ours.new_cookie())
+def test_a_flood_of_wrong_tokens_is_slowed_and_then_refused_while_the_right_one_works(daemon):
+    """The guesses do not wait for their answers, so they arrive far faster than their turns come."""
+    address = urlsplit(daemon.url)
+    guesses = [http.client.HTTPConnection(address.netloc, timeout=60) for _ in range(300)]
+    for number, guess in enumerate(guesses):
+        if number % 2:
+            guess.request("GET", "/v1/jobs", headers={"Authorization": f"Bearer {number}"})
+        else:
+            guess.request("POST", "/login", f"token={number}")
+    assert daemon.request("GET", "/v1/jobs").status == 200
+    assert daemon.request("POST", "/login", token=None, body=f"token={READ_TOKEN}").status == 303
+    replies = [guess.getresponse() for guess in guesses]
+    for half in (replies[0::2], replies[1::2]):
+        assert {(reply.status, reply.headers["retry-after"]) for reply in half} == {(401, None), (429, "8")}
+    for guess in guesses:
+        guess.close()
+
+
+def test_errors_are_pages_for_a_browser_and_json_for_a_program(daemon):
+    browser, java = "text/html,application/xhtml+xml,*/*;q=0.8", "text/html, image/gif, image/jpeg, */*; q=.2"
+    for method, route, status in (
+        ("GET", "/nowhere", 404),
+        ("GET", "/studies/<b>", 422),
+        ("GET", f"/studies/{10**30}", 404),
+        ("GET", "/v1/jobs/99999", 404),
+        ("POST", "/v1/jobs", 403),
+    ):
+        page, plain = (daemon.request(method, route, token=READ_TOKEN, Accept=each) for each in (browser, "*/*"))
+        assert (page.status, page.json, plain.status, list(plain.json)) == (status, False, status, ["detail"])
+        assert html.escape(plain.json["detail"], quote=False) in page.body.decode()
+    assert daemon.request("GET", "/v1/jobs/99999", Accept=java).json == {"detail": "there is no such job"}
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,14 @@ import pytest
 
 from tests.store.test_trials import TRIAL
 from tests.support.damage import NOT_UTF8, execute, overwrite
+from tests.support.made_up_store import race_of
 from tests.support.parts import row_for
 from tuner.cli import doctor, main
 from tuner.service import pages
 from tuner.store.database import Database
 from tuner.store.errors import StoreError
 from tuner.store.jobs import Jobs
+from tuner.store.races import RaceLog
 from tuner.store.releases import Releases
 from tuner.store.spaces import write_space
 from tuner.store.trials import Filter, TrialLog
@@ -36,6 +38,7 @@ def whole(tmp_path_factory):
         database.create()
     for number in range(60):
         log.add(replace(TRIAL, variant=f"gemm/tiled/x={number % 3}", params={"x": 100 + number % 3}))
+    RaceLog(store).add(race_of(TRIAL.setting, {"baseline": ("gemm/library/m=1", 9), "finalist": (TRIAL.variant, 2)}))
     for name, time_us in (("a", 5.0), ("b", 2.0)):
         jobs.add("search", {"op": "cholesky", "shapes": [USE.shape]})
         uploads.replace(name, [replace(USE, time_us=time_us)])
@@ -101,6 +104,17 @@ def test_a_damaged_trial_log_gives_its_cause_and_what_to_do(filled, kind, capsys
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    "change", ["'{'", NOT_UTF8, "json_set(race, '$.winner', 2)", "json_remove(race, '$.entrants[0].samples_us[0][0]')"]
+)
+def test_a_damaged_race_is_named_and_the_advice_works(filled, change, capsys, tmp_path, examine, cli):
+    execute(filled / "trials.sqlite", f"UPDATE races SET race = {change}")
+    for said in (failure(capsys, "report", tmp_path / "x"), examine()):
+        assert "race 1: " in said
+    execute(filled / "trials.sqlite", said.split('run "')[1].partition('"')[0])
+    cli("report", tmp_path / "x")
+
+
 def test_the_advice_on_a_damaged_trial_works(filled, capsys, cli):
     OF_A_ROW["outcome"](filled / "trials.sqlite")
     execute(filled / "trials.sqlite", failure(capsys, "trials").split('"')[1])
@@ -149,7 +163,7 @@ def test_an_upload_that_is_at_odds_with_its_index_can_be_replaced(filled):
 
 def use_trials(store):
     log = TrialLog(store)
-    yield log.verify
+    yield from (log.verify, RaceLog(store).verify)
     yield lambda: [json.loads(each) for each in log.documents(Filter())]
     yield lambda: (trials := log.find()) and write_space(store / "space.parquet", trials)
     yield lambda: pages.write_report(store, store / "report.html")
@@ -162,6 +176,7 @@ def use_jobs(store):
 
 def use_uploads(store):
     yield lambda: [json.loads(shape) for shape, _, _ in Uploads(store).time_spent("cholesky", "float32")]
+    yield lambda: pages.overview_page(store)
     yield lambda: Uploads(store).replace("a", [USE])
 
 

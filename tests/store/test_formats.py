@@ -1,6 +1,8 @@
 """Files in the first version of each format must open for ever. The fixtures are never made again."""
 
+import contextlib
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -9,9 +11,11 @@ import torch
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import CHOLESKY, spd
 from tuner import load_dispatch
+from tuner.service import pages
 from tuner.store import uploads
 from tuner.store.finals import FinalsLog
 from tuner.store.jobs import Jobs
+from tuner.store.races import RaceLog, key_of
 from tuner.store.releases import Releases
 from tuner.store.shape_lists import iterate_shapes
 from tuner.store.spaces import read_space
@@ -22,6 +26,7 @@ from tuner.variants.load.kernel import Kernel
 
 FIRST_FORMAT = Path(__file__).with_name("format-1")
 FIRST_FINALS = Path(__file__).with_name("finals-format-1")
+FIRST_RACES = Path(__file__).with_name("races-format-1")
 FIRST_DRIVERS = Path(__file__).with_name("drivers-format-1")
 
 
@@ -53,6 +58,26 @@ def test_a_log_of_finished_shapes_in_the_first_format_opens(tmp_path):
     assert log.find(row.key, "another basis") is None
     log.forget([row.key])
     assert log.find(row.key, "a basis") is None
+
+
+def test_races_in_the_first_format_open_and_a_log_without_any_takes_them(tmp_path):
+    """The file came from a real search, of an op with two storage orders."""
+    with_races = shutil.copytree(FIRST_RACES, tmp_path / "races")
+    setting = TrialLog(with_races).summaries()[0].setting
+    race = RaceLog(with_races).latest(key_of(setting), 9)[0]
+    assert [(each.role, len(each.samples_us)) for each in race.entrants] == [("baseline", 2), ("finalist", 2)]
+    assert (race.setting, race.reason, race.winner, race.orders) == (setting, "gain", 1, (0, 1))
+
+    old = shutil.copytree(FIRST_FORMAT, tmp_path / "old")
+    log, trials = RaceLog(old), TrialLog(old).find()
+    log.verify()
+    assert log.latest(key_of(trials[0].setting), 9) == []
+    assert "no record of its race" in pages.study_page(old, 1)
+    assert log.path.read_bytes() == (FIRST_FORMAT / "trials.sqlite").read_bytes()
+    log.add(race)
+    assert (log.latest(key_of(setting), 9), TrialLog(old).find()) == ([race], trials)
+    with contextlib.closing(sqlite3.connect(log.path)) as database:  # so the first release still opens it
+        assert database.execute("PRAGMA user_version").fetchone() == (1,)
 
 
 @pytest.mark.parametrize("method", ["blocked", "streams"])

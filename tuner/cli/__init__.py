@@ -22,6 +22,7 @@ from tuner.cli import (
     trials,
     tune,
     variants,
+    verify,
 )
 from tuner.cli.options import Parser, examples_text
 from tuner.cli.output import op_file_warnings_in_one_line, plain
@@ -36,6 +37,7 @@ COMMANDS = (
     search,
     show,
     releases,
+    verify,
     trials,
     variants,
     source,

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.cli.options import Commands, Options, add_config, add_store, add_work, command, op_of, shapes_to_tune, whole
 from tuner.cli.output import plain, print_json, print_table
-from tuner.formatting import job_detail, requested_shapes, shape_text
+from tuner.formatting import job_detail, job_work, shape_text
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
-from tuner.variants.ops.catalog import DEFAULT_OP, is_file_name
-from tuner.variants.spec.precision import DEFAULT_PRECISION
+from tuner.variants.ops.catalog import is_file_name
 
 if TYPE_CHECKING:
     from tuner.service.client import Client
@@ -120,12 +119,7 @@ def _client(options: Options) -> "Client":
 
 
 def _work(job: dict[str, Any]) -> str:
-    """What a job is to do: its op and shapes if it is a search, and otherwise its kind."""
-    request = job["request"]
-    shapes = requested_shapes(request)
-    if not shapes:
-        return str(job["kind"])
-    return f"{request.get('op', DEFAULT_OP)} in {request.get('dtype', DEFAULT_PRECISION)} at {shapes}"
+    return job_work(job["kind"], job["request"])
 
 
 def _print_job(job: dict[str, Any], options: Options) -> None:

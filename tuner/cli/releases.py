@@ -1,6 +1,7 @@
 """`tuner releases`, `diff`, `rollback`, `export` and `merge`."""
 
 import hashlib
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from tuner.cli.filters import add_filters, key_filter
 from tuner.cli.options import Commands, Options, command, outside_store, whole
 from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import count, device_text, shape_text, time_text
+from tuner.store.axis_columns import axis_columns
 from tuner.store.csv_files import csv_text
 from tuner.store.errors import TableError
 from tuner.store.files import store_folder, write_atomically
@@ -20,16 +22,18 @@ if TYPE_CHECKING:
     from tuner.store.table import Key, Row, Table
 
 NUMBER = whole(0, 10**9)
+_KEY_HEADINGS = ("op", "dtype", "accuracy", ">shape", "device")
 
 
 def add_to(commands: Commands) -> None:
     summary = "list the releases, and the variants that rollbacks hold back"
     command(commands, "releases", list_releases, summary, ["tuner releases"], store=True)
 
-    examples = ["tuner diff 3 4", "tuner diff other.parquet"]
+    examples = ["tuner diff 3 4", "tuner diff other.parquet --exit-code"]
     parser = command(commands, "diff", diff, "show what differs between two tables", examples, store=True)
     parser.add_argument("before", metavar="A", help="a release's number, or a table's file")
     parser.add_argument("after", metavar="B", nargs="?", help="the same; default: the current table")
+    parser.add_argument("--exit-code", action="store_true", help="exit with 1 if a row differs")
 
     summary = "release an earlier table again, and hold back the variants that this removes"
     examples = ["tuner rollback", "tuner rollback 3", "tuner rollback --lift"]
@@ -94,15 +98,18 @@ def list_releases(options: Options) -> None:
     )
     if holds:
         print("\nHeld back by rollbacks, until tuner rollback --lift:")
-        print_table(
-            (">shape", "dtype", "device", "variant"),
-            ((shape_text(key.shape, key.op), key.dtype, _device(key), variant) for key, variant in holds),
-        )
+        print_table((*_KEY_HEADINGS, "variant"), ((*_key_cells(key), variant) for key, variant in holds))
 
 
-def diff(options: Options) -> None:
+def diff(options: Options) -> int:
+    from tuner.store.table import changes, entries_of
+
     releases = _releases(options)
-    _print_changes(_named(releases, options.before), _named(releases, options.after), options.json, {})
+    before, after = _named(releases, options.before), _named(releases, options.after)
+    _print_changes(before, after, options.json, {})
+    # The entries include the rows of kinds that this package does not know.
+    differs = changes(before, after) or set(entries_of(before.whole)) != set(entries_of(after.whole))
+    return 1 if options.exit_code and differs else 0
 
 
 def rollback(options: Options) -> None:
@@ -125,7 +132,7 @@ def merge(options: Options) -> None:
 
 
 def export(options: Options) -> None:
-    from tuner.store.table import encode, filtered
+    from tuner.store.table import encode, filtered, with_axis_columns
 
     releases, path = _releases(options), options.file
     default_suffix = ".json" if options.json else ".csv"
@@ -139,11 +146,16 @@ def export(options: Options) -> None:
         raise InputError("no row matches" if table.rows else f"nothing is published at {releases.current_path}")
     documents = [row.document() for row in table.rows if wanted(row.key)]
     if suffix == ".parquet":
-        content = encode(chosen, table.release or 0)
+        content = encode(with_axis_columns(chosen), table.release or 0)
     elif suffix == ".json":
         content = (json.dumps({"release": table.release, "rows": documents}, indent=2) + "\n").encode()
     else:
         flat = [{**each, "shape": shape_text(json.dumps(each["shape"]), each["op"])} for each in documents]
+        for name, sizes in axis_columns(
+            (json.dumps(each["shape"]) for each in documents), {*itertools.chain(*flat)}
+        ).items():
+            for each, size in zip(flat, sizes, strict=True):
+                each[name] = size
         rows = ([json.dumps(cell) if isinstance(cell, dict) else cell for cell in each.values()] for each in flat)
         content = csv_text(list(flat[0]) if flat else [], rows).encode()
     if path is None:
@@ -193,11 +205,8 @@ def _print_changes(before: "Table", after: "Table", as_json: bool, more: dict[st
         ]
         print_json({**more, "from": before.release, "to": after.release, "changes": documents})
     elif changes:
-        rows = (
-            (change, shape_text(key.shape, key.op), key.dtype, _device(key), _brief(was), _brief(now))
-            for change, key, was, now in changes
-        )
-        print_table(("change", ">shape", "dtype", "device", "before", "after"), rows)
+        rows = ((change, *_key_cells(key), _brief(was), _brief(now)) for change, key, was, now in changes)
+        print_table(("change", *_KEY_HEADINGS, "before", "after"), rows)
     else:
         print("No row differs.")
 
@@ -206,9 +215,8 @@ def _key_document(key: "Key") -> dict[str, Any]:
     return {**key._asdict(), "shape": json.loads(key.shape)}
 
 
-def _device(key: "Key") -> str:
-    device = device_text(key.device_name, key.threads)
-    return device if key.accuracy == "strict" else f"{device}, {key.accuracy}"
+def _key_cells(key: "Key") -> tuple[str, ...]:
+    return key.op, key.dtype, key.accuracy, shape_text(key.shape, key.op), device_text(key.device_name, key.threads)
 
 
 def _brief(row: "Row | None") -> str:

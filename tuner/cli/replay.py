@@ -16,7 +16,12 @@ _MARKS = (10, 25, 50, 100, 200, 500)  # the numbers of trials after which the ru
 def add_to(commands: Commands) -> None:
     examples = ("tuner replay space.parquet --sampler tpe --trials 50",)
     parser = command(commands, "replay", run, "score a sampler on a recorded space of variants and times", examples)
-    parser.add_argument("space", type=Path, metavar="SPACE", help="Parquet, or what tuner trials --export wrote")
+    parser.add_argument(
+        "space",
+        type=Path,
+        metavar="SPACE",
+        help="what tuner trials --export wrote, Kernel Tuner's cache file, or T4 results",
+    )
     parser.add_argument("--trials", type=whole(1, 10**6), default=100, metavar="N", help="for each run; default: 100")
     parser.add_argument("--seeds", type=whole(1, 10_000), default=20, metavar="N", help="how many runs; default: 20")
     parser.add_argument("--seed", type=SEED, default=0, metavar="N", help="the first run's seed; default: 0")

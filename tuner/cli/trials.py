@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuner.cli.filters import DEVICE_TYPES, add_filters, op_name, shape_keys
 from tuner.cli.options import Commands, Options, command, outside_store, whole
-from tuner.cli.output import print_table, warn
+from tuner.cli.output import plain, print_table, warn
 from tuner.formatting import count, device_text, first_line, shape_text, time_text
 from tuner.store.files import store_folder
 from tuner.store.safe_text import one_line
@@ -21,7 +21,11 @@ _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".txt", ".md", ".html", ".xml", ".yam
 
 
 def add_to(commands: Commands) -> None:
-    examples = ("tuner trials --failed", "tuner trials --shape 8x2048 --dtype float32 --export space.parquet")
+    examples = (
+        "tuner trials --failed",
+        "tuner trials --shape 8x2048 --dtype float32 --export space.parquet",
+        "tuner trials --export sqlite:///studies.db",
+    )
     parser = command(commands, "trials", run, "list trials, with the cause of each failure", examples, store=True)
     add_filters(parser)
     parser.add_argument("--threads", type=whole(1, 1024), metavar="N", help="only trials with this many CPU threads")
@@ -33,7 +37,9 @@ def add_to(commands: Commands) -> None:
         "--last", type=whole(1, 10**9), metavar="N", help=f"the latest N; a table shows {SHOWN} by default"
     )
     parser.add_argument(
-        "--export", type=Path, metavar="FILE", help="write a space for tuner replay: .parquet, .csv, .tsv or .json"
+        "--export",
+        metavar="FILE",
+        help="write a space for tuner replay (.parquet, .csv, .tsv or .json), or Optuna studies (sqlite:///FILE)",
     )
 
 
@@ -54,27 +60,47 @@ def run(options: Options) -> None:
         variant_has=options.variant or "",
         failed=options.failed,
     )
-    if options.export:
-        _export(log.find(only, last=options.last), options)
+    if options.export is not None:
+        if not log.count(only):
+            raise InputError(f"no trial in {store_folder(options.store)} matches, so there is nothing to export")
+        is_url = re.match(r"sqlite:|[A-Za-z][A-Za-z0-9+]*://", options.export, re.IGNORECASE)
+        written = _export_studies(log, only, options) if is_url else _export_space(log, only, options)
+        if not options.json:
+            print(plain(f"Wrote {written} to {options.export}"))
     if options.json:
         _print_documents(log.documents(only, options.last))
-    elif not options.export:
+    elif options.export is None:
         _print(log.find(only, last=options.last or SHOWN), log.count(only))
 
 
-def _export(trials: list[Trial], options: Options) -> None:
+def _export_space(log: TrialLog, only: Filter, options: Options) -> str:
     from tuner.store.spaces import SUFFIXES, write_space
 
-    suffix = options.export.suffix.lower()
-    if suffix in _OTHER_FORMATS:
-        raise InputError(f"{options.export} must end in one of {', '.join(SUFFIXES)}")
-    if not trials:
-        raise InputError(f"no trial in {store_folder(options.store)} matches, so there is nothing to export")
-    rows = write_space(outside_store(options.export, options), trials)
+    path = Path(options.export)
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_FORMATS or not path.name:
+        raise InputError(f"{path} must end in one of {', '.join(SUFFIXES)}")
+    rows = write_space(outside_store(path, options), log.find(only, last=options.last))
     if suffix and suffix not in SUFFIXES:
-        warn(f"{options.export} holds Parquet, as its name ends in none of {', '.join(SUFFIXES)}")
-    if not options.json:
-        print(f"Wrote {count(rows, 'row')} to {options.export}")
+        advice = f"; for Optuna studies, export to sqlite:///{path}" if suffix in (".db", ".sqlite", ".sqlite3") else ""
+        warn(f"{path} holds Parquet, as its name ends in none of {', '.join(SUFFIXES)}{advice}")
+    return count(rows, "row")
+
+
+def _export_studies(log: TrialLog, only: Filter, options: Options) -> str:
+    found = re.fullmatch(r"sqlite:///([^?]+)", options.export)
+    if not found or found[1] == ":memory:":
+        raise InputError(
+            "Optuna studies go to sqlite:///FILE, with a fourth slash if the path is absolute, and no options"
+        )
+    from tuner.search.sampling.optuna_export import MOST_EXPORTED, write_studies
+
+    if (trials := min(log.count(only), options.last or 10**9)) > MOST_EXPORTED:
+        raise InputError(
+            f"{trials:,} trials are over the limit of {MOST_EXPORTED:,}: choose some with --op, --shape or --last"
+        )
+    studies = write_studies(outside_store(Path(found[1]), options), log.find(only, last=options.last))
+    return f"{count(trials, 'trial')} in {studies:,} {'study' if studies == 1 else 'studies'}"
 
 
 def _print_documents(documents: list[str]) -> None:

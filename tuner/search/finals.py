@@ -2,7 +2,7 @@
 
 Heats rank the fastest variants. The first of them that passes the gate is the *finalist*. It races on one device
 against the baseline and the incumbent, and the winner is then checked at the ends of the range of shapes that its row
-will serve.
+will serve. Every race is kept in the trial log.
 """
 
 import json
@@ -23,14 +23,17 @@ from tuner.search.field import Field
 from tuner.search.promotion import BASELINE
 from tuner.search.study import Study
 from tuner.store.database import timestamp
+from tuner.store.races import Dropout, Entrant, RaceLog, RaceRecord, Reason, Role
+from tuner.store.safe_text import plain
 from tuner.store.table import Row
 from tuner.store.trials import Finding
 from tuner.variants.load.archive import kind_of
-from tuner.variants.spec.family import Variant
+from tuner.variants.spec.family import Variant, has_binary
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
 
 MOST_RACES = 3  # a race that is too noisy to decide is repeated, up to this many races in all
+_WRONG_IN_RANGE = "it is wrong at an end of the range that this shape stands for"
 
 R = TypeVar("R")
 Races = list[list[Samples]]  # for each storage order, the samples of each contender
@@ -47,6 +50,21 @@ class Contender:
     @property
     def variant_id(self) -> str:
         return self.source.variant if isinstance(self.source, Row) else self.source.id
+
+    @property
+    def role(self) -> Role:
+        if isinstance(self.source, Row):
+            return "incumbent"
+        return "finalist" if has_binary(self.source) else "baseline"
+
+
+class DecidedRace(NamedTuple):
+    contenders: list[Contender]  # those that finished it
+    races: Races
+    winner: int  # an index into `contenders`
+    reason: Reason
+    orders: tuple[int, ...]  # the storage orders that the winner is to serve
+    spread: float  # the greatest of any contender
 
 
 class Decision(NamedTuple):
@@ -67,6 +85,7 @@ class Finals:
         self._study, self._lease, self._own_row, self._serving = study, lease, own_row, serving
         self._hard_errors = hard_errors
         self._range_faults: dict[tuple[bytes | None, Shape], Finding | None] = {}  # by binary and end of the range
+        self._dropouts: list[Dropout] = []
         self._field = Field(study, lease)
         self._ranked: Iterator[tuple[Variant, bytes | None]] = self._field.ranked()
 
@@ -74,31 +93,65 @@ class Finals:
         study = self._study
         contenders = [self._baseline(), *self._incumbent()]
         contenders += self._finalist(contenders)
-        for attempt in range(MOST_RACES):
-            study.progress.note("racing again, because of noise" if attempt else "racing against torch")
-            contenders, races = self._races(contenders)
-            incumbent = next((index for index, each in enumerate(contenders) if isinstance(each.source, Row)), BASELINE)
-            serving = contenders[incumbent].source
-            published = storage_orders.orders_of(serving) if isinstance(serving, Row) else ()
-            outcomes = storage_orders.outcomes(races, incumbent, published)
-            samples = [outcome.overall for outcome in outcomes]
-            winner = promotion.winner(samples, incumbent)
-            if not outcomes[winner].orders:  # it has lost to the baseline in both storage orders
-                winner = BASELINE
-            if winner == BASELINE and study.request.op.baseline_variant.id in study.held:
-                winner = incumbent
-            if promotion.is_conclusive(samples, winner, incumbent):
-                return self._decision(contenders, races, winner, outcomes[winner].orders or published, noisy=False)
-        study.progress.warn(
-            f"{study.shape}: {MOST_RACES} races were too noisy to decide, with a spread of "
-            f"{max(map(spread, samples)):.0%}, so calls run as before: search again when the machine is quiet"
-        )
-        return self._decision(contenders, races, incumbent, published, noisy=True)
+        race = self._decided_race(contenders)
+        for _ in range(MOST_RACES - 1):
+            if race.reason is not Reason.NOISE:
+                break
+            self._log(race, row=None)
+            race = self._decided_race(race.contenders, again=True)
+        if race.reason is Reason.NOISE:
+            study.progress.warn(
+                f"{study.shape}: {MOST_RACES} races were too noisy to decide, with a spread of "
+                f"{race.spread:.0%}, so calls run as before: search again when the machine is quiet"
+            )
+        decision = self._decision(race)
+        self._log(race, decision.row)
+        return decision
 
-    def _decision(
-        self, contenders: list[Contender], races: Races, winner: int, orders: tuple[int, ...], *, noisy: bool
-    ) -> Decision:
-        """`orders` are the storage orders that the winner is to serve. The row has the figures of the first."""
+    def _decided_race(self, contenders: list[Contender], *, again: bool = False) -> DecidedRace:
+        study = self._study
+        study.progress.note("racing again, because of noise" if again else "racing against torch")
+        contenders, races = self._races(contenders)
+        incumbent = next((index for index, each in enumerate(contenders) if isinstance(each.source, Row)), BASELINE)
+        serving = contenders[incumbent].source
+        published = storage_orders.orders_of(serving) if isinstance(serving, Row) else ()
+        outcomes = storage_orders.outcomes(races, incumbent, published)
+        samples = [outcome.overall for outcome in outcomes]
+        winner = promotion.winner(samples, incumbent)
+        if not outcomes[winner].orders:  # it has lost to the baseline in both storage orders
+            winner = BASELINE
+        reason = promotion.reason(samples, winner, incumbent)
+        if winner == BASELINE != incumbent and study.request.op.baseline_variant.id in study.held:
+            winner, reason = incumbent, Reason.HOLD
+        orders = outcomes[winner].orders or published
+        if not promotion.is_conclusive(samples, winner, incumbent):
+            winner, reason, orders = incumbent, Reason.NOISE, published
+        return DecidedRace(contenders, races, winner, reason, orders, max(map(spread, samples)))
+
+    def _log(self, race: DecidedRace, row: Row | None) -> None:
+        """`row` is what the race made or kept. It is None if the race is to be run again."""
+        study = self._study
+        entrants = (
+            Entrant(each.role, each.variant_id, tuple(tuple(samples[index]) for samples in race.races))
+            for index, each in enumerate(race.contenders)
+        )
+        record = RaceRecord(
+            study.setting,
+            tuple(entrants),
+            race.winner,
+            race.reason,
+            race.orders if len(race.races) > 1 and race.winner != BASELINE else (),
+            dict(self._field.slowdowns),
+            tuple(replace(each, cause=plain(each.cause)) for each in self._dropouts),
+            tuple(sorted(study.held)),
+            row.tuned_at if row else "",
+        )
+        RaceLog(study.request.store).add(record)
+
+    def _decision(self, decided: DecidedRace) -> Decision:
+        """The row has the figures of the first storage order that the winner is to serve."""
+        contenders, races, winner, reason, orders, _ = decided
+        noisy = reason is Reason.NOISE
         study, own_row, best = self._study, self._own_row, contenders[winner]
         source, race = best.source, races[min(orders, default=0)]
         samples, baseline = race[winner], race[BASELINE]
@@ -111,8 +164,9 @@ class Finals:
         only_order = orders[0] if has_orders and len(orders) == 1 else None
         if own_row and own_row.binary == best.binary:
             if has_orders and orders != storage_orders.orders_of(own_row):
-                serves = self._served_ranges(best, only_order)
-                return Decision(replace(own_row, **figures, serves=serves), True, noisy, self._field.slowdowns)
+                # It gets a new time, because a merge keeps the later of two rows.
+                row = replace(own_row, **figures, serves=self._served_ranges(best, only_order), tuned_at=timestamp())
+                return Decision(row, True, noisy, self._field.slowdowns)
             return Decision(replace(own_row, **figures), False, noisy, self._field.slowdowns)
         if isinstance(source, Row):
             # The nearest row was not beaten. A copy keeps this shape on it, whatever is tuned nearby later.
@@ -175,6 +229,7 @@ class Finals:
             if isinstance(finding, Unsupported) and row != self._own_row:
                 continue  # a call would pass over this row too
             study.progress.warn(f"{study.shape}: the incumbent, {row.variant}, does not pass here: {finding.message}")
+            self._dropouts.append(Dropout("incumbent", row.variant, finding.message))
             if not isinstance(finding, Unloadable | Unsupported):  # after those two, a call would try the next row
                 break
         return []
@@ -195,11 +250,15 @@ class Finals:
             study.amend(variant, finding)
             if finding.residual is None:
                 study.progress.warn(f"{study.shape}: {variant} fails the gate: {finding.message}")
+                self._dropouts.append(Dropout("finalist", variant.id, finding.message))
                 continue
             contender = Contender(variant, binary, finding.residual)
             if not (is_for_range and self._is_wrong_in_range(contender)):
                 return [contender]
             wrong_in_range.append(contender)
+            self._dropouts.append(Dropout("finalist", variant.id, _WRONG_IN_RANGE))
+        for taken in wrong_in_range[:1]:
+            self._dropouts.remove(Dropout("finalist", taken.variant_id, _WRONG_IN_RANGE))
         return wrong_in_range[:1]
 
     def _races(self, contenders: list[Contender]) -> tuple[list[Contender], Races]:
@@ -212,6 +271,7 @@ class Finals:
             for failed, finding in failures:
                 contenders = [each for each in contenders if each is not failed]
                 study.progress.warn(f"{study.shape}: {failed.variant_id} fails in the race: {finding.message}")
+                self._dropouts.append(Dropout(failed.role, failed.variant_id, finding.message))
                 if isinstance(failed.source, Variant):
                     study.amend(failed.source, finding)
             if not any(isinstance(each.source, Variant) for each in contenders[1:]):

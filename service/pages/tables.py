@@ -1,0 +1,65 @@
+"""The current table and the latest releases, as the pages show them."""
+
+import functools
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.store.errors import TableError
+from tuner.store.releases import Hold, Note, Releases
+from tuner.store.table import Change, Table, changes, read_table
+
+MOST_RELEASES = 8
+
+
+@dataclass(frozen=True)
+class ReleaseView:
+    number: int
+    before: int | None  # the previous release that is still kept
+    note: Note | None
+    problem: str  # why it cannot be read
+    changes: list[Change]
+
+
+def current_table(store: Path) -> tuple[Table, str]:
+    """Returns the table and an empty string, or else an empty table and the reason that it cannot be read."""
+    path = Releases(store).current_path
+    return _table(path) if path.exists() else (Table(), "")
+
+
+def holds_of(store: Path, table: Table) -> list[Hold]:
+    return sorted(Releases(store).note(table).holds, key=str)
+
+
+def latest_releases(store: Path) -> list[ReleaseView]:
+    """Newest first."""
+    releases, found = Releases(store), []
+    numbers = releases.numbers()
+    previous = {later: earlier for earlier, later in itertools.pairwise(numbers)}
+    for number in reversed(numbers[-MOST_RELEASES:]):
+        before = previous.get(number)
+        table, problem = _table(releases.path(number))
+        earlier, earlier_problem = _table(releases.path(before)) if before else (Table(), "")
+        problem = problem or (earlier_problem and f"It cannot be compared with {earlier_problem}")
+        earlier_was_pruned = before is None and number != 1
+        listed = [] if problem or earlier_was_pruned else changes(earlier, table)
+        found.append(ReleaseView(number, before, Note.of(table), problem, listed))
+    return found
+
+
+def _table(path: Path) -> tuple[Table, str]:
+    try:
+        file = path.stat()
+    except OSError as error:  # it has just been pruned
+        return Table(), f"{path}: {error.strerror}"
+    return _read(path, file.st_ino, file.st_mtime_ns)
+
+
+@functools.lru_cache(MOST_RELEASES + 2)
+def _read(path: Path, inode: int, modified: int) -> tuple[Table, str]:
+    """The inode and the time are only part of the cache's key, so that a replaced file is read again."""
+    try:
+        table = read_table(path)
+    except TableError as error:
+        return Table(), str(error)
+    return Table(table.rows, table.release, table.note), ""

@@ -1,0 +1,94 @@
+"""The plots of a study's trials. The live winner is marked in each, and drawn last so that nothing hides it."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.formatting import time_text
+from tuner.service.pages.charts import Axis, Dot, Plot, count_axis, jitter, log_axis, shortened, strips
+from tuner.store.trials import family_in
+
+_LEAST_ERROR, _GREATEST_ERROR = 1e-3, 1e30  # a logarithmic axis cannot show zero or infinity
+_CHARACTERS_ACROSS = 30  # that fit below the plot of one parameter
+
+
+@dataclass(frozen=True)
+class Timed:
+    variant: str
+    params: dict[str, Any]
+    time_us: float
+    number: int | None  # its place among the study's trials, or None if the time is from a race
+    error: float | None
+    ok: bool
+    is_winner: bool
+    is_baseline: bool
+
+    @property
+    def family(self) -> str:
+        return family_in(self.variant)
+
+    def dot(self, x: float, y: float) -> Dot:
+        label = f"{self.variant}: {time_text(self.time_us)}"
+        if self.is_winner:
+            return Dot(x, y, f"the live winner, {label}", "winner")
+        if not self.ok:
+            return Dot(x, y, label, "bad")
+        return Dot(x, y, label, "baseline" if self.is_baseline else "")
+
+
+def families(variants: Sequence[Timed]) -> Plot:
+    """The family with the fastest variant is on top."""
+    members: dict[str, list[Timed]] = defaultdict(list)
+    for each in sorted(variants, key=lambda each: each.time_us):
+        members["torch" if each.is_baseline else each.family].append(each)
+    groups = [(family, [each.dot(each.time_us, 0) for each in group]) for family, group in members.items()]
+    fastest = [group[0].time_us for group in members.values()]
+    return strips("Families", groups, fastest, _time_axis(variants))
+
+
+def effect(name: str, variants: Sequence[Timed]) -> Plot:
+    """The times at each value of one parameter, and their median. The variants must all be of one family."""
+    groups: dict[str, list[Timed]] = defaultdict(list)
+    for each in sorted(variants, key=lambda each: _value_order(each.params.get(name))):
+        groups[str(each.params.get(name, "none"))].append(each)
+    longest = min(max(map(len, groups)), 10)
+    step = max(len(groups) * (longest + 1) // _CHARACTERS_ACROSS + 1, 1) if len(groups) > 4 else 1
+    room = _CHARACTERS_ACROSS * step // len(groups) + 2
+    ticks = [(float(place), shortened(value, room)) for place, value in enumerate(groups)][::step]
+    dots, medians = [], []
+    for place, group in enumerate(groups.values()):
+        dots += [each.dot(place + jitter(index), each.time_us) for index, each in enumerate(group)]
+        median = statistics.median(each.time_us for each in group)
+        medians.append((place - 0.32, median, place + 0.32, median))
+    x_axis = Axis(name, -0.5, len(groups) - 0.5, ticks)
+    return Plot(f"Effect of {name}", x_axis, _time_axis(variants), dots, marks=medians, width=266, height=200)
+
+
+def history(trials: Sequence[Timed], best_so_far: Sequence[tuple[int, float]], count: int) -> list[Plot]:
+    """`best_so_far` has the number and the time of each trial that was faster than all before it."""
+    times = _time_axis(trials)
+    staircase: list[tuple[float, float]] = []
+    for (number, time_us), (until, _) in zip(best_so_far, [*best_so_far[1:], (count, 0)], strict=True):
+        staircase += [(number, time_us), (until, time_us)]
+    dots = [each.dot(each.number or 0, each.time_us) for each in trials if each.ok]
+    progress = Plot("Best time against trials", count_axis("trial", 1, count), times, dots, staircase)
+
+    errors = [
+        each.dot(min(max(each.error, _LEAST_ERROR), _GREATEST_ERROR), each.time_us)
+        for each in trials
+        if each.error is not None
+    ]
+    title = "residual, as a share of the gate's limit"
+    x_axis = log_axis(title, [0.1, 1, *(dot.x for dot in errors)], "{:g}".format, 1.6)
+    return [progress, Plot("Time against residual", x_axis, times, errors, gate=1)]
+
+
+def _time_axis(timed: Sequence[Timed]) -> Axis:
+    return log_axis("time", [each.time_us for each in timed], time_text)
+
+
+def _value_order(value: object) -> tuple[int, float, str]:
+    """Numbers come first, and then words."""
+    return (0, value, "") if isinstance(value, int) else (1, 0, str(value))

@@ -1,0 +1,91 @@
+"""Reads the JSON files of other tuners as recorded spaces: Kernel Tuner's cache files, and the T4 results format."""
+
+import contextlib
+import json
+import math
+import statistics
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+Point = dict[str, int | str | None]
+Measured = tuple[Point, float | None]  # a configuration and its milliseconds, or None if it failed
+
+_FAILED_MS = 1e20  # old versions of Kernel Tuner give a failure this time
+_MILLISECONDS_IN = {
+    **dict.fromkeys(("s", "seconds"), 1e3),
+    **dict.fromkeys(("ms", "milliseconds", "miliseconds"), 1.0),  # the misspelling is found in published files
+    **dict.fromkeys(("us", "µs", "μs", "microseconds"), 1e-3),
+    **dict.fromkeys(("ns", "nanoseconds"), 1e-6),
+}
+
+
+def parse_json(content: bytes) -> Any:
+    """Kernel Tuner appends to its cache as it runs, and closes the last two braces only when it ends."""
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError:
+        with contextlib.suppress(json.JSONDecodeError):
+            if "cache" in (closed := json.loads(content.rstrip().removesuffix(b",") + b"}}")):
+                return closed
+        raise
+
+
+def measurements_in(document: Mapping[str, Any]) -> list[Measured]:
+    """One for each configuration, in the file's order. It raises ValueError if the document is of neither format."""
+    if isinstance(document.get("cache"), dict) and "tune_params_keys" in document:
+        names = document["tune_params_keys"]
+        return _each(document["cache"].values(), "Kernel Tuner's cache", lambda entry: _cached(entry, names))
+    if isinstance(document.get("results"), list):
+        return _each(document["results"], "the T4 results", lambda result: _t4_result(result, document))
+    raise ValueError("it is not a list of rows, a cache file of Kernel Tuner, or T4 results")
+
+
+def _each(entries: Iterable[Any], what: str, read: Callable[[Any], Measured]) -> list[Measured]:
+    found: list[Measured] = []
+    for entry in entries:
+        try:
+            found.append(read(entry))
+        except KeyError as error:
+            raise ValueError(f"row {len(found)} of {what} has no {error}") from None
+        except (TypeError, AttributeError, ValueError, OverflowError) as error:
+            raise ValueError(f"row {len(found)} of {what} is malformed: {error}") from None
+    return found
+
+
+def _cached(entry: Mapping[str, Any], names: Iterable[str]) -> Measured:
+    """A failure has a word such as `CompilationFailedConfig`, in `__error__` or in the place of its objective."""
+    point = {str(name): _level(entry[name]) for name in names}
+    words = (value for name, value in entry.items() if name not in point and isinstance(value, str))
+    if "__error__" in entry or any(word.endswith("Config") for word in words):
+        return point, None
+    return point, _time(entry["time"], "ms")
+
+
+def _t4_result(result: Mapping[str, Any], document: Mapping[str, Any]) -> Measured:
+    """The time is the measurement named `time`, or else the mean of the run times."""
+    point = {name: _level(value) for name, value in result["configuration"].items()}
+    if result["invalidity"] != "correct" or result.get("correctness") == 0:
+        return point, None
+    unit = document.get("metadata", {}).get("timeunit", "ms")
+    for measurement in result.get("measurements", ()):
+        if measurement["name"].lower() == "time":
+            return point, _time(measurement["value"], measurement.get("unit") or unit)
+    return point, _time(result["times"]["runtimes"], unit)
+
+
+def _time(value: Any, unit: str) -> float | None:
+    if isinstance(value, str) and value.endswith("Config"):
+        return None
+    if unit.lower() not in _MILLISECONDS_IN:
+        raise ValueError(f"{unit!r:.40} is not a unit of time")
+    number = statistics.fmean(value) if isinstance(value, list) and value else value
+    if not isinstance(number, int | float) or number <= 0:
+        raise ValueError(f"its time is {number!r:.40}, not a positive number")
+    return None if math.isnan(number) or number >= _FAILED_MS else number * _MILLISECONDS_IN[unit.lower()]
+
+
+def _level(value: object) -> int | str | None:
+    """A parameter may have any value there. One that is not a whole number becomes a word."""
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    return value if value is None or isinstance(value, str) else json.dumps(value)

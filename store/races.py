@@ -1,0 +1,145 @@
+"""The races of every search, with their samples and their decisions.
+
+They are a table of their own in the trial log's file, which the first race adds. A log without that table has no race,
+and a package that knows nothing of races ignores the table. So the file's format version is the same either way.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
+
+from tuner.store import columns
+from tuner.store.database import Database, timestamp
+from tuner.store.table import Key, Row
+from tuner.store.trials import FORMAT_VERSION, Setting, TrialLog
+
+_OF_KEY = " AND ".join(f"{name} = ?" for name in Key._fields)
+_SCHEMA = (
+    """CREATE TABLE IF NOT EXISTS races (
+        id INTEGER PRIMARY KEY, op TEXT NOT NULL, shape TEXT NOT NULL, dtype TEXT NOT NULL, accuracy TEXT NOT NULL,
+        device TEXT NOT NULL, device_name TEXT NOT NULL, threads INTEGER NOT NULL,
+        row_tuned_at TEXT NOT NULL, race TEXT NOT NULL
+    )""",
+    f"CREATE INDEX IF NOT EXISTS races_by_key ON races ({', '.join(Key._fields)})",
+)
+_VERIFIED_AT_ONCE = 1000  # races
+
+Role = Literal["baseline", "incumbent", "finalist"]
+Positive = Annotated[float, Field(gt=0, lt=1e30)]
+
+
+class Reason(StrEnum):
+    """Why a race ended as it did. The *defender* is the incumbent, or the baseline if no incumbent raced."""
+
+    GAIN = "gain"  # a challenger was proven faster than the defender, and takes its place
+    LEAD = "lead"  # the defender stays, and was proven faster than every challenger
+    TIE = "tie"  # the defender stays, because no challenger was proven to be better
+    NOISE = "noise"  # the samples were too noisy to decide, so the defender stays
+    HOLD = "hold"  # a rollback holds back what would have been published
+    ALONE = "alone"  # no kernel was left to race against the baseline
+
+
+@dataclass(frozen=True)
+class Entrant:
+    role: Role
+    variant: str
+    # For each storage order, one time for each round.
+    samples_us: Annotated[tuple[Annotated[tuple[Positive, ...], Field(min_length=2)], ...], Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """A kernel that would have raced, had it passed its checks."""
+
+    role: Role
+    variant: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class RaceRecord:
+    setting: Setting
+    entrants: tuple[Entrant, ...]  # the baseline comes first
+    winner: int  # an index into `entrants`
+    reason: Reason
+    orders: tuple[int, ...] = ()  # if there were several storage orders, those in which the winner's kernel serves
+    heats: dict[str, Positive] = field(default_factory=dict)  # by id, each variant's time over that of the fastest
+    dropouts: tuple[Dropout, ...] = ()
+    held: tuple[str, ...] = ()  # the variants that a rollback kept from being published
+    row_tuned_at: str = ""  # of the row that the race made or kept; empty if it was run again because of noise
+    created: str = field(default_factory=timestamp)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        rounds = {tuple(map(len, each.samples_us)) for each in self.entrants}
+        if len(rounds) != 1 or not 0 <= self.winner < len(self.entrants):
+            raise ValueError("its entrants do not agree with each other, or with its winner")
+        return self
+
+    def chose(self, row: Row) -> bool:
+        """Whether this race made the row, or kept it."""
+        return (self.entrants[self.winner].variant, self.row_tuned_at) == (row.variant, row.tuned_at)
+
+
+def key_of(setting: Setting) -> Key:
+    return Key(*(getattr(setting, name) for name in Key._fields))
+
+
+_RACE = TypeAdapter(RaceRecord)
+
+
+class RaceLog(Database):
+    """Reading a damaged race raises DamageError, which names it."""
+
+    _text_factory = staticmethod(columns.text_or_bytes)
+
+    def __init__(self, store: Path) -> None:
+        super().__init__(TrialLog(store).path, "the trial log", FORMAT_VERSION, "")
+
+    def create(self) -> None:
+        TrialLog(self.path.parent).create()
+
+    def verify(self) -> None:
+        """Reads every race. `TrialLog.verify` checks the file itself."""
+        after = 0
+        while rows := self._rows(f"id > ? ORDER BY id LIMIT {_VERIFIED_AT_ONCE}", [after]):
+            for after, text in rows:
+                self._decode(after, text)
+
+    def add(self, race: RaceRecord) -> None:
+        with self._writing() as database:
+            for statement in _SCHEMA:
+                database.execute(statement)
+            database.execute(
+                "INSERT INTO races VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                [*key_of(race.setting), race.row_tuned_at, _RACE.dump_json(race).decode()],
+            )
+
+    def latest(self, key: Key, count: int) -> list[RaceRecord]:
+        """The latest races for this key, newest first."""
+        return [self._decode(*row) for row in self._rows(f"{_OF_KEY} ORDER BY id DESC LIMIT ?", [*key, count])]
+
+    def first_and_last(self, row: Row) -> list[RaceRecord]:
+        """The race that made this row, and then the latest race that kept it, as far as there are any."""
+        found = self._rows(f"{_OF_KEY} AND row_tuned_at = ? ORDER BY id", [*row.key, row.tuned_at])
+        races = [race for race in (self._decode(*each) for each in found) if race.chose(row)]
+        return races if len(races) <= 2 else [races[0], races[-1]]
+
+    def _rows(self, condition: str, values: Sequence[object]) -> list[tuple[int, str | bytes]]:
+        if not self._read("SELECT 1 FROM sqlite_master WHERE name = 'races'"):
+            return []
+        return self._read(f"SELECT id, race FROM races WHERE {condition}", values)
+
+    def _decode(self, number: int, text: str | bytes) -> RaceRecord:
+        try:
+            return _RACE.validate_json(text)
+        except ValidationError as error:
+            remedy = f'run "DELETE FROM races WHERE id = {number}" on it with sqlite3, restore it from a backup'
+            first = error.errors()[0]
+            raise self._damage_error(
+                f"race {number}: {'.'.join(map(str, first['loc']))} {first['msg']}", remedy
+            ) from None

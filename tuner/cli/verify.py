@@ -1,0 +1,123 @@
+"""`tuner verify`."""
+
+import json
+import warnings
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from tuner.cli.filters import add_filters, key_filter
+from tuner.cli.options import Commands, Options, command, whole
+from tuner.cli.output import print_json, print_table, warn
+from tuner.formatting import count, device_text, first_line, shape_text, time_text
+from tuner.store.files import store_folder
+from tuner.store.safe_text import one_line
+from tuner.variants.errors import InputError
+
+if TYPE_CHECKING:
+    from tuner.search.verify import Verified
+    from tuner.store.table import Table
+
+
+def add_to(commands: Commands) -> None:
+    summary = "check and time the table's kernels on this machine, and exit with 1 if one is wrong or slow"
+    examples = ("tuner verify", "tuner verify staging/dispatch.parquet --op cholesky")
+    parser = command(commands, "verify", run, summary, examples, store=True)
+    about_table = "a table's file or URL, a store's folder, or a release's number; default: the current table"
+    parser.add_argument(
+        "table", nargs="?", metavar="TABLE", help=f"{about_table}. A table holds code, and this runs it"
+    )
+    add_filters(parser)
+    parser.add_argument(
+        "--threads", type=whole(1, 1024), metavar="N", help="threads on the CPU; default: torch's, and each row's own"
+    )
+
+
+def run(options: Options) -> int:
+    from tuner.cli.progress import Lines
+    from tuner.search.serving_rows import ServingRows
+    from tuner.search.verify import FAILING, devices_here, verify
+
+    table, passes = _table(options), key_filter(options)
+    rows = [row for row in table.rows if passes(row.key)]
+    if table.rows and not rows:
+        raise InputError(f"no row matches: release {table.release} has {count(len(table.rows), 'row')}")
+    results = verify(rows, ServingRows(table.rows, devices_here(), options.threads), Lines())
+    failed = [each for each in results if each.status in FAILING]
+    if all(each.status == "unused" for each in results):
+        warn("no kernel of this table would run on this machine, so nothing was verified")
+    if options.json:
+        print_json({"release": table.release, "passed": not failed, "results": list(map(_document, results))})
+    else:
+        _print(results, failed)
+    return 1 if failed else 0
+
+
+def _table(options: Options) -> "Table":
+    from tuner.runtime.source import source_of
+    from tuner.store.releases import Releases
+
+    releases, name = Releases(store_folder(options.store)), options.table
+    if name and name.isdecimal() and len(name) < 10:
+        return releases.read(int(name))
+    if name is None and not releases.current_path.exists():
+        raise InputError(f"nothing is published at {releases.current_path}")
+    source = source_of(releases.current_path if name is None else name)
+    with warnings.catch_warnings(action="error", category=UserWarning):  # an old copy of a URL must not stand in
+        try:
+            loaded = source.read()
+        except UserWarning as unreachable:
+            raise InputError(str(unreachable).partition("; using")[0]) from None
+    if loaded is None:
+        raise InputError(f"nothing is published at {source.name}")
+    return loaded.table
+
+
+def _document(result: "Verified") -> dict[str, Any]:
+    row, service = result.row, result.service
+    return {
+        **row.key._asdict(),
+        "shape": json.loads(row.shape),
+        "variant": row.variant,
+        "status": result.status,
+        "message": result.message,
+        "time_us": result.time_us,
+        "baseline_us": result.baseline_us,
+        "ran": service
+        and {"device_name": service.device.name, "threads": service.threads, "shape": dict(service.shape)},
+    }
+
+
+def _print(results: list["Verified"], failed: list["Verified"]) -> None:
+    ran = [each for each in results if each.status != "unused"]
+    if ran:
+        print_table(
+            ("op", "dtype", "accuracy", ">shape", "ran on", ">time", ">torch", ">speed-up", ">published", "status"),
+            map(_cells, ran),
+        )
+        print()
+    unused = Counter(each.message for each in results if each.status == "unused")
+    for reason, rows in unused.items():
+        print(one_line(f"{count(rows, 'row')} not run: {reason}"))
+    for each in [*(each for each in ran if each.status == "ok" and each.message), *failed]:
+        row, label = each.row, "Note" if each.status == "ok" else each.status.capitalize()
+        where = f"{shape_text(row.shape, row.op)} on {device_text(row.device_name, row.threads)}"
+        name = f"the row of {row.op} in {row.dtype}, {row.accuracy}, at {where} ({row.variant})"
+        print(one_line(f"{label}: {name}: {first_line(each.message)}"))
+    checked, bad = ({each.row.key for each in group} for group in (ran, failed))
+    print(f"Failed: {len(bad):,} of {count(len(checked), 'row')}." if bad else f"Passed: {count(len(checked), 'row')}.")
+
+
+def _cells(result: "Verified") -> list[object]:
+    row, service = result.row, result.service
+    shape = shape_text(row.shape, row.op)
+    if service and service.shape.key != row.shape:
+        shape += f", at {shape_text(service.shape.key, row.op)}"
+    return [
+        *(row.op, row.dtype, row.accuracy, shape),
+        service and (count(service.threads, "thread") if service.threads else service.device.name),
+        time_text(result.time_us),
+        time_text(result.baseline_us),
+        f"{result.baseline_us / result.time_us:.2f}×" if result.time_us and result.baseline_us else None,
+        f"{row.baseline_us / row.time_us:.2f}×",
+        result.status,
+    ]

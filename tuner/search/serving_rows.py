@@ -1,0 +1,105 @@
+"""Finds the rows of a table that would serve calls on this machine, and a shape at which each of them would."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tuner.runtime.lookup import Lookup
+from tuner.runtime.table_ops import TableOps
+from tuner.store.table import Row
+from tuner.variants.errors import InputError
+from tuner.variants.load.archive import has_op_file
+from tuner.variants.load.devices import Device
+from tuner.variants.load.host_limits import usable_cores
+from tuner.variants.ops.catalog import built_in
+from tuner.variants.ops.registry import in_dtype
+from tuner.variants.spec.family import ACCURACIES, Accuracy
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.shape import Shape
+
+
+@dataclass(frozen=True)
+class Service:
+    """A row as it would serve on one device, with one number of threads."""
+
+    row: Row
+    op: Op
+    device: Device
+    threads: int
+    shape: Shape  # its own if it would serve there, and otherwise an end of its range
+    ends: tuple[Shape, ...]  # the ends of its range, other than `shape`
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return "strict" if self.row.accuracy == "strict" else "relaxed"
+
+
+class Unused(Exception):
+    """The row's kernel would never run here. The message says why."""
+
+
+class ServingRows:
+    def __init__(self, rows: Sequence[Row], devices: Sequence[Device], threads: int | None) -> None:
+        """Without `threads`, a CPU row is tried with torch's default and, if the cores allow, with its own number."""
+        self._ops, self._devices, self._threads = TableOps(rows), devices, threads
+        self._lookups: dict[str, Lookup] = {accuracy: Lookup(rows, accuracy) for accuracy in ACCURACIES}
+
+    def services_of(self, row: Row) -> list[Service]:
+        """Raises Unused if there is none, and KernelError if the row's op file does not load."""
+        devices = [device for device in self._devices if device.kind == row.device]
+        if not devices:
+            raise Unused(f"this machine has no {row.device} device")
+        if row.binary is None:
+            raise Unused("torch won, so it has no kernel")
+        try:
+            op = in_dtype(self._ops[row.op if has_op_file(row.binary) else built_in(row.op)], row.dtype)
+            tuned = Shape.of(op.axes, json.loads(row.shape))
+        except InputError as error:
+            raise Unused(str(error)) from None
+        if row.variant == op.baseline_variant.id:
+            raise Unused("torch won, so it has no kernel")
+        ranges = json.loads(row.serves)
+        shapes = [tuned, *(_within(ranges, end) for end in op.costs.range_ends(tuned))]
+        services, reasons = [], []
+        for device in devices:
+            for threads in self._thread_counts(row, device):
+                for shape in shapes:
+                    if reason := self._why_not(row, op, shape, device, threads):
+                        reasons.append(reason)
+                        continue
+                    ends = tuple(each for each in dict.fromkeys(shapes) if each != shape)
+                    services.append(Service(row, op, device, threads, shape, ends))
+                    break
+        if not services:
+            raise Unused(reasons[0])
+        return services
+
+    def _thread_counts(self, row: Row, device: Device) -> Iterator[int]:
+        if not device.threads():
+            yield 0
+        elif self._threads:
+            yield self._threads
+        else:
+            yield device.threads()
+            if device.threads() != row.threads and 1 <= row.threads <= usable_cores():
+                yield row.threads
+
+    def _why_not(self, row: Row, op: Op, shape: Shape, device: Device, threads: int) -> str | None:
+        """Why a call at this shape would not reach the row, or None if it would."""
+        lookup = self._lookups.get(row.accuracy, self._lookups["strict"])
+        found = list(
+            lookup.candidates(op, shape, device.kind, device.name, device.target, threads, device.cuda_version())
+        )
+        own = next((each for each in found if each.row.key == row.key), None)
+        if own is None or own.why_unusable:
+            return f"it {own.why_unusable if own else 'covers no call of the op'}"
+        first = next(each for each in found if each.why_unusable is None)
+        return None if first is own else f"{first.name} serves its shape here"
+
+
+def _within(ranges: dict[str, list[int]], shape: Shape) -> Shape:
+    """The nearest shape that the ranges cover."""
+    bounds = (ranges.get(axis, [1, 1]) for axis in shape.axes)
+    return Shape(
+        shape.axes, tuple(min(max(size, each[0]), each[1]) for size, each in zip(shape.sizes, bounds, strict=True))
+    )
