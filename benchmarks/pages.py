@@ -1,6 +1,7 @@
 """How long each page and listing takes with 100,000 trials in the store, beside an empty store.
 
-The trials are made up and live in a scratch store: half at one shape, and the rest over 250.
+The trials are made up and live in a scratch store: half at one shape, and the rest over 250. The store
+also has a year of nightly races at that one shape, and 20,000 recorded uses.
 """
 
 import contextlib
@@ -18,12 +19,15 @@ from benchmarks.common import OP, ROOT, TUNER, shape_of
 from benchmarks.overhead import scratch_rows
 from tuner.cli.output import print_table
 from tuner.runtime.http import exchange
+from tuner.store.races import Entrant, RaceLog, RaceRecord, Reason
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
+from tuner.store.uploads import Uploads
+from tuner.store.workloads import Use
 from tuner.variants.load.devices import Device
 
 TRIALS, TOKEN = 100_000, "benchmark"
-ROUTES = ("/", "/studies/1", "/metrics", "/v1/jobs")
+ROUTES = ("/", "/studies/1", "/progress", "/metrics", "/v1/jobs")
 COMMANDS = ("trials", "trials --failed", "trials --shape 1x4", "trials --json", "show", "releases", "report")
 
 
@@ -52,6 +56,15 @@ def fill(store: Path) -> None:
         names = ", ".join(name for _, name, *_ in database.execute("PRAGMA table_info(trials)") if name != "id")
         for _ in range(TRIALS // 500 - 1):
             database.execute(f"INSERT INTO trials ({names}) SELECT {names} FROM trials WHERE id <= 500")
+    samples = (tuple(draw.uniform(50, 200) for _ in range(40)),)
+    entrants = Entrant("baseline", OP.baseline_variant.id, samples), Entrant("incumbent", rows[0].variant, samples)
+    for _ in range(365):
+        RaceLog(store).add(
+            RaceRecord(log.find(id=1)[0].setting, entrants, 1, Reason.TIE, row_tuned_at=rows[0].tuned_at)
+        )
+    Uploads(store).create()
+    shapes = (shape_of(f"{batch}x{n}") for batch in range(1, 201) for n in range(1, 101))
+    Uploads(store).replace("a program", [Use(OP.name, "float32", "cpu", each.key, "nearest", 1, 9) for each in shapes])
 
 
 @contextlib.contextmanager

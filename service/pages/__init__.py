@@ -7,6 +7,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from tuner import formatting
 from tuner.service.pages.jobs import activity_of
@@ -34,7 +35,8 @@ _templates.filters |= {
 }
 _templates.filters["op"] = lambda each: f"{each.op} in {each.dtype}"
 _templates.filters["device"] = lambda each: formatting.device_text(each.device_name, each.threads)
-_templates.filters["brief"] = lambda variant: variant.partition("/")[2] or variant
+# A variant's id without its op. A line may break after each comma.
+_templates.filters["brief"] = lambda variant: Markup(",<wbr>").join((variant.partition("/")[2] or variant).split(","))
 _templates.filters["percent"] = "{:.0%}".format
 _templates.filters["times"] = "{:.2f}×".format
 _templates.globals |= {"progress_route": PROGRESS_ROUTE, "refresh_s": REFRESH_S}

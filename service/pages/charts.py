@@ -5,6 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 RIGHT, TOP, BOTTOM = 24, 12, 40  # margins in pixels
+HALF_WIDTH, FULL_WIDTH = 448, 912  # of a plot, in a window that is 960 pixels wide
+_TICK_GAP = 0.18  # the least distance between two ticks of a logarithmic axis, as a share of its length
+_ROUNDEST_FIRST = (
+    1,
+    5,
+    2,
+    3,
+    4,
+    6,
+    8,
+    7,
+    9,
+    *(each / 2 for each in range(3, 20)),
+    *(each / 10 for each in range(11, 100)),
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +53,7 @@ class Plot:
     line: list[tuple[float, float]] = field(default_factory=list)
     marks: list[tuple[float, float, float, float]] = field(default_factory=list)  # short lines, each from x, y to x, y
     gate: float | None = None  # the x of the vertical line that marks the accuracy limit
-    width: int = 540
+    width: int = HALF_WIDTH
     height: int = 250
     left: int = 62  # the margin that holds the labels of the y axis
 
@@ -50,20 +65,15 @@ class Plot:
 
 
 def log_axis(title: str, values: Sequence[float], label: Callable[[float], str], margin: float = 1.08) -> Axis:
-    """A logarithmic axis. Its ticks are the finest set of round numbers that has no more than seven in the range."""
-    low, high = min(values) / margin, max(values) * margin
-    decades = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
-    for steps in (
-        [each / 10 for each in range(10, 100)],
-        [each / 2 for each in range(2, 20)],
-        [1, 1.5, 2, 3, 4, 6, 8],
-        [1, 2, 5],
-        [1],
-    ):
-        ticks = [step * 10.0**decade for decade in decades for step in steps if low <= step * 10.0**decade <= high]
-        if len(ticks) <= 7:
-            break
-    return Axis(title, low, high, [(tick, label(tick)) for tick in ticks[:: math.ceil(len(ticks) / 7) or 1]], True)
+    """A logarithmic axis. Its ticks are the roundest numbers that leave room for each other's labels."""
+    axis = Axis(title, min(values) / margin, max(values) * margin, [], logarithmic=True)
+    decades = range(math.floor(math.log10(axis.low)), math.floor(math.log10(axis.high)) + 1)
+    ticks: list[float] = []
+    for tick in (step * 10.0**decade for step in _ROUNDEST_FIRST for decade in decades):
+        has_room = all(abs(axis.fraction(tick) - axis.fraction(other)) >= _TICK_GAP for other in ticks)
+        if axis.low <= tick <= axis.high and has_room:
+            ticks.append(tick)
+    return replace(axis, ticks=[(tick, label(tick)) for tick in sorted(ticks)])
 
 
 def count_axis(title: str, first: int, last: int) -> Axis:
@@ -92,7 +102,7 @@ def strips(title: str, groups: Sequence[tuple[str, Sequence[Dot]]], marks: Seque
 
 def jitter(index: int) -> float:
     """A small sideways shift, so that dots with equal times do not hide each other. The golden ratio spreads evenly."""
-    return (index * 0.618 % 1 - 0.5) * 0.4
+    return ((index * 0.618 + 0.5) % 1 - 0.5) * 0.4
 
 
 def shortened(label: str, most: int) -> str:

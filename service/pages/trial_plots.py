@@ -1,17 +1,30 @@
 """The plots of a study's trials. The live winner is marked in each, and drawn last so that nothing hides it."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.formatting import time_text
-from tuner.service.pages.charts import Axis, Dot, Plot, count_axis, jitter, log_axis, shortened, strips
+from tuner.service.pages.charts import (
+    FULL_WIDTH,
+    HALF_WIDTH,
+    Axis,
+    Dot,
+    Plot,
+    count_axis,
+    jitter,
+    log_axis,
+    shortened,
+    strips,
+)
 from tuner.store.trials import family_in
 
 _LEAST_ERROR, _GREATEST_ERROR = 1e-3, 1e30  # a logarithmic axis cannot show zero or infinity
-_CHARACTERS_ACROSS = 30  # that fit below the plot of one parameter
+_LEAST_WIDTH, _MARGINS, _CHARACTER_WIDTH = 266, 86, 6  # pixels, in the plot of one parameter
+_LONGEST_LABEL = 10  # characters
 
 
 @dataclass(frozen=True)
@@ -45,7 +58,7 @@ def families(variants: Sequence[Timed]) -> Plot:
         members["torch" if each.is_baseline else each.family].append(each)
     groups = [(family, [each.dot(each.time_us, 0) for each in group]) for family, group in members.items()]
     fastest = [group[0].time_us for group in members.values()]
-    return strips("Families", groups, fastest, _time_axis(variants))
+    return replace(strips("Families", groups, fastest, _time_axis(variants)), width=FULL_WIDTH)
 
 
 def effect(name: str, variants: Sequence[Timed]) -> Plot:
@@ -53,17 +66,17 @@ def effect(name: str, variants: Sequence[Timed]) -> Plot:
     groups: dict[str, list[Timed]] = defaultdict(list)
     for each in sorted(variants, key=lambda each: _value_order(each.params.get(name))):
         groups[str(each.params.get(name, "none"))].append(each)
-    longest = min(max(map(len, groups)), 10)
-    step = max(len(groups) * (longest + 1) // _CHARACTERS_ACROSS + 1, 1) if len(groups) > 4 else 1
-    room = _CHARACTERS_ACROSS * step // len(groups) + 2
-    ticks = [(float(place), shortened(value, room)) for place, value in enumerate(groups)][::step]
+    label_width = _CHARACTER_WIDTH * (min(max(map(len, groups)), _LONGEST_LABEL) + 1)
+    width = min(max(_MARGINS + label_width * len(groups), _LEAST_WIDTH), HALF_WIDTH)
+    step = math.ceil(label_width * len(groups) / (width - _MARGINS))
+    ticks = [(float(place), shortened(value, _LONGEST_LABEL)) for place, value in enumerate(groups)][::step]
     dots, medians = [], []
     for place, group in enumerate(groups.values()):
         dots += [each.dot(place + jitter(index), each.time_us) for index, each in enumerate(group)]
         median = statistics.median(each.time_us for each in group)
         medians.append((place - 0.32, median, place + 0.32, median))
     x_axis = Axis(name, -0.5, len(groups) - 0.5, ticks)
-    return Plot(f"Effect of {name}", x_axis, _time_axis(variants), dots, marks=medians, width=266, height=200)
+    return Plot(f"Effect of {name}", x_axis, _time_axis(variants), dots, marks=medians, width=width, height=200)
 
 
 def history(trials: Sequence[Timed], best_so_far: Sequence[tuple[int, float]], count: int) -> list[Plot]:

@@ -1,4 +1,6 @@
+import gzip
 import itertools
+import json
 from dataclasses import replace
 
 import pyarrow as pa
@@ -117,3 +119,74 @@ def test_exported_trials_have_integer_parameters_and_read_back(cli, tmp_path):
     assert recorded.times_ms == [0.0025, None, None]
     write_space(path, [*trials, replace(TRIAL, setting=replace(SETTING, threads=9))])
     assert "mixes 2" in cli("replay", path, status=2)
+
+
+def other_tuners_rows():
+    """A parameter may be -1 or a fraction there. Each row has its time, or the word for its failure."""
+    failures = {7: "CompilationFailedConfig", 9: "RuntimeFailedConfig", 11: "InvalidConfig"}
+    return [({"x": x, "y": y - 2, "scale": 0.5}, failures.get(y, 1 + abs(x - 8) / 8 + y / 10)) for x, y in POINTS]
+
+
+def kernel_tuner_cache(failure_key):
+    """It is laid out as Kernel Tuner leaves it when it is interrupted, without its last two braces."""
+    head = {"device_name": "a GPU", "tune_params_keys": ["x", "y", "scale"], "objective": "GFLOP/s", "cache": {}}
+    lines = [json.dumps(head, indent="")[:-3]]
+    for point, time in other_tuners_rows():
+        result = {failure_key: time} if isinstance(time, str) else {"time": time, "times": [time], "GFLOP/s": 1 / time}
+        lines.append(json.dumps({",".join(map(str, point.values())): point | result})[1:-1] + ",")
+    return "\n".join(lines)
+
+
+def t4_results(unit, in_ms, *, measured):
+    results = [
+        {"configuration": point, "invalidity": "compile", "correctness": 1, "times": {}}
+        if isinstance(time, str)
+        else {
+            "configuration": point,
+            "invalidity": "correct",
+            "correctness": 1,
+            "times": {"runtimes": [] if measured else [time / in_ms / 2, time / in_ms * 1.5]},
+            "measurements": [{"name": "time" if measured else "energy", "value": time / in_ms, "unit": ""}],
+        }
+        for point, time in other_tuners_rows()
+    ]
+    return json.dumps({"schema_version": "1.0.0", "metadata": {"timeunit": unit}, "results": results})
+
+
+OTHER_TUNERS = {
+    "open.json": kernel_tuner_cache("__error__"),
+    "closed.json": kernel_tuner_cache("GFLOP/s").removesuffix(",") + "}\n}",
+    "t4.json": t4_results("microseconds", 1e-3, measured=True),
+    "t4.json.gz": t4_results("miliseconds", 1, measured=False),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_TUNERS)
+def test_the_files_of_other_tuners_are_replayed(cli, tmp_path, name):
+    content = OTHER_TUNERS[name].encode()
+    (path := tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    recorded, rows = read_space(path), other_tuners_rows()
+    assert recorded.columns == {
+        "x": [x for x, _ in POINTS],
+        "y": [y - 2 for _, y in POINTS],
+        "scale": ["0.5"] * len(rows),
+    }
+    assert recorded.times_ms == pytest.approx([None if isinstance(time, str) else time for _, time in rows])
+    assert cli("replay", path, "--trials", 3, "--seeds", 1, "--json")["optimum_ms"] == pytest.approx(1.1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (OTHER_TUNERS["open.json"][:-20], "not a whole JSON file"),
+        (OTHER_TUNERS["open.json"].replace('"time"', '"energy"'), "row 0 of Kernel Tuner's cache has no 'time'"),
+        (OTHER_TUNERS["t4.json"].replace("microseconds", "cycles"), "'cycles' is not a unit of time"),
+        ('{"results": [7]}', "row 0 of the T4 results is malformed"),
+        ('{"results": []}', "it has 0 rows"),
+        ('{"other": 1}', "Kernel Tuner, or T4"),
+    ],
+    ids=range(6),
+)
+def test_a_malformed_file_of_another_tuner_is_named(cli, tmp_path, text, cause):
+    (path := tmp_path / "space.json").write_text(text)
+    assert cause in cli("replay", path, status=2)

@@ -51,7 +51,7 @@ def test_staging_a_release_with_no_compiler_and_finding_its_bad_rows(cli, store,
         row_of(op, f"whole/order={order}", Shape.parse(op.axes, f"{rows}x8"))
         for rows, order in enumerate(("good", "wrong", "slow"), 4)
     )
-    Releases(store).publish([row_for(target="sm_90", device="cuda", device_name="A made-up GPU", threads=0)])
+    Releases(store).publish([replace(row_for(), target="sm_75", device="cuda", device_name="A made-up GPU", threads=0)])
     cli("merge", store / "dispatch.parquet", "--store", staging)
     assert cli("diff", staging / "dispatch.parquet", "--exit-code") == "No row differs.\n"
     Releases(staging).publish([good])
@@ -73,6 +73,7 @@ def test_staging_a_release_with_no_compiler_and_finding_its_bad_rows(cli, store,
     cli("diff", staging / "dispatch.parquet", "--exit-code")
 
 
+@pytest.mark.full
 def test_native_binaries_are_gated_over_their_range_and_slow_only_by_a_clear_margin(tmp_path):
     rows = [
         planted_row(tmp_path, "4x40"),
@@ -114,7 +115,7 @@ def test_only_rows_that_calls_would_reach_are_run(monkeypatch):
         "torch won": row_for("4x900", CHOLESKY.baseline_variant),
         "no user's op named": replace(own, op="from_a_later_version"),
     }
-    lone, wide = row_for("4x200", device_name="another CPU"), row_for("4x2000", threads=4)
+    lone, wide = row_for("4x200", device_name="another CPU"), row_for("4x2000", threads=4, baseline_us=3000.0)
     serving = ServingRows([own, lone, wide, *rows.values()], [Device()], None)
     for reason, row in rows.items():
         with pytest.raises(Unused, match=reason if row.op == "cholesky" else "from_a_later_version"):
