@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -66,8 +67,8 @@ def _t4_result(result: Mapping[str, Any], document: Mapping[str, Any]) -> Measur
     point = {name: _level(value) for name, value in result["configuration"].items()}
     if result["invalidity"] != "correct" or result.get("correctness") == 0:
         return point, None
-    unit = document.get("metadata", {}).get("timeunit", "ms")
-    for measurement in result.get("measurements", ()):
+    unit = (document.get("metadata") or {}).get("timeunit", "ms")
+    for measurement in result.get("measurements") or ():
         if measurement["name"].lower() == "time":
             return point, _time(measurement["value"], measurement.get("unit") or unit)
     return point, _time(result["times"]["runtimes"], unit)
@@ -87,5 +88,7 @@ def _time(value: Any, unit: str) -> float | None:
 def _level(value: object) -> int | str | None:
     """A parameter may have any value there. One that is not a whole number becomes a word."""
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    if isinstance(value, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
         return int(value)
     return value if value is None or isinstance(value, str) else json.dumps(value)
