@@ -1,7 +1,10 @@
 """`tuner verify` and staging. Times come from the tests' clock, or from functions that sleep."""
 
+import http.server
 import json
+import threading
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -130,3 +133,14 @@ def test_a_table_that_is_not_there_is_no_pass(cli, store, tmp_path):
     Releases(store).publish([row_for()])
     assert "no release 7" in cli("verify", 7, status=2)
     assert "no row matches" in cli("verify", "--dtype", "float64", status=2)
+
+
+def test_the_last_download_does_not_stand_in_for_a_server_that_is_down(cli, tmp_path):
+    Releases(tmp_path).publish([row_for("4x48", CHOLESKY.baseline_variant)])
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        url = f"http://127.0.0.1:{server.server_port}/dispatch.parquet"
+        threading.Thread(target=server.handle_request).start()
+        assert [each["status"] for each in cli("verify", url, "--json")["results"]] == ["unused"]
+    assert url in cli("verify", url, status=2)

@@ -19,7 +19,7 @@ from tuner.search.request import Progress
 from tuner.search.serving_rows import Service, ServingRows, Unused
 from tuner.search.storage_orders import orders_of
 from tuner.store.table import Row
-from tuner.store.trials import Finding
+from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import InputError, KernelError
 from tuner.variants.load.devices import Device, Gpu
 
@@ -116,5 +116,6 @@ def _verified(service: Service, worker: LocalWorker, experiment: Experiment) -> 
 
 
 def _failed(service: Service, finding: Finding, where: str = "") -> Verified:
-    status: Status = "unchecked" if isinstance(finding, Unloadable | Unsupported) else "wrong"
+    says_nothing = isinstance(finding, Unloadable | Unsupported) or finding.outcome is Outcome.LOST
+    status: Status = "unchecked" if says_nothing else "wrong"
     return Verified(service.row, status, where + finding.message, service)

@@ -54,9 +54,9 @@ class LocalWorker:
         except (EOFError, ConnectionError):
             process.wait()
             cause = self._post_mortem.cause_of_death()
-            self._stop()
             if cause.outcome is Outcome.LOST:
-                return Finding(Outcome.LOST, f"its process ended with status {process.returncode}")
+                cause = Finding(Outcome.LOST, f"its process ended with status {process.returncode} {self._last_line()}")
+            self._stop()
             return cause
         if isinstance(reply, Exception):
             raise reply
@@ -86,9 +86,11 @@ class LocalWorker:
             self._connection.send((type(self._device), self._threads))
             self._connection.recv()
         except (EOFError, ConnectionError):
-            last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise MachineError(f"a device worker did not start: {last_line}") from None
+            raise MachineError(f"a device worker did not start: {self._last_line()}") from None
         return self._process
+
+    def _last_line(self) -> str:
+        return self._post_mortem.log.read_text(errors="replace").strip().rpartition("\n")[2][:500]
 
     def _stop(self) -> None:
         if self._process:
