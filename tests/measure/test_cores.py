@@ -16,9 +16,10 @@ PROCESS = """
 import contextlib, json, os, sys
 from pathlib import Path
 from tuner.measure import cores, device_lock
+from tuner.variants.load import cgroups
 
 folder, mask = Path(sys.argv[1]), set(json.loads(sys.argv[2]))
-cores._TOPOLOGY = cores._CGROUP = folder
+cores._TOPOLOGY = cgroups._CGROUP = folder
 cores.lock_folder = device_lock.lock_folder = lambda: folder
 os.sched_getaffinity = lambda pid: set(mask)
 os.sched_setaffinity = lambda pid, cpus: globals().update(mask=set(cpus))

@@ -17,11 +17,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tuner.measure.device_lock import holder_of, lock_cores, lock_device, lock_folder
+from tuner.variants.load.cgroups import cpu_quota
 
 Core = tuple[int, ...]  # the numbers of its hardware threads, in order
 
 _SEATS = 1024  # each core has this many bytes in the file of reservations, and a process locks one of them
-_TOPOLOGY, _CGROUP = Path("/sys/devices/system/cpu"), Path("/sys/fs/cgroup")
+_TOPOLOGY = Path("/sys/devices/system/cpu")
 
 
 class ReservedCore:
@@ -29,7 +30,7 @@ class ReservedCore:
 
     def __init__(self) -> None:
         cores = _cores()
-        reservable = cores[: max(min(len(cores), _quota() or len(cores)) // 2, 1)]
+        reservable = cores[: max(min(len(cores), cpu_quota() or len(cores)) // 2, 1)]
         seats = ((core, core[0] * _SEATS + seat) for seat in itertools.count() for core in reservable)
         self._core = next(core for core, byte in seats if _take_seat(byte))
         self._cpus = os.sched_getaffinity(0).intersection(self._core)
@@ -63,7 +64,7 @@ def _spare_cpus() -> set[int]:
     spare = [core for core in cores if holder_of(_reservations(), core[0] * _SEATS, _SEATS) is None]
     cpus = [cpu for core in spare for cpu in core if cpu in allowed]
     reserved = len(cores) - len(spare)
-    if reserved and (quota := _quota()):  # once a quota is used up, Linux stops all who share it, on every core
+    if reserved and (quota := cpu_quota()):  # once a quota is used up, Linux stops all who share it, on every core
         cpus = cpus[::-1][: max(quota - reserved, 0)]
     return set(cpus)
 
@@ -86,16 +87,6 @@ def _core_of(cpu: int) -> Core:
     except (OSError, ValueError):
         return (cpu,)
     return tuple(sorted(each for span in spans for each in range(span[0], span[-1] + 1)))
-
-
-def _quota() -> int | None:
-    """How many CPUs the container's quota keeps busy, if it has one. Linux has two layouts for it."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            time_us, period_us = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
-            if time_us > 0:
-                return max(time_us // period_us, 1)
-    return None
 
 
 def _take_seat(byte: int) -> bool:

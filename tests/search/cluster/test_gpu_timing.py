@@ -73,7 +73,7 @@ def seen(tmp_path_factory):
 def test_no_compiler_and_no_sampler_may_run_where_a_gpu_is_timed(seen):
     _, (timing,), building, searching = seen
     assert any(timing <= set(core) for core in cores._cores())
-    if len(cores._cores()) < 2 or cores._quota() == 1:
+    if len(cores._cores()) < 2 or cores.cpu_quota() == 1:
         pytest.skip("needs two cores")
     assert (building & timing, searching & timing) == (set(), set())
 
