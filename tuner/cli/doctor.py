@@ -12,6 +12,7 @@ from pathlib import Path
 from tuner.cli.options import Commands, Options, command
 from tuner.cli.output import print_json, print_table
 from tuner.formatting import count, device_text, first_line
+from tuner.search.packages import TUNING_PACKAGES, why_ray_is_not_confinable
 from tuner.store.errors import StoreError
 from tuner.store.files import store_folder
 from tuner.variants.build import toolchain
@@ -44,7 +45,8 @@ def run(options: Options) -> int:
 
 
 def _examine(store: Path) -> Iterator[Item]:
-    packages = [_item(name, functools.partial(_version, name)) for name in ("torch", "ray", "optuna", "pyarrow")]
+    names = ("torch", *TUNING_PACKAGES, "pyarrow")
+    packages = [_item(name, functools.partial(_version, name)) for name in names]
     yield from packages
     if any(item.state != "ok" for item in packages):
         return
@@ -70,16 +72,22 @@ def _item(name: str, probe: Callable[[], str], *, needed: bool = True) -> Item:
 
 def _version(package: str) -> str:
     try:
-        return importlib.metadata.version(package)
+        version = importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
-        raise InputError(f"not installed: pip install {package}") from None
+        raise InputError("not installed: install this package again, without --no-deps") from None
+    if package == "ray" and (cause := why_ray_is_not_confinable(version)):
+        raise InputError(cause)
+    return version
 
 
 def _cpu() -> str:
+    """What a search may use, which can be less than the machine has."""
     from tuner.variants.load.devices import Device
+    from tuner.variants.load.host_limits import default_threads, thread_advice
 
     cpu = Device()
-    return f"{device_text(cpu.name, cpu.threads())}, {cpu.memory() / 2**30:.0f} GiB"
+    usable = f"{device_text(cpu.name, default_threads())}, {cpu.memory() / 2**30:.1f} GiB"
+    return "; ".join(filter(None, [usable, thread_advice()]))
 
 
 def _gpus() -> str:

@@ -9,20 +9,24 @@ import io
 import ipaddress
 import logging
 import os
+import re
 import secrets
 import signal
 import site
 import socket
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tuner
 from tuner.search.cluster import ray_cleanup
+from tuner.search.cluster.join_errors import why_not_joined
 from tuner.search.errors import SearchError
+from tuner.search.packages import why_ray_is_not_confinable
 from tuner.variants.errors import InputError
+from tuner.variants.load.host_limits import usable_cores, usable_memory
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -33,6 +37,10 @@ LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # otherwise Ray finds its address by connecting to a public host
     "RAY_worker_niceness": "0",
 }
+# Settings that are meant for the user's own Ray may name other hosts, as RAY_REDIS_ADDRESS does, or load hooks that do.
+# An embedded Ray keeps only those for its memory monitor and its time limits.
+_FOREIGN_SETTING = re.compile(r"(RAY|OTEL|TPU)_(?!memory_|\w*(timeout|wait_time))")
+_BASE_MEMORY, _BUILD_MEMORY = 1 << 30, 512 << 20  # set aside for Ray, the search and a device worker; and for a build
 _LONGEST_TEMPORARY_PATH = 40  # Ray's sockets go under it
 _TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process shows it
 
@@ -53,13 +61,28 @@ def package_path() -> list[str]:
 
 
 def confine_to_loopback() -> None:
-    """Stops Ray from contacting other hosts. Call this with LOOPBACK in the environment, before any node starts."""
-    from ray._private import node, ray_constants
+    """Stops Ray from contacting other hosts, and raises if it cannot be sure of that.
 
-    if ray_constants.ENABLE_RAY_CLUSTER:
+    Call this with LOOPBACK in the environment, before any node starts.
+    """
+    import ray
+
+    if cause := why_ray_is_not_confinable(ray.__version__):
+        raise SearchError(cause)
+    try:
+        from ray._private.node import Node
+        from ray._private.ray_constants import ENABLE_RAY_CLUSTER
+        from ray._private.services import get_node_ip_address
+
+        Node.start_api_server  # noqa: B018 (replacing a method that is gone would stop nothing)
+    except (ImportError, AttributeError) as error:
+        raise SearchError(f"this build of Ray {ray.__version__} cannot be confined to loopback: {error}") from None
+    if ENABLE_RAY_CLUSTER:
         raise SearchError("Ray was imported before the search could confine it to loopback: search in a new process")
+    if not ipaddress.ip_address(address := get_node_ip_address()).is_loopback:
+        raise SearchError(f"Ray cannot be confined to loopback, because localhost is {address} here: see /etc/hosts")
     # The API server asks cloud metadata addresses, even with the dashboard and usage reports off.
-    node.Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
+    Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager
@@ -67,18 +90,22 @@ def _embedded(gpus: int) -> Iterator[None]:
     short = len(tempfile.gettempdir()) + len("/tuner-ray-12345678") <= _LONGEST_TEMPORARY_PATH
     folder = tempfile.mkdtemp(prefix="tuner-ray-", dir=None if short else "/tmp")
     settings = {**LOOPBACK, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN, "RAY_TMPDIR": folder}
-    with ray_cleanup.watching(folder), environment(settings):
+    foreign = dict.fromkeys(filter(_FOREIGN_SETTING.match, os.environ))
+    with ray_cleanup.watching(folder), environment({**foreign, **settings}):
         import ray
 
         try:
             confine_to_loopback()
             with environment(ray_cleanup.marks(folder)):
                 _init(
+                    lambda error: f"Ray did not start: {error}",
                     address="local",
                     _node_ip_address="127.0.0.1",
                     _temp_dir=folder,
                     include_dashboard=False,
+                    num_cpus=_builds_at_once(),
                     num_gpus=gpus,
+                    _memory=usable_memory(),
                     resources={"TPU": 0},  # otherwise Ray asks a metadata address
                     object_store_memory=256 << 20,
                 )
@@ -87,6 +114,11 @@ def _embedded(gpus: int) -> Iterator[None]:
             with uninterrupted():
                 ray.shutdown()
                 ray_cleanup.clear(folder)
+
+
+def _builds_at_once() -> int:
+    """Ray starts a worker and runs a build for each of its CPUs. Left alone, it would count the whole host's."""
+    return max(min(usable_cores(), (usable_memory() - _BASE_MEMORY) // _BUILD_MEMORY), 1)
 
 
 @contextlib.contextmanager
@@ -99,18 +131,20 @@ def _joined(address: str) -> Iterator[None]:
             local = ipaddress.ip_address(probe.getpeername()[0]).is_loopback
     except (OSError, UnicodeError) as error:
         raise SearchError(f"no Ray cluster answers at {address}: {error}") from None
-    with environment(LOOPBACK if local else _ALWAYS):
+    # Before 2.61, Ray would try twenty times with a token that has been refused.
+    attempts = {"RAY_NUM_REDIS_GET_RETRIES": os.environ.get("RAY_NUM_REDIS_GET_RETRIES", "3")}
+    with environment({**(LOOPBACK if local else _ALWAYS), **attempts}):
         import ray
 
         try:
-            _init(address=address)
+            _init(lambda error: why_not_joined(address, error), address=address)
             yield
         finally:
             with uninterrupted():
                 ray.shutdown()
 
 
-def _init(**options: Any) -> None:
+def _init(explain: Callable[[Exception], str], **options: Any) -> None:
     import ray
     from ray.job_config import JobConfig
 
@@ -126,25 +160,29 @@ def _init(**options: Any) -> None:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             ray.init(job_config=config, log_to_driver=False, logging_level=logging.ERROR, **options)
     except Exception as error:
-        raise SearchError(f"Ray did not start: {error}") from error
+        raise SearchError(explain(error)) from error
     finally:
         with contextlib.suppress(ValueError):  # Ray replaced the handler. Only the main thread may restore it.
             signal.signal(signal.SIGTERM, handler)
 
 
 @contextlib.contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    """Sets environment variables until the block ends."""
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Sets environment variables until the block ends. None removes a variable."""
     before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+    _set_variables(values)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        _set_variables(before)
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 @contextlib.contextmanager
