@@ -1,5 +1,6 @@
 """The package as a user gets it, run outside the checkout among files that could shadow ours."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -9,8 +10,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
-from tests.support.commands import ROOT, run
+from tests.support.commands import run
+from tests.support.installs import DEPENDENCIES, check_serving, copy_of_checkout, serving_packages, without_checkout
+from tuner.search.packages import CONFINABLE_RAYS, TUNING_PACKAGES
 
 USE = """
 import torch, tuner, store
@@ -24,10 +28,7 @@ print(dispatch.cholesky(4 * torch.eye(64).expand(64, 64, 64)).sum().item())
 @pytest.fixture
 def repository(tmp_path):
     """The working tree as a fresh git repository, so that what is not committed yet counts too."""
-    copy = tmp_path / "repository"
-    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__"))
-    for made in ("build", "dist"):  # only at the top, because variants/build is source
-        shutil.rmtree(copy / made, ignore_errors=True)
+    copy = copy_of_checkout(tmp_path / "repository")
     for words in (
         ["init", "-q"],
         ["add", "."],
@@ -39,7 +40,7 @@ def repository(tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
 def test_search_and_load(source, repository, tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment = without_checkout()
     python, folder = tmp_path / "env" / "bin" / "python", tmp_path / "project"
     # A new environment that borrows this one's dependencies, but not its .pth files, and so not the checkout.
     run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"])
@@ -83,3 +84,36 @@ def test_search_and_load(source, repository, tmp_path):
     (folder / "profile.py").unlink()
     printed = run([python, "-c", USE], cwd=folder, env=environment | {"PATH": "", "TUNER_CACHE": "none"}).stdout
     assert printed.split() == [str(packages / "tuner" / "__init__.py"), "mine", "exact", "8192.0"]
+
+    if source == "wheel":  # now the environment borrows only what a serving install has
+        (packages / "borrowed.pth").write_text(str(linked(serving_packages(), tmp_path / "serving")))
+        check_serving(python, tmp_path)
+
+
+def linked(requirements, folder):
+    """A folder of links to these installed packages, and to those that they require."""
+    folder.mkdir()
+    waiting, seen = list(map(Requirement, requirements)), set()
+    while waiting:
+        requirement = waiting.pop()
+        package = importlib.metadata.distribution(requirement.name)
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"} - seen:
+            (folder / top).symlink_to(package.locate_file(top))
+            seen.add(top)
+        for each in map(Requirement, package.requires or ()):
+            wanted = not each.marker or any(each.marker.evaluate({"extra": one}) for one in ("", *requirement.extras))
+            if wanted and str(each) not in seen:
+                waiting.append(each)
+                seen.add(str(each))
+    return folder
+
+
+def test_the_serving_packages_have_the_ranges_of_the_dependencies():
+    assert set(serving_packages()) < set(DEPENDENCIES)
+    assert not {Requirement(each).name for each in serving_packages()} & set(TUNING_PACKAGES)
+
+
+def test_pip_installs_no_ray_that_would_be_refused():
+    (ray,) = (each for each in map(Requirement, DEPENDENCIES) if each.name == "ray")
+    versions = [f"{major}.{minor}" for major in (2, 3) for minor in range(200)]
+    assert tuple(ray.specifier.filter(versions)) == CONFINABLE_RAYS
