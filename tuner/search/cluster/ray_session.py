@@ -35,6 +35,7 @@ _ALWAYS = {
 LOOPBACK = {
     **_ALWAYS,
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # otherwise Ray finds its address by connecting to a public host
+    "no_grpc_proxy": "127.0.0.1,localhost,::1",  # otherwise ray[default] sends its metrics through $http_proxy
     "RAY_worker_niceness": "0",
 }
 # Settings that are meant for the user's own Ray may name other hosts, as RAY_REDIS_ADDRESS does, or load hooks that do.
