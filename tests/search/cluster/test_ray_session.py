@@ -10,6 +10,7 @@ from importlib.metadata import version
 import pytest
 
 from tests.support.commands import environment, python, run, tuner
+from tuner.search.cluster.ray_session import _FOREIGN_SETTING
 
 REFUSALS = """
 import os, sys
@@ -65,6 +66,12 @@ def test_a_ray_that_might_leave_loopback_is_not_started():
     assert "localhost is 0.0.0.0 here" in elsewhere
     assert "cannot be confined to loopback" in changed
     assert "start_api_server" in changed
+
+
+def test_of_the_users_settings_only_the_memory_monitors_and_time_limits_are_kept():
+    kept = ["RAY_memory_usage_threshold", "RAY_worker_register_timeout_seconds", "ARRAY_SIZE"]
+    ignored = ["RAY_REDIS_ADDRESS", "RAY_gcs_storage", "OTEL_EXPORTER_OTLP_ENDPOINT", "TPU_DEVICE_PLUGIN_ADDR"]
+    assert list(filter(_FOREIGN_SETTING.match, kept + ignored)) == ignored
 
 
 @pytest.mark.full
@@ -132,3 +139,11 @@ def test_an_error_about_versions_gives_both_sides(head, tmp_path):
     said = join(tmp_path, head[0], "2.54.1", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=head[1])
     assert f"runs Ray {version('ray')} on Python {platform.python_version()}, and this is Ray 2.54.1" in said
     assert said.endswith(f"pip install ray=={version('ray')}")
+
+
+@pytest.mark.full
+def test_a_port_that_is_not_the_heads_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        settings = {"RAY_AUTH_TOKEN": "any", "RAY_NUM_REDIS_GET_RETRIES": "1", "RAY_py_gcs_connect_timeout_s": "1"}
+        assert f"{address} does not answer as a Ray head node" in join(tmp_path, address, **settings)
