@@ -112,6 +112,7 @@ class Config(BaseModel):
     threads: Threads | None = None
     accuracy: Accuracy = "strict"
     ray_address: Text | None = None
+    max_devices: Count | None = None  # the most that a night or a job holds at one time
     budget: float = 3600.0  # seconds for the whole night
     report: FilePath | None = None
     keep_releases: Count = 30

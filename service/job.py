@@ -37,14 +37,14 @@ from tuner.variants.spec.shape_range import parse_shape_or_range
 class StoredProgress(Progress):
     """Writes the progress of a search to its job's row, where the API reads it."""
 
-    def __init__(self, jobs: Jobs, number: int) -> None:
-        self._jobs, self._number = jobs, number
+    def __init__(self, jobs: Jobs, number: int, whole_job: "StoredProgress | None" = None) -> None:
+        self._jobs, self._number, self._whole_job = jobs, number, whole_job
         self._state: dict[str, Any] = dict(NO_PROGRESS)
 
     @contextlib.contextmanager
     def study(self, op: Op, shape: Shape) -> Iterator[Self]:
         """If several shapes are under way, the row shows the one with the latest news."""
-        yield type(self)(self._jobs, self._number)
+        yield type(self)(self._jobs, self._number, self)
 
     def exploring(self, shape: Shape, device_name: str, reused: int, most: int) -> None:
         self._update(shape=str(shape), device=device_name, trials=reused, most=max(most, reused), doing="exploring")
@@ -57,6 +57,8 @@ class StoredProgress(Progress):
 
     def _update(self, **changes: object) -> None:
         self._state |= changes
+        if self._whole_job:  # its own news, such as a wait for a device, then keeps the latest shape in the row
+            self._whole_job._state = dict(self._state)
         self._jobs.report(self._number, progress=self._state)
 
 
@@ -79,6 +81,7 @@ def perform(job: Job, store: Path, config: Config, progress: Progress) -> tuple[
         trials=stored.trials,
         budget_s=stored.budget_s,
         ray_address=config.ray_address,
+        max_devices=config.max_devices,
     )
     report = search(request, progress)
     return report.document(), "\n".join(report.errors) or None

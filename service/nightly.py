@@ -3,9 +3,11 @@
 import json
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from tuner.search.cluster.terms import Terms
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress, Request, Result
 from tuner.search.run import device_type_of, open_pool
@@ -70,7 +72,7 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
                 for position, name in enumerate(config.devices):
                     share = (start + config.budget - time.monotonic()) / (len(config.devices) - position)
                     try:
-                        _tune_on(name, config, store, demand, time.monotonic() + share, work, progress)
+                        night.remarks += _tune_on(name, config, store, demand, time.monotonic() + share, work, progress)
                     except (BuildError, InputError, MachineError, SearchError) as error:
                         night.errors.append(f"{name}: {error}")
         night.release = winners.publish(progress)
@@ -97,10 +99,10 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
 
 def _tune_on(
     device_name: str, config: Config, store: Path, demand: Demand, deadline: float, work: Work, progress: Progress
-) -> None:
-    """Works through the plan for one of the configured devices."""
-    device_type = device_type_of(device_name, config.ray_address)
-    with open_pool(device_type, config.threads, config.ray_address, progress) as pool:
-        rows = Releases(store).current().rows
-        planners = [plan(config, demand, device_kind, rows) for device_kind in pool.device_kinds()]
-        work.run(pool, planners, Request(config.op, (), store, device_type, accuracy=config.accuracy), deadline)
+) -> list[str]:
+    """Works through the plan for one of the configured devices, and returns any remarks."""
+    device_type, terms = device_type_of(device_name, config.ray_address), Terms(config.max_devices, deadline=deadline)
+    with open_pool(device_type, config.threads, config.ray_address, progress, terms) as pool:
+        request = Request(config.op, (), store, device_type, accuracy=config.accuracy)
+        work.run(pool, partial(plan, config, demand, rows=Releases(store).current().rows), request, deadline)
+        return pool.closing_remarks()

@@ -131,6 +131,13 @@ def add_work(parser: Parser) -> None:
     parser.add_argument("--budget", type=duration, metavar="90s", help=budget)
 
 
+def add_cluster(parser: Parser) -> None:
+    """Adds the options that say where the devices come from, and how many are taken."""
+    parser.add_argument("--ray-address", metavar="HOST:PORT", help="tune on an existing Ray cluster")
+    most = "the most GPUs, or CPU nodes of a cluster, to hold at one time; default: as many as the work can use"
+    parser.add_argument("--max-devices", type=whole(1, 10**6), metavar="N", help=most)
+
+
 def add_config(parser: Parser) -> None:
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="a TOML file; default: tuner.toml in the store, if it exists"

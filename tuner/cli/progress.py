@@ -39,7 +39,7 @@ class Lines(Progress):
         self.say(f"{self.shape} {self.done}/{self.most} {trial.variant} {result}")
 
     def note(self, text: str) -> None:
-        self.say(f"{self.shape} {text}")
+        self.say(f"{self.shape or 'tuner:'} {text}")
 
     def warn(self, text: str) -> None:
         self.say(f"tuner: {text}")
@@ -80,6 +80,10 @@ class Live(Lines):
 
     def note(self, text: str) -> None:
         self._bar.update(self._task, description=plain(text).partition("/")[0], refresh=True)
+
+    def waiting(self, text: str) -> None:
+        self.warn(text)
+        self.note("waiting for the cluster")
 
     def say(self, text: str) -> None:
         self._bar.console.print(plain(text))

@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
-from tuner.cli.options import SEED, Commands, Options, add_work, command, op_of, shapes_to_tune, whole
+from tuner.cli.options import SEED, Commands, Options, add_cluster, add_work, command, op_of, shapes_to_tune, whole
 from tuner.cli.output import plain, print_json
 from tuner.cli.rows import print_rows
 from tuner.formatting import count
@@ -32,7 +32,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--threads", type=whole(1, 1024), metavar="N", help="threads on the CPU; default: torch's")
     parser.add_argument("--sampler", choices=SAMPLERS, default="gp", help="default: gp, a Gaussian process")
     parser.add_argument("--seed", type=SEED, default=0, metavar="N", help="for the sampler; default: 0")
-    parser.add_argument("--ray-address", metavar="HOST:PORT", help="tune on an existing Ray cluster")
+    add_cluster(parser)
     parser.add_argument("--no-publish", action="store_true", help="keep the trials and leave the table alone")
 
 
@@ -59,6 +59,7 @@ def run(options: Options) -> int:
         seed=options.seed,
         publish=not options.no_publish,
         ray_address=options.ray_address,
+        max_devices=options.max_devices,
     )
     with shown_progress() as progress:
         report = search(request, progress)

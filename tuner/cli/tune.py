@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.cli.options import Commands, Options, command, duration
+from tuner.cli.options import Commands, Options, add_cluster, command, duration
 from tuner.cli.output import plain, print_json, print_table
 from tuner.cli.rows import print_rows
 from tuner.cli.run import add_command, command_of
@@ -39,6 +39,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument(
         "--op", action="append", default=[], metavar="FILE.py", help="also tune this op of your own; repeat it for more"
     )
+    add_cluster(parser)
     add_command(parser)
 
 
@@ -48,7 +49,7 @@ def run(options: Options) -> int:
 
     words, store = command_of(options), store_folder(options.store)
     find_program(words[0])
-    _require_ready(store)
+    _require_ready(store, options.ray_address)
     own_ops = [op for text in options.op for op in _own_ops(text)]
     print("tuner: recording the command; press Ctrl-C to tune what it has done so far", file=sys.stderr, flush=True)
     recording = record_command(words, store, output_to_stderr=options.json)
@@ -67,7 +68,9 @@ def run(options: Options) -> int:
         from tuner.search.whole_program import tune_program
 
         with shown_progress() as progress:
-            tuned = tune_program(recording, own_ops, store, options.budget, progress)
+            tuned = tune_program(
+                recording, own_ops, store, options.budget, progress, options.ray_address, options.max_devices
+            )
     if options.json:
         print_json(_document(recording, tuned))
     elif tuned:
@@ -78,14 +81,19 @@ def run(options: Options) -> int:
     return int(bool(errors))
 
 
-def _require_ready(store: Path) -> None:
+def _require_ready(store: Path, ray_address: str | None) -> None:
     """The command may run for long, so whatever would stop the tuning is found out first."""
     from tuner.store.releases import Releases
     from tuner.store.trials import TrialLog
     from tuner.variants.build.toolchain import find_cxx, find_ninja
 
-    find_cxx()
-    find_ninja()
+    if ray_address is None:
+        find_cxx()
+        find_ninja()
+    else:
+        from tuner.search.run import require_cluster
+
+        require_cluster(ray_address)
     Releases(store).current()
     TrialLog(store).create()
 
@@ -157,7 +165,7 @@ def _document(recording: "Recording", tuned: "Tuned | None") -> dict[str, Any]:
         "uses": [{name: getattr(use, name) for name in fields} for use in recording.uses],
     }
     if tuned is None:
-        outcome: dict[str, Any] = {"release": None, "results": [], "errors": [], "skipped": []}
+        outcome: dict[str, Any] = {"release": None, "results": [], "errors": [], "remarks": [], "skipped": []}
     else:
         outcome = {**tuned.report.document(), "skipped": [each.document() for each in tuned.skipped]}
     return {**outcome, "recorded": recorded, "estimated_speedup": tuned and tuned.estimated_speedup}

@@ -21,7 +21,9 @@ from tuner.variants.errors import InputError
 from tuner.variants.spec.family import Variant, has_binary
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.pool import BuildTicket, StartedCall, Ticket, Worker
+    from tuner.search.cluster.builds import Build
+    from tuner.search.cluster.pool import StartedCall, Ticket
+    from tuner.search.cluster.supply import Worker
 
 CLEARLY_SLOW = 1.5  # a variant that takes this many times the best time so far gets only one sample
 _FEWEST_FAILURES = 8  # the search gives up once this many builds have failed and none has worked
@@ -47,7 +49,7 @@ class Exploration:
         self._deadline = math.inf
         # On the CPU, builds and proposals would disturb the timings, so rounds of building and of timing alternate.
         self._works_in_rounds = study.target.platform == "cpu"
-        self._building: dict[Variant, BuildTicket] = {}  # two variants with the same source share a ticket
+        self._building: dict[Variant, Build] = {}  # two variants with the same source share a build
         self._built: deque[tuple[Variant, Built]] = deque()
         self._running: dict[Ticket, _RunningTrial] = {}
         self._retried: set[Variant] = set()
@@ -70,21 +72,26 @@ class Exploration:
         study.progress.exploring(study.shape, study.device_kind.fingerprint.name, study.reused, self._most_trials)
         if study.reused >= self._most_trials:
             return
-        self._lease.workers()  # the budget starts once the inputs are made
-        self._deadline = time.monotonic() + (study.request.budget_s or math.inf)
+        self._workers()  # making the inputs does not count against the budget, but a wait for a cluster does
+        self._deadline = time.monotonic() + (study.request.budget_s or math.inf) - self._lease.waited_s
         while len(self._build_errors) < _FEWEST_FAILURES or self._any_built:
             if self._time_left() <= 0:
                 self._drop_unstarted()
             else:
-                workers = self._lease.workers({trial.call.worker for trial in self._running.values()})
+                workers = self._workers()
                 self._propose(len(workers))
                 self._start_trials(workers)
             if not (self._building or self._running):
                 break
             for ticket in pool.wait([*self._running, *self._building.values()], self._longest_wait_s()):
                 self._finish(ticket)
+        self._lease.wanted = 1
         if self._build_errors and not self._any_built:
             raise SearchError(f"every build failed. The compiler said:\n{self._build_errors[0]}")
+
+    def _workers(self) -> list["Worker"]:
+        self._lease.wanted = max(self._most_trials - len(self._study.trials), 1)
+        return self._lease.workers({trial.call.worker for trial in self._running.values()})
 
     def _time_left(self) -> float:
         """The budget applies only once a trial has started, so that every study has at least one."""
@@ -132,8 +139,8 @@ class Exploration:
                 self._running[call.ticket] = _RunningTrial(call, variant, built)
 
     def _drop_unstarted(self) -> None:
-        for ticket in self._building.values():
-            self._pool.cancel_build(ticket)
+        for build in self._building.values():
+            self._pool.cancel_build(build)
         self._building.clear()
         self._built.clear()
 

@@ -73,9 +73,9 @@ class Planner:
         self._regroup(list(self._groups), rows)
 
     @property
-    def is_waiting_for_results(self) -> bool:
-        """Whether a task is under way, whose result may call for more."""
-        return bool(self._running)
+    def under_way(self) -> int:
+        """How many tasks have been taken and have not ended. Their results may call for more."""
+        return len(self._running)
 
     def ranges_of(self, op: Op) -> tuple[ShapeRange, ...]:
         return tuple(plan.wanted for plan in self._ranges if plan.op is op)

@@ -32,6 +32,7 @@ class Request:
     ray_address: str | None = None
     hang_s: float = 30.0
     clock_for: Callable[[Device], timing.Clock] = timing.clock_for
+    max_devices: int | None = None  # the most that are held at one time
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,11 @@ class Report:
     results: list[Result]
     release: int | None  # None if nothing was published
     errors: list[str] = field(default_factory=list)  # one for each shape that failed
+    remarks: list[str] = field(default_factory=list)  # about a cluster's devices that were not tuned
 
     def document(self) -> dict[str, Any]:
-        return {"release": self.release, "results": [each.document() for each in self.results], "errors": self.errors}
+        results = [each.document() for each in self.results]
+        return {"release": self.release, "results": results, "errors": self.errors, "remarks": self.remarks}
 
 
 class Progress:
@@ -87,3 +90,7 @@ class Progress:
     def warn(self, text: str) -> None:
         """Says something that the user must see."""
         self.note(text)
+
+    def waiting(self, text: str) -> None:
+        """Says that nothing can be done until a cluster grants a device. A note follows when it has."""
+        self.warn(text)

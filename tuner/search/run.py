@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tuner.measure.preflight import require_fit, require_fit_here
 from tuner.search.cluster.ray_session import session
+from tuner.search.cluster.terms import Terms
 from tuner.search.planner import Named, Planner
 from tuner.search.ranges import RangePlan
 from tuner.search.request import Progress, Report, Request
@@ -29,7 +30,8 @@ def search(request: Request, progress: Progress | None = None) -> Report:
         require_fit_here(request.op, shapes, request.device_type or Device)
     Releases(request.store).current()  # if the table cannot be read, the search fails now and not when it publishes
     TrialLog(request.store).create()
-    with open_pool(request.device_type, request.threads, request.ray_address, progress) as pool:
+    terms = Terms(request.max_devices, request.budget_s)
+    with open_pool(request.device_type, request.threads, request.ray_address, progress, terms) as pool:
         return search_on(pool, request, progress or Progress())
 
 
@@ -49,36 +51,43 @@ def device_type_of(name: str, ray_address: str | None) -> type[Device] | None:
     return type(open_device(name))
 
 
+def require_cluster(address: str) -> None:
+    """Raises what joining the cluster would raise."""
+    with session(0, address):
+        pass
+
+
 @contextlib.contextmanager
 def open_pool(
-    device_type: type[Device] | None, threads: int | None, address: str | None = None, progress: Progress | None = None
+    device_type: type[Device] | None,
+    threads: int | None,
+    address: str | None = None,
+    progress: Progress | None = None,
+    terms: Terms | None = None,
 ) -> Iterator["Pool"]:
-    """Starts Ray, or joins the cluster at `address`, and puts a device worker on every device of the type."""
+    """Starts Ray, or joins the cluster at `address`, and waits for the first devices of the type."""
     with session(device_type.gpu_count() if device_type else 0, address):
-        import ray  # only inside the session: see cluster/ray_session.py
+        from tuner.search.cluster.pool import Pool  # only inside the session: see cluster/ray_session.py
 
-        from tuner.search.cluster.pool import Pool
-
-        if device_type is None:
-            device_type = Gpu if ray.cluster_resources().get("GPU") else Device
         if not threads and address is None:
             threads = default_threads()
-        pool = Pool(device_type, threads, progress or Progress())
+        pool = Pool(device_type, threads, progress or Progress(), terms, shared=address is not None)
         with pool.out_of_the_way():
             yield pool
 
 
 def search_on(pool: "Pool", request: Request, progress: Progress) -> Report:
     """If a shape fails, the others go on, and its error is raised only if all fail. A MachineError stops them all."""
-    device_kinds, shapes = pool.device_kinds(), first_shapes(request.op, request.shapes)
-    for device_kind in device_kinds:
+    shapes = first_shapes(request.op, request.shapes)
+    for device_kind in pool.device_kinds():
         require_fit(request.op, shapes, device_kind.fingerprint.name, device_kind.memory)
     winners = Winners(request.store, repr((request.trials, request.budget_s, request.sampler, request.seed)))
     work, named = Work(winners, progress), [Named(request.op, each) for each in request.shapes]
     with winners.published_if_cut_off(progress):
-        work.run(pool, [Planner(kind, request.accuracy, (), named) for kind in device_kinds], request)
+        work.run(pool, lambda kind: Planner(kind, request.accuracy, (), named), request)
         release = winners.publish(progress)
     if work.failed and not work.results:
         raise work.failed[0].error
-    errors = [f"{task.shape} on {device_name}: {error}" for task, device_name, error in work.failed]
-    return Report([result for _, result in work.results], release, errors)
+    # A shape is skipped if it is too big for a kind of device that came later.
+    errors = [f"{task.shape} on {device_name}: {why}" for task, device_name, why in (*work.failed, *work.skipped)]
+    return Report([result for _, result in work.results], release, errors, pool.closing_remarks())

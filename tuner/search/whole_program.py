@@ -5,12 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tuner.runtime.commands.recording import Recording
 from tuner.runtime.expected_gain import expected_gain
 from tuner.runtime.lookup import Lookup
+from tuner.search.cluster.terms import Terms
 from tuner.search.device_kind import DeviceKind
 from tuner.search.errors import SearchError
 from tuner.search.planner import Planner, TimeSpent
@@ -22,6 +24,7 @@ from tuner.store.releases import Releases
 from tuner.store.shape_lists import Remark
 from tuner.store.table import Row
 from tuner.variants.errors import BuildError, InputError, MachineError
+from tuner.variants.load.devices import open_device
 from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
@@ -45,12 +48,18 @@ class Tuned:
 
 
 def tune_program(
-    recording: Recording, own_ops: Sequence[Op], store: Path, budget_s: float, progress: Progress
+    recording: Recording,
+    own_ops: Sequence[Op],
+    store: Path,
+    budget_s: float,
+    progress: Progress,
+    ray_address: str | None = None,
+    max_devices: int | None = None,
 ) -> Tuned:
     """Tunes on each device and at each thread count that the program used, and publishes one release."""
     deadline, uses = time.monotonic() + budget_s, tunable_uses(recording, own_ops, progress.warn)
     old_rows = Releases(store).current().rows
-    winners, errors = Winners(store, "a program"), []
+    winners, errors, remarks = Winners(store, "a program"), [], []
     work, device_kinds = Work(winners, progress), dict[Where, DeviceKind]()
     negligible_us = NEGLIGIBLE_SHARE * recording.seconds * 1e6
     times_us = {where: sum(use.spent.time_us for use in uses[where]) for where in uses}
@@ -62,18 +71,37 @@ def tune_program(
             own_deadline = time.monotonic() + share * (deadline - time.monotonic())
             (device_name, threads), recorded = where, [use.spent for use in uses[where]]
             try:
-                device_type = device_type_of(device_name, None)
-                with open_pool(device_type, threads, progress=progress) as pool:
-                    kinds, rows = pool.device_kinds(), winners.rows()
-                    device_kinds[where] = kinds[0]
-                    planners = [Planner(kind, "strict", rows, (), recorded, negligible_us) for kind in kinds]
-                    work.run(pool, planners, Request(recorded[0].op, (), store, device_type), own_deadline)
+                device_type, terms = device_type_of(device_name, ray_address), Terms(max_devices, deadline=own_deadline)
+                with open_pool(device_type, threads, ray_address, progress, terms) as pool:
+                    device_kinds[where] = pool.device_kinds()[0]
+                    plan = partial(
+                        Planner, accuracy="strict", rows=winners.rows(), recorded=recorded, negligible_us=negligible_us
+                    )
+                    work.run(pool, plan, Request(recorded[0].op, (), store, device_type), own_deadline)
+                    remarks += pool.closing_remarks()
+                    if ray_address:
+                        device_kinds[where], remark = _like_this_machine(pool.device_kinds(), device_name)
+                        if remark:
+                            remarks.append(remark)
+                            progress.warn(remark)
             except (BuildError, InputError, MachineError, SearchError) as error:
                 errors.append(f"on {device_name}: {error}")
         release = winners.publish(progress)
     placed = [(device_kind, use) for where, device_kind in device_kinds.items() for use in uses[where]]
-    report = Report([result for _, result in work.results], release, [*errors, *map(str, work.failed)])
+    report = Report([result for _, result in work.results], release, [*errors, *map(str, work.failed)], remarks)
     return Tuned(report, work.skipped, estimate_speedup(recording.seconds, placed, old_rows, winners.rows()))
+
+
+def _like_this_machine(tuned: Sequence[DeviceKind], device_name: str) -> tuple[DeviceKind, str | None]:
+    """The kind of a cluster's device that the estimate is for, and a remark if the program ran on none of them."""
+    here = open_device(device_name).name
+    for kind in tuned:
+        if kind.fingerprint.name == here:
+            return kind, None
+    there = tuned[0].fingerprint.name
+    return tuned[
+        0
+    ], f"the command ran on {here}, but the cluster granted {there}: the rows and the estimate are for that"
 
 
 def estimate_speedup(

@@ -1,6 +1,7 @@
 """The Ray task that builds one variant. It imports no torch, so its workers start quickly and stay small."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tuner.measure.cores import building
@@ -17,7 +18,13 @@ class Built:
     failure: Finding | None = None
 
 
-def build_task(recipe: Recipe) -> Built:
+def build_task(recipe: Recipe) -> Iterator[Built | None]:
+    """Yields None at once, which shows that Ray has found a CPU for it, and then the result."""
+    yield None
+    yield _build(recipe)
+
+
+def _build(recipe: Recipe) -> Built:
     with building():
         start = time.perf_counter()
         try:

@@ -4,6 +4,7 @@ No two studies share a device worker. It keeps the inputs of only one, and a ker
 study's call too. Devices that no study needs are lent to those that are exploring.
 """
 
+import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -16,7 +17,8 @@ from tuner.store.trials import Finding
 from tuner.variants.errors import InputError
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.pool import Pool, Worker
+    from tuner.search.cluster.pool import Pool
+    from tuner.search.cluster.supply import Worker
 
 R = TypeVar("R")
 
@@ -27,8 +29,9 @@ class Lease:
     def __init__(self, pool: "Pool", device_kind: DeviceKind, experiment: Experiment) -> None:
         self.pool, self._device_kind, self._experiment = pool, device_kind, experiment
         self._all_leases: list[Lease] = pool.leases[device_kind]
-        self._held: list[Worker] = []
-        self._wants_many = True
+        self.held: list[Worker] = []
+        self.wanted = 1  # how many devices the study could keep busy
+        self.waited_s = 0.0  # for a cluster that had no device for it
 
     def __enter__(self) -> Self:
         self._all_leases.append(self)
@@ -40,33 +43,37 @@ class Lease:
     def workers(self, busy: Collection["Worker"] = ()) -> list["Worker"]:
         """The study's fair share of the devices, as far as they are free. It returns any extra that is not `busy`."""
         while True:
-            living, share = self.pool.workers(self._device_kind), self._share()
-            self._held = [worker for worker in self._held if worker in living]
-            for worker in self._held[share:]:
+            start = time.monotonic()
+            living = self.pool.await_workers(self._device_kind)
+            self.waited_s += time.monotonic() - start
+            share = self._share(len(living))
+            self.held = [worker for worker in self.held if worker in living]
+            for worker in self.held[share:]:
                 if worker not in busy:
-                    self._held.remove(worker)
-            taken = {worker for lease in self._all_leases for worker in lease._held}
+                    self.held.remove(worker)
+            taken = {worker for lease in self._all_leases for worker in lease.held}
             free = [worker for worker in living if worker not in taken]
-            if added := free[: max(share - len(self._held), 0)]:
-                self._held += added
+            if added := free[: max(share - len(self.held), 0)]:
+                self.held += added
                 self._make_inputs(added)
-            elif self._held:
-                return list(self._held)
+            elif self.held:
+                return list(self.held)
             else:
                 self.pool.turns.pause()
 
     def run(self, call: WorkerCall[R]) -> R | Finding:
         """Runs the call on one device, and again if the worker is lost. The study's other devices are returned."""
-        self._wants_many = False
+        self.wanted = 1
         return self.pool.run_on(lambda: self.workers()[0], self._device_kind, self._experiment, call)
 
-    def _share(self) -> int:
-        if not self._wants_many:
-            return 1
-        exploring = [lease for lease in self._all_leases if lease._wants_many]
-        devices = len(self.pool.workers(self._device_kind)) - (len(self._all_leases) - len(exploring))
-        each, left_over = divmod(devices, len(exploring))
-        return max(each + (exploring.index(self) < left_over), 1)
+    def _share(self, devices: int) -> int:
+        """Each study gets one, and the rest are dealt out in rounds to those that want more."""
+        shares, spare = dict.fromkeys(self._all_leases, 1), devices - len(self._all_leases)
+        while spare > 0 and (wanting := [lease for lease in shares if shares[lease] < lease.wanted][:spare]):
+            for lease in wanting:
+                shares[lease] += 1
+            spare -= len(wanting)
+        return shares[self]
 
     def _make_inputs(self, workers: list["Worker"]) -> None:
         """This is a call of its own, so that no trial pays for the inputs or is blamed for them."""

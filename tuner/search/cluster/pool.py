@@ -1,63 +1,48 @@
-"""The search process's handle on Ray. It runs builds, and keeps a device worker alive on each device."""
+"""The search process's handle on Ray. It runs builds and calls on device workers, and does all of the waiting."""
 
 import contextlib
-import itertools
 import math
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
-import psutil
 import ray
-from ray.actor import ActorHandle
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.exceptions import RayError, RayTaskError
 
 from tuner.measure.cores import on_spare_cores
 from tuner.measure.device_lock import lock_holder
 from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Fatal
 from tuner.measure.post_mortem import PostMortem
-from tuner.search.cluster.build_task import Built, build_task, is_lost
+from tuner.search.cluster.asking import Demand
+from tuner.search.cluster.build_task import Built, is_lost
+from tuner.search.cluster.builds import Build, Builds
 from tuner.search.cluster.calls import WorkerCall
-from tuner.search.cluster.device_worker import Description, DeviceWorker, Reply
+from tuner.search.cluster.device_worker import Reply
 from tuner.search.cluster.lease import Lease
+from tuner.search.cluster.nodes import fetch, is_descendant, remote_on
+from tuner.search.cluster.opening import open_cluster, open_embedded
+from tuner.search.cluster.shortage import Shortage
+from tuner.search.cluster.supply import START_LIMIT_S, Worker
+from tuner.search.cluster.terms import Terms
 from tuner.search.cluster.turns import LONGEST_WAIT_S, Turns
 from tuner.search.device_kind import DeviceKind
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress
 from tuner.store.trials import Finding, Outcome
-from tuner.variants.build.recipe import recipe_for
-from tuner.variants.errors import BuildError, InputError, MachineError
-from tuner.variants.load.devices import Device, Gpu
-from tuner.variants.spec.family import Variant, has_binary
-from tuner.variants.spec.targets import get_target
+from tuner.variants.errors import InputError, MachineError
+from tuner.variants.load.devices import Device
+from tuner.variants.spec.family import Variant
 
-START_LIMIT_S = 180
+TEND_S = 1.0  # on a cluster, the pool takes up and gives back devices this often
 POLL_S = 5  # during a wait, the pool looks for dead workers and held locks this often
 REPORT_S = 60  # a long wait is reported this often
 
 R = TypeVar("R")
-# A ticket is Ray's reference to a result that may not be ready yet.
-Ticket: TypeAlias = "ray.ObjectRef[Any]"
-BuildTicket: TypeAlias = "ray.ObjectRef[Built]"
-
-
-class Node(NamedTuple):
-    id: str
-    cores: int
-
-
-@dataclass(eq=False)
-class Worker:
-    """The device worker of one device. When its process dies, the actor and the description are replaced."""
-
-    node: Node
-    actor: "ActorHandle[DeviceWorker]"
-    description: Description
-    is_local: bool  # whether this search started the worker's Ray, and so can see its process and its files
+# A ticket stands for a result that may not be ready yet.
+Ticket: TypeAlias = "ray.ObjectRef[Any] | Build"
 
 
 @dataclass(frozen=True)
@@ -67,80 +52,89 @@ class StartedCall(Generic[R]):
 
 
 class Pool:
-    def __init__(self, device_type: type[Device], threads: int | None, progress: Progress) -> None:
-        self._device_type, self._threads, self.progress = device_type, threads, progress
-        self._on_gpus = issubclass(device_type, Gpu)
+    def __init__(
+        self,
+        device_type: type[Device] | None,
+        threads: int | None,
+        progress: Progress,
+        terms: Terms | None = None,
+        *,
+        shared: bool = False,
+    ) -> None:
+        """Returns once a device is ready. A `shared` Ray is a cluster, where devices come and go."""
+        self.progress, self._terms, self._shared = progress, terms or Terms(), shared
+        opener = open_cluster if shared else open_embedded
+        self._supply, self.waited_s, self._remarks = opener(device_type, threads, self._terms, progress)
+        self._builds = Builds(self._supply)
         self._warnings_shown: set[str] = set()
         self.turns = Turns()
         self.leases: dict[DeviceKind, list[Lease]] = defaultdict(list)
-        # Both are keyed by the recipe's digest and the toolchain, so all shapes and nodes share a build.
-        self._builds: dict[tuple[str, str], Built] = {}
-        self._building: dict[tuple[str, str], BuildTicket] = {}
-        self._waiters: Counter[BuildTicket] = Counter()  # how many callers still want each build that has started
-        self._build_numbers = itertools.count()
-        node_of_each_device = [
-            Node(node["NodeID"], int(node["Resources"]["CPU"]))
-            for node in ray.nodes()
-            if node["Alive"] and node["Resources"].get("CPU", 0) >= 1
-            for _ in range(int(node["Resources"].get("GPU", 0)) if self._on_gpus else 1)
-        ]
-        if not node_of_each_device:
-            raise InputError(f"Ray has no node with a CPU{' and a GPU' if self._on_gpus else ''} to work on")
-        self._workers: list[Worker] = []
-        self._workers += self._start_workers(node_of_each_device)
+        self._shapes: Mapping[DeviceKind, int] = {}
+        self._shortages: dict[DeviceKind, Shortage] = {}
+        self._last_tended = -math.inf
 
     def out_of_the_way(self) -> contextlib.AbstractContextManager[None]:
         """Keeps the search process, whose sampler works while GPUs are timed, off the cores that time them."""
-        return on_spare_cores() if self._on_gpus else contextlib.nullcontext()
+        return on_spare_cores() if self._supply.on_gpus else contextlib.nullcontext()
 
     def device_kinds(self) -> list[DeviceKind]:
-        return list(dict.fromkeys(worker.description.device_kind for worker in self._workers))
+        """Every kind that has been granted so far. On a cluster, more may come."""
+        return list(self._supply.nodes_of)
 
     def workers(self, device_kind: DeviceKind) -> list[Worker]:
-        found = [worker for worker in self._workers if worker.description.device_kind == device_kind]
-        if not found:
-            raise MachineError(f"no {device_kind.fingerprint.name} is left in the cluster")
-        return found
+        """Those that are held now. On a cluster there may be none."""
+        return self._supply.of_kind(device_kind)
+
+    def all_workers(self) -> list[Worker]:
+        return list(self._supply.workers)
+
+    def await_workers(self, device_kind: DeviceKind) -> list[Worker]:
+        """Waits until there is at least one. It raises SearchError if none comes within the budget."""
+        while not self._has_worker(device_kind):
+            self.turns.pause()
+            self.tend()
+        return self.workers(device_kind)
 
     def cores(self, device_kind: DeviceKind) -> int:
-        """The CPU cores of all the nodes that have this kind of device."""
+        """The CPU cores of all the nodes where a device of this kind is held."""
         return sum(node.cores for node in {worker.node for worker in self.workers(device_kind)})
 
-    def start_build(self, device_kind: DeviceKind, variant: Variant) -> BuildTicket:
-        """Builds on a node that has this kind of device, because such a node has the right compiler."""
-        if not has_binary(variant):
-            return ray.put(Built())
-        recipe = recipe_for(variant, get_target(device_kind.fingerprint.target))
-        key = (recipe.digest, device_kind.toolchain)
-        if key in self._builds:
-            return ray.put(self._builds[key])
-        if key not in self._building:
-            workers = self.workers(device_kind)
-            node = workers[next(self._build_numbers) % len(workers)].node
-            self._building[key] = _remote_on(node, build_task, num_cpus=1, max_retries=0).remote(recipe)
-        self._waiters[self._building[key]] += 1
-        return self._building[key]
+    def expect(self, shapes: Mapping[DeviceKind, int]) -> None:
+        """Says how many shapes are waiting or under way on each kind, which decides how many devices are held."""
+        self._shapes = shapes
 
-    def finish_build(self, ticket: BuildTicket) -> Built:
-        self.wait([ticket], None)
-        key = self._forget_build(ticket)
-        try:
-            built = _get(ticket)
-        except RayTaskError as error:
-            raise SearchError(f"a build worker failed: {error.cause!r}") from error
-        except RayError as error:
-            self._forget_dead_nodes()
-            return Built(failure=Finding(Outcome.LOST, f"the build's worker went away ({type(error).__name__})"))
-        if key:  # a failed build is kept too, or every later shape would wait for it to fail again
-            self._builds[key] = built
-        return built
+    def tend(self) -> None:
+        """On a cluster, takes up the devices that have been granted, gives back the idle ones, and asks for more."""
+        if not self._shared or time.monotonic() < self._last_tended + TEND_S:
+            return
+        self._supply.take_up(self.progress)
+        self._shortages = {kind: each for kind, each in self._shortages.items() if not self.workers(kind)}
+        demand = {kind: self._demand_for(kind) for kind in self.device_kinds()}
+        in_use = {worker for leases in self.leases.values() for lease in leases for worker in lease.held}
+        self._supply.give_back_idle(demand, in_use, self.progress)
+        self._supply.ask(demand)
+        self._last_tended = time.monotonic()
 
-    def cancel_build(self, ticket: BuildTicket) -> None:
-        """The build goes on if another caller still wants it."""
-        if self._waiters[ticket] > 1:
-            self._waiters[ticket] -= 1
-        elif self._forget_build(ticket):
-            ray.cancel(ticket)
+    def closing_remarks(self) -> list[str]:
+        """Says what the cluster could have supplied, or may have been meant to, that was not tuned."""
+        if self._shared and (models := self._supply.models_not_granted()):
+            remark = f"the cluster also has {' and '.join(models)} GPUs, but this run held none, so they are not tuned"
+            self.progress.warn(remark)
+            return [*self._remarks, remark]
+        return self._remarks
+
+    def start_build(self, device_kind: DeviceKind, variant: Variant) -> Build:
+        return self._builds.start(device_kind, variant)
+
+    def finish_build(self, build: Build) -> Built:
+        while build.outcome is None:
+            self.wait([build], None)
+        if isinstance(build.outcome, Exception):
+            raise build.outcome
+        return build.outcome
+
+    def cancel_build(self, build: Build) -> None:
+        self._builds.cancel(build)
 
     def build(self, device_kind: DeviceKind, variants: Sequence[Variant]) -> list[Built]:
         """Builds the variants in parallel. A build whose worker is lost is tried once more."""
@@ -161,7 +155,7 @@ class Pool:
         """
         self.wait([started.ticket], None)
         try:
-            reply = _get(started.ticket)
+            reply = fetch(started.ticket)
         except RayTaskError as error:
             if isinstance(error.cause, InputError):  # a mistake in an op file
                 raise InputError(str(error.cause)) from None
@@ -180,13 +174,13 @@ class Pool:
 
     def run(self, device_kind: DeviceKind, experiment: Experiment, call: WorkerCall[R]) -> R | Finding:
         """Runs the call on the first device of this kind. A study must use its Lease instead."""
-        return self.run_on(lambda: self.workers(device_kind)[0], device_kind, experiment, call)
+        return self.run_on(lambda: self.await_workers(device_kind)[0], device_kind, experiment, call)
 
     def run_on(
         self, choose: Callable[[], Worker], device_kind: DeviceKind, experiment: Experiment, call: WorkerCall[R]
     ) -> R | Finding:
         """Runs the call on the worker that `choose` returns, and chooses again if that worker is lost."""
-        for _ in range(len(self.workers(device_kind)) + 1):
+        for _ in range(max(len(self.workers(device_kind)), 1) + 1):
             result = self.finish(self.start(choose(), experiment, call))
             if not is_lost(result):
                 break
@@ -195,76 +189,79 @@ class Pool:
     def wait(self, tickets: Iterable[Ticket], timeout_s: float | None) -> list[Ticket]:
         """Returns one ticket that is ready, or none if the time runs out. During a long wait, it tells the user why."""
         awaited, last_reported = list(dict.fromkeys(tickets)), None
+        builds = [ticket for ticket in awaited if isinstance(ticket, Build)]
+        calls = [ticket for ticket in awaited if not isinstance(ticket, Build)]
         start = last_poll = time.monotonic()
         deadline = math.inf if timeout_s is None else start + timeout_s
         while True:
-            with self.turns.waiting():
-                ready, _ = ray.wait(awaited, timeout=max(min(LONGEST_WAIT_S, deadline - time.monotonic()), 0))
+            self.tend()
+            self._builds.advance()
+            ended = [build for build in builds if build.outcome is not None]
+            seconds = 0 if ended else max(min(LONGEST_WAIT_S, deadline - time.monotonic()), 0)
+            if ready := [*self._ready_among(calls, seconds), *ended]:
+                return ready[:1]
             now = time.monotonic()
-            if ready or now >= deadline:
-                return list(ready)
-            if now - last_poll < POLL_S:
+            if now >= deadline:
+                return []
+            if not all(self._has_worker(build.device_kind) for build in builds) or now - last_poll < POLL_S:
                 continue
             last_poll = now
             self._report_deaths_to_ray()
             lock, periods = self._lock_held_by_another(), (now - start) // REPORT_S
             if (lock or periods) and (lock, periods) != last_reported:
-                ours = "a build" if all(ticket in self._waiters for ticket in awaited) else "a device worker"
+                ours = "a device worker" if calls else "a build"
                 self.progress.warn(f"waiting for {lock or ours}, for {now - start:.0f} s so far")
                 last_reported = lock, periods
 
-    def _forget_build(self, ticket: BuildTicket) -> tuple[str, str] | None:
-        """Returns the build's key, or None if it was never started or another caller has already finished it."""
-        del self._waiters[ticket]
-        key = next((key for key, each in self._building.items() if each == ticket), None)
-        if key:
-            del self._building[key]
-        return key
+    def _ready_among(self, calls: list["ray.ObjectRef[Any]"], seconds: float) -> list[Ticket]:
+        """Any build's end cuts the wait short too, so that its CPU goes to the next build at once."""
+        tickets = [*calls, *self._builds.tickets()]
+        with self.turns.waiting():
+            if not tickets:
+                time.sleep(seconds)
+                return []
+            ready, _ = ray.wait(tickets, timeout=seconds)
+        return [ticket for ticket in ready if ticket in calls]
+
+    def _has_worker(self, device_kind: DeviceKind) -> bool:
+        """While there is none, this reports the wait, and raises once it has taken too long."""
+        if self.workers(device_kind):
+            return True
+        name = device_kind.fingerprint.name
+        if not self._shared:
+            raise MachineError(f"no {name} is left, because Ray has stopped")
+        shortage = self._shortages.setdefault(device_kind, Shortage(name, self._supply, self._terms))
+        shortage.go_on(self.progress)
+        return False
+
+    def _demand_for(self, device_kind: DeviceKind) -> Demand:
+        shapes = self._shapes.get(device_kind, 1)
+        return Demand(shapes, shapes + sum(lease.wanted - 1 for lease in self.leases[device_kind]))
 
     def _lock_held_by_another(self) -> str | None:
         """Describes a device lock on this machine that a process outside this search holds."""
-        for identity in sorted({"cpu", *(worker.description.identity for worker in self._workers)}):
+        workers = self._supply.workers
+        ours = {worker.description.post_mortem.pid for worker in workers}
+        for identity in sorted({"cpu", *(worker.description.identity for worker in workers)}):
             pid = lock_holder(identity)
-            if pid is not None and not _is_descendant(pid):
+            if pid is not None and pid not in ours and not is_descendant(pid):
                 return f"the lock on {identity}, which process {pid} holds"
         return None
 
-    def _start_workers(self, nodes: Sequence[Node]) -> list[Worker]:
-        """Starts one worker for each entry, in parallel. A node that has left the cluster is skipped."""
-        actors = [self._start_actor(node) for node in nodes]
-        tickets: list[ray.ObjectRef[Description | BuildError]] = [actor.describe.remote() for actor in actors]
-        workers = []
-        for node, actor, ticket in zip(nodes, actors, tickets, strict=True):
-            self.wait([ticket], START_LIMIT_S)
-            try:
-                description = _get(ticket, LONGEST_WAIT_S)
-            except RayError as error:
-                if node.id in _living_nodes():
-                    raise MachineError(f"a device worker did not start: {error}") from error
-                continue
-            if isinstance(description, BuildError):
-                raise description
-            workers.append(Worker(node, actor, description, _is_descendant(description.post_mortem.pid)))
-        return workers
-
-    def _start_actor(self, node: Node) -> "ActorHandle[DeviceWorker]":
-        threads = 1 if self._on_gpus else self._threads or node.cores  # a GPU is timed from one core
-        actor_class = _remote_on(node, DeviceWorker, num_cpus=0, num_gpus=1 if self._on_gpus else 0)
-        actor: ActorHandle[DeviceWorker] = actor_class.remote(self._device_type, threads)
-        return actor
-
     def _replace(self, worker: Worker) -> None:
+        """Starts another process on the same device, unless its node has left the cluster."""
         ray.kill(worker.actor)
-        if worker not in self._workers:  # its node has left the cluster
+        if worker not in self._supply.workers:
             return
-        if started := self._start_workers([worker.node]):
-            worker.actor, worker.description = started[0].actor, started[0].description
-        else:
-            self._forget_dead_nodes()
+        starting = self._supply.start_worker(worker.node, worker.reservation)
+        self.wait([starting.ticket], START_LIMIT_S)
+        self._supply.forget_dead_nodes()
+        if worker in self._supply.workers:
+            worker.actor, worker.description = starting.actor, starting.description()
 
     def _report_deaths_to_ray(self) -> None:
         """Ray learns of a death when the worker's sockets close, but a child that a kernel forked keeps them open."""
-        for worker in self._workers:
+        for worker in self._supply.workers:
             with contextlib.suppress(RayError):
                 if _ask_post_mortem(worker, PostMortem.has_died):
                     ray.kill(worker.actor)
@@ -273,23 +270,8 @@ class Pool:
         try:
             return _ask_post_mortem(worker, PostMortem.cause_of_death)
         except RayError:
-            self._forget_dead_nodes()
+            self._supply.forget_dead_nodes()
             return Finding(Outcome.LOST, "the device worker's node went away")
-
-    def _forget_dead_nodes(self) -> None:
-        living = _living_nodes()
-        self._workers = [worker for worker in self._workers if worker.node.id in living]
-
-
-def _living_nodes() -> set[str]:
-    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-
-
-def _is_descendant(pid: int) -> bool:
-    try:
-        return psutil.Process() in psutil.Process(pid).parents()
-    except (psutil.Error, ValueError):  # it has ended, or is on another machine or in another container
-        return False
 
 
 def _ask_post_mortem(worker: Worker, question: Callable[[PostMortem], R]) -> R:
@@ -297,24 +279,6 @@ def _ask_post_mortem(worker: Worker, question: Callable[[PostMortem], R]) -> R:
     post_mortem = worker.description.post_mortem
     if worker.is_local:
         return question(post_mortem)
-    task = _remote_on(worker.node, lambda: question(post_mortem), num_cpus=0, max_retries=1)
+    task = remote_on(worker.node, lambda: question(post_mortem), num_cpus=0, max_retries=1)
     ticket: ray.ObjectRef[R] = task.remote()
-    return _get(ticket, START_LIMIT_S)
-
-
-def _get(ticket: "ray.ObjectRef[R]", timeout_s: float | None = None) -> R:
-    """Like `ray.get`, but a fault of the machine is raised as a MachineError."""
-    try:
-        return ray.get(ticket, timeout=timeout_s)
-    except OutOfMemoryError as error:
-        cause = str(error).partition("\n")[0]
-        raise MachineError(f"a node is short of memory, which another program may have taken: {cause}") from None
-    except RayTaskError as error:
-        if isinstance(error.cause, MachineError):
-            raise MachineError(str(error.cause)) from None
-        raise
-
-
-def _remote_on(node: Node, function_or_class: Any, **options: Any) -> Any:
-    strategy = NodeAffinitySchedulingStrategy(node.id, soft=False)
-    return ray.remote(function_or_class).options(scheduling_strategy=strategy, **options)
+    return fetch(ticket, START_LIMIT_S)

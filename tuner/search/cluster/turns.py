@@ -14,6 +14,7 @@ from tuner.search.cluster.ray_session import uninterrupted
 
 LONGEST_WAIT_S = 0.25  # a thread waits no longer than this at a time, so that it can be stopped
 _PAUSE_S = 0.05
+_MOST_THREADS = 1 << 16  # no function may wait for a thread, and one is made only when none is idle
 
 
 class _Stopped(BaseException):
@@ -25,22 +26,29 @@ class Turns:
         self._turn = threading.Lock()
         self._holder: int | None = None  # the id of the thread that has the turn
         self._stopping = False
+        self._threads = concurrent.futures.ThreadPoolExecutor(_MOST_THREADS)
+        self._futures: list[concurrent.futures.Future[None]] = []
 
     def run(self, functions: Sequence[Callable[[], None]]) -> None:
         """Runs each function in a thread. If one raises, the others stop at their next wait, and this raises too."""
-        self._stopping = False
-        with concurrent.futures.ThreadPoolExecutor(len(functions)) as threads:
-            try:
-                futures = [threads.submit(self._in_turns, function) for function in functions]
+        self._stopping, self._futures = False, []
+        self._threads = concurrent.futures.ThreadPoolExecutor(_MOST_THREADS)
+        try:
+            for function in functions:
+                self.start(function)
+            while running := [future for future in self._futures if not future.done()]:
                 # With no timeout, a signal that reaches another thread would not wake this one.
-                while concurrent.futures.wait(futures, LONGEST_WAIT_S).not_done:
-                    pass
-            finally:
-                self._stopping = True
-                with uninterrupted():
-                    threads.shutdown()
-        for future in futures:
+                concurrent.futures.wait(running, LONGEST_WAIT_S)
+        finally:
+            self._stopping = True
+            with uninterrupted():
+                self._threads.shutdown()
+        for future in self._futures:
             future.result()
+
+    def start(self, function: Callable[[], None]) -> None:
+        """Adds a function to those of the `run` that is under way."""
+        self._futures.append(self._threads.submit(self._in_turns, function))
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
