@@ -10,9 +10,10 @@ from tests.support.clocks import StatedClock
 from tests.support.commands import wait_until
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.own_ops import own_op
+from tuner.search.cluster.terms import Terms
 from tuner.search.cluster.turns import Turns
 from tuner.search.request import Request
-from tuner.search.run import search
+from tuner.search.run import open_pool, search
 from tuner.variants.spec.shape import Shape
 
 
@@ -39,6 +40,13 @@ def test_each_device_has_a_shape_of_its_own(store, tmp_path, monkeypatch):
     report = search(Request(op, shapes, store, EmulatedGpu, hang_s=150, clock_for=Witness(witness)))
     assert ([each.shape for each in report.results], report.release, report.errors) == (list(shapes), 1, [])
     assert {path.name.split()[1] for path in witness.iterdir()} == {"gpu-emulated-0", "gpu-emulated-1"}
+
+
+@pytest.mark.full
+def test_the_cap_holds_on_one_machine(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with open_pool(EmulatedGpu, None, terms=Terms(max_devices=1)) as pool:
+        assert len(pool.all_workers()) == 1
 
 
 def test_only_one_thread_runs_at_a_time_and_an_error_stops_the_others():

@@ -58,6 +58,7 @@ def test_files_as_people_write_them(read, content):
         ('ops = ["no_such_op.py"]', "line 1: ops: .*no such file"),
         ('shapes = ["9..2x32"]', "line 1: shapes: .*smaller batch first"),
         ("budget = -1", "length of time"),
+        ("max_devices = 0", "max_devices: 0 is not a whole number of at least 1"),
         ("threads = 1\nThreads = 2", "line 2.*twice"),
         ('shapes = ["1x1",', "line 1"),
     ],

@@ -10,6 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tuner.variants.errors import MachineError
 
 R = TypeVar("R")
+_GPU_MODEL = "ray.io/accelerator-type"  # a label that Ray gives to each node where it finds a GPU
 
 
 class Node(NamedTuple):
@@ -28,7 +29,7 @@ def living_nodes() -> dict[str, Node]:
             int(node["Resources"].get("CPU", 0)),
             int(node["Resources"].get("GPU", 0)),
             node["NodeManagerHostname"],
-            node["Labels"].get("ray.io/accelerator-type", ""),
+            node["Labels"].get(_GPU_MODEL, ""),
         )
         for node in ray.nodes()
         if node["Alive"]
@@ -37,8 +38,11 @@ def living_nodes() -> dict[str, Node]:
 
 
 def has_had_gpus() -> bool:
-    """Nodes that have left count too, because an autoscaler that removed them can bring them back."""
-    return any(node["Resources"].get("GPU") for node in ray.nodes())
+    """Nodes that have left count too, because an autoscaler that removed them can bring them back.
+
+    Ray forgets such a node's resources, but keeps its labels.
+    """
+    return any(node["Resources"].get("GPU") or _GPU_MODEL in node["Labels"] for node in ray.nodes())
 
 
 def remote_on(node: Node, function_or_class: Any, **options: Any) -> Any:

@@ -158,6 +158,8 @@ class Supply:
 
     def why_none(self) -> str:
         """Why Ray may have granted no device."""
+        if self._terms.room(len(self.workers)) < 1:
+            return "the search holds as many devices of other kinds as its cap allows"
         nodes = [node for node in self.candidates(living_nodes()) if node.id not in self._unusable]
         if not nodes:
             return f"it has no {'other ' * bool(self._unusable)}node with {'a GPU and ' * self.on_gpus}a CPU"
