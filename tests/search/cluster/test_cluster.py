@@ -92,6 +92,7 @@ def test_a_program_that_ran_on_another_model_than_the_clusters_is_told():
     assert (kind, "but the cluster granted Another CPU" in remark) == (other, True)
 
 
+@pytest.mark.full
 def test_a_night_and_a_program_pass_on_their_caps(cli, store, tmp_path, monkeypatch):
     caps = []
 

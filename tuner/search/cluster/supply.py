@@ -131,7 +131,7 @@ class Supply:
         now = time.monotonic()
         for worker in self.workers[::-1]:
             kind = worker.description.device_kind
-            if worker in in_use or kind not in demand or len(self.of_kind(kind)) <= demand[kind].useful:
+            if worker in in_use or len(self.of_kind(kind)) <= demand[kind].useful:
                 worker.last_used = now
             elif now - worker.last_used >= IDLE_S:
                 self.drop(worker)
