@@ -26,6 +26,7 @@ def seen_by_a_worker(confinement, folder, store):
     search = ("search", "--op", write_op(folder, imports, ("def reference(x, s):\n", witness)), "--device", "cpu")
     done = run([*confinement, *TUNER, *search, "--shape", "5x3", "--trials", 1], env=environment(OMP_NUM_THREADS=2))
     assert ", 1 thread\n" in done.stdout
+    assert "run your programs with OMP_NUM_THREADS=1" in done.stderr
     assert [row.threads for row in Releases(store).current().rows] == [1]
     return json.loads((folder / "seen").read_text())
 

@@ -51,4 +51,6 @@ def check_serving(python, folder):
     assert "64x64" in run([tuner, "show"], **options).stdout
     (refusal,) = run([tuner, "search", "--shape", "2x4"], status=1, **options).stderr.splitlines()
     assert re.search("needs the Python module (ray|optuna|scipy|threadpoolctl).*without --no-deps", refusal)
+    early = run([tuner, "tune", "--", python, "-c", "print('ran')"], status=1, **options)
+    assert (early.stdout, "needs the Python module ray" in early.stderr) == ("", True)
     assert "A search needs: ray, optuna, scipy" in run([tuner, "doctor"], status=1, **options).stdout

@@ -20,7 +20,9 @@ def add_comparison_options(parser: Parser, shape_help: str) -> None:
     parser.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto, a GPU if there is one"
     )
-    parser.add_argument("--threads", type=whole(1, 1024), metavar="N", help="threads on the CPU; default: torch's")
+    parser.add_argument(
+        "--threads", type=whole(1, 1024), metavar="N", help="threads on the CPU; default: torch's, within limits"
+    )
     parser.add_argument("--accuracy", choices=ACCURACIES, default="strict", help="default: strict")
 
 
@@ -30,13 +32,13 @@ def comparisons_of(options: Options) -> tuple["Device", list["Comparison"]]:
     from tuner.measure.contenders import plan_comparisons
     from tuner.store.releases import Releases
     from tuner.variants.load.devices import open_device
+    from tuner.variants.load.host_limits import default_threads
 
     # A published row carries a user's op, but not the templates from which other variants would be built.
     op, device = op_of(options, published=not options.variant), open_device(options.device)
     shapes = shapes_of(options, op)
     if not shapes:
         raise InputError(f"name a shape, as in --shape {op.gate.check_shapes[0]}")
-    if options.threads:
-        torch.set_num_threads(options.threads)
+    torch.set_num_threads(options.threads or default_threads())
     rows = Releases(store_folder(options.store)).current().rows
     return device, plan_comparisons(op, shapes, options.accuracy, options.variant, rows, device)

@@ -1,5 +1,6 @@
 """`tuner search`."""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,9 @@ def add_to(commands: Commands) -> None:
     parser.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto, every GPU or else the CPU"
     )
-    parser.add_argument("--threads", type=whole(1, 1024), metavar="N", help="threads on the CPU; default: torch's")
+    parser.add_argument(
+        "--threads", type=whole(1, 1024), metavar="N", help="threads on the CPU; default: torch's, within limits"
+    )
     parser.add_argument("--sampler", choices=SAMPLERS, default="gp", help="default: gp, a Gaussian process")
     parser.add_argument("--seed", type=SEED, default=0, metavar="N", help="for the sampler; default: 0")
     add_cluster(parser)
@@ -40,12 +43,12 @@ def run(options: Options) -> int:
     from tuner.cli.progress import shown_progress
     from tuner.search.request import Request
     from tuner.search.run import device_type_of, search
-    from tuner.variants.load.host_limits import usable_cores
 
     op = op_of(options)
     shapes = shapes_to_tune(options, op)
-    if options.ray_address is None and (options.threads or 0) > 4 * usable_cores():
-        raise InputError(f"--threads {options.threads} is over four times this machine's {usable_cores()} cores")
+    cores = os.cpu_count() or 1  # not the limits: a program under a quota may well start a thread for each core
+    if options.ray_address is None and (options.threads or 0) > 4 * cores:
+        raise InputError(f"--threads {options.threads} is over four times this machine's {cores} cores")
     request = Request(
         op,
         shapes,

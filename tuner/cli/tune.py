@@ -83,10 +83,12 @@ def run(options: Options) -> int:
 
 def _require_ready(store: Path, ray_address: str | None) -> None:
     """The command may run for long, so whatever would stop the tuning is found out first."""
+    from tuner.search.packages import require_tuning_packages
     from tuner.store.releases import Releases
     from tuner.store.trials import TrialLog
     from tuner.variants.build.toolchain import find_cxx, find_ninja
 
+    require_tuning_packages()
     if ray_address is None:
         find_cxx()
         find_ninja()

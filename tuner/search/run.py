@@ -15,7 +15,7 @@ from tuner.search.work import Work
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device, Gpu, open_device
-from tuner.variants.load.host_limits import default_threads
+from tuner.variants.load.host_limits import default_threads, thread_advice
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
@@ -71,6 +71,8 @@ def open_pool(
 
         if not threads and address is None:
             threads = default_threads()
+            if progress and device_type is Device and (advice := thread_advice()):
+                progress.warn(advice)
         pool = Pool(device_type, threads, progress or Progress(), terms, shared=address is not None)
         with pool.out_of_the_way():
             yield pool
