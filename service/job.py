@@ -44,7 +44,9 @@ class StoredProgress(Progress):
     @contextlib.contextmanager
     def study(self, op: Op, shape: Shape) -> Iterator[Self]:
         """If several shapes are under way, the row shows the one with the latest news."""
-        yield type(self)(self._jobs, self._number, self)
+        own = type(self)(self._jobs, self._number, self)
+        own._state |= {"op": op.name, "dtype": op.precision.name}
+        yield own
 
     def exploring(self, shape: Shape, device_name: str, reused: int, most: int) -> None:
         self._update(shape=str(shape), device=device_name, trials=reused, most=max(most, reused), doing="exploring")

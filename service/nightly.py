@@ -20,6 +20,7 @@ from tuner.store.database import timestamp
 from tuner.store.errors import StoreError
 from tuner.store.files import write_atomically
 from tuner.store.releases import Releases
+from tuner.store.saved_totals import write_saved_totals
 from tuner.store.trials import TrialLog
 from tuner.variants.build.ninja import prune_cache
 from tuner.variants.errors import BuildError, InputError, MachineError
@@ -89,6 +90,7 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
     try:
         night.report = str(config.report or store / "report.html")
         write_atomically(store / "night.json", json.dumps(night.document(), indent=2).encode())
+        write_saved_totals(store, demand.saved)
         write_report(store, Path(night.report))
     except StoreError as error:
         night.report = None

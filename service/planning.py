@@ -4,7 +4,7 @@ import glob
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.search.device_kind import DeviceKind
@@ -13,9 +13,9 @@ from tuner.search.run import first_shapes
 from tuner.search.shapes import MOST_SHAPES, TOO_MANY, gather, rows_in
 from tuner.service.config import Config
 from tuner.store.errors import FileError
-from tuner.store.shape_lists import Remark
+from tuner.store.shape_lists import Listed, Remark
 from tuner.store.table import Key, Row
-from tuner.store.uploads import Uploads
+from tuner.store.uploads import Total, Uploads
 from tuner.variants.errors import InputError
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.ops.catalog import may_be_shared
@@ -27,11 +27,16 @@ from tuner.variants.spec.shape import Shape
 class Demand:
     listed: list[Named]  # named by the configuration
     recorded: list[tuple[TimeSpent, str]]  # called by programs, each with its device or ""
+    saved: list[Total] = field(default_factory=list)  # those of them that are from saved workloads, for the pages
 
 
 def demand_of(config: Config, store: Path, remark: Remark) -> Demand:
     """A mistake in the listed shapes raises. Programs write the recorded ones, so a bad one only causes a remark."""
-    return Demand(_listed(config, remark), [*_uploaded(config, store, remark), *_saved(config, remark)])
+    listed, recorded, saved = _listed(config, remark), list(_uploaded(config, store, remark)), []
+    for op, shape, row in _saved(config, remark):
+        recorded.append((TimeSpent(op, shape, row.time_us), row.device))
+        saved.append(Total(op.name, op.precision.name, row.device, shape.key, row.match, row.time_us))
+    return Demand(listed, recorded, saved)
 
 
 def belongs_to(op: Op, row: Row) -> bool:
@@ -91,7 +96,7 @@ def _uploaded(config: Config, store: Path, remark: Remark) -> Iterator[tuple[Tim
                     remark(f"ignored the uploaded shape {shape} of {op.name}: {error}")
 
 
-def _saved(config: Config, remark: Remark) -> Iterator[tuple[TimeSpent, str]]:
+def _saved(config: Config, remark: Remark) -> Iterator[tuple[Op, Shape, Listed]]:
     for pattern in config.workloads:
         paths = [pattern] if pattern.is_file() else sorted(map(Path, glob.glob(str(pattern))))  # noqa: PTH207
         if not paths:
@@ -100,7 +105,7 @@ def _saved(config: Config, remark: Remark) -> Iterator[tuple[TimeSpent, str]]:
             try:
                 for op, wanted, row in list(rows_in(path, config.tuned_ops, config.op, remark)):  # all or none
                     if isinstance(wanted, Shape):
-                        yield TimeSpent(op, wanted, row.time_us), row.device
+                        yield op, wanted, row
                     else:
                         remark(f"ignored {path}, line {row.line}: a range belongs in shapes or shape_files")
             except (FileError, InputError) as error:

@@ -9,7 +9,7 @@ from tuner.store.csv_files import cells
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 _LONGEST_HEADING = 100_000  # characters; a longer line can only be a list of shapes
-_OTHER_COLUMNS = ("shape", "op", "dtype", "device", "time_us", "format_version")
+_OTHER_COLUMNS = ("shape", "op", "dtype", "device", "match", "time_us", "format_version")
 # Other names that people give to each column, in lower case and with only their letters and digits.
 _SYNONYMS = {
     "batch": "b bs bsz batches batchcount batchdim nbatch numbatches matrices nummatrices systems numsystems",

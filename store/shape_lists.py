@@ -31,6 +31,7 @@ class Listed:
     dtype: str = ""
     time_us: float = 0.0
     device: str = ""
+    match: str = ""  # in a workload, how the calls were served
 
 
 def iterate_shapes(
@@ -126,6 +127,7 @@ def _read_sheet(
                 row.get("dtype", "").lower().removeprefix("torch."),
                 numerals.time(spent, functools.partial(on_ambiguity, number)),
                 row.get("device", "").lower(),
+                row.get("match", "").lower(),
             )
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None

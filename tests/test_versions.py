@@ -26,11 +26,12 @@ UV = Path(sys.executable).with_name("uv")
 TRACE = "tests/search/cluster/test_processes.py::test_a_search_names_no_address_but_loopback"
 # These lean most on torch's, Ray's, Optuna's, pyarrow's and Python's own behaviour.
 SAMPLE = [
-    *map(str, ROOT.glob("tests/runtime/test_private_torch.py")),
+    "tests/runtime/test_private_torch.py",
     "tests/runtime/test_cholesky.py",
     "tests/runtime/test_export.py",
     "tests/runtime/test_patch.py",
     "tests/store/test_formats.py",
+    "tests/cli/test_exports.py",
     "tests/cli/test_tune.py::test_ctrl_c_goes_on_to_tune_at_the_programs_own_dtype_and_threads",
     "tests/search/sampling/test_samplers.py::test_each_point_is_proposed_once_and_then_none",
     "tests/search/sampling/test_samplers.py::test_it_is_an_ordinary_optuna_sampler",

@@ -86,7 +86,10 @@ def job_detail(job: Mapping[str, Any]) -> str:
     if job["error"]:
         return first_line(job["error"])
     if job["state"] == "running" and (progress := job["progress"]):
-        return f"{progress['shape']}: {progress['trials']} of up to {progress['most']} trials, {progress['doing']}"
+        if not progress["shape"]:  # as while it waits for its first device
+            return str(progress["doing"])
+        op = f"{progress['op']} in {progress.get('dtype')} at " if job["kind"] == "nightly" and "op" in progress else ""
+        return f"{op}{progress['shape']}: {progress['trials']} of up to {progress['most']} trials, {progress['doing']}"
     if result := job["result"]:
         return "nothing changed" if result["release"] is None else f"published release {result['release']}"
     return ""

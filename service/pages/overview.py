@@ -16,6 +16,7 @@ from tuner.store import columns
 from tuner.store.errors import DamageError
 from tuner.store.races import key_of
 from tuner.store.releases import Hold, Note
+from tuner.store.saved_totals import read_saved_totals
 from tuner.store.table import Key, Row, Table
 from tuner.store.trials import Filter, Summary, Trial, TrialLog
 from tuner.store.uploads import Total, Uploads
@@ -85,7 +86,7 @@ def overview_of(store: Path, *, live: bool, op: str | None = None, night_work: s
         problems=problems,
         night=last_night(store),
         speedup=mean_speedup(table.rows),
-        ops=op_totals(table.rows, recorded),
+        ops=op_totals(table.rows, [*recorded, *read_saved_totals(store)]),
         groups=[list(group) for _, group in itertools.groupby(listed, key=_group_of)],
         unlisted=len(rows) - len(listed),
         longest_bar=math.ceil(max((row.baseline_us / row.time_us for row in listed), default=1) + 0.01),

@@ -33,7 +33,7 @@ def from_dashboard(url, path):
     return json.loads(b"".join(pytest.importorskip("optuna_dashboard").wsgi(url)(request, lambda *_: None)))
 
 
-def test_studies_open_in_optuna_and_its_dashboard_and_other_studies_are_kept(cli, store, tmp_path):
+def test_studies_open_in_optuna_and_other_studies_are_kept(cli, store, tmp_path):
     add_trials(store, TRIALS)
     url = f"sqlite:///{tmp_path}/studies.db"
     optuna.create_study(storage=url, study_name="theirs").add_trial(optuna.create_trial(value=1))
@@ -45,8 +45,12 @@ def test_studies_open_in_optuna_and_its_dashboard_and_other_studies_are_kept(cli
     assert (ours.user_attrs["batch"], ours.user_attrs["n"]) == (20000, 11)
     assert (ours.trials[2].state.name, ours.trials[2].user_attrs["message"]) == ("FAIL", "why")
 
+
+def test_the_dashboard_shows_the_studies(cli, store, tmp_path):
+    add_trials(store, TRIALS[:3])
+    cli("trials", "--export", url := f"sqlite:///{tmp_path}/studies.db")
     listed = from_dashboard(url, "/api/studies")["study_summaries"]
-    shown = from_dashboard(url, f"/api/studies/{listed[1]['study_id']}")
+    shown = from_dashboard(url, f"/api/studies/{listed[0]['study_id']}")
     assert [trial["state"] for trial in shown["trials"]] == ["Complete", "Complete", "Fail"]
 
 

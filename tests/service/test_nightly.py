@@ -3,7 +3,10 @@ import os
 
 from tests.support.commands import tuner
 from tests.support.parts import row_for
+from tuner.service import nightly
+from tuner.service.pages.overview import overview_of
 from tuner.store.releases import Releases
+from tuner.store.workloads import Use, write_workload
 from tuner.variants.build.ninja import prune_cache
 
 
@@ -37,6 +40,22 @@ def test_improved_unchanged_and_failed_can_be_told_apart(store, tmp_path):
         True,
         [1],
     )
+
+
+def test_the_report_has_the_time_in_saved_workloads(cli, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(nightly, "_tune_on", lambda *_: [])
+    uses = [
+        Use("cholesky", "float64", "cpu", "2x8", "nearest", 1, 1e6),
+        Use("cholesky", "float64", "cpu", "2x9", "fallback", 1, 3e6),
+    ]
+    write_workload(tmp_path / "calls.csv", uses)
+    (config := tmp_path / "night.toml").write_text('workloads = "calls.csv"')
+    cli("nightly", "--config", config, status=3)
+    (total,) = overview_of(store, live=False).ops
+    assert (total.op, total.dtype, total.recorded_us, total.served_us) == ("cholesky", "float64", 4e6, 1e6)
+    assert "4.00 s" in (store / "report.html").read_text()
+    (store / "night-workloads.json").write_text("[7]")
+    assert overview_of(store, live=False).ops == []
 
 
 def test_a_night_with_nothing_to_do_starts_no_ray_and_prunes(cli, store):

@@ -1,9 +1,11 @@
 """What the package and its manual say about installing, and the check of a serving install."""
 
+import json
 import os
 import re
 import shlex
 import shutil
+import subprocess
 import tomllib
 
 from tests.support.commands import ROOT, run
@@ -49,6 +51,8 @@ def check_serving(python, folder):
     assert (served.stdout.split(), served.stderr) == (["exact", "8192.0", "8192.0"], "")
     assert "64x64" in (folder / "calls.csv").read_text()
     assert "64x64" in run([tuner, "show"], **options).stdout
+    verified = json.loads(subprocess.run([tuner, "verify", "--json"], capture_output=True, **options).stdout)
+    assert {each["status"] for each in verified["results"]} in ({"ok"}, {"slow"})  # its times are real
     (refusal,) = run([tuner, "search", "--shape", "2x4"], status=1, **options).stderr.splitlines()
     assert re.search("needs the Python module (ray|optuna|scipy|threadpoolctl).*without --no-deps", refusal)
     early = run([tuner, "tune", "--", python, "-c", "print('ran')"], status=1, **options)

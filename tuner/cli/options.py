@@ -28,7 +28,16 @@ Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 # How the names of a store's own files start. SQLite keeps journals beside each database.
 _STORE_FILES = (TABLE_NAME, "trials.sqlite", "finals.sqlite", "jobs.sqlite", "workloads.sqlite")
-_DAEMON_FILES = ("tuner.toml", "token", "read-token", "night.json", "daemon.url", "daemon.lock", "running.lock")
+_DAEMON_FILES = (
+    "tuner.toml",
+    "token",
+    "read-token",
+    "night.json",
+    "night-workloads.json",
+    "daemon.url",
+    "daemon.lock",
+    "running.lock",
+)
 
 
 class _LastValue(argparse.Action):

@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import optuna
-import sqlalchemy
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution, distribution_to_json
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.pool import StaticPool
 
 from tuner.formatting import device_text, shape_text
 from tuner.store.axis_columns import axis_columns
@@ -54,12 +55,12 @@ def _storage(path: Path) -> Iterator[tuple[optuna.storages.RDBStorage, sqlite3.C
                 raise FileError(f"{path} is a database, but not one of Optuna's")
             version = file.execute("PRAGMA data_version").fetchone()
             file.backup(memory)
-            options = {"creator": lambda: memory, "poolclass": sqlalchemy.StaticPool}
+            options = {"creator": lambda: memory, "poolclass": StaticPool}
             yield optuna.storages.RDBStorage("sqlite://", engine_kwargs=options), memory
             if file.execute("PRAGMA data_version").fetchone() != version:
                 raise FileError(f"another program changed {path} during the export, so it is left as it is")
             memory.backup(file, progress=_give_up_if_locked)
-    except (sqlite3.Error, sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.OptunaError, RuntimeError) as error:
+    except (sqlite3.Error, SQLAlchemyError, optuna.exceptions.OptunaError, RuntimeError) as error:
         raise FileError(f"cannot write studies to {path}: {error}") from None
 
 
