@@ -1,6 +1,7 @@
 """Builds a recipe with ninja, through a cache that needs no lock."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import shlex
@@ -8,14 +9,16 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
 
 from tuner.variants import faults
+from tuner.variants.build.portability import LINKER_FILES, linker_inputs, portable_flags
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
-from tuner.variants.build.toolchain import Compiler, compiler_for, find_ninja
+from tuner.variants.build.toolchain import Compiler, compiler_for, find_cxx, find_ninja
 from tuner.variants.errors import BuildError, MachineError
 from tuner.variants.load import archive
 
@@ -35,10 +38,14 @@ def build(recipe: Recipe) -> bytes:
     if recipe.archived:
         return archive.pack(recipe.archived, build(replace(recipe, archived={})) if recipe.files else None)
     compiler = compiler_for(recipe.target)
-    key = hashlib.sha256(repr((recipe.digest, recipe.target.name, compiler)).encode()).hexdigest()
+    flags = recipe.flags if recipe.target.is_emulator else portable_flags(recipe, compiler)
+    # The source comes before any library, or the linker would find no use for that library.
+    command = [*compiler.command, *sorted([*flags, "-I.", "-shared", TRANSLATION_UNIT], key=lambda x: x[:2] == "-l")]
+    parts = (recipe.digest, recipe.target.name, compiler, command, linker_inputs(), LINKER_FILES)
+    key = hashlib.sha256(repr(parts).encode()).hexdigest()
     entry = cache_folder() / f"{key[:_KEY_DIGITS]}.so"
     try:
-        return _read(entry) or _build(recipe, compiler, entry)
+        return _read(entry) or _build(recipe, command, entry)
     except OSError as error:
         raise MachineError(f"cannot build in {entry.parent}: {error.strerror or error}") from None
 
@@ -66,34 +73,57 @@ def _read(entry: Path) -> bytes | None:
     return binary if hashlib.sha256(binary).digest() == digest else None
 
 
-def _build(recipe: Recipe, compiler: Compiler, entry: Path) -> bytes:
-    scratch_root = entry.parent / "building"
-    scratch_root.mkdir(parents=True, exist_ok=True, mode=0o700)
-    _remove_abandoned(scratch_root)
-    with tempfile.TemporaryDirectory(dir=scratch_root, ignore_cleanup_errors=True) as scratch:
-        folder = Path(scratch)
+def _build(recipe: Recipe, command: Sequence[str], entry: Path) -> bytes:
+    with _scratch_folder() as folder:
         recipe.write(folder)
-        # The compiler keeps running if this process is killed, so the time limit is part of its command.
-        limit = ["timeout", "--verbose", "--kill-after=5", str(TIME_LIMIT_S)] if shutil.which("timeout") else []
-        # The source comes before any library, or the linker would find no use for that library.
-        flags = sorted([*recipe.flags, "-I.", "-shared", TRANSLATION_UNIT], key=lambda flag: flag.startswith("-l"))
-        command = shlex.join([*limit, *compiler.command, *flags]).replace("$", "$$")
-        rules = f"rule compile\n  command = {command} -o $out\n  description = compile\n"
-        (folder / "build.ninja").write_text(f"{rules}build {_OUTPUT}: compile {TRANSLATION_UNIT}\n", encoding="utf-8")
-        done = subprocess.run(
-            [find_ninja()], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-        )
-        output = folder / _OUTPUT
-        if done.returncode != 0 or not output.exists():
-            message = _compiler_message(done, command)
-            for line in message.splitlines():
-                if fault := faults.machine_fault(f"cannot build in {entry.parent}: {line}"):
-                    raise fault
-            raise BuildError(recipe.explained(message))
-        binary = output.read_bytes()
-        output.write_bytes(binary + hashlib.sha256(binary).digest())
-        output.replace(entry)
+        if not recipe.target.is_emulator:
+            for name, content in _linker_files(find_cxx()).items():
+                (folder / name).write_bytes(content)
+        try:
+            binary = _compile(folder, command, _OUTPUT)
+        except BuildError as error:
+            raise BuildError(recipe.explained(str(error))) from None
+        (folder / _OUTPUT).write_bytes(binary + hashlib.sha256(binary).digest())
+        (folder / _OUTPUT).replace(entry)
     return binary
+
+
+@functools.cache
+def _linker_files(compiler: Compiler) -> dict[str, bytes]:
+    """The files that `portable_flags` names. They are small, so each process makes its own."""
+    files = {name: text.encode() for name, text in LINKER_FILES.items()}
+    for name, source, flags in linker_inputs():
+        with _scratch_folder() as folder:
+            (folder / TRANSLATION_UNIT).write_text(source, encoding="utf-8")
+            files[name] = _compile(folder, [*compiler.command, *flags, TRANSLATION_UNIT], name)
+    return files
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    root = cache_folder() / "building"
+    root.mkdir(parents=True, exist_ok=True, mode=0o700)
+    _remove_abandoned(root)
+    with tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as scratch:
+        yield Path(scratch)
+
+
+def _compile(folder: Path, words: Sequence[str], output: str) -> bytes:
+    # The compiler keeps running if this process is killed, so the time limit is part of its command.
+    limit = ["timeout", "--verbose", "--kill-after=5", str(TIME_LIMIT_S)] if shutil.which("timeout") else []
+    command = shlex.join([*limit, *words]).replace("$", "$$")
+    rules = f"rule compile\n  command = {command} -o $out\n  description = compile\n"
+    (folder / "build.ninja").write_text(f"{rules}build {output}: compile {TRANSLATION_UNIT}\n", encoding="utf-8")
+    done = subprocess.run(
+        [find_ninja()], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode != 0 or not (folder / output).exists():
+        message = _compiler_message(done, command)
+        for line in message.splitlines():
+            if fault := faults.machine_fault(f"cannot build in {cache_folder()}: {line}"):
+                raise fault
+        raise BuildError(message)
+    return (folder / output).read_bytes()
 
 
 def _compiler_message(done: subprocess.CompletedProcess[str], command: str) -> str:

@@ -28,6 +28,7 @@ _ORDINARY_CUDA = "ordinary_cuda.h"  # the emulator's header for users' CUDA
 _HALF_TYPES = {
     ("cuda", "float16"): ("__half", "<cuda_fp16.h>"),
     ("cuda", "bfloat16"): ("__nv_bfloat16", "<cuda_bf16.h>"),
+    ("cpu", "float16"): ("_Float16", '"tuner/float16.h"'),
     ("cpu", "bfloat16"): ("tuner::bfloat16", '"tuner/bfloat16.h"'),
 }
 

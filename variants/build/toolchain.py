@@ -42,6 +42,12 @@ def find_cxx() -> Compiler:
     return Compiler(command, _version(command).partition("\n")[0])
 
 
+@functools.cache
+def has_library(compiler: Compiler, file_name: str) -> bool:
+    """A compiler that does not find the file prints its bare name."""
+    return Path(_run((*compiler.command, f"-print-file-name={file_name}")).stdout.strip()).is_absolute()
+
+
 def find_nvcc(target: Target | None = None) -> Compiler:
     """The first nvcc that builds for the target, and whose binaries this machine's NVIDIA driver can run.
 

@@ -40,12 +40,13 @@ def compiler(tmp_path, monkeypatch):
 
 def test_the_cache_is_keyed_by_headers_and_compiler(cache, compiler, tmp_path):
     runs = tmp_path / "runs"
-    compiler(f"echo >> {runs}")
+    count = f'case "$*" in *variant.so) echo >> {runs};; esac'
+    compiler(count)
     first = build(RECIPE)
     assert build(RECIPE) == first
     assert len(runs.read_text()) == 1
     build(edited(RECIPE, "tuner/cpu/simd.h", "#pragma once", "#pragma once\n"))
-    compiler(f"echo >> {runs}", version="2")
+    compiler(count, version="2")
     build(RECIPE)
     assert len(runs.read_text()) == 3
 
@@ -65,14 +66,15 @@ def test_a_damaged_entry_is_built_again(cache):
 
 
 def test_a_killed_compiler_leaves_nothing_in_the_way(cache, compiler, tmp_path):
-    compiler(f"[ -e {tmp_path}/once ] || {{ touch {tmp_path}/once; echo half > variant.so; kill -9 $$; }}")
+    die = f"[ -e {tmp_path}/once ] || {{ touch {tmp_path}/once; echo half > variant.so; kill -9 $$; }}"
+    compiler(f'case "$*" in *variant.so) {die};; esac')
     with pytest.raises(BuildError):
         build(RECIPE)
     assert Kernel(CHOLESKY, build(RECIPE), Device())
 
 
 def test_a_compiler_that_hangs_is_stopped(cache, compiler, monkeypatch):
-    compiler("sleep 60")
+    compiler('case "$*" in *-o*) sleep 60;; esac')
     monkeypatch.setattr(building, "TIME_LIMIT_S", 0.2)
     with pytest.raises(BuildError, match="timeout"):
         build(RECIPE)

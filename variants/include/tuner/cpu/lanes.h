@@ -1,10 +1,9 @@
 // Works on Lanes matrices at once, one to each lane of a vector. Such a *group* is copied into a matrix of vectors, on
 // which the arithmetic is that of scalar code, with no shuffle, broadcast or padding. This header moves groups in and out.
 #pragma once
-#include <omp.h>
-
 #include "tuner/cpu/memory.h"
 #include "tuner/cpu/simd.h"
+#include "tuner/cpu/threads.h"
 #include "tuner/matrices.h"
 
 namespace tuner::lanes {
@@ -130,8 +129,7 @@ void share_groups(int64_t groups, int threads, Work work) {
       for (int64_t group = first; group < lesser(first + run, groups); ++group) visit(group);
   };
   if (threads == 1) return work(0, take);
-#pragma omp parallel num_threads(threads)
-  work(omp_get_thread_num(), take);
+  tuner::threads::together(threads, [&] { work(tuner::threads::member(), take); });
 }
 
 }  // namespace tuner::lanes

@@ -9,7 +9,13 @@
 #define TUNER_INLINE inline __attribute__((always_inline))
 // A function of its own, with all that it calls inlined, lambdas too, so that its tiles stay in registers.
 #define TUNER_WHOLE __attribute__((noinline, flatten))
+// Follows a lambda's parameters. Without it, g++ 8 may fail to inline a TUNER_INLINE call in a lambda of a TUNER_WHOLE.
+#define TUNER_INLINE_LAMBDA __attribute__((always_inline))
 #define TUNER_UNROLL _Pragma("GCC unroll 16")
+// g++ has __builtin_shuffle in every version, but __builtin_shufflevector only from 12. clang has only the latter.
+#if defined(__clang__) || __GNUC__ >= 12
+#define TUNER_HAS_SHUFFLEVECTOR
+#endif
 
 namespace tuner::simd {
 
@@ -90,7 +96,7 @@ TUNER_INLINE Integers<Lanes, Scalar> lane_numbers() {
 // One lane's value in every lane.
 template <class Any>
 TUNER_INLINE Any broadcast(Any value, int lane) {
-#if __has_builtin(__builtin_shuffle)
+#ifndef __clang__
   return __builtin_shuffle(value, decltype(value < value){} + lane);
 #else
   return value[lane] - Any{};
@@ -105,7 +111,7 @@ TUNER_INLINE Integers<Lanes, Scalar> is_before(int64_t count) {
 
 template <class Scalar, class Half, int... Lane>
 TUNER_INLINE Vector<sizeof...(Lane), Scalar> joined(Half low, Half high, std::integer_sequence<int, Lane...>) {
-#if __has_builtin(__builtin_shufflevector)
+#ifdef TUNER_HAS_SHUFFLEVECTOR
   return __builtin_shufflevector(low, high, Lane...);
 #else
   constexpr int kHalf = sizeof...(Lane) / 2;
@@ -118,7 +124,8 @@ template <int Lanes, class Scalar, class Source>
 TUNER_INLINE Vector<Lanes, Scalar> load_pieces(Source source, int first, int offset) {
   if constexpr (Lanes == kNarrowest<Scalar>) {
     return load<Lanes>(source(first) + offset);
-#if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)  // which cannot see the loads in an asm statement
+// The address sanitizer cannot see the loads in an asm statement, and clang gives this one a general-purpose register.
+#if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__) && !defined(__clang__)
   } else if constexpr (Lanes == 4 * kNarrowest<Scalar>) {
     // The compiler would load the pieces first and then shuffle them, where each can be inserted straight from memory.
     const auto piece = [&](int k) -> auto& { return *reinterpret_cast<const char(*)[16]>(source(first + k * Lanes / 4) + offset); };
@@ -139,7 +146,7 @@ template <int... Picks, class Any, int... Lane>
 TUNER_INLINE Any picked(Any a, Any b, std::integer_sequence<int, Lane...>) {
   constexpr int kLanes = sizeof...(Lane), kPiece = sizeof...(Picks), kPicks[] = {Picks...};
   constexpr int kFrom[] = {(Lane / kPiece * kPiece + kPicks[Lane % kPiece] % kPiece + kPicks[Lane % kPiece] / kPiece * kLanes)...};
-#if __has_builtin(__builtin_shufflevector)
+#ifdef TUNER_HAS_SHUFFLEVECTOR
   return __builtin_shufflevector(a, b, kFrom[Lane]...);
 #else
   return __builtin_shuffle(a, b, decltype(a < b){kFrom[Lane]...});

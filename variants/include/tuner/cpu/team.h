@@ -1,9 +1,8 @@
 // Shares a batch of large problems among threads. Whole rounds go a problem to a thread, and the problems that are
 // left over are each shared by all threads. Who does a piece of work never changes its result.
 #pragma once
-#include <omp.h>
-
 #include "tuner/cpu/memory.h"
+#include "tuner/cpu/threads.h"
 
 namespace tuner {
 
@@ -17,8 +16,7 @@ struct Team {
   template <class Visit>
   void each(int64_t count, Visit visit) const {
     if (is_shared) {
-#pragma omp for schedule(monotonic : dynamic)
-      for (int64_t piece = 0; piece < count; ++piece) visit(piece);
+      threads::share(count, 1, visit);
     } else {
       for (int64_t piece = 0; piece < count; ++piece) visit(piece);
     }
@@ -46,14 +44,14 @@ class Teams {
     char *const own = static_cast<char*>(workspace), *const problems = own + threads_ * own_bytes_;
     const auto alone = [&](int member) { return Team{false, problems + member * problem_bytes_, own + member * own_bytes_}; };
     if (const int size = lesser(threads_, unshared_); size > 1) {
-#pragma omp parallel for num_threads(size) schedule(dynamic, ceil_div(unshared_, 16 * size))
-      for (int64_t problem = 0; problem < unshared_; ++problem) solve(problem, alone(omp_get_thread_num()));
+      threads::each(unshared_, size, [&](int64_t problem, int member) { solve(problem, alone(member)); });
     } else {
       for (int64_t problem = 0; problem < unshared_; ++problem) solve(problem, alone(0));
     }
     if (unshared_ == batch_) return;
-#pragma omp parallel num_threads(threads_)
-    for (int64_t problem = unshared_; problem < batch_; ++problem) solve(problem, Team{true, problems, own + omp_get_thread_num() * own_bytes_});
+    threads::together(threads_, [&] {
+      for (int64_t problem = unshared_; problem < batch_; ++problem) solve(problem, Team{true, problems, own + threads::member() * own_bytes_});
+    });
   }
 
  private:

@@ -1,6 +1,11 @@
 // Calls a plain C or C++ function with as many OpenMP threads as torch has, and turns an exception into a status.
 #pragma once
+#ifdef _OPENMP
 #include <omp.h>
+#else  // clang, for a function that uses no OpenMP itself. A library that it calls may still use libgomp.
+int omp_get_max_threads(void) __asm__("omp_get_max_threads");
+void omp_set_num_threads(int) __asm__("omp_set_num_threads");
+#endif
 
 #include "tuner/plain/interface.h"
 #include "tuner/plain/parameters.h"

@@ -90,7 +90,7 @@ class Blocks {
     const int vectors = height(strip);
     for (int64_t j = first, last = reach(strip, first); j < last; j += Columns) {
       one.step(), other.step();
-      with_tile(strip, vectors, j, [&](auto& tile, int row) {
+      with_tile(strip, vectors, j, [&](auto& tile, int row) TUNER_INLINE_LAMBDA {
         tile.reduce(strips_.column(strip, j) + row, strips_.column(strip, 0) + row, strips_.element(j, 0), k, k + depth);
         tile.store(strips_.column(strip, j) + row);
       });
@@ -108,7 +108,7 @@ class Blocks {
       if (i >= first + kBlock) clear_mirror(i, first, j - first);
       for (int c = 0; c < Columns && j + c < n; ++c)
         for (int row = 0; row < kRows + kLine - 1; row += kLine) __builtin_prefetch(l_ + (j + c) * n + i + lesser(row, kRows - 1), 1, 2);
-      with_tile(strip, vectors, j, [&](auto& tile, int row) {
+      with_tile(strip, vectors, j, [&](auto& tile, int row) TUNER_INLINE_LAMBDA {
         Scalar* const stored = strips_.column(strip, j) + row;
         tile.reduce(stored, strips_.column(strip, 0) + row, strips_.element(j, 0), first, j);
         if (j < i) {

@@ -3,9 +3,8 @@
 // Each element sees the same operations in the same order however the work is shared, so the thread count
 // never changes a result.
 #pragma once
-#include <omp.h>
-
 #include "blocks.hpp"
+#include "tuner/cpu/threads.h"
 
 namespace cholesky {
 
@@ -36,8 +35,7 @@ class Packed : public tuner::CpuFamily {
     const int64_t alone = unshared(call.dims, call.threads);
     tuner::ask_for_huge_pages(call.workspace, workspace(call.dims, call.threads));
     if (const int team = lesser(threads, alone); team > 1) {
-#pragma omp parallel for num_threads(team) schedule(dynamic, ceil_div(alone, 16 * team))
-      for (int64_t matrix = 0; matrix < alone; ++matrix) factor_alone(batch, matrix, call.workspace, omp_get_thread_num());
+      tuner::threads::each(alone, team, [&](int64_t matrix, int member) { factor_alone(batch, matrix, call.workspace, member); });
     } else {
       for (int64_t matrix = 0; matrix < alone; ++matrix) factor_alone(batch, matrix, call.workspace, 0);
     }
@@ -72,15 +70,14 @@ class Packed : public tuner::CpuFamily {
     const int64_t rows = edge(batch.n);
     int32_t* const finished = static_cast<int32_t*>(memset(workspace, 0, rows * sizeof(int32_t)));
     int64_t tickets = 0;
-#pragma omp parallel num_threads(threads)
-    {
+    tuner::threads::together(threads, [&] {
       Matrix own(batch, matrix, copy(workspace, batch.n, 0));
       for (int64_t column = 0, first = 0, ticket; (ticket = __atomic_fetch_add(&tickets, 1, __ATOMIC_RELAXED)) < rows * (rows + 1) / 2;) {
         for (; ticket - first >= rows - column; ++column) first += rows - column;
         own.factor(column + ticket - first, column, finished);
         __atomic_store_n(finished + column + ticket - first, column + 1, __ATOMIC_RELEASE);
       }
-    }
+    });
   }
 };
 

@@ -73,8 +73,9 @@ class Interleaved : public tuner::CpuFamily {
     });
     // The same pieces again, so that a tile reads only the zeros above the diagonal that were written.
     lanes::in_pieces<Columns>(0, n, [&](auto rows, int64_t top) {
+      using Height = decltype(rows);  // g++ 8 cannot use an outer lambda's parameter as a constant
       lanes::in_pieces<Columns>(0, top + rows, [&](auto columns, int64_t left) {
-        lanes::Tile<Vector, rows, columns> tile;
+        lanes::Tile<Vector, Height::value, columns> tile;
         tile.add_product(w, w.transposed(), top, left, 0, left + columns, sweep_);
         tile.for_each([&](Vector& value, int r, int c) { *x.at(top + r, left + c) = *x.at(left + c, top + r) = value; });
       });

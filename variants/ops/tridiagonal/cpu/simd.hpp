@@ -1,11 +1,10 @@
 // `simd`: the Thomas algorithm with one item in each SIMD lane. A group is the Lanes items that are solved together.
 // Rows are transposed as the forward sweep needs them, so that the shuffles fill the wait for each division.
 #pragma once
-#include <omp.h>
-
 #include "tridiagonal/systems.h"
 #include "tuner/cpu/memory.h"
 #include "tuner/cpu/simd.h"
+#include "tuner/cpu/threads.h"
 
 namespace tridiagonal {
 
@@ -38,8 +37,7 @@ class Simd : public tuner::CpuFamily {
     if (threads == 1) {
       work(0, 1);
     } else {
-#pragma omp parallel num_threads(threads)
-      work(omp_get_thread_num(), omp_get_num_threads());
+      tuner::threads::together(threads, [&] { work(tuner::threads::member(), tuner::threads::members()); });
     }
     return tuner::kOk;
   }
