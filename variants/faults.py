@@ -13,7 +13,8 @@ _ADVICE = {
         "set $TMPDIR to a folder that can be written to and allows execution"
     ),
     r"Read-only file system|Input/output error|open files in system|File too large": "check the disks and ulimit -a",
-    r"cannot open shared object file|version `[^']+' not found": "install the system library that it needs",
+    r"version `[^']+' not found": "install the system library that it needs, or search again on this machine",
+    r"cannot open shared object file": "install the system library that it needs",
     r"virtual memory exhausted|cc1plus: out of memory|Killed signal terminated": "free some memory",
     r"driver version is insufficient|compiled with an unsupported toolchain|requires a newer CUDA driver"
     r"|not supported in the installed CUDA driver|device kernel image is invalid": (

@@ -1,6 +1,7 @@
 """`tuner run`, which becomes the user's command, with the table in use in each of its Python processes."""
 
 import argparse
+import contextlib
 import os
 import secrets
 import signal
@@ -20,6 +21,7 @@ from tuner.store.files import TABLE_NAME, store_folder
 from tuner.store.workloads import write_workload
 from tuner.variants.errors import InputError
 
+_SHARED_MEMORY = Path("/dev/shm")
 _EXAMPLES = (
     "tuner run -- python train.py",
     "tuner run --record shapes.csv -- python train.py --epochs 1",
@@ -94,9 +96,18 @@ def _with_recording(settings: Settings, options: Options) -> Settings:
     if options.record is None:  # the recording of an outer run, if there is one, goes on
         outer = Settings.read(os.environ)
         return replace(settings, record=outer.record, journals=outer.journals)
+    journals = _writable_folder() / f"tuner-{secrets.token_hex(8)}"  # made by the first call that is recorded
     record = _checked_daemon(options.record) if is_url(options.record) else _emptied_file(settings, options)
-    journals = Path(tempfile.gettempdir()) / f"tuner-{secrets.token_hex(8)}"  # made by the first call that is recorded
     return replace(settings, record=record, journals=str(journals))
+
+
+def _writable_folder() -> Path:
+    """A container whose root is read-only usually still has /dev/shm."""
+    with contextlib.suppress(FileNotFoundError):
+        return Path(tempfile.gettempdir())
+    if os.access(_SHARED_MEMORY, os.W_OK):
+        return _SHARED_MEMORY
+    raise InputError("--record needs a temporary folder, and none can be written to: name one in $TMPDIR")
 
 
 def _checked_daemon(url: str) -> str:

@@ -2,6 +2,8 @@
 
 import ctypes
 import hashlib
+import itertools
+import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -14,7 +16,10 @@ ABI_VERSION = 1
 _UNSUPPORTED = -1  # the status kUnsupported
 _OLD_DRIVER = 35  # cudaErrorInsufficientDriver
 _MALFORMED = re.compile(r"undefined symbol|ELF|file too short")  # how the loader reports a malformed binary
+_NOT_EXECUTABLE = re.compile(r"failed to map segment|Permission denied|not permitted")  # and a folder that forbids code
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _loaded: dict[tuple[str, int | None], "SharedLibrary"] = {}  # by digest and GPU
+_load_numbers = itertools.count(1)
 
 
 class SharedLibrary:
@@ -22,11 +27,7 @@ class SharedLibrary:
         pointer, integer = ctypes.c_void_p, ctypes.c_int
         self._is_for_gpu = gpu is not None
         try:
-            # The folder is private, so nobody else can swap the file. The loaded code outlives the file.
-            with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
-                path = Path(folder) / f"{digest}.so"
-                path.write_bytes(binary)
-                shared_library = self.handle = ctypes.CDLL(str(path))
+            shared_library = self.handle = _open(binary, digest)
             if (version := shared_library.tuner_abi_version()) != ABI_VERSION:
                 raise KernelError(f"the binary has ABI version {version}, and this package reads {ABI_VERSION}")
             self.supports, self.workspace = shared_library.tuner_supports, shared_library.tuner_workspace
@@ -49,6 +50,37 @@ class SharedLibrary:
         if self._is_for_gpu and status == _OLD_DRIVER:  # a user's template may have words of its own for it
             message = "CUDA driver version is insufficient for CUDA runtime version"
         return faults.error_for(f"the launch failed with status {status}: {message}")
+
+
+def _open(binary: bytes, digest: str) -> ctypes.CDLL:
+    """A file is tried first, because debuggers and profilers cope better with one. The loaded code outlives either."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:  # it is private, so nobody can swap the file
+            path = Path(folder) / f"{digest}.so"
+            path.write_bytes(binary)
+            return ctypes.CDLL(str(path))
+    except OSError as from_file:
+        if from_file.errno is None and not _NOT_EXECUTABLE.search(str(from_file)):
+            raise  # the loader has refused the binary itself
+        try:
+            return _open_from_memory(binary)
+        except OSError as from_memory:
+            raise OSError(f"{from_file}, and from memory: {from_memory}") from None
+
+
+def _open_from_memory(binary: bytes) -> ctypes.CDLL:
+    """For a temporary folder that is read-only, full or mounted `noexec`."""
+    # Some builds of Python lack os.memfd_create, although their machine's glibc has the function.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"tuner", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(binary)
+        file.flush()
+        # The loader gives back an earlier library if the path is the same text, and descriptors are reused. So each
+        # load spells the path differently, with its own number written in separators.
+        separators = "".join("./" if bit == "1" else "/" for bit in f"{next(_load_numbers):b}")
+        return ctypes.CDLL(f"/proc/self/fd/{separators}{descriptor}")
 
 
 def load_shared_library(binary: bytes, gpu: int | None = None) -> SharedLibrary:
