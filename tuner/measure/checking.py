@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from tuner.variants.load.kernel import Kernel
+from tuner.variants.spec.private_torch import is_lazy_zeros, watch_for_writes
 from tuner.variants.spec.signature import Scalars, Signature, Tensors
 
 POISON = 0xFF  # repeated, this byte is NaN in every floating-point dtype, and −1 as an integer
@@ -22,7 +23,7 @@ _SAMPLED_ELEMENTS = 256  # of each output
 _FORBIDDEN_TRAITS: dict[str, Callable[[torch.Tensor], bool]] = {
     "has attributes of its own": lambda x: bool(vars(x)),
     "is not dense": lambda x: x.layout != torch.strided or x.is_nested,
-    "is a lazy view": lambda x: x.is_neg() or x.is_conj() or x._is_zerotensor(),
+    "is a lazy view": lambda x: x.is_neg() or x.is_conj() or is_lazy_zeros(x),
     "requires a gradient": lambda x: x.requires_grad,
     "was made in inference mode, so autograd cannot use it": lambda x: x.is_inference(),
 }
@@ -71,7 +72,7 @@ def run_guarded(kernel: Kernel, inputs: Tensors, scalars: Scalars = (), byte: in
     """
     memory, signature = GuardedMemory(byte), kernel.op.signature
     copies = tuple(map(memory.copy, inputs))
-    versions = [x._version for x in read_only(signature, copies)]
+    were_written = watch_for_writes(read_only(signature, copies))
     with _emulated_launches_on_the_callers_stream(kernel):
         outputs = (*kernel.plan(*copies, allocate=memory)(*copies, *scalars), *mutated(signature, copies))
     if not kernel.is_baseline:
@@ -80,7 +81,7 @@ def run_guarded(kernel: Kernel, inputs: Tensors, scalars: Scalars = (), byte: in
     if not memory.intact():
         raise Misconduct("the kernel wrote outside its buffers")
     require_unchanged(signature, copies, inputs)
-    if versions != [x._version for x in read_only(signature, copies)]:
+    if were_written():
         raise Misconduct("the kernel changed its input and put it back")
     return outputs
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from tuner.measure.timing import Call, ColdStart
 from tuner.variants.load.cuda_graphs import EAGER_CALLS
 from tuner.variants.load.devices import Gpu
+from tuner.variants.spec.private_torch import gpu_delay
 
 SAMPLES = 9
 DELAYS = tuple(1 << bits for bits in range(20, 29, 2))  # in the GPU's cycles: from about 0.5 ms to 0.15 s
@@ -22,9 +23,12 @@ class DeviceClock:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._prepare = gpu, ColdStart(gpu)
         self._start, self._end = (gpu.cuda.Event(enable_timing=True) for _ in range(2))
+        self._wait = gpu_delay(gpu.cuda)
 
     def time_us(self, call: Call, each_call: Callable[[], object] = lambda: None) -> float | None:
         """The median of the samples, or None if even the longest delay does not hide the host."""
+        if self._wait is None:
+            return None
         samples: list[float] = []
         with self._gpu.current():
             for _ in range(EAGER_CALLS + 1):  # the first calls may load code or capture a graph
@@ -40,8 +44,9 @@ class DeviceClock:
         return None
 
     def _behind(self, delay: int, call: Call) -> float | None:
+        assert self._wait is not None
         call = self._prepare(call)
-        self._gpu.cuda._sleep(delay)  # it touches no memory, so the cache stays as it is
+        self._wait(delay)  # it touches no memory, so the cache stays as it is
         self._start.record()
         call()
         self._end.record()

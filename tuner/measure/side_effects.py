@@ -14,6 +14,7 @@ import torch
 from tuner.measure import timing
 from tuner.measure.checking import Misconduct
 from tuner.variants.load.devices import Device
+from tuner.variants.spec.private_torch import dispatch_modes, function_modes
 
 _SETTINGS: dict[str, Callable[[], object]] = {
     "torch's thread count": torch.get_num_threads,
@@ -22,7 +23,7 @@ _SETTINGS: dict[str, Callable[[], object]] = {
         backend.matmul.fp32_precision for backend in (torch.backends.cuda, torch.backends.mkldnn)
     ],
     "torch's deterministic mode": torch.get_deterministic_debug_mode,
-    "torch's active modes": lambda: (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
+    "torch's active modes": lambda: (function_modes(), dispatch_modes()),
     "the handling of subnormal numbers": lambda: sys.float_info.min / 2 == 0,
 }
 # A kernel may not replace any function of these.

@@ -15,7 +15,7 @@ from tuner.runtime import torch_op
 from tuner.runtime.arguments import own_call
 from tuner.runtime.lookup import Choice, Lookup, OneKernel
 from tuner.runtime.patch import install_what_is_needed, patched
-from tuner.runtime.router import MOST_CACHED, Router, form_of
+from tuner.runtime.router import MOST_CACHED, Router
 from tuner.runtime.serving import serve
 from tuner.runtime.source import Loaded, Source
 from tuner.runtime.table_ops import OneOp, TableOps
@@ -101,6 +101,8 @@ class Dispatch:
                 raise InputError(f"call takes the inputs of the built-in op {op} by position, not by name")
             return alone_if_one(serve(router, Call(reference, inputs)))
         if is_compiling():
+            from tuner.runtime.compiler_constants import form_of
+
             fields = form_of(op, router.compile_key)
             form = CallForm(*fields) if fields else None
         else:

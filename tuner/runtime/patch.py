@@ -5,6 +5,8 @@ This works in every thread, and for functions that were imported before the patc
 The CPU and CUDA kernels serve forward passes. The Autograd kernels are replaced too, because a backward pass has no
 operator of its own. Ours leave forward mode, torch.func and tracers to torch's Autograd kernels, whose derivatives then
 call our CPU and CUDA kernels.
+
+Our kernels are hidden from torch.compile, which would try to compile them even where it runs their caller eagerly.
 """
 
 import contextlib
@@ -16,14 +18,20 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
-from tuner.runtime.router import UNUSUAL_KEYS, Router
+from tuner.runtime.router import Router
 from tuner.runtime.serving import DIFFERENTIABLE, checking, serve
 from tuner.variants.load.host import bypass
 from tuner.variants.ops.registry import BY_NAME
 from tuner.variants.spec.call import Call, Translator
 from tuner.variants.spec.op import Op
+from tuner.variants.spec.private_torch import (
+    any_requires_grad,
+    has_saved_tensor_hooks,
+    hidden_from_compiler,
+    needs_torchs_autograd,
+    remove_kernels,
+)
 
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.Lock()
@@ -53,7 +61,7 @@ def close_patch(router: Router) -> None:
         # torch frees a removed kernel even if another thread is about to run it. So where there
         # are other threads, ours stay in place and pass every call on.
         while _installed and not _routers and len(sys._current_frames()) == 1:
-            _installed.popitem()[1]._destroy()
+            remove_kernels(_installed.popitem()[1])
 
 
 def install_what_is_needed() -> None:
@@ -90,17 +98,6 @@ def _install(op: Op) -> torch.library.Library:
     return registrations
 
 
-def _hidden_from_compiler(kernel: Callable[..., object]) -> Callable[..., object]:
-    """Where torch.compile runs a function eagerly, it still tries to compile the Python that the function calls.
-
-    This does what `torch.compiler.disable` does, with no cost per call and without importing the compiler.
-    """
-    frames: Any = vars(torch._C._dynamo)["eval_frame"]
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
-    return kernel
-
-
 def _checking(original: Any) -> Callable[..., object]:
     """Tells `serve` that torch is about to wait for `info` on the GPU, so that reading it earlier adds no wait."""
 
@@ -111,7 +108,7 @@ def _checking(original: Any) -> Callable[..., object]:
         finally:
             checking.active = outer
 
-    return _hidden_from_compiler(kernel)
+    return hidden_from_compiler(kernel)
 
 
 def _serving(translate: Translator, original: Any) -> Callable[..., object]:
@@ -122,25 +119,25 @@ def _serving(translate: Translator, original: Any) -> Callable[..., object]:
             return on_torch()
         return serve(latest[0], translate(*arguments, **options), on_torch, "kernel")
 
-    return _hidden_from_compiler(kernel)
+    return hidden_from_compiler(kernel)
 
 
 def _differentiating(translate: Translator, autograd_kernel: Any, device_kernel: Any) -> Callable[..., object]:
     """Makes our Autograd kernel for an operator. The two kernels that it is given are torch's own."""
 
-    def kernel(keys: Any, *arguments: object, **options: object) -> object:
+    def kernel(keys: object, *arguments: object, **options: object) -> object:
         latest = _routers[-1:]
-        if latest and not (bypass.active or keys.raw_repr() & UNUSUAL_KEYS or forward_ad._current_level >= 0):
+        if latest and not (bypass.active or needs_torchs_autograd(keys, arguments)):
             call = translate(*arguments, **options)
             if call is not None:
-                if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)):
+                if not (torch.is_grad_enabled() and any_requires_grad(*arguments)):
                     on_torch = partial(device_kernel.call_boxed, keys, *arguments, **options)
                     return serve(latest[0], call, on_torch, "kernel")
                 if _takes_our_backward(latest[0], call):
                     return serve(latest[0], call, way="autograd")
         return autograd_kernel.call_boxed(keys, *arguments, **options)
 
-    return _hidden_from_compiler(kernel)
+    return hidden_from_compiler(kernel)
 
 
 def _takes_our_backward(router: Router, call: Call) -> bool:
@@ -148,6 +145,6 @@ def _takes_our_backward(router: Router, call: Call) -> bool:
 
     So wherever hooks see the saved tensors, torch's own Autograd kernel must be the one that saves them.
     """
-    if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+    if has_saved_tensor_hooks():
         return False
     return call.inputs[0].dtype in DIFFERENTIABLE and router.route(call).has_faster_backward

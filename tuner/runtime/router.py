@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -22,6 +22,7 @@ from tuner.variants.load.plans import Plan
 from tuner.variants.ops.catalog import built_in
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.op import Op
+from tuner.variants.spec.private_torch import is_unusual, likeness
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Layout, Tensors
 
@@ -39,22 +40,7 @@ FindCounter = Callable[
 _process_counter: FindCounter | None = None  # set while `tuner run` records the calls of every router
 
 
-def _ordinary_keys() -> int:
-    """The dispatch keys of a dense tensor with memory of its own: not sparse, nested, negated, fake or wrapped."""
-    names = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA")
-    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-    for name in names:
-        keys = keys | torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
-    return keys.raw_repr()
-
-
-_STRIDED = torch.strided
-UNUSUAL_KEYS = ~_ordinary_keys()
-_keys_of, _bits_of, _threads = torch._C._dispatch_keys, torch._C.DispatchKeySet.raw_repr, torch.get_num_threads
-# It compares tensors' types, dispatch keys, dtypes, devices, sizes and strides in one call, and holds no tensor.
-_TensorGuards = partial(
-    vars(torch._C._dynamo.guards)["TensorGuards"], dynamic_dims_sizes=None, dynamic_dims_strides=None
-)
+_STRIDED, _threads = torch.strided, torch.get_num_threads
 
 
 class Route(NamedTuple):
@@ -144,14 +130,14 @@ class Router:
                 return route
         key: tuple[object, ...] = (call.op, threads)
         for x in inputs:
-            if _bits_of(_keys_of(x)) & UNUSUAL_KEYS:
+            if is_unusual(x):
                 return Route(self.ops[call.op][0])
             key += (x.shape, x.stride(), x.dtype, x.device)
         known = routes.get(key)
         if known is None:
             if len(routes) >= MOST_CACHED:
                 routes.clear()
-            known = routes[key] = (self._new_route(call), threads, len(inputs), _TensorGuards(*inputs).check)
+            known = routes[key] = (self._new_route(call), threads, len(inputs), likeness(*inputs))
         latest[call.op] = known
         return known[0]
 
@@ -244,20 +230,6 @@ class Router:
                 f"{fault}. Calls fall back to another row or to torch. "
                 "This warning is given once for a table: dispatch.select gives the reason at any shape"
             )
-
-
-def version_of(op: str, compile_key: str) -> str:
-    """The version of a user's op. torch.compile treats it as a constant until the router's `compile_key` changes."""
-    return ROUTERS[int(compile_key.rstrip("+"))].ops[op][0].version
-
-
-def form_of(op: str, compile_key: str) -> tuple[Any, ...]:
-    """The fields of a user's op's CallForm, which are a constant too. torch 2.11 cannot hold the CallForm itself."""
-    return tuple(ROUTERS[int(compile_key.rstrip("+"))].ops[op][0].signature.form or ())
-
-
-# This is what `torch.compiler.assume_constant_result` does, but that would take seconds to import the compiler.
-vars(version_of)["_dynamo_marked_constant"] = vars(form_of)["_dynamo_marked_constant"] = True
 
 
 def _cannot_run_here(error: Exception) -> bool:

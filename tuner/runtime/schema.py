@@ -7,6 +7,7 @@ This runs as soon as both torch and `tuner` are imported, which may be halfway t
 So it imports only torch, and each kernel imports the rest of the runtime when it is called.
 """
 
+import contextlib
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -37,15 +38,21 @@ def _register(operator: Any, module: str, *first: object) -> None:
         ("compute", ["CompositeExplicitAutograd"]),
         ("differentiate", ["Autograd"]),
         ("autocast", ["AutocastCPU", "AutocastCUDA"]),
-        ("on_torch", ["Batched"]),  # the older vmap, which `is_grads_batched=True` still uses
     ):
         for key in keys:
             _registrations.impl(operator, _kernel(module, name, *first), key)
     torch.library.register_fake(operator, _kernel(module, "fake", *first), lib=_registrations)
+    _run_on_torch(operator, "Batched", module, *first)  # the older vmap, which `is_grads_batched=True` still uses
+
+
+def _run_on_torch(operator: Any, key: str, module: str, *first: object) -> None:
+    """The key is one of torch's internal ones. If torch has dropped it, no call can come with it."""
+    with contextlib.suppress(RuntimeError):
+        _registrations.impl(operator, _kernel(module, "on_torch", *first), key)
 
 
 for _operator in (call, call_with):
     _register(_operator, "torch_op", _operator)
     torch.library.register_vmap(_operator, _kernel("torch_op", "vmap", _operator), lib=_registrations)
 _register(update, "torch_update")
-_registrations.impl(update, _kernel("torch_update", "on_torch"), "FuncTorchBatched")
+_run_on_torch(update, "FuncTorchBatched", "torch_update")

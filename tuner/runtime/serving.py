@@ -6,18 +6,11 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch._C import (
-    _are_functorch_transforms_active,
-    _has_torch_function,
-    _is_any_autocast_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
 
 from tuner.runtime import schema
-from tuner.runtime.router import PLAIN_TYPES, Route, Router, version_of
+from tuner.runtime.router import PLAIN_TYPES, Route, Router
 from tuner.runtime.table_ops import BUILT_IN
 from tuner.runtime.workload import Counter
 from tuner.variants.errors import KernelError, MachineError
@@ -27,6 +20,15 @@ from tuner.variants.spec.binding import Derivatives
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import PRECISIONS
+from tuner.variants.spec.private_torch import (
+    check_info,
+    dispatch_modes,
+    in_forward_mode,
+    in_transform,
+    is_autocast_enabled,
+    is_jit_tracing,
+    may_be_view,
+)
 from tuner.variants.spec.signature import Tensors
 
 # The ways in which a call can be served:
@@ -108,12 +110,11 @@ def _way(call: Call) -> Way:
                 return "traced"
             if x.requires_grad and torch.is_grad_enabled():
                 needs_gradient = True
-        if _is_tracing():  # a torch.jit trace must load without us
+        if is_jit_tracing():  # a torch.jit trace must load without us
             return "traced"
-        is_transformed = forward_ad._current_level >= 0 or _are_functorch_transforms_active()
-        if is_transformed or _has_torch_function(call.inputs) or _len_torch_dispatch_stack():
+        if in_forward_mode() or in_transform() or has_torch_function(call.inputs) or dispatch_modes():
             watched = True
-        elif call.op not in BUILT_IN and (needs_gradient or _is_any_autocast_enabled()):
+        elif call.op not in BUILT_IN and (needs_gradient or is_autocast_enabled()):
             watched = True  # the operator knows what autocast and autograd must do with a user's reference
         if not (watched or needs_gradient):
             return "torch" if call.has_unusual_scalar else "kernel"
@@ -129,7 +130,7 @@ class _ReverseMode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, router: Router, call: Call, *inputs: torch.Tensor) -> Tensors:
         # A baseline may return a view, which autograd would not let the program change in place.
-        outputs = tuple(x.detach() if x._is_view() else x for x in serve(router, call.plain(inputs), way="kernel"))
+        outputs = tuple(x.detach() if may_be_view(x) else x for x in serve(router, call.plain(inputs), way="kernel"))
         ctx.set_materialize_grads(False)
         ctx.router, ctx.binding = router, router.ops[call.op][0].binding
         ctx.save_for_backward(*ctx.binding.saved(inputs, outputs))
@@ -147,7 +148,7 @@ class _ReverseMode(torch.autograd.Function):
 
 
 def _through_operator(router: Router, call: Call) -> Tensors:
-    version = "" if call.op in BUILT_IN else version_of(call.op, router.compile_key)
+    version = "" if call.op in BUILT_IN else _version_of(router, call.op)
     if form := call.form:
         inputs, scalars = list(call.inputs), [_guarded(each) for each in call.scalars]
         if not form.mutated:
@@ -156,6 +157,15 @@ def _through_operator(router: Router, call: Call) -> Tensors:
         others = [x for index, x in enumerate(inputs) if index not in form.mutated]
         return tuple(schema.update(call.op, router.number, mutated, others, scalars, version)[: form.outputs])
     return tuple(schema.call(call.op, router.number, list(call.inputs), version, call.transposed, call.checked_as))
+
+
+def _version_of(router: Router, op: str) -> str:
+    if not is_compiling():
+        return router.ops[op][0].version
+    from tuner.runtime.compiler_constants import version_of
+
+    version: str = version_of(op, router.compile_key)
+    return version
 
 
 def _guarded(scalar: Any) -> Any:
@@ -173,8 +183,7 @@ def _checked_result(call: Call, outputs: Tensors) -> Any:
     """Returns the call's result, and raises torch's error if the program wants one and `info` shows a failure."""
     result = call.result(outputs)
     if call.checked_as:  # last, because torch fills `out` before it raises
-        info = outputs[-1]
-        torch.ops.aten._linalg_check_errors.default(info, call.checked_as, is_matrix=info.dim() == 0)
+        check_info(outputs[-1], call.checked_as)
     return result
 
 

@@ -10,9 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
 
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import ROUTERS, Router
@@ -22,6 +20,7 @@ from tuner.runtime.serving import serve
 from tuner.runtime.table_ops import BUILT_IN, TableOps
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import built_in
+from tuner.variants.spec import private_torch
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.signature import Scalars, Tensors
@@ -93,7 +92,7 @@ def autocast(operator: Operator, op: str, router: int, inputs: Inputs, *rest: ob
     """Under autocast, a user's op runs its reference, which decides the dtypes. Built-in ops ignore autocast."""
     if op not in BUILT_IN:
         return on_torch(operator, op, router, inputs, *rest)
-    with torch._C._DisableAutocast():
+    with private_torch.no_autocast():
         return list(operator(op, router, inputs, *rest))
 
 
@@ -113,7 +112,7 @@ def vmap(
     return outputs, [0] * len(outputs)
 
 
-class _Differentiable(_SingleLevelFunction):
+class _Differentiable(private_torch.OneLevelFunction):  # type: ignore[misc]
     """One level of differentiation, as torch's own operators have.
 
     `torch.library.register_autograd` has no forward mode, and would silently give a derivative of zero.
@@ -122,10 +121,11 @@ class _Differentiable(_SingleLevelFunction):
 
     @staticmethod
     def forward(op: str, router: int, how: tuple[Any, ...], modes: tuple[bool, bool], *inputs: torch.Tensor) -> Tensors:
+        assert private_torch.below_autograd is not None
         with (
             torch.set_grad_enabled(modes[0]),
-            forward_ad._set_fwd_grad_enabled(modes[1]),
-            torch._C._AutoDispatchBelowAutograd(),
+            private_torch.forward_grad_enabled(modes[1]),
+            private_torch.below_autograd(),
         ):
             operator, *rest = how
             return tuple(operator(op, router, list(inputs), *rest))
@@ -152,14 +152,15 @@ class _Differentiable(_SingleLevelFunction):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> Any:
-        with forward_ad._set_fwd_grad_enabled(True):
+        with private_torch.forward_grad_enabled(True):
             saved = tuple(forward_ad.unpack_dual(each).primal for each in ctx.saved_tensors)
             return ctx.binding.tangents(ctx.call_op, saved, tangents[4:])
 
 
 def differentiate(operator: Operator, op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.Tensor]:
-    if forward_ad._current_level >= 0 and not op_named(op, router).binding.has_tangents:
+    lacks_tangents = private_torch.in_forward_mode() and not op_named(op, router).binding.has_tangents
+    if lacks_tangents or not (private_torch.below_autograd and private_torch.can_differentiate_here()):
         return on_torch(operator, op, router, inputs, *rest)
-    modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
-    with enable_single_level_autograd_function():
-        return list(_Differentiable.apply(op, router, (operator, *rest), modes, *inputs))  # type: ignore[attr-defined]
+    modes = torch.is_grad_enabled(), private_torch.is_forward_grad_enabled()
+    with private_torch.allowing_one_level():
+        return list(_Differentiable.apply(op, router, (operator, *rest), modes, *inputs))

@@ -6,10 +6,10 @@ Under autograd, autocast and vmap it runs the op's reference, which torch can se
 from collections.abc import Sequence
 
 import torch
-from torch.autograd import forward_ad
 
 from tuner.runtime import schema, torch_op
 from tuner.runtime.torch_op import Inputs
+from tuner.variants.spec.private_torch import below_autograd, in_forward_mode
 from tuner.variants.spec.signature import MOST_OUTPUTS_WITH_MUTATION, Scalars, Tensors
 
 
@@ -33,9 +33,9 @@ def fake(op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars
 
 def differentiate(op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, *rest: object) -> Tensors:
     needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in (*mutated, *others))
-    if needs_gradient or forward_ad._current_level >= 0:
+    if needs_gradient or in_forward_mode() or below_autograd is None:
         return on_torch(op, router, mutated, others, scalars)
-    with torch._C._AutoDispatchBelowAutograd():
+    with below_autograd():
         return tuple(schema.update(op, router, mutated, others, scalars, *rest))
 
 

@@ -13,6 +13,7 @@ import torch
 
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.family import LARGEST_GRAPH_INPUT
+from tuner.variants.spec.private_torch import product_settings
 
 MOST_GRAPHS = 4
 EAGER_CALLS = 2  # this many calls run without a graph first, because a rare shape is not worth capturing
@@ -31,11 +32,7 @@ _graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
 
 def _settings() -> Hashable:
     """torch's settings that choose the kernels of a product, which a graph would otherwise keep from its capture."""
-    return (
-        torch._C._get_blas_preferred_backend(),
-        torch._C._get_cublas_allow_fp16_reduced_precision_reduction(),
-        torch.are_deterministic_algorithms_enabled(),
-    )
+    return product_settings(), torch.are_deterministic_algorithms_enabled()
 
 
 def run_from_graph(

@@ -13,6 +13,7 @@ from tuner.variants.errors import InputError
 from tuner.variants.load import nvidia_driver
 from tuner.variants.load.host_limits import usable_memory
 from tuner.variants.load.nvidia_driver import CudaVersion
+from tuner.variants.spec import private_torch
 from tuner.variants.spec.targets import Target, cpu_info, cuda_target, get_target, host_target
 
 T = TypeVar("T")
@@ -78,9 +79,7 @@ class Device:
         torch_device = self.torch_device
         if allocate is not torch.empty_strided:
             return lambda size, stride, dtype: allocate(size, stride, dtype=dtype, device=torch_device)
-        # torch's own compiled code allocates with these. On the CPU, that takes less than half the time.
-        quick: Empty = vars(torch._C._dynamo.guards)[f"_empty_strided_{torch_device.type}"]
-        return quick
+        return private_torch.allocator(torch_device)
 
     def synchronize(self) -> None:
         pass
@@ -148,13 +147,14 @@ class Gpu(Device):
     index: int
     # Every call to CUDA goes through these two, so that tests can replace them.
     cuda: Any = torch.cuda
-    bindings: Any = torch._C  # what lies under torch.cuda, without the microseconds that its Python takes
+    bindings: Any = private_torch.CUDA_BINDINGS  # they save the microseconds that the Python of torch.cuda takes
 
     def __init__(self, index: int = 0) -> None:
         self.index = index
         self.properties = self.cuda.get_device_properties(index)
         self.torch_device, self.target = self._locate()
         self.name = self.properties.name
+        self._read_stream = private_torch.stream_reader(self.cuda, self.bindings)
 
     @classmethod
     def gpu_count(cls) -> int:
@@ -167,26 +167,14 @@ class Gpu(Device):
         return 0
 
     def stream(self) -> int:
-        stream: int = self.bindings._cuda_getCurrentRawStream(self.index)
-        return stream
+        return self._read_stream(self.index)
 
     def current(self) -> contextlib.AbstractContextManager[object]:
         guard: contextlib.AbstractContextManager[object] = self.cuda.device(self.index)
         return guard
 
     def while_current(self, function: Callable[..., T]) -> Callable[..., T]:
-        index, enter, leave = self.index, self.bindings._cuda_exchangeDevice, self.bindings._cuda_maybeExchangeDevice
-
-        def call(*arguments: object) -> T:
-            previous = enter(index)  # it switches only if it has to
-            if previous == index:
-                return function(*arguments)
-            try:
-                return function(*arguments)
-            finally:
-                leave(previous)
-
-        return call
+        return private_torch.on_gpu(self.cuda, self.bindings, self.index, function)
 
     def synchronize(self) -> None:
         self.cuda.synchronize(self.index)

@@ -18,6 +18,7 @@ import torch
 
 from tuner.variants.load.devices import Device, Empty
 from tuner.variants.load.shared_library import SharedLibrary, int64_array
+from tuner.variants.spec.private_torch import no_autocast, set_grad_enabled
 
 T = TypeVar("T")
 
@@ -51,12 +52,12 @@ def as_a_driver(function: Callable[..., T], *arguments: object) -> T:
     outer, had_gradients = bypass.active, torch.is_grad_enabled()
     try:
         bypass.active = True
-        torch._C._set_grad_enabled(False)
-        with torch._C._DisableAutocast():
+        set_grad_enabled(False)
+        with no_autocast():
             return function(*arguments)
     finally:
         bypass.active = outer
-        torch._C._set_grad_enabled(had_gradients)
+        set_grad_enabled(had_gradients)
 
 
 class Host:

@@ -7,6 +7,7 @@ import torch
 
 from tuner.variants.errors import Declined
 from tuner.variants.load.plans import Plan
+from tuner.variants.spec.private_torch import mark_written
 from tuner.variants.spec.signature import Signature, Tensors
 
 
@@ -16,7 +17,7 @@ def mutating_plan(plan: Plan, signature: Signature, inputs: Tensors) -> Plan:
     extents = list(map(_extent, inputs))
     pairs = [pair for pair in itertools.combinations(range(count), 2) if set(pair) & set(mutated)]
     is_strided = not all(inputs[index].is_contiguous() for index in mutated)
-    address_of, mark_changed = torch.Tensor.data_ptr, torch._C._increment_version
+    address_of = torch.Tensor.data_ptr
 
     def on_copies(given: tuple[Any, ...]) -> Tensors:
         operands = signature.operands(*given[:count])
@@ -35,7 +36,7 @@ def mutating_plan(plan: Plan, signature: Signature, inputs: Tensors) -> Plan:
                 return on_copies(given)
         outputs = plan(*given)
         for index in mutated:
-            mark_changed((given[index],))
+            mark_written((given[index],))
         return outputs
 
     return call

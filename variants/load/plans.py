@@ -22,6 +22,7 @@ from tuner.variants.load.devices import Allocate, Device
 from tuner.variants.load.host import Host, as_a_driver, float32_products_are_exact, half_products_work
 from tuner.variants.load.shared_library import int64_array
 from tuner.variants.spec.op import Op
+from tuner.variants.spec.private_torch import is_autocast_enabled, no_autocast, set_grad_enabled
 from tuner.variants.spec.signature import Tensors, apart_from, as_tuple
 
 Plan = Callable[..., Tensors]
@@ -156,12 +157,12 @@ def function_plan(contents: Contents, op: Op, device: Device, inputs: Tensors) -
         arguments = [given[index] for index in order] if is_reordered else given
         # Context managers would cost more than all the rest of this call, so they are entered only if they matter.
         had_gradients = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(False)
+        set_grad_enabled(False)
         try:
-            if not torch._C._is_any_autocast_enabled():
+            if not is_autocast_enabled():
                 returned = function(*arguments, **params)
             else:
-                with torch._C._DisableAutocast():
+                with no_autocast():
                     returned = function(*arguments, **params)
             outputs = tuple([x.contiguous() for x in as_tuple(returned)]) if wanted else ()
         except (Exception, SystemExit) as error:
@@ -172,7 +173,7 @@ def function_plan(contents: Contents, op: Op, device: Device, inputs: Tensors) -
                 raise KernelError(f"the function failed: {type(error).__name__}: {error}") from None
             raise _wrapped("function", error) from error
         finally:
-            torch._C._set_grad_enabled(had_gradients)
+            set_grad_enabled(had_gradients)
         if not wanted:
             return ()
         if (found := [(x.shape, x.dtype, x.device) for x in outputs]) != wanted:

@@ -3,6 +3,7 @@
 import torch
 
 from tuner.variants.load.host import float32_products_are_exact
+from tuner.variants.spec.private_torch import no_autocast
 
 
 def product(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -13,6 +14,6 @@ def product(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     if x.shape[-1] == 1:  # an outer product, which torch's batched routine is slow at
         return x * y
     if x.dtype == torch.float64 or float32_products_are_exact(x.device):
-        with torch._C._DisableAutocast():
+        with no_autocast():
             return x @ y
     return (x.double() @ y.double()).to(x.dtype)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, Protocol, Self
 
 import torch
-from torch._functorch.eager_transforms import enable_inplace_requires_grad
 
+from tuner.variants.spec.private_torch import has_saved_tensor_hooks, in_transform, no_autocast, requiring_grad
 from tuner.variants.spec.signature import Flags, Scalars, Tensors
 
 Derivatives = tuple[torch.Tensor | None, ...]
@@ -71,9 +71,8 @@ class Binding(ABC):
             return tuple(outputs[index] for index in used)
 
         inputs, cotangents = tuple(saved[index] for index in floating), tuple(cotangents[index] for index in used)
-        hooked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        with torch._C._DisableAutocast():  # as in the forward pass
-            if torch._C._are_functorch_transforms_active() and not hooked:
+        with no_autocast():  # as in the forward pass
+            if in_transform() and not has_saved_tensor_hooks():
                 found = torch.func.vjp(of_floating, *inputs)[1](cotangents)
             else:
                 found = _vjp_under_hooks(of_floating, inputs, cotangents)
@@ -88,8 +87,7 @@ def _vjp_under_hooks(function: Callable[..., Tensors], inputs: Tensors, cotangen
     """Does the work of `torch.func.vjp`, which refuses to run under saved-tensor hooks such as `save_on_cpu`'s."""
     create_graph = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
-        with enable_inplace_requires_grad(True):  # under vmap too
-            inputs = tuple(x if x.requires_grad else x.detach().requires_grad_() for x in inputs)
+        inputs = tuple(x if x.requires_grad else requiring_grad(x) for x in inputs)
         pairs = [(y, cotangent) for y, cotangent in zip(function(*inputs), cotangents, strict=True) if y.requires_grad]
     if not pairs:
         return tuple(map(torch.zeros_like, inputs))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
+from tuner.variants.spec.private_torch import may_share_memory
 from tuner.variants.spec.shape import Axes, Shape
 
 Tensors = tuple[torch.Tensor, ...]
@@ -122,8 +123,7 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
 
 def apart_from(outputs: Tensors, mutated: Sequence[torch.Tensor]) -> Tensors:
     """Copies each output that is a mutated input or a view of one, so that every way to serve a call agrees."""
-    is_alias_of = vars(torch._C)["_is_alias_of"]
-    return tuple(x.clone() if any(is_alias_of(x, each) for each in mutated) else x for x in outputs)
+    return tuple(x.clone() if any(may_share_memory(x, each) for each in mutated) else x for x in outputs)
 
 
 def alone_if_one(outputs: Tensors) -> Any:

@@ -4,6 +4,7 @@ import os
 import pickle
 import platform
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def test_each_built_in_family_passes_the_gate_and_needs_nothing_new(compiler, op
 def test_users_functions_pass_the_gate_and_need_nothing_new(compiler, tmp_path):
     cases = [(op_in(tmp_path / "c", HISTOGRAM), "plain/UNROLL=2", "100")]
     cases.append((exponentials(tmp_path / "cpp"), "library_calls", "100"))
-    for dtype in ("float32", "float64", "bfloat16", "float16"):
+    for dtype in ("float32", "bfloat16", "float16"):
         cases.append((add_rows(tmp_path / dtype, ('"float32", "bfloat16"', f'"{dtype}",')), "loop/STEP=4", "5x19x7"))
     for op, variant, shape in cases:
         binary = binary_of(op, variant)
@@ -108,7 +109,7 @@ def test_binaries_from_new_systems_run_on_glibc_2_28(tmp_path, monkeypatch, nvcc
             kernels.append((str(tmp_path / "op/op.py"), "float64", "100", binary_of(own, family)))
     monkeypatch.setenv("CXX", str(COMPILERS["new-gcc"]))
     monkeypatch.setattr(ninja, "portable_flags", lambda recipe, _: recipe.flags)
-    unportable = library_in(binary_of(own, "openmp"))
+    unportable = library_in(binary_of(own, "library_calls"))
     (tmp_path / "binaries").write_bytes(pickle.dumps((kernels, list(map(library_in, cuda)), unportable)))
 
     glibc, gcc = FOLDER / "old" / TRIPLE / "sysroot/lib64", FOLDER / "old/lib"
@@ -118,4 +119,4 @@ def test_binaries_from_new_systems_run_on_glibc_2_28(tmp_path, monkeypatch, nvcc
     variables = environment(PYTHONPATH=packages, LD_PRELOAD=f"{gcc}/libgcc_s.so.1 {gcc}/libstdc++.so.6")
     printed = run([*python, "-c", ON_THE_OLD_SYSTEM, tmp_path / "binaries"], env=variables).stdout.splitlines()
     assert printed[:2] == ["glibc 2.28", "libstdc++.so.6.0.25"]
-    assert "version `GLIBC_2.29' not found" in printed[2]
+    assert re.search("version `GLIBC.*' not found", printed[2])

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from tuner.variants.ops.catalog import built_in
 from tuner.variants.ops.torch_arguments import are_dense_matrices, can_fill, fill
 from tuner.variants.spec.call import Call
+from tuner.variants.spec.private_torch import in_forward_mode
 from tuner.variants.spec.signature import Tensors
 
 OP = built_in("cholesky")
@@ -64,7 +64,7 @@ def _is_usual(a: torch.Tensor, upper: object) -> bool:
         and a.shape[-1] == a.shape[-2]
         and isinstance(upper, bool)
         # torch does not transpose the tangent with the matrix, which shows if the tangent is not symmetric.
-        and not (upper and forward_ad._current_level >= 0)
+        and not (upper and in_forward_mode())
     )
 
 

@@ -9,6 +9,7 @@ from tuner.variants.errors import KernelError
 from tuner.variants.load.autotuned import PrivateCopy, autotuner_of, params_of, survivors
 from tuner.variants.ops.custom.family_entries import FamilyEntry
 from tuner.variants.spec.family import Constraint, Family, Params
+from tuner.variants.spec.private_torch import tensors_without_data
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
@@ -107,12 +108,9 @@ class _Pruner:
         return Pruning(launches > 0, legal, promising)
 
     def _launch_without_data(self, shape: Shape, device: str) -> None:
-        from torch._functorch import config  # both are slow to import
-        from torch._subclasses.fake_tensor import FakeTensorMode
-
         declared, dtype = self._entry.declared, self._entry.precision.dtype
-        # Without this, another kernel of the launcher's could be run on the fake tensors' null pointers.
-        with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False), FakeTensorMode():
+        # These give no address, so another kernel of the launcher's cannot be run on null pointers.
+        with tensors_without_data():
             tensors = [torch.empty(x.size_at(shape), dtype=x.dtype(dtype), device=device) for x in declared.inputs]
             scalars = [kind(1) for kind in declared.scalars.values()]
             self._copy.launcher(*declared.form.in_declared_order(tensors + scalars))
