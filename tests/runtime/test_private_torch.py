@@ -68,6 +68,8 @@ def outcomes(store, tmp_path):
 def assert_our_kernels_run(names, outcome, usual):
     assert set(outcome["unused"]) >= set(names)
     excused = set().union(*(LEFT_TO_TORCH.get(name, ()) for name in names))
+    if {"torch._C._dispatch_keys", "torch._C._len_torch_dispatch_stack"} <= set(names):
+        excused.add("patched_backward")  # nothing rules out a dispatch mode, which needs torch's own Autograd kernel
     lost = {program for program, ops in usual["kernels"].items() if set(ops) - set(outcome["kernels"][program])}
     assert lost == excused, f"without {names}"
 
@@ -104,7 +106,8 @@ def test_names_that_take_other_arguments_now(outcomes):
     untried = "_SingleLevelFunction|_destroy|_get_blas|_version$|raw_repr"
     names = [name for name in NAMES if not re.search(untried, name)]
     _, (outcome,) = outcomes([names], keep_name=True, compiles=True)
-    assert set(outcome["unused"]) >= set(names)
+    only_arguments = {name for name in names if re.search("DispatchKey|_Frame", name)}  # tried through other names
+    assert set(outcome["unused"]) >= set(names) - only_arguments
 
 
 def test_a_gpu_without_torchs_bindings():
