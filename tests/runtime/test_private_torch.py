@@ -31,14 +31,13 @@ from tuner.variants.spec.shape import Shape
 NAMES = list(private_torch.FOUND)
 MODULE = ROOT / "variants/spec/private_torch.py"
 PRIVATE_TEXT = re.compile(r"torch(\.\w+)*\._[A-Za-z][\w.]*|_(dynamo|cuda)_\w+")
-# torch.func and forward mode have no public way into an operator, so without these names they use torch's operators.
+# torch.func has no public way into an operator's derivatives, so without these names it uses torch's operators.
 IN_TRANSFORMS = {"func_grad", "func_forward"}
-IN_FORWARD_MODE = {"forward_mode", "func_forward"}
 LEFT_TO_TORCH = {
     "torch.autograd.function._SingleLevelFunction": IN_TRANSFORMS,
     "torch._functorch.utils.enable_single_level_autograd_function": IN_TRANSFORMS,
-    "torch._C._is_fwd_grad_enabled": IN_FORWARD_MODE,
-    "torch.autograd.forward_ad._set_fwd_grad_enabled": IN_FORWARD_MODE,
+    "torch._C._is_fwd_grad_enabled": {"func_forward"},
+    "torch.autograd.forward_ad._set_fwd_grad_enabled": {"func_forward"},
 }
 
 

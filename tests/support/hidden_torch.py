@@ -17,6 +17,7 @@ import pyarrow.parquet  # noqa: F401 - once for all the cases
 import torch
 from torch import func
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -157,6 +158,10 @@ def dispatch_mode(face):
     return factor, any("cholesky" in name or "tuner" in name for name in seen)
 
 
+def fx_trace(face):
+    return make_fx(lambda x: face.cholesky(x))(spd(4))(spd(4))
+
+
 def jit_trace(face):
     a = spd(4)
     if not hasattr(torch.jit, "trace"):
@@ -219,7 +224,8 @@ def compiled(face):
 
 PROGRAMS = [
     *(plain, unusual_tensors, errors, errors_in_vmap, reverse_mode, forward_mode, forward_mode_upper, vmap, func_grad),
-    *(func_forward, dispatch_mode, jit_trace, patched, patched_backward, own_function, own_gradients, own_mutation),
+    *(func_forward, dispatch_mode, fx_trace, jit_trace, patched, patched_backward),
+    *(own_function, own_gradients, own_mutation),
 ]
 
 

@@ -216,7 +216,9 @@ forward_grad_enabled: Callable[[bool], Context] = _set_forward if _has_forward_s
 
 def can_differentiate_here() -> bool:
     """Whether a OneLevelFunction gives the right derivatives now. If not, torch's own operators must get the call."""
-    return (_has_one_level or not in_transform()) and (_has_forward_switch or not in_forward_mode())
+    if _has_one_level and (_has_forward_switch or not in_forward_mode()):
+        return True
+    return not in_transform()  # only torch.func has outer levels, which those names are needed for
 
 
 _allow_requires_grad = _find("torch._functorch.eager_transforms.enable_inplace_requires_grad", _enters(True))

@@ -148,9 +148,13 @@ def check_info(info: torch.Tensor, function: str) -> None:
 
     Its message has the right matrix, but always names the first minor.
     """
-    if torch.compiler.is_compiling() or is_unusual(info):
+    has_failed = None
+    if not torch.compiler.is_compiling() and not is_unusual(info):
+        with contextlib.suppress(RuntimeError):  # a tracer may refuse to give a value
+            has_failed = bool(info.any())
+    if has_failed is None:
         torch.linalg.cholesky((info == 0).float()[..., None, None])
-    elif info.any():
+    elif has_failed:
         index = int(info.flatten().nonzero()[0])
         raise torch.linalg.LinAlgError(  # type: ignore[attr-defined]
             f"{function}: {f'(Batch element {index}): ' if info.dim() else ''}The factorization could not be completed "
