@@ -69,6 +69,7 @@ def test_a_binary_that_cannot_be_unpacked_is_the_machines_fault(monkeypatch):
     binary = binary_of(PACKED)
     monkeypatch.setattr(shared_library, "_loaded", {})
     monkeypatch.setattr(Path, "write_bytes", full)
+    monkeypatch.setattr(shared_library, "_CLOSE_ON_EXEC", -1)  # Linux then refuses to make a file in memory
     with pytest.raises(MachineError, match=r"does not load: .*No space left"):
         Evaluator(Experiment(CHOLESKY, shape("2x8"), "strict"), Device()).gate(binary)
     monkeypatch.setattr(tempfile, "tempdir", "/no/such/folder")

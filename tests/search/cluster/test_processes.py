@@ -175,17 +175,14 @@ def test_with_threads_bound_to_cores_a_worker_still_has_them_all(tmp_path):
 
 
 @pytest.mark.full
-def test_a_temporary_folder_that_forbids_code_spoils_no_row_or_trial(store, tmp_path):
+def test_a_temporary_folder_that_forbids_code_does_not_stop_a_search(store, tmp_path):
     mount = f'mount -t tmpfs -o noexec none "{tmp_path}/tmp" && exec "$@"'
     (tmp_path / "tmp").mkdir()
     private = ["unshare", "--mount", "--map-root-user", "sh", "-c", mount, "-"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:
         pytest.skip("needs a mount namespace of its own")
-    Releases(store).publish([row_for("8x96", threads=1)])
-    table = (store / "dispatch.parquet").read_bytes()
-    done = run([*private, *TUNER, *SEARCH, "--trials", 2], status=1, env=environment(TMPDIR=tmp_path / "tmp"))
-    assert re.search(r"failed to map segment.*set \$TMPDIR", done.stderr)
-    assert ((store / "dispatch.parquet").read_bytes(), TrialLog(store).find()) == (table, [])
+    run([*private, *TUNER, *SEARCH, "--trials", 2], env=environment(TMPDIR=tmp_path / "tmp"))
+    assert {trial.finding.ok for trial in TrialLog(store).find() if trial.source_hash} == {True}
 
 
 @pytest.mark.full
