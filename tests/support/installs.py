@@ -51,8 +51,12 @@ def check_serving(python, folder):
     assert (served.stdout.split(), served.stderr) == (["exact", "8192.0", "8192.0"], "")
     assert "64x64" in (folder / "calls.csv").read_text()
     assert "64x64" in run([tuner, "show"], **options).stdout
-    verified = json.loads(subprocess.run([tuner, "verify", "--json"], capture_output=True, **options).stdout)
-    assert {each["status"] for each in verified["results"]} in ({"ok"}, {"slow"})  # its times are real
+    verified = subprocess.run([tuner, "verify", "--json"], capture_output=True, text=True, **options)
+    assert verified.stdout, verified.stderr
+    assert {each["status"] for each in json.loads(verified.stdout)["results"]} in (
+        {"ok"},
+        {"slow"},
+    )  # its times are real
     (refusal,) = run([tuner, "search", "--shape", "2x4"], status=1, **options).stderr.splitlines()
     assert re.search("needs the Python module (ray|optuna|scipy|threadpoolctl).*without --no-deps", refusal)
     early = run([tuner, "tune", "--", python, "-c", "print('ran')"], status=1, **options)

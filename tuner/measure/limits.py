@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from tuner.measure.timing import Call, Clock, HostClock
 from tuner.variants.load.devices import Device
@@ -102,5 +101,7 @@ def measure_limit(device: Device, clock: Clock, precision: Precision, traffic: f
     probes = Probes(device, precision, traffic)
     if isinstance(clock, HostClock):
         clock = QuietClock()
+    from threadpoolctl import threadpool_limits  # a serving install, which can verify a table, lacks it
+
     with threadpool_limits(device.threads() or None, "blas"):
         return probes.limit([min(clock(call, 1) for _ in range(5)) for call in probes.calls])

@@ -120,7 +120,7 @@ class Finals:
         winner = promotion.winner(samples, incumbent)
         if not outcomes[winner].orders:  # it has lost to the baseline in both storage orders
             winner = BASELINE
-        reason = promotion.reason(samples, winner, incumbent)
+        reason = _reason(samples, winner, incumbent)
         if winner == BASELINE != incumbent and study.request.op.baseline_variant.id in study.held:
             winner, reason = incumbent, Reason.HOLD
         orders = outcomes[winner].orders or published
@@ -323,3 +323,13 @@ class Finals:
                     f"{study.shape}: {contender.variant_id} may not serve as far as {end}: {finding.message}"
                 )
         return self._range_faults[key]
+
+
+def _reason(samples: Sequence[Samples], winner: int, incumbent: int) -> Reason:
+    """Why the winner of a conclusive race won."""
+    if len(samples) == 1:
+        return Reason.ALONE
+    if winner != incumbent:
+        return Reason.GAIN
+    rivals = (each for index, each in enumerate(samples) if index != winner)
+    return Reason.LEAD if all(promotion.beats(samples[winner], rival) for rival in rivals) else Reason.TIE

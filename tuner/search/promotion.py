@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Sequence
 
 from tuner.measure.timing import spread
-from tuner.store.races import Reason
 
 MARGIN = 0.02  # a round is won only by being this much faster
 CONFIDENCE = 0.95
@@ -37,16 +36,6 @@ def winner(samples: Sequence[Samples], incumbent: int = BASELINE) -> int:
         and (index == BASELINE or beats(samples[index], samples[BASELINE]))
     ]
     return min(proven, key=lambda index: statistics.median(samples[index]), default=incumbent)
-
-
-def reason(samples: Sequence[Samples], winner: int, incumbent: int) -> Reason:
-    """Why the winner of a conclusive race won."""
-    if len(samples) == 1:
-        return Reason.ALONE
-    if winner != incumbent:
-        return Reason.GAIN
-    rivals = (each for index, each in enumerate(samples) if index != winner)
-    return Reason.LEAD if all(beats(samples[winner], rival) for rival in rivals) else Reason.TIE
 
 
 def is_conclusive(samples: Sequence[Samples], winner: int, incumbent: int) -> bool:

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from tests.support.parts import CHOLESKY, shape
 from tuner.cli.progress import Live
+from tuner.formatting import job_detail
 from tuner.service.job import StoredProgress
 from tuner.store.jobs import Jobs
 
@@ -30,4 +31,14 @@ def test_a_jobs_row_keeps_its_shape_while_it_waits(store):
     with progress.study(CHOLESKY, shape("2x4")) as own:
         own.exploring(shape("2x4"), "H100", 3, 9)
         progress.waiting(WHY)
-    assert jobs.get(number).progress == {"shape": "2x4", "device": "H100", "trials": 3, "most": 9, "doing": WHY}
+    job = jobs.get(number)
+    assert job_detail(vars(job)) == f"cholesky in float32 at 2x4: 3 of up to 9 trials, {WHY}"
+    assert job.progress == {
+        "op": "cholesky",
+        "dtype": "float32",
+        "shape": "2x4",
+        "device": "H100",
+        "trials": 3,
+        "most": 9,
+        "doing": WHY,
+    }
