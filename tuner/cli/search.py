@@ -9,6 +9,7 @@ from tuner.cli.output import plain, print_json
 from tuner.cli.rows import print_rows
 from tuner.formatting import count
 from tuner.search.defaults import budget_for
+from tuner.search.packages import require_tuning_packages
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
 
@@ -40,6 +41,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> int:
+    require_tuning_packages()
     from tuner.cli.progress import shown_progress
     from tuner.search.request import Request
     from tuner.search.run import device_type_of, search
