@@ -52,7 +52,7 @@ def job_work(kind: str, request: Mapping[str, Any]) -> str:
     if not shapes:
         return kind
     op, dtype = request.get("op", DEFAULT_OP), request.get("dtype", IMPLIED_DTYPE)
-    return one_line(f"{op} in {dtype}, {request.get('accuracy', 'strict')}, at {shapes}")
+    return one_line(f"{request.get('accuracy', 'strict')} search: {op} in {dtype} at {shapes}")
 
 
 def device_text(name: str, threads: int) -> str:

@@ -147,9 +147,9 @@ def test_the_live_pages(filled, page, store):
         check_overview(page)
         assert page.locator("img, script, #bold").count() == 0
         running, night, waiting, *_, more = cells(page, "jobs")
-        assert running[2:4] == ["cholesky_solve in float64, relaxed, at 512x32x8", "running"]
+        assert running[2:4] == ["relaxed search: cholesky_solve in float64 at 512x32x8", "running"]
         assert re.fullmatch("nightly: .*tridiagonal.* in float64, strict", night[2])
-        assert (waiting[2], more[1]) == ("cholesky in float32, strict, at 20000x11", "and 56 more waiting")
+        assert (waiting[2], more[1]) == ("strict search: cholesky in float32 at 20000x11", "and 56 more waiting")
 
         # The page is now scrolled to its end, and is not loaded again.
         bar = page.frame_locator("iframe")
