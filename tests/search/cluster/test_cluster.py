@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from tests.cli.test_tune import PROGRAM
-from tests.search.cluster.loopback import Joined, cluster_on_loopback
+from tests.search.cluster.loopback import Joined
 from tests.support.commands import Running, tuner, wait_until
 from tests.support.daemon import Daemon
 from tuner.search import whole_program
@@ -17,18 +17,6 @@ from tuner.search.errors import SearchError
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
-
-
-@pytest.fixture(scope="module")
-def head():
-    with cluster_on_loopback() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def cluster(head):
-    head.do("clear")
-    return head
 
 
 @pytest.mark.full

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.search.cluster.loopback import Joined, cluster_on_loopback
+from tests.search.cluster.loopback import Joined
 from tests.support.commands import wait_until
 from tests.support.own_ops import write_op
 from tuner.store.releases import Releases
@@ -41,18 +41,6 @@ class Op:
         """Each as a node and the number of a GPU."""
         places = {tuple(path.name.split()[2:]) for path in self.folder.glob(f"{rows} on *")}
         return {place for place in places if place[0] != "None"}
-
-
-@pytest.fixture(scope="module")
-def head():
-    with cluster_on_loopback() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def cluster(head):
-    head.do("clear")
-    return head
 
 
 @pytest.fixture
