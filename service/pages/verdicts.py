@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.formatting import time_text
+from tuner.measure.noise import spread
 from tuner.service.pages.charts import Dot, Plot, log_axis, strips
 from tuner.service.pages.tables import holds_of
 from tuner.store.races import Entrant, RaceLog, RaceRecord
@@ -82,8 +83,8 @@ def _view(race: RaceRecord) -> RaceView:
     rivals = [
         each for each in next((one for one in timings if one.is_served), timings[0]).standings if not each.is_winner
     ]
-    spread = max(each.spread for timing in timings for each in timing.standings)
-    return RaceView(race, race.entrants[race.winner], timings, rivals, spread)
+    greatest_spread = max(each.spread for timing in timings for each in timing.standings)
+    return RaceView(race, race.entrants[race.winner], timings, rivals, greatest_spread)
 
 
 def _timing(race: RaceRecord, order: int, *, has_orders: bool) -> Timing:
@@ -91,10 +92,10 @@ def _timing(race: RaceRecord, order: int, *, has_orders: bool) -> Timing:
     standings, groups = [], []
     for index, entrant in enumerate(race.entrants):
         samples = entrant.samples_us[order]
-        low, median, high = statistics.quantiles(samples, n=4)
+        median = statistics.median(samples)
         ahead = sum(ours < theirs for ours, theirs in zip(samples, winning, strict=True))
         slowdown = median / statistics.median(winning)
-        standings.append(Standing(entrant, index == race.winner, median, (high - low) / median, slowdown, ahead))
+        standings.append(Standing(entrant, index == race.winner, median, spread(samples), slowdown, ahead))
     standings.sort(key=lambda each: (not each.is_winner, each.time_us))
     for each in standings:
         style = "won" if each.is_winner else "baseline" if each.entrant.role == "baseline" else ""

@@ -228,6 +228,11 @@ def whole(least: int, most: int) -> Callable[[str], int]:
     return read
 
 
+def is_release_number(table_name: str) -> bool:
+    """Where a command takes a release or a file, a short run of digits is the release. Write `./7` for the file."""
+    return table_name.isdecimal() and len(table_name) < 10
+
+
 def duration(text: str) -> float:
     try:
         return seconds_of(text)

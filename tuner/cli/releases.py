@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.filters import add_filters, key_filter
-from tuner.cli.options import Commands, Options, command, outside_store, whole
+from tuner.cli.options import Commands, Options, command, is_release_number, outside_store, whole
 from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import count, device_text, shape_text, time_text
 from tuner.store.axis_columns import axis_columns
@@ -180,7 +180,7 @@ def _named(releases: "Releases", name: str | None) -> "Table":
 
     if name is None:
         return releases.current()
-    return releases.read(int(name)) if name.isdecimal() and len(name) < 10 else read_table(Path(name))
+    return releases.read(int(name)) if is_release_number(name) else read_table(Path(name))
 
 
 def _report(releases: "Releases", before: "Table", number: int | None, options: Options) -> None:

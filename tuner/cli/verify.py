@@ -1,12 +1,11 @@
 """`tuner verify`."""
 
 import json
-import warnings
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.filters import add_filters, key_filter
-from tuner.cli.options import Commands, Options, command, whole
+from tuner.cli.options import Commands, Options, command, is_release_number, whole
 from tuner.cli.output import print_json, print_table, warn
 from tuner.formatting import count, device_text, first_line, shape_text, time_text
 from tuner.store.files import store_folder
@@ -57,16 +56,12 @@ def _table(options: Options) -> "Table":
     from tuner.store.releases import Releases
 
     releases, name = Releases(store_folder(options.store)), options.table
-    if name and name.isdecimal() and len(name) < 10:
+    if name and is_release_number(name):
         return releases.read(int(name))
     if name is None and not releases.current_path.exists():
         raise InputError(f"nothing is published at {releases.current_path}")
     source = source_of(releases.current_path if name is None else name)
-    with warnings.catch_warnings(action="error", category=UserWarning):  # an old copy of a URL must not stand in
-        try:
-            loaded = source.read()
-        except UserWarning as unreachable:
-            raise InputError(str(unreachable).partition("; using")[0]) from None
+    loaded = source.read(allow_saved_copy=False)
     if loaded is None:
         raise InputError(f"nothing is published at {source.name}")
     return loaded.table

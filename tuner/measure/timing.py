@@ -170,11 +170,5 @@ def _are_far_apart(samples: Sequence[Sequence[float]]) -> bool:
     )
 
 
-def spread(samples: Sequence[float]) -> float:
-    """How noisy the samples are: their interquartile range divided by their median."""
-    low, middle, high = statistics.quantiles(samples, n=4)
-    return (high - low) / middle
-
-
 def _repeats(time_us: float) -> int:
     return math.ceil(SAMPLE_S * 1e6 / time_us)

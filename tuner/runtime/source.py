@@ -42,8 +42,11 @@ class Source:
         """For messages. A URL's query may be a secret."""
         return str(self.where) if isinstance(self.where, Path) else self.where.partition("?")[0]
 
-    def read(self, known: Loaded | None = None) -> Loaded | None:
-        """Returns `known` itself if the table has not changed, and None if nothing is published."""
+    def read(self, known: Loaded | None = None, *, allow_saved_copy: bool = True) -> Loaded | None:
+        """Returns `known` itself if the table has not changed, and None if nothing is published.
+
+        With `allow_saved_copy`, the last download stands in for a server that cannot be reached.
+        """
         if isinstance(self.where, Path):
             if self.optional and known is None and not self.where.exists():
                 return None
@@ -55,7 +58,7 @@ class Source:
         try:
             content = remote.fetch(known.sha256 if known else None)
         except Unreachable as error:
-            if known or not remote.local_copy.exists():
+            if known or not allow_saved_copy or not remote.local_copy.exists():
                 raise
             warnings.warn(f"{error}; using the copy from the last time that it answered", stacklevel=3)
             return self._checked(read_bytes(remote.local_copy), str(remote.local_copy), None)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from tuner.measure.contenders import Comparison, Contender
 from tuner.measure.experiment import Experiment
 from tuner.measure.limits import Limit
-from tuner.measure.timing import Samples, spread
+from tuner.measure.noise import spread
+from tuner.measure.timing import Samples
 from tuner.search.cluster.calls import CheckAt, MeasureDeviceTimes, MeasureLimit, Race
 from tuner.search.device_kind import DeviceKind
 from tuner.search.errors import SearchError

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tuner.measure.failures import Disqualified, Unloadable, Unsupported
-from tuner.measure.timing import Samples, spread
+from tuner.measure.noise import spread
+from tuner.measure.timing import Samples
 from tuner.runtime.lookup import STORAGE_ORDERS
 from tuner.search import promotion, storage_orders
 from tuner.search.cluster.build_task import is_lost

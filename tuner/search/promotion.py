@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from tuner.measure.timing import spread
+from tuner.measure.noise import spread
 
 MARGIN = 0.02  # a round is won only by being this much faster
 CONFIDENCE = 0.95
