@@ -57,7 +57,8 @@ def outcomes(store, tmp_path):
         usual, *found = map(json.loads, run(command).stdout.splitlines())
         for names, outcome in zip([[], *cases], [usual, *found], strict=True):
             assert not outcome["wrong"], f"without {names}:\n" + "\n".join(outcome["wrong"].values())
-        assert [name for name, ops in usual["kernels"].items() if not ops] == ["forward_mode_upper", "jit_trace"]
+        without_kernels = {name for name, ops in usual["kernels"].items() if not ops}
+        assert without_kernels == {"forward_mode_upper", "jit_trace"} & usual["kernels"].keys()
         assert usual["kernels"]["patched_backward"] == ["cholesky", "cholesky_backward"]
         return usual, found
 

@@ -164,8 +164,6 @@ def fx_trace(face):
 
 def jit_trace(face):
     a = spd(4)
-    if not hasattr(torch.jit, "trace"):
-        return face.cholesky_ex(a).L
     return torch.jit.trace(lambda x: face.cholesky_ex(x)[0], 2 * a, check_trace=False)(a)
 
 
@@ -224,9 +222,11 @@ def compiled(face):
 
 PROGRAMS = [
     *(plain, unusual_tensors, errors, errors_in_vmap, reverse_mode, forward_mode, forward_mode_upper, vmap, func_grad),
-    *(func_forward, dispatch_mode, fx_trace, jit_trace, patched, patched_backward),
+    *(func_forward, dispatch_mode, fx_trace, patched, patched_backward),
     *(own_function, own_gradients, own_mutation),
 ]
+if hasattr(torch.jit, "trace"):  # torch 2.16 has none
+    PROGRAMS.append(jit_trace)
 
 
 def run_case(names, programs, keep_name):
