@@ -43,15 +43,6 @@ def test_the_tutorial_quotes_the_examples_as_they_are():
     assert [line for line in quoted.splitlines() if line not in files and not line.startswith("def ")] == []
 
 
-def test_the_readme_at_a_smaller_size(tmp_path):
-    fewer = {"search": ["--trials", 2], "check": ["--sample", 1, "--shape", "2x40"]}
-    script = blocks("README.md", "sh").replace("2048", "96").replace("--budget 1m", "--budget 1ms")
-    (tmp_path / "train.py").write_text((ROOT / "examples/train.py").read_text().replace("2048, 32, 30", "2048, 32, 1"))
-    for name, *rest in commands(script.replace(".venv/bin/python examples/", f"{sys.executable} ")):
-        run([*TUNER, name, *rest, *fewer.get(name, ())], cwd=tmp_path)
-    assert "match='exact'" in python(blocks("README.md", "python").replace("2048", "96"))
-
-
 @pytest.mark.full
 def test_the_readme_in_a_fresh_clone(tmp_path):
     """It leaves out the command that runs these tests."""

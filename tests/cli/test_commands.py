@@ -136,6 +136,7 @@ def test_source_prints_the_instantiation_and_what_it_compiles_to(cli, nvcc):
     assert "no source" in cli("source", "library/method=batched", status=2)
 
 
+@pytest.mark.full
 def test_check_on_the_emulator_passes_the_split_and_fails_plain_tf32():
     named = [word for split in (1, 0) for word in ("--variant", blocked(split_tf32=split))]
     printed = tuner("check", "--device", "emulator", "--shape", "2x70", "--accuracy", "strict", *named, status=1).stdout

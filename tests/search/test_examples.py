@@ -61,7 +61,10 @@ def test_the_embedding_bag_serves_its_whole_range_with_no_compiler(store, tmp_pa
     assert (len(matches), set(matches)) == (most, {"exact", "nearest"})
 
 
-@pytest.mark.parametrize("device_type", [EmulatedGpu, pytest.param(Gpu, marks=[pytest.mark.gpu, pytest.mark.device])])
+@pytest.mark.parametrize(
+    "device_type",
+    [pytest.param(EmulatedGpu, marks=pytest.mark.full), pytest.param(Gpu, marks=[pytest.mark.gpu, pytest.mark.device])],
+)
 def test_the_stencil(store, launches, device_type):
     op, device = tune(store, "stencil", "20x40", device_type), device_type()
     dispatch = load_dispatch()

@@ -95,6 +95,7 @@ def test_a_worker_that_linux_killed_for_memory_is_the_machines_fault(tmp_path):
         PostMortem(tmp_path / "log", now - 1).cause_of_death()
 
 
+@pytest.mark.full
 def test_an_old_driver_stops_the_search_and_spoils_nothing(search, store):
     search()
     table, trials = (store / "dispatch.parquet").read_bytes(), TrialLog(store).find()
@@ -134,6 +135,7 @@ def test_the_machines_faults_in_an_older_log_are_not_reused(pool, request_for, o
     assert study().reused == reused
 
 
+@pytest.mark.full
 def test_floods_and_leaks_are_the_kernels_fault_and_forked_children_stall_nothing(search, store, pool, tmp_path):
     causes = {
         "prints_in_each_call": ("wrong", "printed more than the limit of 4 MiB"),

@@ -73,6 +73,7 @@ def test_a_budget_too_short_for_anything_allows_one_trial_and_publishes(search, 
     assert (report.results[0].trials_run, report.release) == (1, 1)
 
 
+@pytest.mark.full
 def test_no_trial_starts_after_the_budget(search, store, monkeypatch):
     a_minute_for_each_trial = SimpleNamespace(monotonic=lambda: 60 * len(TrialLog(store).find()))
     monkeypatch.setattr(exploration, "time", a_minute_for_each_trial)

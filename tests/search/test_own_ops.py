@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 
+import pytest
+
 from tests.support.commands import ROOT, python, tuner_json
 from tests.support.own_ops import write_op
 from tuner.variants.ops.registry import BY_NAME
@@ -21,6 +23,7 @@ print(dispatch.select("scaled", rows=500, width=8).variant)
 """
 
 
+@pytest.mark.full
 def test_bad_variants_are_recorded_and_the_winner_runs_with_no_file_or_compiler(cli, tmp_path):
     path = write_op(
         tmp_path / "ops",

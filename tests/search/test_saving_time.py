@@ -29,6 +29,7 @@ def _few_builds(monkeypatch):
     monkeypatch.setattr(stopping, "FEWEST_TRIALS", 0)
 
 
+@pytest.mark.full
 def test_a_search_stops_when_trials_no_longer_pay_unless_it_is_told_how_many(search):
     first = search(delays=LEVEL, torch_us=1e6).results[0].trials_run
     assert stopping.LEAST_PATIENCE < first < len(LEVEL) + 1

@@ -32,6 +32,7 @@ class Witness:
         return sample
 
 
+@pytest.mark.full
 def test_each_device_has_a_shape_of_its_own(store, tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     (witness := tmp_path / "witness").mkdir()

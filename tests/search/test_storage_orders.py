@@ -54,6 +54,7 @@ def orders_after(pool, request_for, store):
     return search
 
 
+@pytest.mark.full
 def test_each_search_gives_the_kernel_the_orders_in_which_it_wins(orders_after):
     found = [orders_after(*times) for times in ((10, 200), (10, 10), (10, 100), (200, 10), (200, 200))]
     assert found == [[0, 0], "both", "both", [1, 1], "neither"]

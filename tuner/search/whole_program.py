@@ -99,9 +99,8 @@ def _like_this_machine(tuned: Sequence[DeviceKind], device_name: str) -> tuple[D
         if kind.fingerprint.name == here:
             return kind, None
     there = tuned[0].fingerprint.name
-    return tuned[
-        0
-    ], f"the command ran on {here}, but the cluster granted {there}: the rows and the estimate are for that"
+    remark = f"the command ran on {here}, but the cluster granted {there}: the rows and the estimate are for that"
+    return tuned[0], remark
 
 
 def estimate_speedup(

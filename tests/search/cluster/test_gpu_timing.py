@@ -70,6 +70,7 @@ def seen(tmp_path_factory):
     return benchmark, timing, set(json.loads((folder / "build").read_text())), searching
 
 
+@pytest.mark.full
 def test_no_compiler_and_no_sampler_may_run_where_a_gpu_is_timed(seen):
     _, (timing,), building, searching = seen
     assert any(timing <= set(core) for core in cores._cores())

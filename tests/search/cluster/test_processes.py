@@ -153,6 +153,7 @@ def test_two_searches_on_one_store_lose_nothing(store):
     assert (len(Releases(store).current().rows), Releases(store).numbers()) == (2, [1, 2])
 
 
+@pytest.mark.full
 def test_a_broken_compiler_is_quoted_with_exit_1(store, tmp_path):
     compiler = tmp_path / "c++"
     compiler.write_text(
@@ -164,6 +165,7 @@ def test_a_broken_compiler_is_quoted_with_exit_1(store, tmp_path):
     assert not (store / "dispatch.parquet").exists()
 
 
+@pytest.mark.full
 def test_with_threads_bound_to_cores_a_worker_still_has_them_all(tmp_path):
     witness = (
         f"def at_once(x, s, order):\n    open({str(tmp_path / 'cores')!r}, 'w').write(str(os.sched_getaffinity(0)))\n"

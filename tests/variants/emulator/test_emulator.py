@@ -99,7 +99,15 @@ def recipe(variant):
     return recipe_for(variant, Emulator().target)
 
 
-@pytest.mark.parametrize("variant", list(dict.fromkeys(each[0] for each in (FAULTS | REFUSALS).values())), ids=str)
+def planted_variants():
+    planted = {name: variant for name, (variant, *_) in (FAULTS | REFUSALS).items()}
+    quick = {planted[name] for name in QUICK}
+    return [
+        pytest.param(each, marks=[] if each in quick else pytest.mark.full) for each in dict.fromkeys(planted.values())
+    ]
+
+
+@pytest.mark.parametrize("variant", planted_variants(), ids=str)
 def test_the_kernels_pass_before_anything_is_planted(evaluator_for, variant):
     assert evaluator_for(variant).gate(build(recipe(variant))).ok
 
@@ -128,6 +136,7 @@ def test_the_emulator_is_never_timed(evaluator):
         evaluator.trial(build(recipe(blocked())))
 
 
+@pytest.mark.full
 def test_fragments_swizzles_and_descriptors_agree_with_cute(nvcc, tmp_path):
     package = importlib.util.find_spec("cutlass_library")
     if package is None:

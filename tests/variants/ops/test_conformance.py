@@ -1,7 +1,7 @@
 """Every family of every op, on every device, through the full gate.
 
-The quick run has a sample with every family and every value of a parameter that changes a kernel. The full
-run has every pair of values in each family in float32, and every value in float64.
+The quick run has a sample with every family, and in float32 with every value of a parameter that changes a kernel.
+The full run has every pair of values in each family in float32, and every value in float64.
 The gate's cases and repeats each draw another schedule.
 """
 
@@ -39,6 +39,14 @@ def sample(op, device):
     return covering_sample(ours(op, device), SAMPLE.get(op.name, 4), seed=0)
 
 
+def quick_sample(op, device):
+    """A sample begins with one variant of each family. Without a GPU, that is enough for float64's same templates."""
+    variants = sample(op, device)
+    if op.precision is DEFAULT_PRECISION or device == "cuda":
+        return variants
+    return variants[: len({variant.family for variant in variants})]
+
+
 @functools.cache
 def evaluator(op, device, shape, accuracy):
     return Evaluator(Experiment(op, shape, accuracy), open_device(device))
@@ -64,7 +72,7 @@ def conform(op, device, variant):
         pytest.param(op, device, variant, marks=marks, id=f"{device}-{op.precision}-{variant}")
         for op in OPS
         for device, marks in DEVICES.items()
-        for variant in sample(op, device)
+        for variant in quick_sample(op, device)
     ],
 )
 def test_a_sample_passes_the_gate_that_it_is_meant_for(op, device, variant):

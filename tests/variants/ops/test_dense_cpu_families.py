@@ -62,6 +62,7 @@ def test_threads_that_share_a_matrix_change_no_bit(name, batch):
     assert all(torch.equal(results[0], each) for each in results)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", SOLVES + SYMMETRIC)
 def test_a_triangle_of_16_mib_is_packed_in_either_storage_order(name):
     n, dtype = 1451, torch.float64

@@ -183,6 +183,7 @@ def test_the_gate_finds_a_fault_in_either_way_through_interleaved_at_any_batch(f
     assert finding.message == "on a NaN in the last row, info is 0, and the first pivot that fails is 20"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("target", "lanes", "register"), [("avx512", 16, "zmm"), ("avx2", 8, "ymm"), ("sse2", 4, "xmm")]
 )
@@ -245,6 +246,7 @@ def test_where_the_error_is_probed_and_sums_are_cut(variant):
     assert Evaluator(Experiment(CHOLESKY, shape(text), "strict"), Emulator()).gate(binary_of(variant, "emulator")).ok
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("variant", [DATAFLOW, MERGED], ids=str)
 def test_a_sum_that_is_cut_gives_the_same_bits_on_any_schedule(variant):
     kernel, a = load_variant(variant, device="emulator"), spd(650)
