@@ -31,6 +31,7 @@ def test_a_long_list_of_trials_is_one_json_document(cli, store):
         assert [each["id"] for each in cli("trials", "--last", last, "--json")["trials"]] == added[-last:]
 
 
+@pytest.mark.full
 def test_a_recorded_workload_is_tuned_published_rolled_back_and_stays_back(cli, store, tmp_path):
     torch.set_num_threads(1)
     with pytest.warns(UserWarning, match="nothing is published"):

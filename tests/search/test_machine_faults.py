@@ -104,6 +104,7 @@ def test_an_old_driver_stops_the_search_and_spoils_nothing(search, store):
     assert ((store / "dispatch.parquet").read_bytes(), TrialLog(store).find()) == (table, trials)
 
 
+@pytest.mark.full
 def test_an_incumbent_that_does_not_load_keeps_its_row(search, store):
     search()
     (row,) = Releases(store).current().rows

@@ -79,6 +79,7 @@ def test_no_compiler_and_no_sampler_may_run_where_a_gpu_is_timed(seen):
     assert (building & timing, searching & timing) == (set(), set())
 
 
+@pytest.mark.full
 def test_bench_shows_device_time_beside_the_calls(seen, capsys):
     benchmark, *_ = seen
     _, left, right = json.loads(json.dumps(benchmark.document()))["contenders"]

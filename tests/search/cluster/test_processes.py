@@ -112,13 +112,14 @@ def fill_the_disk(process):
     psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE, (0, 0))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("stop", "status", "words"),
     [
-        pytest.param(interrupt, 130, "interrupted", marks=pytest.mark.full),
-        pytest.param(lambda process: process.terminate(), 143, "interrupted", marks=pytest.mark.full),
+        (interrupt, 130, "interrupted"),
+        (lambda process: process.terminate(), 143, "interrupted"),
         (lambda process: process.kill(), -9, ""),
-        pytest.param(fill_the_disk, 1, "cannot use the trial log", marks=pytest.mark.full),
+        (fill_the_disk, 1, "cannot use the trial log"),
     ],
     ids=["Ctrl-C", "SIGTERM", "SIGKILL", "full disk"],
 )

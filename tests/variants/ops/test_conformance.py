@@ -1,7 +1,7 @@
 """Every family of every op, on every device, through the full gate.
 
-The quick run has a sample with every family, and in float32 with every value of a parameter that changes a kernel.
-The full run has every pair of values in each family in float32, and every value in float64.
+The quick run has every family, and for float32 Cholesky every value of a parameter that changes a kernel. The full
+run has every pair of values in each family in float32, and every value in float64.
 The gate's cases and repeats each draw another schedule.
 """
 
@@ -36,15 +36,11 @@ def ours(op, device):
 
 @functools.cache
 def sample(op, device):
-    return covering_sample(ours(op, device), SAMPLE.get(op.name, 4), seed=0)
-
-
-def quick_sample(op, device):
-    """A sample begins with one variant of each family. Without a GPU, that is enough for float64's same templates."""
-    variants = sample(op, device)
-    if op.precision is DEFAULT_PRECISION or device == "cuda":
-        return variants
-    return variants[: len({variant.family for variant in variants})]
+    """One variant of each family comes first. Only a GPU and float32 Cholesky get more than that."""
+    variants = ours(op, device)
+    is_wide = device == "cuda" or op is get_op("cholesky")
+    size = SAMPLE.get(op.name, 4) if is_wide else len({variant.family for variant in variants})
+    return covering_sample(variants, size, seed=0)
 
 
 @functools.cache
@@ -72,7 +68,7 @@ def conform(op, device, variant):
         pytest.param(op, device, variant, marks=marks, id=f"{device}-{op.precision}-{variant}")
         for op in OPS
         for device, marks in DEVICES.items()
-        for variant in quick_sample(op, device)
+        for variant in sample(op, device)
     ],
 )
 def test_a_sample_passes_the_gate_that_it_is_meant_for(op, device, variant):
@@ -100,12 +96,17 @@ def test_every_pair_of_values_passes(op, device, family):
 
 @pytest.mark.parametrize("op", OPS, ids=repr)
 @pytest.mark.parametrize("device", ["cpu", "emulator"])
-def test_the_sample_has_every_family_engine_and_policy(op, device):
-    def traits(variants):
-        named = ("engine", "access", "tile", "rank", "stages", "split_tf32")
-        return {each.family for each in variants} | {(key, each.params.get(key)) for each in variants for key in named}
+def test_the_sample_has_every_family(op, device):
+    assert {each.family for each in sample(op, device)} == {each.family for each in ours(op, device)}
 
-    assert traits(sample(op, device)) == traits(ours(op, device))
+
+@pytest.mark.parametrize("device", ["cpu", "emulator"])
+def test_choleskys_sample_has_every_engine_and_policy(device):
+    def values(variants):
+        named = ("engine", "access", "tile", "rank", "stages", "split_tf32")
+        return {(key, each.params.get(key)) for each in variants for key in named}
+
+    assert values(sample(get_op("cholesky"), device)) == values(ours(get_op("cholesky"), device))
 
 
 def test_a_cover_with_no_size_has_every_pair():

@@ -43,9 +43,9 @@ def only_in_full(target, *variants):
     ("variant", "target"),
     [
         (PACKED, "cpu"),
-        (INTERLEAVED, "cpu"),
-        (WARP, "emulator"),
         (DATAFLOW, "emulator"),
+        *only_in_full("cpu", INTERLEAVED),
+        *only_in_full("emulator", WARP),
         # Where vectors of 16 lanes are not the CPU's own, the compiler makes them of narrower ones.
         *only_in_full("cpu", packed(16, 3, 12, "blocks"), packed(4, 3, 6), interleaved(16, 6, 4), interleaved(4, 2, 2)),
         *only_in_full("emulator", RESIDENT, FUSED, PERSISTENT, blocked(), tiled("fused", 128, 8, 1, "fma", 0, "index")),
