@@ -5,7 +5,7 @@ Only the text can be relied on, because a fault may be wrapped in any exception,
 
 import re
 
-from tuner.variants.errors import KernelError, MachineError
+from tuner.variants.errors import Declined, KernelError, MachineError
 
 _ADVICE = {
     r"No space left on device|Disk quota exceeded": "free some disk space",
@@ -27,6 +27,7 @@ _ADVICE = {
     ),
 }
 _NO_MEMORY = re.compile(r"out of memory|(can't|cannot|unable to) allocate|MemoryError|bad_alloc|_ALLOC_FAILED", re.I)
+_TRITON_REFUSES = re.compile(r"\b(OutOfResources|PTXASError|CompileTimeAssertionFailure|CompilationError): ")
 _ASKED = re.compile(r"to allocate ([0-9]+\.?[0-9]*) (bytes|[KMGTPE]iB)")
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
@@ -40,7 +41,12 @@ def machine_fault(message: str) -> MachineError | None:
 
 
 def error_for(message: str) -> KernelError | MachineError:
-    return machine_fault(message) or KernelError(message)
+    return machine_fault(message) or (Declined if does_not_compile(message) else KernelError)(message)
+
+
+def does_not_compile(message: str) -> bool:
+    """Whether Triton refused a kernel before launching it. That is routine for a config, and harms no process."""
+    return bool(_TRITON_REFUSES.search(message))
 
 
 def lacks_memory(message: str) -> bool:

@@ -1,10 +1,12 @@
 """What our Cholesky kernel gives up on goes to torch."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 
 import pytest
 import torch
+from torch.profiler import ProfilerActivity
 
 from tests.support.commands import python
 from tests.support.emulated_gpu import EmulatedGpu
@@ -14,7 +16,7 @@ from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
 from tuner.runtime.table_ops import TableOps
 from tuner.variants.load import archive
-from tuner.variants.load.devices import Device
+from tuner.variants.load.devices import Device, Gpu
 from tuner.variants.load.kernel import Kernel
 
 ANY_SHAPE = '{"batch": [1, 1000], "n": [1, 1024]}'
@@ -140,6 +142,44 @@ for form in sorted(set(FORMS) - {"compile"}):
     print(form)
 """
     assert python(code).splitlines() == ["both outs", "cholesky_ex", "vmap"]
+
+
+def reads_of_info(dispatch, device):
+    """For each way of calling that raises on a failure, the reductions of `info` in one call that succeeds."""
+    a, reads = spd(2, 3, 40, device=device), {}
+    for face, form, gradient in itertools.product((dispatch, torch.linalg), ("cholesky", "out"), (False, True)):
+        if not (gradient and form == "out"):
+            with dispatch.patch_torch(), torch.profiler.profile(activities=[ProfilerActivity.CPU]) as profile:
+                into(face.cholesky, a, a.new_empty(0)) if form == "out" else face.cholesky(a.requires_grad_(gradient))
+            a.requires_grad_(False)
+            reads[face is dispatch, form, gradient] = [each.name for each in profile.events()].count("aten::any")
+    return reads
+
+
+def test_on_a_gpu_info_is_read_once_and_the_error_is_torchs():
+    code = """
+from tests.runtime.test_cholesky_rescue import *
+from tuner.runtime import patch
+patch._GPUS = ("CPU",)
+dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda _: EmulatedGpu()))
+def error(**options):
+    with pytest.raises(torch.linalg.LinAlgError) as raised:
+        torch.linalg.cholesky(-spd(2, 3, 40), **options)
+    return str(raised.value)
+theirs = error(), error(out=torch.empty(0))
+with dispatch.patch_torch():
+    assert (error(), error(out=torch.empty(0))) == theirs
+print(*reads_of_info(dispatch, "cpu").values())
+"""
+    assert python(code).split() == ["1"] * 6
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_reads_info_once_and_raises_torchs_error(publish):
+    dispatch, bad = publish(timid_row(Gpu())), -spd(2, 3, 40, device="cuda")
+    assert set(reads_of_info(dispatch, "cuda").values()) == {1}
+    with dispatch.patch_torch(), pytest.raises(torch.linalg.LinAlgError, match=r"linalg.cholesky: \(Batch element 0"):
+        torch.linalg.cholesky(bad)
 
 
 def smooth(batch, n):

@@ -1,10 +1,13 @@
 import itertools
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from tests.support import emulated_gpu
+from tests.support.commands import tuner
 from tests.support.dense import serving_row
 from tests.support.emulated_gpu import Driver
 from tests.support.own_ops import own_op, row_of
@@ -95,12 +98,65 @@ def test_on_a_gpu_calls_are_sampled_and_none_waits(monkeypatch):
     for _ in range(100):
         tally.time(lambda: (), ())
     assert driver.calls == ["record"] * 2 * (4 + 3)
-    assert tally.total_us() == pytest.approx(tally.timed_us * 100 / 7)
     driver.capturing = True
     driver.calls.clear()
     for _ in range(100):
         tally.time(lambda: (), ())
     assert (driver.calls, tally.calls) == ([], 200)
+
+
+@pytest.mark.parametrize("calls", [1, 2, 20, 100])
+def test_on_a_gpu_a_slow_first_call_counts_only_once(monkeypatch, calls):
+    now_s = [0.0]
+    monkeypatch.setattr(Gpu, "cuda", Driver())
+    monkeypatch.setattr(emulated_gpu, "time", SimpleNamespace(perf_counter=lambda: now_s[0]))
+    tally, slow_s = recording.GpuTally(0), {0: 0.3, 2: 0.02}  # a library starts, and then a graph is captured
+    for number in range(calls):
+        tally.time(now_s.__setitem__, (0, now_s[0] + slow_s.get(number, 0.001)))
+        assert tally.known_us() <= now_s[0] * 1e6 * 1.001
+    assert tally.total_us() == pytest.approx(now_s[0] * 1e6)
+
+
+# As with CUDA's own, a child may neither destroy the events of its parent nor ask about them.
+FORKS_WHILE_RECORDING = """
+import os, sys, torch, tuner
+from tests.support import emulated_gpu
+from tuner.runtime import workload
+from tuner.variants.load.devices import Gpu
+parent = os.getpid()
+class Event(emulated_gpu.Event):
+    def query(self, own=os.getpid, parent=parent, abort=os.abort):
+        return own() == parent or abort()
+    __del__ = query
+emulated_gpu.Event, Gpu.cuda, workload.Tally = Event, emulated_gpu.Driver(), lambda: workload.GpuTally(0)
+dispatch = tuner.load_dispatch()
+own = dispatch.record()
+for _ in range(2):
+    dispatch.cholesky(torch.eye(3))
+    if not os.fork():
+        own.uses, own.stop()
+        del own
+        sys.exit()
+    print(os.wait()[1], flush=True)
+"""
+
+
+def test_a_forked_child_leaves_the_events_of_its_parent_alone(dispatch, tmp_path):
+    command = ["run", "--record", tmp_path / "workload.csv", "--", sys.executable, "-c", FORKS_WHILE_RECORDING]
+    assert tuner(*command).stdout.split() == ["0", "0"]
+
+
+@pytest.mark.gpu
+def test_data_loader_workers_outlive_a_recording_on_a_gpu(tmp_path):
+    code = """
+import torch
+loader = torch.utils.data.DataLoader(torch.eye(8).repeat(6, 1, 1), num_workers=2, multiprocessing_context="fork")
+for epoch in range(3):
+    print(sum(torch.linalg.cholesky(a.cuda()).sum().item() for a in loader))
+"""
+    done = tuner("run", "--record", tmp_path / "workload.csv", "--", sys.executable, "-c", code)
+    assert done.stdout.split() == ["48.0"] * 3
+    assert "cuda:0" in (tmp_path / "workload.csv").read_text()
 
 
 def test_the_solves_in_a_backward_pass_that_falls_back_are_served_but_not_counted_again(publish, launches):

@@ -133,6 +133,9 @@ class EmulatedGpu(Gpu):
     def _locate(self):
         return torch.device("cpu"), get_target("emulator")
 
+    def _new_stream(self):
+        return self.cuda.Stream(self.index)
+
     def cuda_version(self):
         return self.cuda.driver_cuda
 

@@ -70,6 +70,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* ke
 }
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int bytes) {
+  if (bytes + kStaticShared > kShared[0] - 1024) return cudaErrorInvalidValue;  // every test builds for the H100
   return permissions[stand_in_device][kernel] = bytes, note("permit");
 }
 
@@ -81,7 +82,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
 cudaError_t cudaMemsetAsync(void*, int, size_t, cudaStream_t) { return note("fill"); }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void**) {
-  const int blocks = config->gridDim.x, permitted = permissions[stand_in_device].emplace(kernel, kDefaultShared).first->second;
+  const int blocks = config->gridDim.x, permitted = permissions[stand_in_device].emplace(kernel, kDefaultShared - kStaticShared).first->second;
   if (config->dynamicSmemBytes > size_t(permitted)) return cudaErrorInvalidValue;
   if (config->numAttrs && blocks > kSms[stand_in_device]) return cudaErrorCooperativeLaunchTooLarge;
   return note("launch " + std::to_string(blocks));

@@ -2,16 +2,17 @@
 
 from tuner.measure.caller import Caller
 from tuner.measure.cases import Cases
-from tuner.measure.failures import Fatal, faults_as_findings
+from tuner.measure.failures import faults_as_findings
 from tuner.measure.repeated_calls import fault_on_case, fault_on_new_values
 from tuner.measure.side_effects import LeakDetector
 from tuner.measure.supervisor import Supervisor
+from tuner.store.trials import Finding
 
 
 @faults_as_findings
 def fault_after_timing(
     supervisor: Supervisor, cases: Cases, caller: Caller, leaks: LeakDetector, *, judge_results: bool
-) -> Fatal | None:
+) -> Finding | None:
     """Always looks for a leak. With `judge_results`, it also judges the results of further calls."""
     if caller.kernel.is_baseline:
         return None

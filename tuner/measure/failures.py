@@ -41,16 +41,18 @@ class LoadError(KernelError):
     """Raised when a binary does not load."""
 
 
-def faults_as_findings(function: Callable[P, R]) -> Callable[P, R | Fatal]:
+def faults_as_findings(function: Callable[P, R]) -> Callable[P, R | Finding]:
     """Makes the function return a kernel's fault instead of raising it. The machine's fault raises MachineError."""
 
     @functools.wraps(function)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> R | Fatal:
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R | Finding:
         try:
             return function(*args, **kwargs)
         except Misconduct as error:
             return Fatal(Outcome.WRONG, str(error))
         except KernelError as error:
+            if faults.does_not_compile(str(error)):
+                return Unsupported(Outcome.LAUNCH_ERROR, str(error))
             # A Python function may import its kernel only when it is first called.
             if isinstance(error, LoadError) or isinstance(error.__cause__, ImportError):
                 return Unloadable(Outcome.LAUNCH_ERROR, str(error))

@@ -12,6 +12,7 @@ from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import MachineError
 
 _TAIL_BYTES = 1 << 18  # how much of the end of a log is read
+_VMSTAT = Path("/proc/vmstat")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,6 @@ class PostMortem:
 
 
 def oom_kills() -> int:
-    """How many processes Linux has killed for lack of memory, on the whole machine."""
-    found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+    """How many processes Linux has killed for lack of memory, on the whole machine. gVisor does not say."""
+    found = _VMSTAT.exists() and re.search(r"^oom_kill (\d+)", _VMSTAT.read_text(), re.MULTILINE)
     return int(found[1]) if found else 0

@@ -20,7 +20,7 @@ from typing import Any
 import torch
 
 from tuner.runtime.router import Router
-from tuner.runtime.serving import DIFFERENTIABLE, checking, serve
+from tuner.runtime.serving import DIFFERENTIABLE, checked, serve
 from tuner.variants.load.host import bypass
 from tuner.variants.ops.registry import BY_NAME
 from tuner.variants.spec.call import Call, Translator
@@ -32,6 +32,7 @@ from tuner.variants.spec.private_torch import (
     needs_torchs_autograd,
     remove_kernels,
 )
+from tuner.variants.spec.signature import Tensors
 
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.Lock()
@@ -91,22 +92,17 @@ def _install(op: Op) -> torch.library.Library:
             registrations.impl(name, _serving(translate, original), backend, with_keyset=True)
     # These only call other operators, so the same wrapper works for the Autograd key and the device's key.
     keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
-    for name in op.checking_operators:
-        originals = {key: torch.library.get_kernel(f"aten::{name}", key) for key in keys}
-        for key, original in originals.items():
-            registrations.impl(name, _checking(original), key, with_keyset=True)
+    for name, unchecked in op.checking_operators.items():
+        for key in keys:
+            registrations.impl(name, _checking(unchecked, name.partition(".")[0].replace("_", ".", 1)), key)
     return registrations
 
 
-def _checking(original: Any) -> Callable[..., object]:
-    """Tells `serve` that torch is about to wait for `info` on the GPU, so that reading it earlier adds no wait."""
+def _checking(unchecked: Callable[..., Tensors], function: str) -> Callable[..., object]:
+    """torch's own kernel would read `info` on the GPU a second time, after `serve` has."""
 
-    def kernel(keys: object, *arguments: object, **options: object) -> object:
-        outer, checking.active = checking.active, True
-        try:
-            return original.call_boxed(keys, *arguments, **options)
-        finally:
-            checking.active = outer
+    def kernel(*arguments: object, **options: object) -> object:
+        return checked(partial(unchecked, *arguments, **options), function)[0]
 
     return hidden_from_compiler(kernel)
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -48,7 +49,11 @@ class _ThreadFlag(threading.local):
     active = False
 
 
-checking = _ThreadFlag()  # whether this thread is inside an operator of torch's that is about to read `info`
+class _Checking(_ThreadFlag):
+    clean: object = None  # the latest `info` that has been read, and is all zeros
+
+
+_checking = _Checking()  # whether this thread is inside `checked`
 _timing = _ThreadFlag()  # whether this thread is inside a call that is being recorded
 
 
@@ -67,9 +72,14 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
     elif way == "torch":
         route = router.route_to_torch(call)
     elif way == "autograd":
-        return _checked_result(call, _ReverseMode.apply(router, call, *call.inputs))  # type: ignore[no-untyped-call]
+        differentiable = partial(_ReverseMode.apply, router, call, *call.inputs)
+        return call.result(checked(differentiable, call.checked_as) if call.checked_as else differentiable())
     elif way == "operator":
-        return _checked_result(call, _through_operator(router, call))
+        outputs = _through_operator(router, call)
+        result = call.result(outputs)
+        if call.checked_as:  # last, because torch fills `out` before it raises
+            check_info(outputs[-1], call.checked_as)
+        return result
     else:
         return _ask_torch(router.ops[call.op][0], call, on_torch)
 
@@ -83,10 +93,31 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
             tally = router.route_to_torch(call).tally
         else:
             # Reading `info` on a GPU waits for it, so that is done only if the program is going to wait anyway.
-            if gave_up and (always_checked or call.checked_as or checking.active) and gave_up(outputs):
+            if not (gave_up and (always_checked or call.checked_as or _checking.active)):
+                return call.result(outputs)
+            if gave_up(outputs):
                 return _rescued(route, call, on_torch, outputs)
-            return call.result(outputs)
+            result = call.result(outputs)
+            if _checking.active:
+                _checking.clean = result[-1]
+            return result
     return _fall_back(op, call, on_torch) if tally is None else _recorded(tally, _fall_back, (op, call, on_torch))
+
+
+def checked(call: Callable[[], Tensors], function: str) -> Tensors:
+    """Makes a call whose last output is `info`, and raises the error that torch's `function` has for a failure.
+
+    On a GPU each read of `info` is a reduction and a wait, so one read serves both the rescue and the error.
+    """
+    outer, _checking.active = _checking.active, True
+    try:
+        outputs = call()
+        is_clean = outputs[-1] is _checking.clean
+    finally:
+        _checking.active, _checking.clean = outer, None
+    if not is_clean:
+        check_info(outputs[-1], function)
+    return outputs
 
 
 def _recorded(tally: Counter, function: Callable[..., Any], inputs: tuple[object, ...]) -> Any:
@@ -177,14 +208,6 @@ def _guarded(scalar: Any) -> Any:
     if is_compiling() and isinstance(scalar, (float, torch.SymFloat)):
         return torch.fx.experimental.symbolic_shapes.guard_scalar(scalar)
     return scalar
-
-
-def _checked_result(call: Call, outputs: Tensors) -> Any:
-    """Returns the call's result, and raises torch's error if the program wants one and `info` shows a failure."""
-    result = call.result(outputs)
-    if call.checked_as:  # last, because torch fills `out` before it raises
-        check_info(outputs[-1], call.checked_as)
-    return result
 
 
 def _rescued(route: Route, call: Call, on_torch: OnTorch | None, outputs: Tensors) -> Any:

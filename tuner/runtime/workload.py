@@ -1,8 +1,10 @@
 """Counts and times a program's calls, by op, dtype and shape."""
 
+import ctypes
 import os
 import secrets
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -44,35 +46,33 @@ class Tally:
     """Counts the calls at one shape, and times each of them with the host's clock."""
 
     def __init__(self) -> None:
-        self.calls = self.timed = 0
-        self.timed_us = 0.0
-        self.rescues_us = 0.0  # the total time that torch spent redoing inputs that a kernel gave up on
+        self.calls = 0
+        self.timed_us = 0.0  # with the time that torch spent redoing inputs that a kernel gave up on
 
     def time(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         start = time.perf_counter()
         outputs = call(*inputs)
         spent = time.perf_counter() - start
         self.calls += 1
-        self.timed += 1
         self.timed_us += spent * 1e6
         return outputs
 
     def add_rescue(self, time_us: float) -> None:
-        self.rescues_us += time_us
+        self.timed_us += time_us
 
     def total_us(self) -> float:
         return self.known_us()
 
     def known_us(self) -> float:
-        """The total, without waiting for a GPU.
-
-        Calls that were not timed are taken to last as long as the mean of those that were.
-        """
-        return self.rescues_us + (self.timed_us / self.timed * self.calls if self.timed else 0.0)
+        """The total, without waiting for a GPU."""
+        return self.timed_us
 
 
 class GpuTally(Tally):
-    """Times a sample of the calls with CUDA events. The events are read later, so that no call waits for the GPU."""
+    """Times a sample of the calls with CUDA events. The events are read later, so that no call waits for the GPU.
+
+    The first calls may start a library, load code or capture a graph, so each of them counts only for itself.
+    """
 
     FIRST = 4  # calls that are always timed
     EVERY = 32  # after those, one call in this many is timed
@@ -80,19 +80,37 @@ class GpuTally(Tally):
     def __init__(self, index: int) -> None:
         super().__init__()
         self._index = index
-        self._events: list[tuple[Any, Any]] = []
+        self._events: list[tuple[int, Any, Any]] = []  # a call's number, its start and its end
+        self._timed = self._samples = 0
+        self._samples_us = 0.0
+        self._warm_us: list[float] = []  # of the first calls but the very first
+        _gpu_tallies.add(self)
 
     def time(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         number = self.calls + 1
         is_sampled = number <= self.FIRST or number % self.EVERY == 0
         if is_sampled and not Gpu.cuda.is_current_stream_capturing():
-            outputs = self._between_events(call, inputs)
+            outputs = self._between_events(number, call, inputs)
         else:
             outputs = call(*inputs)
         self.calls += 1  # if the launch raises, the fallback's tally counts the call instead
         return outputs
 
-    def _between_events(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
+    def total_us(self) -> float:
+        self._collect(wait=True)
+        return self.known_us()
+
+    def known_us(self) -> float:
+        """A call that was not timed counts as the mean of the samples, or until there is one, as the fastest call."""
+        typical_us = self._samples_us / self._samples if self._samples else min(self._warm_us, default=0.0)
+        return self.timed_us + (self.calls - self._timed) * typical_us
+
+    def abandon_events(self) -> None:
+        """In a forked child, asking about an event of the parent's raises, and destroying one aborts the process."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._events))  # so not even Python's exit frees them
+        self._events = []
+
+    def _between_events(self, number: int, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         cuda = Gpu.cuda
         self._collect(wait=False)
         stream = cuda.current_stream(self._index)
@@ -100,23 +118,39 @@ class GpuTally(Tally):
         start.record(stream)
         outputs = call(*inputs)
         end.record(stream)
-        self._events.append((start, end))
+        self._events.append((number, start, end))
         return outputs
-
-    def total_us(self) -> float:
-        self._collect(wait=True)
-        return super().total_us()
 
     def _collect(self, wait: bool) -> None:
         events, self._events = self._events, []
-        for start, end in events:
+        for number, start, end in events:
             if wait:
                 end.synchronize()
             if end.query():
-                self.timed += 1
-                self.timed_us += start.elapsed_time(end) * 1e3
+                self._note(number, start.elapsed_time(end) * 1e3)
             else:
-                self._events.append((start, end))
+                self._events.append((number, start, end))
+
+    def _note(self, number: int, time_us: float) -> None:
+        self._timed += 1
+        self.timed_us += time_us
+        if number > self.FIRST:
+            self._samples += 1
+            self._samples_us += time_us
+        elif number > 1:
+            self._warm_us.append(time_us)
+
+
+_gpu_tallies: weakref.WeakSet[GpuTally] = weakref.WeakSet()
+
+
+def _abandon_all_events() -> None:
+    for tally in _gpu_tallies:
+        tally.abandon_events()
+
+
+# Whatever holds a tally imports this module, so this runs before any hook that could drop one.
+os.register_at_fork(after_in_child=_abandon_all_events)
 
 
 class Workload:

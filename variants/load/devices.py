@@ -28,6 +28,7 @@ _DELAYED = -2  # the side stream of `on_delayed_stream`
 _DELAY_PASSES = 256  # passes over a buffer; they take some milliseconds, in which the host can queue a whole call
 _EMULATED_STREAM = 0xE000
 _side_streams: dict[tuple[int, int, int], Any] = {}  # kept, because cuBLAS has a workspace for each stream
+_first_graphs: dict[tuple[int, int], Any] = {}  # by GPU and stream: see `Gpu.capture`
 
 
 @dataclass(frozen=True)
@@ -191,8 +192,12 @@ class Gpu(Device):
             return self.cuda.current_stream(self.index)
         key = (self.index, self.stream(), side)
         if key not in _side_streams:
-            _side_streams[key] = self.cuda.Stream(self.index)
+            _side_streams[key] = self._new_stream()
         return _side_streams[key]
+
+    def _new_stream(self) -> Any:
+        """torch hands out its own 32 streams in turn, so the program might be using or capturing on any of them."""
+        return self.cuda.ExternalStream(nvidia_driver.new_stream(self.index), self.index)
 
     @contextlib.contextmanager
     def on_delayed_stream(self) -> Iterator[None]:
@@ -211,14 +216,21 @@ class Gpu(Device):
             return not self.cuda.is_current_stream_capturing()
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A graph holds the address of cuBLAS's workspace, which torch frees whenever any graph of its stream goes.
+
+        So the graphs for one stream share a memory pool, which the first of them keeps for good. The workspace is
+        allocated there, and once it is freed only these graphs can get its memory. They never run at the same time.
+        """
+        graph = self.cuda.CUDAGraph()
+        first = _first_graphs.get(key := (self.index, self.stream()))
         # torch.cuda.graph would synchronise the device and empty the allocator's cache.
         with self.current(), self.on_side_stream(_CAPTURING):
-            graph = self.cuda.CUDAGraph()
-            graph.capture_begin(capture_error_mode="thread_local")
+            graph.capture_begin(pool=first and first.pool(), capture_error_mode="thread_local")
             try:
                 work()
             finally:
                 graph.capture_end()
+        _first_graphs.setdefault(key, graph)
         launch: Callable[[], None] = graph.replay
         return launch
 

@@ -1,10 +1,13 @@
-"""What the NVIDIA driver says of itself, and which CUDA it can run. Build workers ask too, so this imports no torch."""
+"""What is asked of the NVIDIA driver directly. Build workers ask too, so this imports no torch."""
 
 import ctypes
 import functools
 import re
 
+from tuner.variants.errors import MachineError
+
 CudaVersion = tuple[int, int]  # major and minor
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 
 
 def version() -> str:
@@ -32,6 +35,22 @@ def cuda_version() -> CudaVersion | None:
     except (OSError, AttributeError):
         return None
     return (number.value // 1000, number.value % 1000 // 10) if status == 0 and number.value else None
+
+
+def new_stream(index: int) -> int:
+    """The handle of a new stream on that GPU, which does not synchronise with the default stream."""
+    cuda, device, context, stream = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p(), ctypes.c_void_p()
+    status = (
+        cuda.cuDeviceGet(ctypes.byref(device), index)
+        or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+        or cuda.cuCtxPushCurrent_v2(context)
+    )
+    if status == 0:
+        status = cuda.cuStreamCreate(ctypes.byref(stream), _NON_BLOCKING)
+        cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
+    if status or not stream.value:
+        raise MachineError(f"the NVIDIA driver made no stream, with status {status}")
+    return stream.value
 
 
 def cuda_of(toolchain: str) -> CudaVersion | None:

@@ -1,7 +1,7 @@
 """An op is identified by a name and a dtype. The rest of the package knows it only through the parts listed here."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tuner.variants.errors import InputError, choose
@@ -12,7 +12,7 @@ from tuner.variants.spec.family import Family, Value, Variant, has_binary, why_i
 from tuner.variants.spec.gate import Gate
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Axes, Shape
-from tuner.variants.spec.signature import Flags, Signature
+from tuner.variants.spec.signature import Flags, Signature, Tensors
 from tuner.variants.spec.targets import Target
 
 
@@ -30,8 +30,9 @@ class Op:
     backward_op: str = ""  # the op, with the same axes, that computes this one's whole backward pass, if there is one
     # The aten operators that `patch_torch` routes to this op, by name.
     aten_operators: Mapping[str, Translator] = field(default_factory=dict)
-    # The aten operators that call one of those and then read its `info`, to raise an error.
-    checking_operators: tuple[str, ...] = ()
+    # The aten operators that call one of those and then read its `info`, to raise an error. Each has a function that
+    # takes its arguments, and returns its result and that `info`.
+    checking_operators: Mapping[str, Callable[..., Tensors]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"{self.name} in {self.precision}"

@@ -328,5 +328,9 @@ def tensors_without_data() -> Iterator[None]:
     mode, config = _find("torch._subclasses.fake_tensor.FakeTensorMode"), _find("torch._functorch.config.patch")
     if not (mode and config):
         raise NotImplementedError("this torch has no fake tensors")
-    with config(fake_tensor_allow_unsafe_data_ptr_access=False), mode():
+    from unittest import mock  # also slow to import
+
+    # If torch sees a GPU, a fake tensor makes a real CUDA context there, which takes hundreds of megabytes.
+    no_gpu = mock.patch.object(torch.cuda, "is_available", return_value=False)
+    with no_gpu, config(fake_tensor_allow_unsafe_data_ptr_access=False), mode():
         yield

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,7 +12,8 @@ import torch
 from tests.support.commands import ROOT, run
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.interface_2 import add_rows
-from tests.support.parts import CHOLESKY, DATAFLOW, ON_THE_EMULATOR, PERSISTENT, binary_of, largest_n, shape, spd
+from tests.support.parts import CHOLESKY, DATAFLOW, ON_THE_EMULATOR, PERSISTENT, WARP, binary_of, largest_n, shape, spd
+from tests.support.portability import library_in
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
 from tuner.variants.load import shared_library
@@ -102,8 +104,11 @@ class StandIn:
 
 @pytest.fixture(scope="module")
 def stand_in(nvcc, tmp_path_factory):
-    path, source = tmp_path_factory.mktemp("runtime") / "stand_in.so", ROOT / "tests/support/stand_in_runtime.cpp"
-    run([*nvcc.command, "-shared", "-Xcompiler=-fPIC", "--cudart=none", "--cudadevrt=none", source, "-o", path])
+    """Its symbols have a version, or a CUDA build of torch would put its own runtime in their place."""
+    folder, source = tmp_path_factory.mktemp("runtime"), ROOT / "tests/support/stand_in_runtime.cpp"
+    (folder / "versions").write_text("STAND_IN { global: *; };")
+    flags = ["-shared", "-Xcompiler=-fPIC", "--cudart=none", "--cudadevrt=none", "-Xlinker=--version-script=versions"]
+    run([*nvcc.command, *flags, source, "-o", path := folder / "stand_in.so"], cwd=folder)
     return StandIn(path)
 
 
@@ -142,6 +147,23 @@ def test_two_gpus_that_differ_each_get_their_own_grid_and_permission(stand_in, f
         calls = stand_in.calls(fill, load_shared_library(filling, device).run, 128, 60_000, cooperative)
         assert (calls[-1], len(calls) == 1) == (f"launch {grids[device]}", is_warm)
         assert stand_in.calls(fill, shared_copy, 128, 60_000, cooperative)[-1] == calls[-1]
+
+
+@pytest.mark.parametrize("shared_bytes", [48 * 1024, SM_90.shared_bytes - 256])
+def test_static_shared_memory_is_left_out_of_the_permission(stand_in, filling, tmp_path, shared_bytes):
+    """The stand-in gives every kernel 256 static bytes."""
+    stand_in.set(device=0)
+    assert stand_in.calls(fill, unannounced(filling, tmp_path), 128, shared_bytes, 0)[-1].startswith("launch")
+
+
+@pytest.mark.parametrize("is_built_in", [True, False])
+def test_no_library_of_ours_can_bind_to_torchs_runtime(nvcc, tmp_path, is_built_in):
+    """The loader can bind only what the dynamic symbol table names, whether as wanted or as offered."""
+    variant = WARP if is_built_in else add_rows(tmp_path).variant("grid/BLOCK=32,UNROLL=2")
+    (path := tmp_path / "ours.so").write_bytes(library_in(binary_of(variant, "sm_90")))
+    listing = run(["readelf", "--wide", "--dynamic", "--dyn-syms", path]).stdout
+    assert "tuner_run" in listing
+    assert re.findall(r"\b_*cu(?:da|[A-Z])\w+|libcuda\w*", listing) == []
 
 
 @pytest.mark.parametrize(("shared_bytes", "permits"), [(0, 0), (128, 0), (49_000, 1), (100_000, 1)])

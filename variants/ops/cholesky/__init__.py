@@ -29,7 +29,7 @@ def _cholesky(precision: Precision) -> Op:
         suites=SUITES,
         backward_op="cholesky_backward",
         aten_operators={"linalg_cholesky_ex": calls.cholesky_ex, "linalg_cholesky_ex.L": calls.cholesky_ex_out},
-        checking_operators=("linalg_cholesky", "linalg_cholesky.out"),
+        checking_operators={"linalg_cholesky": calls.unchecked, "linalg_cholesky.out": calls.unchecked},
     )
 
 

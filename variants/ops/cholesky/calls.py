@@ -35,6 +35,13 @@ def cholesky_ex_out(a: torch.Tensor, *, L: torch.Tensor, info: torch.Tensor, **o
     return cholesky_ex(a, out=(L, info), **options)
 
 
+def unchecked(a: torch.Tensor, *, upper: bool = False, out: torch.Tensor | None = None) -> Tensors:
+    """What `torch.linalg.cholesky` does before it reads `info`."""
+    both = None if out is None else (out, a.new_empty(0, dtype=torch.int32))
+    outputs: Tensors = torch.linalg.cholesky_ex(a, upper=upper, out=both)
+    return outputs
+
+
 class _Factor(Call):
     def __init__(self, a: torch.Tensor, upper: bool, checked_as: str, out: Any) -> None:
         self.op, self.inputs = OP, (a.mT if upper else a,)

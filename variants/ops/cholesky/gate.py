@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from tuner.variants.ops.cholesky.cpu.interleaved import LARGEST_INTERLEAVED
-from tuner.variants.ops.cholesky.matrices import KINDS, matrix, nearly_constant, with_flipped_signs
+from tuner.variants.ops.cholesky.matrices import KINDS, matrix, nearly_constant, torch_factors, with_flipped_signs
 from tuner.variants.ops.cholesky.residuals import probed_error, residual, touches_upper
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.gate import Case, Gate, Judge, Verdict
@@ -69,12 +69,12 @@ def nearly_singular(count: int, n: int, device: torch.device, precision: Precisi
     diagonal = a.diagonal(dim1=1, dim2=2)
     bare, jitter = diagonal.clone(), jitter_floor(n, precision)
 
-    def torch_factors(added: float) -> bool:
+    def is_enough(added: float) -> bool:
         diagonal.copy_(bare + added)
         # On a GPU, torch has one algorithm for a batch and another for a single matrix.
-        return not any(torch.linalg.cholesky_ex(each).info.any() for each in ((a, *a) if count > 1 else (a,)))
+        return all(map(torch_factors, (a, *a) if count > 1 else (a,)))
 
-    while jitter < 1 and not (torch_factors(jitter / JITTER_MARGIN) and torch_factors(jitter)):
+    while jitter < 1 and not (is_enough(jitter / JITTER_MARGIN) and is_enough(jitter)):
         jitter *= 1.25
     return Case(f"nearly singular input with n = {n} and a jitter of {jitter:.2g}", (a,), judge_for(a, "strict"))
 

@@ -78,7 +78,7 @@ def matrix(
     bare = result.diagonal().clone()
     for _ in range(20):
         result.diagonal().copy_(bare + damping / 10)
-        if torch.linalg.cholesky_ex(result).info.item() == 0:
+        if torch_factors(result):
             break
         damping *= 2
     result.diagonal().copy_(bare + damping)
@@ -86,6 +86,12 @@ def matrix(
         scales = random.powers_of_ten(-3, 3, n)[torch.randperm(n, generator=random.generator, device=device)]
         result.mul_(scales).mul_(scales[:, None])
     return _symmetric(result)
+
+
+def torch_factors(a: torch.Tensor) -> bool:
+    """cuSOLVER does not count a pivot that is NaN as a failure, so `info` alone cannot tell."""
+    factor, info = torch.linalg.cholesky_ex(a)
+    return not (info.any() or factor.diagonal(dim1=-2, dim2=-1).isnan().any())
 
 
 def nearly_constant(count: int, n: int, device: torch.device, precision: Precision = DEFAULT_PRECISION) -> torch.Tensor:

@@ -59,6 +59,7 @@ def examine(variant, target):
     assert f".target {target}{'a' * (target in ('sm_90', 'sm_100'))}\n" in compiled.ptx
     assert not re.search(r"warning|serialized|[1-9]\d* bytes gmem", compiled.remarks), said  # gmem is static scratch
     assert all(300 < code.total() < LARGEST_CODE / 16 for code in kernels.values()), said
+    assert not any(kernel.static_shared_bytes for kernel in compiled.kernels), said  # the constraints count on that
     assert count("MUFU.RSQ") >= 32, said
     # Neither generic addresses, nor the read-only path, which would not see another block's writes.
     assert not count(r"(LD|ST)\b|LDG.*CONSTANT"), said

@@ -1,6 +1,8 @@
 """The families that are Python over torch calls: `hybrid`, and `library` on streams and in blocks."""
 
+import contextlib
 import io
+import weakref
 import zipfile
 
 import pytest
@@ -18,9 +20,9 @@ from tuner.runtime.table_ops import TableOps
 from tuner.store.releases import Releases
 from tuner.variants import load_variant
 from tuner.variants.errors import KernelError
-from tuner.variants.load import archive, cuda_graphs
+from tuner.variants.load import archive, cuda_graphs, devices
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.ops.cholesky import gate
+from tuner.variants.ops.cholesky import gate, matrices
 from tuner.variants.ops.cholesky.cuda import hybrid_driver
 from tuner.variants.ops.products import product
 from tuner.variants.ops.registry import get_op
@@ -91,6 +93,7 @@ def test_side_streams_start_after_the_callers_and_end_before_it(variant, forks, 
 
 
 def test_replay_captures_once_for_each_stream_and_keeps_few_graphs(monkeypatch):
+    cuda_graphs._graphs.clear()
     kernel, calls = on_gpu(hybrid(replay=1))
     inputs = [spd(2, 70) for _ in range(5)]
     with torch.inference_mode():
@@ -186,6 +189,58 @@ def test_blocks_of_torch_calls_factor_nearly_singular_float64_input(width, n):
     variant = variant_of("library", method="blocked", width=width)
     case = gate.nearly_singular(3, n, torch.device("cpu"), get_op("cholesky", "float64").gate.precision)
     assert case.judge(load_variant(variant, device="emulator", dtype=torch.float64)(*case.inputs)).fault is None
+
+
+@pytest.fixture
+def as_cusolver(monkeypatch):
+    """A pivot that is NaN is no failure, and spoils the rest of its matrix."""
+    lapack = torch.linalg.cholesky_ex
+
+    def cholesky_ex(a, out=None):
+        factor, info = lapack(a.nan_to_num())
+        spoilt = a.tril().isnan().any(-1).cumsum(-1) > 0
+        results = factor.masked_fill(torch.diag_embed(spoilt), torch.nan), info.masked_fill(spoilt.any(-1), 0)
+        return results if out is None else [to.copy_(x) for to, x in zip(out, results, strict=True)]
+
+    monkeypatch.setattr(torch.linalg, "cholesky_ex", cholesky_ex)
+
+
+@pytest.mark.parametrize("variant", [ON_STREAMS, IN_BLOCKS], ids=str)
+def test_nan_is_a_failure_although_cusolver_reports_none(as_cusolver, variant):
+    kernel = load_variant(variant, device="emulator")
+    for case in list(gate.hard_cases(150, "relaxed", torch.device("cpu")))[-2:]:
+        assert case.judge(kernel(*case.inputs)).fault is None, case.name
+    assert not matrices.torch_factors(case.inputs[0])
+
+
+def test_a_streams_graphs_share_a_pool_that_outlives_them_all(monkeypatch):
+    """torch frees cuBLAS's workspace when a graph goes, so its memory must stay in a pool that only our graphs use."""
+    pools, alive = [], weakref.WeakSet()
+
+    class Graph:
+        def capture_begin(self, pool, capture_error_mode):
+            self.own_pool = pool or object()
+            pools.append(self.own_pool)
+            alive.add(self)
+
+        def pool(self):
+            return self.own_pool
+
+        def replay(self):
+            pass
+
+        capture_end = replay
+
+    monkeypatch.setattr(devices, "_first_graphs", {})
+    monkeypatch.setattr(EmulatedGpu.cuda, "CUDAGraph", Graph, raising=False)
+    gpu = EmulatedGpu()
+    for stream in (contextlib.nullcontext(), gpu.on_side_stream(0)):
+        with stream:
+            for _ in range(3):
+                devices.Gpu.capture(gpu, lambda: None)
+    assert [pools.index(each) for each in pools] == [0, 0, 0, 3, 3, 3]
+    assert {graph.pool() for graph in alive} == set(pools)
+    assert len(alive) == 2
 
 
 def test_a_drivers_torch_calls_reach_torch_under_the_patch(launches):

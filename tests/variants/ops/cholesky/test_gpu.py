@@ -91,6 +91,17 @@ def test_a_graph_captures_it(variant):
         assert_factors(low, a)
 
 
+def test_graphs_that_go_take_nothing_from_those_that_stay():
+    kernel, kept = loaded(hybrid("fma", width=128, replay=1), 1000)
+    for n in range(400, 410):
+        for a in 4 * [spd(1, n, device="cuda"), kept]:
+            assert_factors(kernel(a)[0], a)
+        torch.cuda.empty_cache()
+        bystanders = [torch.zeros(1 << 23, device="cuda") for _ in range(4)]  # they may get any memory that was freed
+        assert_factors(kernel(kept)[0], kept)
+        assert not any(x.any() for x in bystanders)
+
+
 @pytest.mark.parametrize("engine", ["fma", "mma_f16"])
 @pytest.mark.parametrize("flags", MATMUL_FLAGS)
 def test_hybrid_gives_float32_under_each_matmul_flag(engine, flags):

@@ -6,7 +6,9 @@ import sys
 import pytest
 import torch
 
+from tests.support.commands import python
 from tests.support.interface_2 import binary_of, gate, op_in, publish, write
+from tuner.measure.failures import Unsupported
 from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.family import has_binary, why_illegal
@@ -120,3 +122,27 @@ def test_the_kernel_of_an_installed_module_is_left_as_it_was(tmp_path, monkeypat
     copies = [kernel.contents.function.__globals__["matmul_kernel"] for kernel in kernels]
     assert [each.best_config.kwargs for each in copies] == [{"TILE": 32}, {"TILE": 64}]
     assert (vars(theirs), len(theirs.configs), theirs.cache) == (before, 3, {})
+
+
+def test_pruning_makes_no_context_on_a_gpu(tmp_path):
+    """Here torch believes in a GPU, so making a context raises if there is none."""
+    code = """
+import sys, torch
+from tuner.variants.ops.registry import named_op
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import get_target
+op = named_op(sys.argv[1])
+torch.cuda.is_available = lambda: True
+legal = op.legal(Shape.parse(op.axes, "16x16x48"), get_target("sm_90"))
+print([each.params["TILE"] for each in legal if each.family == "triton"], torch.cuda.is_initialized())
+"""
+    assert python(code, write(tmp_path, SPLIT_K)) == "[16] False"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("config", ["TILE=16,num_stages=3", "TILE=2048,num_stages=3"], ids=["assertion", "memory"])
+def test_a_config_that_does_not_compile_for_a_real_gpu_spares_the_worker(tmp_path, config):
+    changes = ("(16, 32, 64)", "(16, 2048)"), ("    side, depth", "    tl.static_assert(TILE > 16)\n    side, depth")
+    wide = ("lambda named: 16", "lambda named: 64")
+    finding = gate(op_in(tmp_path, SPLIT_K, *changes, wide), f"triton/{config},num_warps=2", "16x16x2048", "auto")
+    assert isinstance(finding, Unsupported), finding

@@ -18,9 +18,7 @@ class Launcher {
     config_.blockDim = dim3(threads);
     config_.dynamicSmemBytes = shared_bytes;
     config_.stream = static_cast<cudaStream_t>(stream);
-    // Always the same permission, so that two threads cannot lower each other's.
-    if (shared_bytes > 48 * 1024)
-      once(0, [&](int&) { return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostShared); });
+    if (shared_bytes) once(0, [&](int&) { return permit_all_shared_memory(); });
   }
 
   // How many blocks the idle device holds at once, with at most `per_sm` on each SM. Call `cooperate` first, if at all.
@@ -64,6 +62,13 @@ class Launcher {
     int answer = 0;
     if (status_ == cudaSuccess) keep(cudaError_t(remembered(reinterpret_cast<const void*>(kernel_), detail, answer, ask)));
     return answer;
+  }
+
+  // All that the kernel's static variables leave. It is always the same, so two threads cannot lower each other's.
+  cudaError_t permit_all_shared_memory() const {
+    cudaFuncAttributes needs{};
+    if (const cudaError_t status = cudaFuncGetAttributes(&needs, kernel_)) return status;
+    return cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostShared - needs.sharedSizeBytes);
   }
 
   static cudaError_t ask_device(cudaDeviceAttr attribute, int& value) {

@@ -50,11 +50,23 @@ struct Pivot {
   __device__ __forceinline__ void substitute(Scalars<T, Rank>& row, int count = Rank) const {
 #pragma unroll
     for (int c = 0; c < Rank; ++c) {
-      if (c >= count) continue;
-#pragma unroll
-      for (int k = 0; k < c; ++k) row.at[c] = multiply_add(-row.at[k], below[c].at[k], row.at[c]);
-      row.at[c] *= inverse.at[c];
+      if (c < count) row.at[c] = remainder(row, c) * inverse.at[c];
     }
+  }
+
+  // The same, if the diagonal was multiplied by `lifts` before it was inverted.
+  __device__ __forceinline__ void substitute_lifted(Scalars<T, Rank>& row, const Scalars<T, Rank>& lifts) const {
+#pragma unroll
+    for (int c = 0; c < Rank; ++c) row.at[c] = remainder(row, c) * lifts.at[c] * inverse.at[c];
+  }
+
+ private:
+  __device__ __forceinline__ T remainder(const Scalars<T, Rank>& row, int c) const {
+    T rest = row.at[c];
+#pragma unroll
+    for (int k = 0; k < Rank; ++k)
+      if (k < c) rest = multiply_add(-row.at[k], below[c].at[k], rest);
+    return rest;
   }
 };
 

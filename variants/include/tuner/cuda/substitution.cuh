@@ -24,8 +24,8 @@ __device__ __forceinline__ void eliminate(Scalars<T, Edge>& row, const Square<T,
 
 // row = row · diagonal⁻ᵀ, by substitution: an explicit inverse would lose accuracy. It uses the elements below the
 // square's diagonal, and the inverses in its padding. It calls visit(solved) on each four columns as they are solved.
-// All Edge lanes of a square must call it.
-template <class T, int Edge, class Visit>
+// With Lifted, those are the inverses of the lifted elements. All Edge lanes of a square must call it.
+template <bool Lifted = false, class T, int Edge, class Visit>
 __device__ __forceinline__ void solve_row(Scalars<T, Edge>& row, const Square<T, Edge>& diagonal, Visit visit) {
 #pragma unroll
   for (int first = 0; first < Edge; first += 4) {
@@ -40,7 +40,7 @@ __device__ __forceinline__ void solve_row(Scalars<T, Edge>& row, const Square<T,
       solved.at[c] = row.at[first + c];
       if (c > 0) pivot.below[c] = load<4>(&diagonal.at[first + c][first]);
     }
-    pivot.substitute(solved);
+    Lifted ? pivot.substitute_lifted(solved, diagonal.lifts(first)) : pivot.substitute(solved);
     visit(solved);
 #pragma unroll
     for (int c = 0; c < 4; ++c) row.at[first + c] = solved.at[c];

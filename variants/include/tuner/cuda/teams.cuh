@@ -64,12 +64,15 @@ __device__ __forceinline__ void read_lower(Square<T, Edge>& square, const Matrix
 }
 
 // The same for a matrix to solve with: a square on the diagonal also gets the inverses of its diagonal elements.
-// Past the matrix they are 1, as if the identity continued it.
+// Past the matrix they are 1, as if the identity continued it. The inverse of a subnormal number may overflow, so a tiny
+// element is first multiplied by its lift, and so must be whatever is divided by it.
 template <class T, int Edge>
 __device__ __forceinline__ void read_factor(Square<T, Edge>& square, const Matrix<const T>& a, int i, int j, int n, int lane,
                                             bool unit_diagonal = false) {
   read_lower(square, a, i, j, n, lane, unit_diagonal);
-  if (i == j) square.inverse(lane) = unit_diagonal || i + lane >= n ? T{1} : 1 / square.at[lane][lane];
+  if (i != j) return;
+  const T element = unit_diagonal || i + lane >= n ? T{1} : square.at[lane][lane], lift = lift_for(fabs(element));
+  square.lift(lane) = lift, square.inverse(lane) = 1 / (element * lift);
 }
 
 // A square's transpose, as the left operand of subtract_product.
@@ -98,9 +101,10 @@ __device__ __forceinline__ void subtract_product(Scalars<T, Edge>& row, const Le
   }
 }
 
+// With a square from read_factor.
 template <class T, int Edge>
 __device__ __forceinline__ void solve_row(Scalars<T, Edge>& row, const Square<T, Edge>& diagonal) {
-  solve_row(row, diagonal, [](const Scalars<T, 4>&) {});
+  solve_row<true>(row, diagonal, [](const Scalars<T, 4>&) {});
 }
 
 }  // namespace tuner::cuda

@@ -26,6 +26,7 @@ def _on_streams(host: Any, streams: int, a: torch.Tensor, factor: torch.Tensor, 
         with host.beside(matrix % streams):
             torch.linalg.cholesky_ex(a[matrix], out=(factor[matrix], info[matrix]))
     host.join()
+    info.copy_(_first_failure(factor, info))
 
 
 def _in_blocks(width: int, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) -> None:
@@ -57,6 +58,7 @@ def _solve(panel: torch.Tensor, first: int, info: torch.Tensor) -> torch.Tensor:
     """Turns the block column at `first`, which has had every update, into L in place."""
     width = panel.shape[-1]
     diagonal, failed = torch.linalg.cholesky_ex(panel[:, :width])
+    failed = _first_failure(diagonal, failed)
     info.copy_(torch.where((info == 0) & (failed > 0), failed + first, info))
     panel[:, :width] = diagonal
     if width == 1:  # a solve may multiply by the reciprocal, whose rounding would move the whole column one way
@@ -64,3 +66,9 @@ def _solve(panel: torch.Tensor, first: int, info: torch.Tensor) -> torch.Tensor:
     else:
         panel[:, width:] = torch.linalg.solve_triangular(diagonal.mT, panel[:, width:], upper=True, left=False)
     return panel
+
+
+def _first_failure(factor: torch.Tensor, info: torch.Tensor) -> torch.Tensor:
+    """`info` as LAPACK has it. cuSOLVER reports no failure for a pivot that is NaN, and leaves it in the factor."""
+    has_nan, row = factor.diagonal(dim1=-2, dim2=-1).isnan().max(-1)
+    return torch.where(has_nan & ((info == 0) | (row < info)), row + 1, info)

@@ -29,7 +29,7 @@ __device__ __forceinline__ void solve_symmetric(Square<T, Edge>& w, Square<T, Ed
       for (int e = 0; e < 4; ++e)
         if (k + e < j) sum = cuda::multiply_add(-own.at[e], other.at[e], sum);
     }
-    w.at[lane][j] = w.at[j][lane] = sum * diagonal.inverse(j);
+    w.at[lane][j] = w.at[j][lane] = sum * diagonal.lift(j) * diagonal.inverse(j);
   };
   __syncwarp();  // every lane has stored its row
 #pragma unroll 1

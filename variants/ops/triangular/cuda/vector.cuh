@@ -19,13 +19,13 @@ struct VectorWork {
 
 // The whole warp calls it, and each team solves with its own square. Returns the lane's element of the solution.
 template <class T, int Edge>
-__device__ __forceinline__ T substitute(T element, const Scalars<T, Edge>& row, T inverse, int lane) {
+__device__ __forceinline__ T substitute(T element, const Scalars<T, Edge>& row, T lift, T inverse, int lane) {
 #pragma unroll
   for (int c = 0; c + 1 < Edge; ++c) {
-    const T solved = __shfl_sync(kAllLanes, element * inverse, c, Edge);
+    const T solved = __shfl_sync(kAllLanes, element * lift * inverse, c, Edge);
     if (lane > c) element = cuda::multiply_add(-row.at[c], solved, element);
   }
-  return element * inverse;
+  return element * lift * inverse;
 }
 
 template <class T, int Edge, int Passes>
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kMostVectorLevels * kWarp, 1) vector_kernel(co
       __syncwarp();  // the square is whole
       const Scalars<T, Edge> row = own.row(lane);
       if (__ballot_sync(kAllLanes, level == m)) {
-        const T solved = substitute(element, row, level == m ? own.inverse(lane) : T{0}, lane);
+        const T solved = substitute(element, row, level == m ? own.lift(lane) : T{0}, level == m ? own.inverse(lane) : T{0}, lane);
         __syncwarp();  // every lane has its row, so the first row can hold the solution
         if (level == m) own.at[0][lane] = element = solved;
       }
