@@ -1,1 +1,1 @@
-"""The command for a GPU host. __main__.py lists its steps, and steps.py runs them."""
+"""The command for a GPU host. parts.py lists its steps, and steps.py runs them."""

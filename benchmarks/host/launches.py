@@ -1,112 +1,122 @@
-"""Builds one variant of each family of some ops, launches it on a tiny input, and judges the result on the CPU.
+"""The step that launches every starting point of some ops, bare or under compute-sanitizer. It needs no Ray.
 
-It needs no Ray. Each launch has a process of its own, because a fault on a GPU fails every later call in its process.
+Each family has a process of its own, because a fault on a GPU fails every later call in its process. Inputs are made
+and results are judged on the CPU, so that a sanitizer sees little but our kernels.
 """
 
-import argparse
 import faulthandler
-import multiprocessing
+import functools
 import os
+import re
+import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from functools import partial
-from typing import NamedTuple
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from benchmarks.common import op_of
-from benchmarks.host.steps import report
+from benchmarks.host.reports import report, report_fault, report_kernels
 from tuner.measure.checking import mutated
 from tuner.search.covering import covering_sample
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
-from tuner.variants.load.devices import Device, open_device
+from tuner.variants.build.toolchain import find_cuda_tool
+from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.family import Variant, has_binary, why_illegal
+from tuner.variants.spec.gate import Case
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
 
-HANG_S = 30
-
-
-class Launch(NamedTuple):
-    op_text: str
-    op: Op
-    variant: Variant
-    shapes: list[Shape]  # the op's small shapes at which the variant is legal
-
-
-def launches_of(op_text: str, device: Device) -> Iterator[Launch]:
-    """Between them, the variants have as many different values of parameters as so few can."""
-    op = op_of(op_text)
-    shapes = [Shape.parse(op.axes, text) for text in op.gate.check_shapes]
-    ours = list(filter(has_binary, op.legal(shapes[0], device.target)))
-    if not ours:
-        raise LookupError(f"no family is legal on {device.name}")
-    for variant in covering_sample(ours, len({each.family for each in ours}), seed=0):
-        yield Launch(op_text, op, variant, [each for each in shapes if not why_illegal(variant, each, device.target)])
+HANG_S = 40  # for one launch, which racecheck slows a thousandfold
+# By an op's axes. They reach several tiles and so the tensor cores, bulk copies and hand-overs between blocks, with
+# aligned rows and with ragged ones. Each of the kernels for small matrices has its largest size, and a ragged one.
+SHAPES = {
+    ("batch", "n"): ("3x701", "2x640", "3x256", "3x150", "3x128", "9x64", "9x45", "33x32", "33x13"),
+    ("batch", "n", "k"): ("2x501x3", "2x256x70", "3x128x33", "9x45x1", "33x32x32", "33x13x5"),
+    ("batch", "n", "rhs"): ("1100x256", "1030x77x3", "3x1100x5"),
+}
+WIDE = "1x2200"  # for a variant whose block columns are wider than all of those
+_LAUNCHING = "launching "
 
 
-def fault_of(op: Op, binary: bytes, shapes: Sequence[Shape], device: Device) -> str | None:
-    """The tensors have no guard bytes around them, which would hide an overrun from a sanitizer."""
-    kernel = Kernel(op, binary, device)
-    for shape in shapes:
-        case = op.gate.timing_case(shape, "relaxed", torch.device("cpu"))
-        inputs = tuple(x.to(device.torch_device, copy=True) for x in case.inputs)
-        results = (*kernel.plan(*inputs)(*inputs, *case.scalars), *mutated(op.signature, inputs))
-        if fault := case.judge(tuple(x.cpu() for x in results)).fault:
-            return f"at {shape}, {fault}"
-    return None
+def shapes_for(op: Op) -> list[Shape]:
+    return [Shape.parse(op.axes, text) for text in (SHAPES[tuple(op.axes)] if op.is_built_in else op.gate.check_shapes)]
 
 
-def in_a_new_process(op_text: str, binary: bytes, shape: Shape, device_name: str) -> str | None:
-    faulthandler.enable()
-    faulthandler.dump_traceback_later(HANG_S, exit=True)
-    torch.set_num_threads(1)
-    return fault_of(op_of(op_text), binary, [shape], open_device(device_name))
+def starting_points(op: Op, target: Target) -> list[Variant]:
+    """Those of any shape in the op's suites. An op file that names none gets a few variants that differ."""
+    shapes = [*(Shape.parse(op.axes, text) for suite in op.suites.values() for text in suite), *shapes_for(op)]
+    starts = dict.fromkeys(each for shape in shapes for each in op.starting_variants(shape, target))
+    return list(filter(has_binary, starts)) or covering_sample([*filter(has_binary, op.legal(shapes[0], target))], 3, 0)
 
 
-def passes(launch: Launch, device: Device, *, for_sanitizer: bool) -> bool:
-    try:
-        binary = build(recipe_for(launch.variant, device.target))
-        if for_sanitizer:
-            fault = fault_of(launch.op, binary, launch.shapes, device)
-        else:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
-                fault = process.submit(in_a_new_process, launch.op_text, binary, launch.shapes[0], device.kind).result()
-    except BrokenProcessPool:
-        fault = f"its process crashed, or hung for {HANG_S} s"
-    except Exception as error:  # noqa: BLE001 (whatever is wrong with one family, the others are still tried)
-        fault = f"{type(error).__name__}: {error}"
-    print(f"{launch.variant} in {launch.op.precision}: {fault or 'ok'}")
-    if not for_sanitizer:
-        report(launches=[{"variant": launch.variant.id, "dtype": launch.op.precision.name, "fault": fault}])
-    return fault is None
+def launch_shapes(op: Op, variant: Variant, target: Target) -> list[Shape]:
+    wide = [Shape.parse(op.axes, WIDE)] if variant.params.get("width", 0) > 512 and op.is_built_in else []
+    return [shape for shape in (*wide, *shapes_for(op)) if not why_illegal(variant, shape, target)]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device")
-    parser.add_argument("ops", nargs="+")
-    parser.add_argument("--for-sanitizer", action="store_true", help="launch in this process, at more shapes")
-    options = parser.parse_args()
-    device, launches, passed = open_device(options.device), list[Launch](), list[bool]()
-    for op_text in options.ops:
+def launch_all(device_name: str, tool: str, *op_texts: str) -> None:
+    """`tool` is one of compute-sanitizer's, or empty."""
+    prefix, environment = [], dict(os.environ)
+    if tool:
+        if not (sanitizer := find_cuda_tool("compute-sanitizer")):
+            raise LookupError("compute-sanitizer is not installed")
+        prefix = [sanitizer, "--error-exitcode=1", "--print-limit=5", f"--tool={tool}"]
+        environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # torch's allocator would hide an overrun inside its blocks
+    target, families = open_device(device_name).target, defaultdict[tuple[str, str], list[str]](list)
+    for op_text in op_texts:
         try:
-            launches += launches_of(op_text, device)
+            starts = starting_points(op_of(op_text), target)
         except Exception as error:  # noqa: BLE001 (as when Triton is not installed)
-            print(f"{op_text}: {error}")
-            passed.append(False)
-    multiprocessing.set_forkserver_preload(
-        ["benchmarks.common", "tuner.measure.checking"]
-    )  # so torch is imported only once
-    with ThreadPoolExecutor(1 if options.for_sanitizer else len(os.sched_getaffinity(0))) as threads:
-        passed += threads.map(partial(passes, device=device, for_sanitizer=options.for_sanitizer), launches)
-    print(f"{sum(passed)} of {len(passed)} passed")
-    return 0 if all(passed) else 1
+            report_fault(f"{op_text}: {error}")
+            continue
+        if not starts:
+            report_fault(f"{op_text}: no family is legal on {target.name}")
+        for variant in starts:
+            families[op_text, variant.family].append(variant.id)
+
+    def launch_family(op_text: str, variant_ids: list[str]) -> None:
+        command = [*prefix, sys.executable, "-m", __name__, device_name, op_text, *variant_ids]
+        done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        print(done.stdout, file=sys.stderr)
+        if done.returncode:
+            before, *complaint = re.split(r"(?m)^=+ (?!COMPUTE-SANITIZER|\w+ SUMMARY: 0)(.+)", done.stdout, maxsplit=1)
+            launch = re.findall(f"(?m)^{_LAUNCHING}(.*)", before)[-1:] or [op_text]
+            ending = f"its process crashed, or hung for {HANG_S} s: {before.strip().splitlines()[-1:]}"
+            report_fault(f"{launch[0]}: {complaint[0] if complaint else ending}")
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        list(threads.map(launch_family, [op_text for op_text, _ in families], families.values()))
+    report(results={"variants": sum(map(len, families.values()))})
+
+
+def main(device_name: str, op_text: str, *variant_ids: str) -> None:
+    """The tensors have no guard bytes around them, which would hide an overrun from a sanitizer."""
+    faulthandler.enable()
+    torch.set_num_threads(1)
+    op, device = op_of(op_text), open_device(device_name)
+
+    @functools.cache
+    def case_at(shape: Shape) -> Case:
+        return op.gate.timing_case(shape, "relaxed", torch.device("cpu"))
+
+    for variant in map(op.variant, variant_ids):
+        kernel = Kernel(op, build(recipe_for(variant, device.target)), device)
+        for shape in launch_shapes(op, variant, device.target):
+            case, launch = case_at(shape), f"{variant} in {op.precision} at {shape}"
+            print(f"{_LAUNCHING}{launch}", flush=True)
+            faulthandler.dump_traceback_later(HANG_S, exit=True)
+            inputs = tuple(x.to(device.torch_device, copy=True) for x in case.inputs)
+            results = (*kernel.plan(*inputs)(*inputs, *case.scalars), *mutated(op.signature, inputs))
+            results = tuple(x.cpu() for x in results)
+            faulthandler.cancel_dump_traceback_later()
+            report_kernels()
+            if fault := case.judge(results).fault:
+                report_fault(f"{launch}: {fault}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main(*sys.argv[1:])

@@ -1,119 +1,174 @@
-"""Runs commands one after another within one time limit, and gathers what they report in a figures file.
+"""Runs a part's steps in order within one time limit, and keeps what they report in a figures file.
 
-This process imports no torch and touches no device, so nothing that a step does to the GPU can stop it.
+A step has as long as it needs while it goes on printing or reporting. A slow machine therefore loses the last steps,
+and starves none. This process imports no torch and touches no device, so nothing that a step does can stop it.
 """
 
 import contextlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
+import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from benchmarks.host.reports import REPORTS
 from tuner.search.cluster import ray_cleanup
-from tuner.store.files import write_atomically
+from tuner.store.files import TABLE_NAME, write_atomically
 
 ROOT = Path(__file__).parents[2]
-OVERRUN = 2  # a step may take up to this many times its share of the time that is left
-GRACE_S = 3.0  # for an interrupted step to end by itself, as pytest does after naming the test
-CLEAN_UP_S = 5.0  # of the time limit is kept for ending the last step's processes
-_REPORTS = "TUNER_STEP_REPORTS"
-_LINES_SHOWN = {True: 4, False: 25}  # by whether the step passed
+SILENCE_S = 60.0  # a step that says nothing for so long has hung
+CLEAN_UP_S = 8.0  # of the time limit is kept for ending the last step's processes
+LARGEST_FILE = 16 << 20  # a larger file of the store comes back in pieces
+LARGEST_LOG = 8 << 20
+_POLL_S = 0.1
+_TRIALS = "trials.sqlite"
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     name: str
-    weight: float  # steps share the time in proportion to this
-    command: Sequence[str]
-    environment: Mapping[str, str] = field(default_factory=dict)
+    function: str  # as `module:name`
+    arguments: Sequence[str] = ()
 
 
-def report(**figures: object) -> None:
-    """Called in a step, this adds to the figures file, even if the step then dies. A list extends earlier lists."""
-    if path := os.environ.get(_REPORTS):
-        with Path(path).open("a") as file:
-            file.write(json.dumps(figures) + "\n")
+def run_part(steps: Sequence[Step], seconds: float, out: Path, facts: Mapping[str, object]) -> bool:
+    """Returns whether every step passed. `out` gets the figures, the log, and a copy of the steps' store."""
+    deadline = time.monotonic() + seconds - CLEAN_UP_S
+    out.mkdir(parents=True, exist_ok=True)
+    for old in (*out.glob(f"{_TRIALS}*"), *out.glob(f"{TABLE_NAME}*")):
+        old.unlink()
+    with tempfile.TemporaryDirectory(prefix="store-") as store:
+        part = _Part(steps, out, facts, Path(store))
+        while part.waiting and time.monotonic() < deadline:
+            part.run_until(deadline)
+    for step in part.waiting:
+        part.states[step.name]["state"] = "dropped"
+    part.save()
+    print("\n".join(["", *(f"{each['state']:>12}  {name}" for name, each in part.states.items())]))
+    print(f"Figures, log and store: {os.path.relpath(out)}", flush=True)
+    return all(each["state"] == "passed" for each in part.states.values())
 
 
-def run_steps(steps: Sequence[Step], seconds: float, out: Path, figures: dict[str, Any]) -> bool:
-    """Returns whether every step passed. All their output goes to a log beside `out`."""
-    deadline = time.monotonic() + seconds - GRACE_S - CLEAN_UP_S
-    states = figures["steps"] = {step.name: {"state": "not started"} for step in steps}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    (log := out.with_name(f"{out.name}.log")).write_bytes(b"")
-    _save(figures, out)
-    for index, step in enumerate(steps):
-        if (left := deadline - time.monotonic()) <= 0:
-            break
-        later = sum(each.weight for each in steps[index + 1 :])
-        limit_s = left * OVERRUN * step.weight / (OVERRUN * step.weight + later)
-        print(f"== {step.name}, for up to {limit_s:.0f} s", flush=True)
-        states[step.name] = {"state": "unfinished"}
-        _save(figures, out)
-        states[step.name] = _run(step, limit_s, log, figures)
-        _save(figures, out)
-    print("\n".join(["", *(f"{state['state']:>12}  {name}" for name, state in states.items())]))
-    print(f"Figures: {os.path.relpath(out)}\nOutput: {os.path.relpath(log)}")
-    return all(state["state"] == "passed" for state in states.values())
+class _Part:
+    def __init__(self, steps: Sequence[Step], out: Path, facts: Mapping[str, object], store: Path) -> None:
+        self.waiting = deque(steps)  # the first is under way while there is a runner
+        self.states: dict[str, dict[str, Any]] = {step.name: {"state": "not started"} for step in steps}
+        self._out, self._facts, self._store, self._log = out, facts, store, out / "log.txt"
+        self._began = 0.0
+        self._log.write_bytes(b"")
 
-
-def _run(step: Step, limit_s: float, log: Path, figures: dict[str, Any]) -> dict[str, Any]:
-    start, folder = time.monotonic(), tempfile.mkdtemp(prefix="step-")
-    reports = Path(folder, "reports")
-    reports.touch()
-    # The mark finds every process of the step afterwards, and its temporary files go with the folder.
-    variables = {**ray_cleanup.marks(folder), "TMPDIR": folder, _REPORTS: str(reports), "PYTHONUNBUFFERED": "1"}
-    with log.open("ab", buffering=0) as output, ray_cleanup.watching(folder):
-        output.write(f"== {step.name}\n".encode())
-        first_byte = output.tell()
-        try:
-            process = subprocess.Popen(
-                step.command,
+    def run_until(self, deadline: float) -> None:
+        """Starts a runner for the waiting steps. Returns when they have all ended, or one has spoilt the runner."""
+        folder = tempfile.mkdtemp(prefix="step-")
+        (reports := Path(folder, "reports")).touch()
+        # The mark finds every process of the runner afterwards, and its temporary files go with the folder.
+        variables = {**ray_cleanup.marks(folder), "TMPDIR": folder, REPORTS: str(reports), "PYTHONUNBUFFERED": "1"}
+        calls = json.dumps([(step.function, step.arguments) for step in self.waiting])
+        self._begin()
+        with self._log.open("ab") as log, ray_cleanup.watching(folder):
+            runner = subprocess.Popen(
+                [sys.executable, "-m", "benchmarks.host.runner", calls],
                 cwd=ROOT,
-                env={**os.environ, **step.environment, **variables},
+                env={**os.environ, **variables, "TUNER_STORE": str(self._store)},
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=log,
+                stderr=log,
                 start_new_session=True,
             )
-        except OSError as error:
-            output.write(f"{error}\n".encode())
-            state = "failed"
-        else:
-            state = _wait(process, limit_s)
-        _merge(reports, figures)
-    lines = log.read_bytes()[first_byte:].decode(errors="replace").strip().splitlines() or [""]
-    seconds = round(time.monotonic() - start)
-    print(*(line[:300] for line in lines[-_LINES_SHOWN[state == "passed"] :]), sep="\n")
-    print(f"{state}, after {seconds} s", flush=True)
-    return {"state": state, "seconds": seconds, "last_line": lines[-1]}
+            self._watch(runner, reports, deadline)
+            runner.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                runner.wait(1)
+
+    def save(self) -> None:
+        figures = json.dumps({**self._facts, "steps": self.states}, indent=1, ensure_ascii=False)
+        write_atomically(self._out / "figures.json", f"{figures}\n".encode())
+
+    def _watch(self, runner: "subprocess.Popen[bytes]", reports: Path, deadline: float) -> None:
+        read, sizes, heard = 0, (0, 0), time.monotonic()
+        while True:
+            time.sleep(_POLL_S)
+            status, now = runner.poll(), time.monotonic()
+            news, _, _unfinished = reports.read_bytes()[read:].rpartition(b"\n")
+            read += len(news)
+            if news and not self._take(news):
+                return None
+            if sizes != (sizes := (read, self._log.stat().st_size)):
+                heard = now
+            if status is not None:
+                how = f"signal {-status}" if status < 0 else f"exit status {status}"
+                return self._end("crashed", f"its process ended with {how}")
+            if sizes[1] > LARGEST_LOG:
+                runner.kill()
+                os.truncate(self._log, LARGEST_LOG // 2)
+                return self._end("failed", f"it printed more than {LARGEST_LOG >> 20} MiB")
+            if now > deadline:
+                return self._end("out of time", "the part's time ran out")
+            if now > heard + SILENCE_S:
+                runner.send_signal(signal.SIGUSR1)
+                time.sleep(_POLL_S)
+                return self._end("hung", f"it said nothing for {SILENCE_S:.0f} s")
+
+    def _take(self, news: bytes) -> bool:
+        """Adds reports to the figures. Returns whether the runner is to go on."""
+        for line in news.splitlines():
+            try:
+                fields = json.loads(line)
+            except ValueError:  # the line is empty, or its process was killed while writing it
+                continue
+            state = self.states[self.waiting[0].name]
+            if ended := fields.pop("ended", None):
+                is_idle = not (state.get("kernels") or state.get("faults"))
+                self._end("failed" if is_idle or state.get("faults") else "passed", "no kernel of ours ran" * is_idle)
+                if ended == "for good" or not self.waiting:
+                    return False
+                self._begin()
+                continue
+            state["kernels"] += fields.pop("kernels", 0)
+            for name, value in fields.items():
+                state.setdefault(name, []).append(value)
+                print(f"   {name}: {value}"[:400], flush=True)
+        self.save()
+        return True
+
+    def _begin(self) -> None:
+        name, self._began = self.waiting[0].name, time.monotonic()
+        self.states[name] = {"state": "unfinished", "kernels": 0}
+        print(f"== {name}", flush=True)
+        self.save()
+
+    def _end(self, outcome: str, fault: str) -> None:
+        name = self.waiting.popleft().name
+        state = self.states[name]
+        state |= {"state": outcome, "seconds": round(time.monotonic() - self._began)}
+        if fault:
+            state.setdefault("faults", []).append(fault)
+        said = f"   {name}: {outcome} after {state['seconds']} s{f', because {fault}' if fault else ''}"
+        print(said, flush=True)
+        with self._log.open("a") as log:
+            print(said, file=log)
+        self.save()
+        copy_store(self._store, self._out)
 
 
-def _wait(process: subprocess.Popen[bytes], limit_s: float) -> str:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        status = process.wait(limit_s)
-        return "passed" if status == 0 else "failed" if status > 0 else "crashed"
-    process.send_signal(signal.SIGINT)
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(GRACE_S)
-    process.kill()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(1)
-    return "out of time"
-
-
-def _merge(reports: Path, figures: dict[str, Any]) -> None:
-    *lines, _torn = reports.read_text().split("\n")
-    for line in lines:
-        for name, value in json.loads(line).items():
-            figures[name] = figures.get(name, []) + value if isinstance(value, list) else value
-
-
-def _save(figures: dict[str, Any], out: Path) -> None:
-    write_atomically(out, f"{json.dumps(figures, indent=2)}\n".encode())
+def copy_store(store: Path, out: Path) -> None:
+    """Copies the trial log and the current table, which are all that `tuner trials` and `load_dispatch` need."""
+    files = {}
+    if (store / _TRIALS).exists():
+        with contextlib.closing(sqlite3.connect(store / _TRIALS)) as trials:
+            files[_TRIALS] = trials.serialize()  # with what is still in its write-ahead log
+    if (store / TABLE_NAME).exists():
+        files[TABLE_NAME] = (store / TABLE_NAME).read_bytes()
+    for name, content in files.items():
+        if len(content) <= LARGEST_FILE:
+            write_atomically(out / name, content)
+            continue
+        (out / name).unlink(missing_ok=True)
+        for number, first in enumerate(range(0, len(content), LARGEST_FILE)):
+            write_atomically(out / f"{name}.{number}", content[first : first + LARGEST_FILE])

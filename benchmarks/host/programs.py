@@ -1,0 +1,99 @@
+"""The steps that use the product as the README does: through its commands, and through `load_dispatch`."""
+
+import csv
+import json
+import math
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.common import OP, TUNER, input_for, medians_us, shape_of
+from benchmarks.host.reports import report, report_fault, report_kernels
+from benchmarks.host.tuning import report_trial
+from tuner import load_dispatch
+from tuner.store.files import store_folder
+from tuner.store.trials import TrialLog
+from tuner.variants.load.devices import open_device
+from tuner.variants.ops.registry import get_op
+from tuner.variants.spec.shape import Shape
+
+TRAINING = (sys.executable, str(Path(__file__).with_name("training.py")))
+ROW_FIELDS = ("op", "shape", "variant", "time_us", "baseline_us", "device_name", "toolchain")
+
+
+def search(shape: str, *options: str) -> None:
+    _tune_with("search", "--json", "--shape", shape, *options)
+
+
+def serve(device_name: str, shape_text: str) -> None:
+    """Times `torch.linalg.cholesky`, which waits for `info`, beside the two ways in which a program gets ours."""
+    dispatch, device, shape = load_dispatch(), open_device(device_name), shape_of(shape_text)
+    a = input_for(shape, device)
+    with dispatch.record() as workload:
+        factors = [dispatch.cholesky(a)]
+        with dispatch.patch_torch():
+            factors.append(torch.linalg.cholesky(a))
+    judge = OP.gate.timing_case(shape, "strict", device.torch_device).judge
+    for factor in factors:
+        if fault := judge((factor, torch.zeros(len(a), dtype=torch.int32))).fault:
+            report_fault(fault)
+    choice = dispatch.select("cholesky", device=device.torch_device, **shape)
+    if choice.variant != OP.baseline_variant.id:
+        report_kernels(sum(use.calls for use in workload.uses if use.match == "exact"))
+    torch_us, time_us = medians_us(device, partial(torch.linalg.cholesky, a), partial(dispatch.cholesky, a))
+    with dispatch.patch_torch():
+        direct_us, patched_us = medians_us(device, partial(dispatch.cholesky, a), partial(torch.linalg.cholesky, a))
+    report(
+        results={
+            "speedup": round(torch_us / time_us, 2),
+            "time_us": round(time_us, 1),
+            "torch_us": round(torch_us, 1),
+            "patched_over_direct": round(patched_us / direct_us, 3),
+            "variant": choice.variant,
+        }
+    )
+
+
+def tune(budget: str) -> None:
+    document = _tune_with("tune", "--json", "--budget", budget, "--", *TRAINING)
+    report(results={"estimated_speedup": document["estimated_speedup"], "recorded": document["recorded"]})
+
+
+def run() -> None:
+    """The training script must end with the same loss under `tuner run`, recorded or not, as on torch alone."""
+    with tempfile.TemporaryDirectory() as folder:
+        recording = Path(folder, "workload.csv")
+        prefixes = ((), (*TUNER, "run", "--"), (*TUNER, "run", "--record", str(recording), "--"))
+        alone, served, recorded = (_json_from(*prefix, *TRAINING) for prefix in prefixes)
+        uses = list(csv.DictReader(recording.read_text().splitlines()))
+    rows = load_dispatch()
+    for use in uses:
+        shape = Shape.parse(get_op(use["op"]).axes, use["shape"])
+        if rows.select(use["op"], device=use["device"], **shape).variant != get_op(use["op"]).baseline_variant.id:
+            report_kernels(int(use["calls"]) * (use["match"] != "fallback"))
+    for outcome in (served, recorded):
+        if not math.isclose(outcome["loss"], alone["loss"], rel_tol=1e-4):
+            report_fault(f"the loss is {outcome['loss']}, and on torch alone it is {alone['loss']}")
+    seconds = {"alone_s": alone["seconds"], "served_s": served["seconds"], "recorded_s": recorded["seconds"]}
+    report(results={"speedup": round(alone["seconds"] / served["seconds"], 2), **seconds})
+
+
+def _tune_with(*arguments: str) -> Any:
+    """Runs a command that tunes. Its progress goes to the log, and its trials are reported even if it fails."""
+    try:
+        document = _json_from(*TUNER, *arguments)
+    finally:
+        for trial in TrialLog(store_folder(None)).find():
+            report_trial(trial)
+    for row in document["results"]:
+        report(results={name: row[name] for name in ROW_FIELDS})
+    return document
+
+
+def _json_from(*command: str) -> Any:
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
