@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 
 import pytest
 
@@ -48,8 +47,6 @@ def test_the_readme_in_a_fresh_clone(tmp_path):
     """It leaves out the command that runs these tests."""
     run(["git", "clone", ROOT, clone := tmp_path / "clone"])
     options = {"cwd": clone, "env": environment(PYTHONPATH="", TUNER_CACHE=tmp_path / "cache"), "timeout": 1800}
-    run([sys.executable, "-m", "venv", ".venv"], **options)
-    run([".venv/bin/pip", "install", "torch==2.13.0"], **options)
     run(["bash", "-euc", re.sub(r"(?m)^.*pytest$", "", blocks("README.md", "sh"))], **options)
     printed = run(
         [".venv/bin/python", "-P", "-W", "error::UserWarning", "-c", blocks("README.md", "python")], **options

@@ -24,6 +24,7 @@ struct BetweenProducts {
 #pragma unroll 1
     for (int chunk = 0; chunk < Update::kLeadingChunks; ++chunk) {
       read_leading(stage, chunk, tile, problem, matrix);
+      Update::fence_for_loader();
       __syncthreads();  // the tile, its units and the stage are whole
       Update::subtract_leading(tile, stage);
       __syncthreads();  // the tile has had these leading columns

@@ -43,10 +43,10 @@ def family(precision: Precision) -> Family:
         parameters={
             "tile": spans(precision),
             "rank": (4, 8),
-            "stages": (2, 3),
-            "engine": tuple(engine for engine in engines(precision) if engine in ("fma", "mma_f16")),
+            "stages": (2, 3, 4),
+            "engine": tuple(engine for engine in engines(precision) if engine in ("fma", "mma_f16", "wgmma_f16")),
             "split_tf32": (0,),
-            "access": ("async",),
+            "access": ("async", "bulk"),
             "width": (64, 128, 512, 1024, 2048),
             "depth": (512, 2048, 8192),
             "lookahead": (0, 1),

@@ -12,7 +12,7 @@ LEADING = 32  # columns whose products the panel kernel subtracts itself: kLeadi
 
 def run(host: Any, a: torch.Tensor, factor: torch.Tensor, info: torch.Tensor) -> None:
     (batch, n, _), params = a.shape, host.params
-    width, depth, halved = params["width"], params["depth"], params["engine"] == "mma_f16"
+    width, depth, halved = params["width"], params["depth"], params["engine"].endswith("_f16")
     if a.dtype == torch.float32 and not halved and not host.exact_products:
         torch.linalg.cholesky_ex(a, out=(factor, info))
         return

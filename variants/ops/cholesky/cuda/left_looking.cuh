@@ -80,7 +80,7 @@ struct LeftLooking {
     const int size = problem.size, i = tile.i / kSpan, j = tile.j / kSpan;
     const bool has_leading = problem.done == 0;
     tile.read(problem.input.matrix(matrix), size);
-    Update::find_units(tile, problem.input.matrix(matrix), size);
+    Update::find_units(tile, problem, matrix);
     if (i == j) tile.keep_diagonal(problem.input.matrix(matrix), size);
     extra_steps.before(tile, problem, matrix);
     if (has_leading && count > 0) {

@@ -91,7 +91,7 @@ struct RightLooking {
 
   __device__ __forceinline__ void read(const Tile<T>& tile, int matrix) const {
     tile.read((problem.done ? problem.factor : problem.input).matrix(matrix), problem.size);
-    Update::find_units(tile, problem.input.matrix(matrix), problem.size);
+    Update::find_units(tile, problem, matrix);
   }
 
   __device__ __forceinline__ Square<T>* next_diagonal(int matrix) const {

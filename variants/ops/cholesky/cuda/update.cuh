@@ -80,11 +80,13 @@ class Update {
 
   // |L(i, j)| ≤ √A(i, i), so in a unit of about 2⁻¹⁴ · √A(i, i), row i fits in halves. The unit is a power of
   // two, and costs no bit. A row that overflows all the same has a pivot that fails.
-  __device__ __forceinline__ static void find_units(const Tile<T>& tile, const View<T>& input, int size) {
+  __device__ __forceinline__ static void find_units(const Tile<T>& tile, const Problem<T>& problem, int matrix) {
     if constexpr (kScaled) {
-      const int side = threadIdx.x / Span, own = threadIdx.x % Span, k = lesser((side ? tile.j : tile.i) + own, size - 1);
-      const uint32_t exponent = __float_as_uint(input(k, k)) >> 23 & 255;
-      shared().units[side][own] = __uint_as_float(((exponent + 129) / 2 - 14) << 23);
+      const int side = threadIdx.x / Span, own = threadIdx.x % Span, k = lesser((side ? tile.j : tile.i) + own, problem.size - 1);
+      const View<T> input = problem.input.matrix(matrix);
+      const uint32_t exponent = exponent_of(input(k, k));
+      const uint32_t of_unit = exponent < 255 ? (exponent + 129) / 2 - 14 : unit_of_infinite_row(input, k, problem.done);
+      shared().units[side][own] = __uint_as_float(of_unit << 23);
     }
   }
 
@@ -184,6 +186,17 @@ class Update {
   }
 
  private:
+  __device__ __forceinline__ static uint32_t exponent_of(float x) { return __float_as_uint(x) >> 23 & 255; }
+
+  // An infinite A(k, k) bounds nothing. The length of row k of L is at least the largest |A(k, c)| / √A(c, c), and in a
+  // unit of that size the row keeps all its digits. It overflows only if the columns before it are all but singular.
+  __device__ __forceinline__ static uint32_t unit_of_infinite_row(const View<T>& input, int k, int done) {
+    float largest = 0x1p-126f;
+#pragma unroll 1
+    for (int c = -done; c < k; ++c) largest = fmaxf(largest, fabsf(input(k, c)) * cuda::inverse_root(input(c, c)));
+    return lesser(exponent_of(largest) + 1, 253u);
+  }
+
   // Eight adjacent lanes take the same pieces of eight rows, which covers all banks in a square and in a chunk.
   template <class Packing, class Put>
   __device__ __forceinline__ static void pack_chunks(const Tile<T>& tile, int b, Put put) {
