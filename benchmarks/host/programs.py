@@ -42,7 +42,7 @@ def serve(device_name: str, shape_text: str) -> None:
     for factor in factors:
         if fault := judge((factor, torch.zeros(len(a), dtype=torch.int32))).fault:
             report_fault(fault)
-    choice = dispatch.select("cholesky", device=device.torch_device, **shape)
+    choice = dispatch.select("cholesky", device=device.torch_device, dtype=a.dtype, **shape)
     if choice.variant != OP.baseline_variant.id:
         report_kernels(sum(use.calls for use in workload.uses if use.match == "exact"))
     torch_us, time_us = medians_us(device, partial(torch.linalg.cholesky, a), partial(dispatch.cholesky, a))
@@ -71,11 +71,13 @@ def run() -> None:
         prefixes = ((), (*TUNER, "run", "--"), (*TUNER, "run", "--record", str(recording), "--"))
         alone, served, recorded = (_json_from(*prefix, *TRAINING) for prefix in prefixes)
         uses = list(csv.DictReader(recording.read_text().splitlines()))
-    rows = load_dispatch()
+    dispatch = load_dispatch()
     for use in uses:
-        shape = Shape.parse(get_op(use["op"]).axes, use["shape"])
-        if rows.select(use["op"], device=use["device"], **shape).variant != get_op(use["op"]).baseline_variant.id:
-            report_kernels(int(use["calls"]) * (use["match"] != "fallback"))
+        op = get_op(use["op"], use["dtype"])
+        shape = Shape.parse(op.axes, use["shape"])
+        choice = dispatch.select(op.name, device=use["device"], dtype=op.precision.dtype, **shape)
+        if use["match"] != "fallback" and choice.variant != op.baseline_variant.id:
+            report_kernels(int(use["calls"]))
     for outcome in (served, recorded):
         if not math.isclose(outcome["loss"], alone["loss"], rel_tol=1e-4):
             report_fault(f"the loss is {outcome['loss']}, and on torch alone it is {alone['loss']}")

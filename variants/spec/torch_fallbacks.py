@@ -54,7 +54,7 @@ class _RefusedByTransforms(torch.autograd.Function):
 
 def in_transform() -> bool:
     try:
-        _RefusedByTransforms.apply()  # type: ignore[no-untyped-call]
+        _RefusedByTransforms.apply()
     except RuntimeError:
         return True
     return False
@@ -125,7 +125,7 @@ def watch_for_writes(tensors: Sequence[torch.Tensor]) -> Callable[[], bool]:
     """Autograd refuses to give back a saved tensor that has been written to since."""
     with torch.enable_grad():
         anchor = torch.zeros((), requires_grad=True)
-        result = _Saving.apply(anchor, *tensors)  # type: ignore[no-untyped-call]
+        result = _Saving.apply(anchor, *tensors)
 
     def were_written() -> bool:
         try:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tuner.measure.evaluator import Evaluator
-from tuner.measure.failures import Fatal
 from tuner.measure.heats import Place
 from tuner.measure.limits import Limit
 from tuner.measure.timing import Samples
@@ -51,11 +50,11 @@ class RunGate(WorkerCall[Finding]):
 
 
 @dataclass(frozen=True)
-class RunHeats(WorkerCall[list[Place] | Fatal]):
+class RunHeats(WorkerCall[list[Place] | Finding]):
     binaries: Sequence[bytes | None]
     seconds: float
 
-    def run(self, evaluator: Evaluator) -> list[Place] | Fatal:
+    def run(self, evaluator: Evaluator) -> list[Place] | Finding:
         return evaluator.heats(self.binaries, self.seconds)
 
 
@@ -78,20 +77,20 @@ class CheckRange(WorkerCall[Finding]):
 
 
 @dataclass(frozen=True)
-class Race(WorkerCall[list[Samples] | Fatal]):
+class Race(WorkerCall[list[Samples] | Finding]):
     binaries: Sequence[bytes | None]
     storage_order: int = 0
     brief: bool = False
 
-    def run(self, evaluator: Evaluator) -> list[Samples] | Fatal:
+    def run(self, evaluator: Evaluator) -> list[Samples] | Finding:
         return evaluator.race(self.binaries, self.storage_order, brief=self.brief)
 
 
 @dataclass(frozen=True)
-class MeasureDeviceTimes(WorkerCall[list[float | None] | Fatal]):
+class MeasureDeviceTimes(WorkerCall[list[float | None] | Finding]):
     binaries: Sequence[bytes | None]
 
-    def run(self, evaluator: Evaluator) -> list[float | None] | Fatal:
+    def run(self, evaluator: Evaluator) -> list[float | None] | Finding:
         return evaluator.device_times(self.binaries)
 
 
