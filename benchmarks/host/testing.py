@@ -18,7 +18,8 @@ _IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ  # their outcomes are reported 
 def run(marks: str, *paths: str) -> None:
     options = ["-v", "--tb=short", "--durations=20", "--maxprocesses=12", "--continue-on-collection-errors"]
     command = [sys.executable, "-m", "pytest", "-p", __name__, *options, "-m", f"({marks}) and not full", *paths]
-    if status := subprocess.run(command).returncode:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST_")}
+    if status := subprocess.run(command, env=environment).returncode:
         report_fault(f"pytest ended with exit status {status}")
 
 
