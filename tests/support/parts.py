@@ -78,6 +78,11 @@ def binary_of(variant, target="cpu"):
     return build(recipe_for(variant, get_target(target)))
 
 
+def unchecked_binary(variant, target):
+    """For a long test that is only about rounding. The emulator runs it sooner without its checks."""
+    return build(recipe_for(variant, target).unchecked())
+
+
 def edited(recipe, name, old, new):
     assert recipe.files[name].count(old) == 1, f"{name} no longer has exactly one {old!r}"
     return replace(recipe, files={**recipe.files, name: recipe.files[name].replace(old, new)})

@@ -1,4 +1,4 @@
-"""How a user's CUDA source is built for the emulator: the flags, the rewriting and the explanation of a failure.
+"""How a user's CUDA source is built for the emulator: the rewriting, and the explanation of a failure.
 
 Most of CUDA C++ is C++ with the header `ordinary_cuda.h`. What is not is rewritten as text, before the preprocessor
 runs, and every line keeps its number.
@@ -6,23 +6,6 @@ runs, and every line keeps its number.
 
 import re
 from collections.abc import Callable, Iterator
-
-FLAGS: tuple[str, ...] = (
-    # The compiler then reports each access to ordinary/hooks.h. With -Wp, the linker does not hear of it, and so does
-    # not add the sanitizers' own libraries.
-    "-Wp,-fsanitize=thread",
-    "-Wp,-fsanitize=alignment",
-    "--param=tsan-distinguish-volatile=1",
-    "--param=tsan-instrument-func-entry-exit=0",
-    "-O1",  # it builds sooner than -O2, and never loads what the source does not
-    "-fwrapv",
-    "-w",
-    "-Wno-narrowing",  # nvcc only warns of it
-    # Code that no launch reaches is dropped, so it may use what the emulator lacks. Any other gap fails the build.
-    "-ffunction-sections",
-    "-fdata-sections",
-    "-Wl,--gc-sections,-z,defs",
-)
 
 _Edit = tuple[int, int, str]  # the start and end of a piece of the source, and what replaces it
 
@@ -210,7 +193,7 @@ _LACKS = {
     "the helper headers of NVIDIA's samples": r"\bhelper_(?:cuda|math|functions|timer)\.h",
     "PyTorch's C++ headers": r"\b(?:torch|ATen|c10)/",
     "cooperative groups, except for the block and its tiles of up to a warp": r"cooperative.groups|'cg'",
-    "most of the host's atomic operations, such as std::atomic's": r"__tsan_atomic",
+    "the host's rarer atomic operations, such as those of 128 bits": r"__tsan_atomic",
     "a way to read this `__shared__` declaration (write the word, the type and the names in one statement)": (
         r"emulator_cannot_read_this_shared_declaration"
     ),
@@ -231,7 +214,7 @@ def explained(message: str) -> str:
     for line in message.splitlines():
         if error := re.search(r"(?:fatal )?\berror: .*|undefined reference .*", line):
             if re.search(r"--param|`__tsan_(?!atomic)", line):
-                return f"The emulator needs g++ 11 or later to check a user's kernel.\n{message}"
+                return f"The emulator needs g++ 11 or later to check a kernel.\n{message}"
             if lack := _lack_in(error[0]):
                 return f"The emulator lacks {lack}, so it cannot check this kernel, which may be right.\n{message}"
     return message

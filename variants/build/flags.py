@@ -14,6 +14,25 @@ _SPELLED_OUT = {
     "-ffast-math": (*_UNSAFE_MATH, "-ffinite-math-only"),
     "-Ofast": ("-O3", *_UNSAFE_MATH, "-ffinite-math-only"),
 }
+# The compiler then reports each access to the emulator's front_end/hooks.h. With -Wp, the linker does not hear of it,
+# and so does not add the sanitizers' own libraries. Without these flags the same kernel runs sooner and unchecked.
+EMULATOR_CHECKS = (
+    "-Wp,-fsanitize=thread",
+    "-Wp,-fsanitize=alignment",
+    "--param=tsan-distinguish-volatile=1",
+    "--param=tsan-instrument-func-entry-exit=0",
+)
+_EMULATOR = (
+    "-O1",  # it builds sooner than -O2, and never loads what the source does not
+    "-ffp-contract=off",
+    "-fcf-protection=none",
+    "-pthread",
+    "-w",
+    # Code that no launch reaches is dropped, so it may use what the emulator lacks. Any other gap fails the build.
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-Wl,--gc-sections,-z,defs",
+)
 
 
 def target_flags(target: Target) -> tuple[str, ...]:
@@ -21,7 +40,7 @@ def target_flags(target: Target) -> tuple[str, ...]:
         return (*_HOST, "-O2", "-ffp-contract=fast", "-fopenmp", *target.flags)
     limit = f"-DTUNER_SHARED_BYTES={target.shared_bytes}"
     if target.is_emulator:
-        return (limit, *_HOST, "-O2", "-ffp-contract=off", "-fcf-protection=none", "-pthread", *target.flags)
+        return (limit, *_HOST, *_EMULATOR, *EMULATOR_CHECKS, *target.flags)
     host = "-Xcompiler=-fPIC,-fvisibility=hidden"
     return (limit, "-x", "cu", "-O3", "--expt-relaxed-constexpr", "--cudart=static", host, *target.flags)
 

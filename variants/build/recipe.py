@@ -8,11 +8,11 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.variants.build import emulation
-from tuner.variants.build.flags import own_flags, target_flags
+from tuner.variants.build.flags import EMULATOR_CHECKS, own_flags, target_flags
 from tuner.variants.build.own_sources import OwnSources, gather, read
 from tuner.variants.build.wrapper import defined_parameters, refusing_redefinitions, wrapper
 from tuner.variants.errors import BuildError
@@ -23,7 +23,8 @@ from tuner.variants.spec.targets import Target
 TRANSLATION_UNIT = "variant.cpp"  # the generated file that the compiler is run on
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
 _VARIANTS = Path(__file__).absolute().parents[1]
-_ORDINARY_CUDA = "ordinary_cuda.h"  # the emulator's header for users' CUDA
+_CUDA_RUNTIME, _ORDINARY_CUDA = "cuda_runtime.h", "ordinary_cuda.h"  # the emulator's core, and its whole language
+ORDINARY_FLAGS = ("-fwrapv", "-Wno-narrowing")  # integers wrap on a GPU, and nvcc only warns of narrowing
 # The C++ type of a dtype, and its header, where the precision's own `scalar` will not do alone.
 _HALF_TYPES = {
     ("cuda", "float16"): ("__half", "<cuda_fp16.h>"),
@@ -52,9 +53,13 @@ class Recipe:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
 
+    def unchecked(self) -> "Recipe":
+        """The same build for the emulator, but the compiler does not report the kernel's accesses to its checks."""
+        return replace(self, flags=tuple(flag for flag in self.flags if flag not in EMULATOR_CHECKS))
+
     def explained(self, message: str) -> str:
         """Adds to a compiler's message what the emulator lacks, if that is why the build failed."""
-        return emulation.explained(message) if _ORDINARY_CUDA in self.files else message
+        return emulation.explained(message) if self.target.is_emulator else message
 
 
 def recipe_for(variant: Variant, target: Target) -> Recipe:
@@ -71,7 +76,10 @@ def recipe_for(variant: Variant, target: Target) -> Recipe:
             target, *_of_interface_2(family, family.template, family.folder, variant.params, target), archived
         )
     files = _template_files(family, family.template, variant.params, target)
-    return Recipe(target, files, ("-std=c++17", *target_flags(target)), archived)
+    is_built_in = family.template.resolve().is_relative_to(_VARIANTS.resolve() / "ops")
+    strictness = ("-DEMULATOR_STRICT",) if target.is_emulator and is_built_in else ()  # see front_end/threads.h
+    recipe = Recipe(target, files, ("-std=c++17", *target_flags(target), *strictness), archived)
+    return recipe if _CUDA_RUNTIME in files else recipe.unchecked()  # only that header answers the compiler's calls
 
 
 def _template_files(family: Family, template: Path, params: Params, target: Target) -> Files:
@@ -124,7 +132,7 @@ def _of_interface_2(
     if target.is_emulator:
         unit = f'#include "{_ORDINARY_CUDA}"\n{unit}'
         files = {path: emulation.rewritten(text) for path, text in files.items()}
-        roots, flags = [_VARIANTS / "emulator", *roots], (*flags, *emulation.FLAGS)
+        roots, flags = [_VARIANTS / "emulator", *roots], (*flags, *ORDINARY_FLAGS)
     language = ("-x", "c") if source.suffix == ".c" and family.plain else ("-std=c++17",)
     # Warnings about a source that its owner will not edit would only push an error out of the message.
     flags = (*language, *flags, "-w", "-I.", *own.include_flags, *(flag for flag in given if flag not in relative))

@@ -53,7 +53,7 @@ def wrapper(
     )
     if is_cuda:
         buffers = dict.fromkeys(each for each in arguments if isinstance(each, Buffer))
-        lines += [f"  tuner::plain::watch({_text(x.name)}, tuner_buffers, tuner_dims, {x.index});" for x in buffers]
+        lines += [f"  tuner::plain::name_buffer({_text(x.name)}, {_value(x)});" for x in buffers]
         lines.append(f"  return tuner::plain::launch(tuner_function, tuner_dims, tuner_stream,\n{passed});")
     else:
         lines += [f"  tuner_function(\n{passed});", "  return 0;"]

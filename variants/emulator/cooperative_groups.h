@@ -1,7 +1,7 @@
 // The common part of cooperative groups, for a unit that starts with ordinary_cuda.h: the block, its tiles of up to
 // a warp, and a thread's place in the grid.
 #pragma once
-#include "ordinary/warps.h"
+#include "front_end/warps.h"
 
 namespace cooperative_groups {
 
@@ -17,7 +17,7 @@ struct thread_block {
 };
 
 struct grid_group {
-  static unsigned long long block_rank() { return emulator::Grid::block().index.x; }
+  static unsigned long long block_rank() { return emulator::Grid::block().rank; }
   static unsigned long long num_blocks() { return emulator::volume(gridDim); }
   static unsigned long long thread_rank() { return block_rank() * thread_block::size() + thread_block::thread_rank(); }
   static unsigned long long num_threads() { return num_blocks() * thread_block::size(); }

@@ -1,8 +1,9 @@
 // A stack of its own for each CUDA thread, and the switch between it and the scheduler.
 #pragma once
 #include <stdint.h>
-#include <stdlib.h>
 #include <sys/mman.h>
+
+#include "unchecked.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
@@ -28,14 +29,14 @@ namespace emulator {
 struct Context {
   void* stack_pointer;
 
-  void prepare(char* stack, size_t bytes, void (*entry)()) {
+  EMULATOR_UNCHECKED void prepare(char* stack, size_t bytes, void (*entry)()) {
     void** top = reinterpret_cast<void**>(stack + bytes);
     top[-1] = nullptr;  // where a call would have left its return address
     top[-2] = reinterpret_cast<void*>(entry);
     stack_pointer = top - 8;  // under the six registers that the switch restores
   }
 
-  void switch_to(Context& other) { emulator_switch(&stack_pointer, other.stack_pointer); }
+  EMULATOR_INLINE void switch_to(Context& other) { emulator_switch(&stack_pointer, other.stack_pointer); }
 };
 }  // namespace emulator
 
@@ -47,7 +48,7 @@ namespace emulator {
 struct Context {
   ucontext_t state;
 
-  void prepare(char* stack, size_t bytes, void (*entry)()) {
+  EMULATOR_UNCHECKED void prepare(char* stack, size_t bytes, void (*entry)()) {
     getcontext(&state);
     state.uc_stack.ss_sp = stack;
     state.uc_stack.ss_size = bytes;
@@ -55,7 +56,7 @@ struct Context {
     makecontext(&state, entry, 0);
   }
 
-  void switch_to(Context& other) { swapcontext(&state, &other.state); }
+  EMULATOR_UNCHECKED void switch_to(Context& other) { swapcontext(&state, &other.state); }
 };
 }  // namespace emulator
 
@@ -63,26 +64,14 @@ struct Context {
 
 namespace emulator {
 
-#ifdef TUNER_EMULATOR
-constexpr bool kOrdinary = true;  // the unit started with ordinary_cuda.h
-#else
-constexpr bool kOrdinary = false;
-#endif
-
-#ifdef EMULATOR_COUNTING
-constexpr bool kCounting = true;  // the unit started with counting/instructions.h
-#else
-constexpr bool kCounting = false;
-#endif
-
 class Fiber {
  public:
   // Not a multiple of the page size, so that the tops of the stacks fall into different cache sets.
-  // A user's kernel may have the 512 KiB of local memory that a GPU allows, and a counted one is not optimised.
-  static constexpr size_t kStackBytes = (kOrdinary || kCounting ? 576 : 64) * 1024 + 320;
+  // A kernel may have the 512 KiB of local memory that a GPU allows.
+  static constexpr size_t kStackBytes = 576 * 1024 + 320;
 
   // `entry` calls arrive() first, and ends in a suspend() that is never resumed.
-  void start(char* stack, void (*entry)()) {
+  EMULATOR_UNCHECKED void start(char* stack, void (*entry)()) {
     stack_ = stack;
 #if defined(__SANITIZE_ADDRESS__)
     __asan_unpoison_memory_region(stack, kStackBytes);  // the stack's last user never unwound
@@ -90,13 +79,13 @@ class Fiber {
     own_.prepare(stack, kStackBytes, entry);
   }
 
-  void resume() {
+  EMULATOR_UNCHECKED void resume() {
     announce(stack_, kStackBytes);
     scheduler_.switch_to(own_);
     complete(nullptr, nullptr);
   }
 
-  void suspend() {
+  EMULATOR_UNCHECKED void suspend() {
     announce(scheduler_stack_, scheduler_bytes_);
     own_.switch_to(scheduler_);
     arrive();
@@ -104,15 +93,15 @@ class Fiber {
 
   const char* stack() const { return stack_; }
 
-  static void arrive() { complete(&scheduler_stack_, &scheduler_bytes_); }
+  EMULATOR_INLINE static void arrive() { complete(&scheduler_stack_, &scheduler_bytes_); }
 
  private:
 #if defined(__SANITIZE_ADDRESS__)
-  static void announce(const void* stack, size_t bytes) { __sanitizer_start_switch_fiber(nullptr, stack, bytes); }
-  static void complete(const void** stack, size_t* bytes) { __sanitizer_finish_switch_fiber(nullptr, stack, bytes); }
+  EMULATOR_INLINE static void announce(const void* stack, size_t bytes) { __sanitizer_start_switch_fiber(nullptr, stack, bytes); }
+  EMULATOR_INLINE static void complete(const void** stack, size_t* bytes) { __sanitizer_finish_switch_fiber(nullptr, stack, bytes); }
 #else
-  static void announce(const void*, size_t) {}
-  static void complete(const void**, size_t*) {}
+  EMULATOR_INLINE static void announce(const void*, size_t) {}
+  EMULATOR_INLINE static void complete(const void**, size_t*) {}
 #endif
 
   static inline Context scheduler_;
@@ -123,23 +112,26 @@ class Fiber {
 };
 
 // Address space for many stacks. Only the pages that a fiber touches take memory.
-class Stacks {
- public:
-  explicit Stacks(size_t count)
-      : bytes_(count * Fiber::kStackBytes),
-        memory_(mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
-    if (memory_ == MAP_FAILED) abort();
-    madvise(memory_, bytes_, MADV_NOHUGEPAGE);
+struct Stacks {
+  char* memory;
+  size_t count;
+
+  void reserve(size_t needed) {
+    if (needed <= count) return;
+    release();
+    const size_t bytes = needed * Fiber::kStackBytes;
+    void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapped == MAP_FAILED) abort();
+    madvise(mapped, bytes, MADV_NOHUGEPAGE);
+    memory = static_cast<char*>(mapped), count = needed;
   }
 
-  Stacks(const Stacks&) = delete;
-  ~Stacks() { munmap(memory_, bytes_); }
+  void release() {
+    if (count) munmap(memory, count * Fiber::kStackBytes);
+    count = 0;
+  }
 
-  char* operator[](size_t index) const { return static_cast<char*>(memory_) + index * Fiber::kStackBytes; }
-
- private:
-  size_t bytes_;
-  void* memory_;
+  EMULATOR_INLINE char* operator[](size_t index) const { return memory + index * Fiber::kStackBytes; }
 };
 
 }  // namespace emulator

@@ -2,27 +2,28 @@
 #pragma once
 #include <math.h>
 #include <stdint.h>
-#include <string.h>
 
-inline uint32_t __float_as_uint(float x) {
+#include "unchecked.h"
+
+EMULATOR_INLINE uint32_t __float_as_uint(float x) {
   uint32_t bits;
   memcpy(&bits, &x, 4);
   return bits;
 }
 
-inline float __uint_as_float(uint32_t bits) {
+EMULATOR_INLINE float __uint_as_float(uint32_t bits) {
   float x;
   memcpy(&x, &bits, 4);
   return x;
 }
 
-inline long long __double_as_longlong(double x) {
+EMULATOR_INLINE long long __double_as_longlong(double x) {
   long long bits;
   memcpy(&bits, &x, 8);
   return bits;
 }
 
-inline double __longlong_as_double(long long bits) {
+EMULATOR_INLINE double __longlong_as_double(long long bits) {
   double x;
   memcpy(&x, &bits, 8);
   return x;
@@ -31,16 +32,16 @@ inline double __longlong_as_double(long long bits) {
 namespace emulator {
 
 // Tensor cores ignore the low 13 bits of a TF32 operand.
-inline float as_tf32(uint32_t bits) { return __uint_as_float(bits & 0xffffe000); }
+EMULATOR_INLINE float as_tf32(uint32_t bits) { return __uint_as_float(bits & 0xffffe000); }
 
 // They also truncate each sum.
-inline float toward_zero(double exact) {
+EMULATOR_INLINE float toward_zero(double exact) {
   const float nearest = static_cast<float>(exact);
-  return __uint_as_float(__float_as_uint(nearest) - (fabs(nearest) > fabs(exact) && isfinite(nearest)));
+  return __uint_as_float(__float_as_uint(nearest) - (__builtin_fabs(nearest) > __builtin_fabs(exact) && __builtin_isfinite(nearest)));
 }
 
 // A half's bits, moved up 13 places, are those of a float 2¹¹² times smaller.
-inline float as_half(uint16_t bits) {
+EMULATOR_INLINE float as_half(uint16_t bits) {
   const uint32_t moved = (bits & 0x7fffu) << 13;
   const float size = moved >= 0x7c00u << 13 ? __uint_as_float(moved | 0x7f800000)
                      : moved < 1u << 23     ? (bits & 0x3ff) * 0x1p-24f

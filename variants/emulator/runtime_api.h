@@ -88,12 +88,12 @@ struct Permission {
   const void* kernel;
   size_t shared_bytes;
 };
-inline thread_local std::vector<Permission> permissions;
+inline thread_local List<Permission> permissions;
 
 inline Permission& permission(const void* kernel) {
   for (Permission& known : permissions)
     if (known.kernel == kernel) return known;
-  return permissions.emplace_back(Permission{kernel, kDefaultShared});
+  return permissions.append() = {kernel, kDefaultShared};
 }
 
 // What has been launched since the tests last asked. The stream is −1 if there were several.

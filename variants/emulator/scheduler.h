@@ -6,11 +6,6 @@
 // a call tries other schedules, and repeating a process tries the same ones. One launch in four that
 // is not cooperative finds the device nearly full, with room for one to three blocks.
 #pragma once
-#include <string.h>
-
-#include <functional>
-#include <vector>
-
 #include "fiber.h"
 
 namespace emulator {
@@ -19,38 +14,57 @@ constexpr int kWarpSize = 32;
 constexpr int kResidentBlocks = 16;
 constexpr int kMostThreads = 1024;
 
-struct Index {
-  unsigned x = 0, y = 0, z = 0;
-};
-
-struct Copy {
-  void* to;
-  const void* from;
-  int group;
-};
-
-// Asynchronous work, which is put off until its key is waited for.
+// Asynchronous work, which is put off until it is waited for.
 struct Deferred {
-  const void* key;
-  std::function<void()> work;
+  const void* key;  // says which wait that is
+  void (*run)(const void* closure);
+  alignas(8) char closure[48];
+
+  EMULATOR_INLINE void operator()() const { run(closure); }
 };
 
-inline void finish(std::vector<Deferred>& queue, const void* key) {
-  std::vector<Deferred> rest;
-  for (Deferred& each : queue) each.key == key ? each.work() : rest.push_back(std::move(each));
-  queue.swap(rest);
+template <class Work>
+EMULATOR_UNCHECKED void run_closure(const void* closure) {
+  (*static_cast<const Work*>(closure))();
 }
+
+template <class Work>
+EMULATOR_UNCHECKED void defer(List<Deferred>& queue, const void* key, const Work& work) {
+  static_assert(sizeof work <= sizeof Deferred::closure && __is_trivially_copyable(Work));
+  Deferred& added = queue.append();
+  added.key = key, added.run = run_closure<Work>;
+  memcpy(added.closure, &work, sizeof work);
+}
+
+EMULATOR_UNCHECKED void finish(List<Deferred>& queue, const void* key) {
+  size_t kept = 0;
+  for (const Deferred& each : queue) each.key == key ? each() : void(queue.items[kept++] = each);
+  queue.size = kept;
+}
+
+// A thread's asynchronous work that ends in the order in which it began, a group at a time.
+struct Groups {
+  List<Deferred> queue;  // an entry with nothing to run closes a group
+
+  EMULATOR_UNCHECKED void commit() { queue.append() = {}; }
+
+  EMULATOR_OUT_OF_LINE void finish_all_but(int pending) {
+    int closed = 0;
+    for (const Deferred& each : queue) closed += !each.run;
+    size_t done = 0;
+    for (; closed > pending; ++done) queue.items[done].run ? queue.items[done]() : void(--closed);
+    queue.remove_first(done);
+  }
+};
 
 struct Block;
 struct Warp;
 
 struct Thread {
   Fiber fiber;
-  Index index;
+  unsigned rank;  // in its block
   Warp* warp;
-  std::vector<Copy> copies;  // started and not yet waited for
-  int groups;                // committed so far
-  std::vector<Deferred> deferred;
+  Groups copies, products;
 };
 
 // An instruction of the whole warp, given each lane's operands.
@@ -66,24 +80,22 @@ struct Warp {
 };
 
 struct Block {
-  Index index;
-  void* shared = nullptr;
-  int alive = 0, at_barrier = 0;  // threads
-  std::vector<Thread> threads;
-  std::vector<Warp> warps;
-  std::vector<Deferred> deferred;
-  std::vector<float> tensor_memory;
+  unsigned rank;  // in the grid
+  int alive, at_barrier;  // threads
+  Thread* threads;
+  List<Warp> warps;
+  List<Deferred> deferred;
+  float* tensor_memory;
+  size_t tensor_cells;
 };
 
-// What the scheduler tells the checks of ordinary CUDA. They are defined in ordinary/launch.h.
-// A counting build hears only of pauses and resumptions, in counting/hooks.h.
+// What the scheduler tells the front end. They are defined in front_end/launch.h.
 namespace events {
-void block_starts(Block& block, int slot);
-void thread_resumes(Thread& thread, int slot);
-void thread_pauses();
-void warp_pauses(Warp& warp);
-void whole_warp_meets(Warp& warp);
-void threads_signal();
+EMULATOR_UNCHECKED void block_starts(Block& block, int slot);
+EMULATOR_UNCHECKED void thread_resumes(Thread& thread, int slot);
+EMULATOR_UNCHECKED void thread_pauses();
+EMULATOR_UNCHECKED void warp_pauses(Warp& warp);
+EMULATOR_UNCHECKED void whole_warp_meets();
 }  // namespace events
 
 class Grid {
@@ -91,20 +103,16 @@ class Grid {
   static inline Grid* running;
   static inline Thread* thread;
 
-  const Index size, block_size;
-  const size_t shared_bytes;
-
-  Grid(unsigned blocks, unsigned threads, size_t shared, const Stacks& stacks, void (*body)(const void*), const void* closure)
-      : size{blocks, 1, 1}, block_size{threads, 1, 1}, shared_bytes(shared), stacks_(stacks), body_(body), closure_(closure) {}
-
-  ~Grid() {
-    if constexpr (!kOrdinary)
-      for (Block& block : resident_) free(block.shared);
-  }
+  Grid(unsigned blocks, unsigned threads, const Stacks& stacks, void (*body)(const void*), const void* closure)
+      : size_(blocks), block_size_(threads), stacks_(stacks), body_(body), closure_(closure) {}
 
   // Returns what went wrong, or null.
-  const char* run(bool cooperative) {
+  EMULATOR_UNCHECKED const char* run(bool cooperative) {
     running = this;
+    for (Block& block : resident_) {  // a launch that failed has left them as they were
+      block.alive = block.at_barrier = 0;
+      block.warps.size = block.deferred.size = block.tensor_cells = 0;
+    }
     const int room = cooperative || draw() % 4 ? kResidentBlocks : 1 + draw() % 3;
     for (int slot = 0; slot < room; ++slot) admit(slot);
     while (Warp* warp = fault_ ? nullptr : choose()) {
@@ -117,59 +125,57 @@ class Grid {
   }
 
   // Ends the launch when the running thread next pauses. The first cause is the one reported.
-  static void stop(const char* cause) {
+  EMULATOR_UNCHECKED static void stop(const char* cause) {
     if (!running->fault_) running->fault_ = cause;
   }
 
   // Those below are called by the running thread.
 
-  static Block& block() { return *thread->warp->block; }
+  EMULATOR_INLINE static Block& block() { return *thread->warp->block; }
 
-  static void barrier() {
+  EMULATOR_UNCHECKED static void barrier() {
     thread->warp->at_barrier |= lane_bit();
     ++thread->warp->block->at_barrier;
     thread->fiber.suspend();
   }
 
-  static void collective(Collective instruction, void* operands) {
+  EMULATOR_UNCHECKED static void collective(Collective instruction, void* operands) {
     Warp& warp = *thread->warp;
     if (warp.at_collective && warp.collective != instruction) fail("the lanes of a warp are at different instructions");
     warp.collective = instruction;
-    warp.operands[thread->index.x % kWarpSize] = operands;
+    warp.operands[thread->rank % kWarpSize] = operands;
     warp.at_collective |= lane_bit();
     thread->fiber.suspend();
   }
 
-  static void yield() {
+  EMULATOR_UNCHECKED static void yield() {
     thread->warp->runnable |= lane_bit();
     thread->fiber.suspend();
   }
 
   // A polling thread sleeps until something that can be polled has changed, so an endless poll is found.
-  static void sleep() {
+  EMULATOR_UNCHECKED static void sleep() {
     thread->warp->asleep |= lane_bit();
     thread->fiber.suspend();
   }
 
-  static void wake() {
-    for (Block& block : running->resident_)
-      for (Warp& warp : block.warps) warp.runnable |= warp.asleep, warp.asleep = 0;
+  EMULATOR_UNCHECKED static void wake(Block& block) {
+    for (Warp& warp : block.warps) warp.runnable |= warp.asleep, warp.asleep = 0;
   }
 
-  static void fail(const char* cause) {
+  EMULATOR_UNCHECKED static void wake_all() {
+    for (Block& block : resident_) wake(block);
+  }
+
+  EMULATOR_UNCHECKED static void fail(const char* cause) {
     stop(cause);
     thread->fiber.suspend();
   }
 
-  // The thread is about to order its accesses against another's by some other means than a barrier.
-  static void signal() {
-    if constexpr (kOrdinary) events::threads_signal();
-  }
-
  private:
-  static uint32_t lane_bit() { return 1u << thread->index.x % kWarpSize; }
+  EMULATOR_UNCHECKED static uint32_t lane_bit() { return 1u << thread->rank % kWarpSize; }
 
-  static uint64_t draw() {  // splitmix64
+  EMULATOR_UNCHECKED static uint64_t draw() {  // splitmix64
     static uint64_t state = 0;
     uint64_t z = state += 0x9e3779b97f4a7c15;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
@@ -177,47 +183,41 @@ class Grid {
     return z ^ z >> 31;
   }
 
-  static void thread_main() {
+  EMULATOR_UNCHECKED static void thread_main() {
     Fiber::arrive();
     running->body_(running->closure_);
-    if (!thread->deferred.empty()) stop("a thread ended with products under way");
+    if (thread->products.queue.size) stop("a thread ended with products under way");
     --thread->warp->block->alive;  // and no barrier waits for it any more
     thread->fiber.suspend();
   }
 
   // Starts the next block, if there is one, in a free slot.
-  void admit(int slot) {
+  EMULATOR_UNCHECKED void admit(int slot) {
     constexpr uint64_t kPrime = 2147483659;  // above any grid size, so stepping by it visits each block once
     Block& block = resident_[slot];
-    if (!block.deferred.empty()) fault_ = "a block ended with asynchronous work under way";
-    if (!block.tensor_memory.empty()) fault_ = "a block ended without freeing its tensor memory";
-    if (admitted_ == size.x) return;
-    block.index.x = (shuffle_ + admitted_++ * kPrime) % size.x;
-    block.alive = block_size.x;
-    if constexpr (kOrdinary) {
-      events::block_starts(block, slot);
-    } else {
-      free(block.shared);
-      if (posix_memalign(&block.shared, 1024, shared_bytes)) abort();
-      memset(block.shared, 0xff, shared_bytes);  // NaN
-    }
-    block.threads.resize(block_size.x);
-    block.warps.assign((block_size.x + kWarpSize - 1) / kWarpSize, Warp{});
+    if (block.deferred.size) fault_ = "a block ended with asynchronous work under way";
+    if (block.tensor_cells) fault_ = "a block ended without freeing its tensor memory";
+    if (admitted_ == size_) return;
+    block.rank = (shuffle_ + admitted_++ * kPrime) % size_;
+    block.alive = block_size_;
+    events::block_starts(block, slot);
+    if (!block.threads) block.threads = zeroed<Thread>(kMostThreads);
+    block.warps.size = 0;
+    for (unsigned first = 0; first < block_size_; first += kWarpSize) block.warps.append() = {};
     const uint64_t priority = draw() / 2;
-    for (unsigned i = 0; i < block_size.x; ++i) {
-      Warp& warp = block.warps[i / kWarpSize];
+    for (unsigned i = 0; i < block_size_; ++i) {
+      Warp& warp = block.warps.items[i / kWarpSize];
       Thread& member = block.threads[i];
       if (i % kWarpSize == 0) warp.block = &block, warp.lanes = &member, warp.priority = priority + draw() / 2;
       warp.runnable |= 1u << i % kWarpSize;
-      member.index.x = i;
+      member.rank = i;
       member.warp = &warp;
-      member.copies.clear();
-      member.groups = 0;
-      member.fiber.start(stacks_[slot * block_size.x + i], thread_main);
+      member.copies.queue.size = member.products.queue.size = 0;
+      member.fiber.start(stacks_[slot * block_size_ + i], thread_main);
     }
   }
 
-  Warp* choose() {
+  EMULATOR_UNCHECKED Warp* choose() {
     Warp* best = nullptr;
     for (Block& block : resident_)
       for (Warp& warp : block.warps)
@@ -226,20 +226,20 @@ class Grid {
   }
 
   // Runs each lane until it waits or ends, then releases whatever now has all its threads.
-  void advance(Warp& warp) {
+  EMULATOR_UNCHECKED void advance(Warp& warp) {
     const uint32_t lanes = warp.runnable;
     const unsigned order = draw() % kWarpSize;
     warp.runnable = 0;
     for (unsigned i = 0; i < kWarpSize && !fault_; ++i) {
       if (!(lanes >> (i ^ order) & 1)) continue;
       thread = warp.lanes + (i ^ order);
-      if constexpr (kOrdinary || kCounting) events::thread_resumes(*thread, warp.block - resident_);
+      events::thread_resumes(*thread, warp.block - resident_);
       thread->fiber.resume();
-      if constexpr (kOrdinary || kCounting) events::thread_pauses();
+      events::thread_pauses();
     }
-    if constexpr (kOrdinary || kCounting) events::warp_pauses(warp);
+    events::warp_pauses(warp);
     if (warp.at_collective == ~0u) {
-      if constexpr (kOrdinary) events::whole_warp_meets(warp);
+      events::whole_warp_meets();
       warp.collective(warp.operands);
       warp.runnable = warp.at_collective;
       warp.at_collective = 0;
@@ -251,13 +251,14 @@ class Grid {
     }
   }
 
+  const unsigned size_, block_size_;
   const Stacks& stacks_;
   void (*const body_)(const void*);
   const void* const closure_;
-  const uint64_t shuffle_ = draw() % size.x;
+  const uint64_t shuffle_ = draw() % size_;
   uint64_t admitted_ = 0;
   const char* fault_ = nullptr;
-  Block resident_[kResidentBlocks];
+  static inline Block resident_[kResidentBlocks];
 };
 
 }  // namespace emulator

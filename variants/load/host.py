@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import torch
 
 from tuner.variants.load.devices import Device, Empty
+from tuner.variants.load.emulated_buffers import checked_run, spans_of
 from tuner.variants.load.shared_library import SharedLibrary, int64_array
 from tuner.variants.spec.private_torch import no_autocast, set_grad_enabled
 
@@ -92,7 +93,10 @@ class Host:
         address = None if workspace is None else ctypes.c_void_p(workspace.data_ptr())
         addresses = struct.pack(f"{len(buffers)}P", *map(torch.Tensor.data_ptr, buffers))
         stream = ctypes.c_void_p(self._device.stream())
-        if status := shared_library.run(addresses, sizes, steps, address, stream, threads):
+        run: Callable[..., int] = shared_library.run
+        if shared_library.is_emulated:
+            run = checked_run(shared_library, spans_of("argument", buffers), workspace_bytes)
+        if status := run(addresses, sizes, steps, address, stream, threads):
             raise shared_library.launch_error(status)
 
     def fork(self, count: int) -> None:

@@ -19,6 +19,7 @@ from tuner.variants.errors import KernelError, MachineError
 from tuner.variants.load.contents import Contents
 from tuner.variants.load.cuda_graphs import run_from_graph
 from tuner.variants.load.devices import Allocate, Device
+from tuner.variants.load.emulated_buffers import checked_run, span, spans_of
 from tuner.variants.load.host import Host, as_a_driver, float32_products_are_exact, half_products_work
 from tuner.variants.load.shared_library import int64_array
 from tuner.variants.spec.op import Op
@@ -67,7 +68,11 @@ def native_plan(
     workspace_bytes = shared_library.workspace(dims, threads)
     scalar_formats = "".join("d" if each == "float" else "q" for each in scalar_types)
     pack = struct.Struct(f"{count + len(layouts)}P{scalar_formats}").pack
-    run, address_of, on_host = shared_library.run, torch.Tensor.data_ptr, device.kind != "cuda"
+    run: Callable[..., int] = shared_library.run
+    if shared_library.is_emulated:
+        spans = spans_of("input", operands) | {f"output {number}": span(*each) for number, each in enumerate(layouts)}
+        run = checked_run(shared_library, spans, workspace_bytes)
+    address_of, on_host = torch.Tensor.data_ptr, device.kind != "cuda"
     pointer, current_stream = ctypes.c_void_p, device.stream
     host_stream = pointer(current_stream()) if device.kind == "emulator" else None
     reuses_workspace = on_host and allocate is torch.empty_strided and workspace_bytes <= _LARGEST_REUSED_WORKSPACE

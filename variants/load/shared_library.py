@@ -40,6 +40,7 @@ class SharedLibrary:
         self.workspace.argtypes, self.workspace.restype = [pointer, integer], ctypes.c_int64
         # Setting `run.argtypes` would add half a microsecond to each call. So callers must wrap pointers in c_void_p.
         self.describe.argtypes, self.describe.restype = [integer], ctypes.c_char_p
+        self.is_emulated = hasattr(shared_library, "emulator_place_buffers")
         if hasattr(shared_library, "tuner_serve_one_device"):  # see tuner/remembered.h
             shared_library.tuner_serve_one_device()
 

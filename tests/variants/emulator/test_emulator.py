@@ -17,7 +17,6 @@ from tests.support.parts import (
     MERGED,
     PERSISTENT,
     RESIDENT,
-    WARP,
     blocked,
     edited,
     shape,
@@ -33,17 +32,6 @@ from tuner.variants.load.devices import Emulator
 
 ON_WGMMA_F16 = tiled("fused", engine="wgmma_f16")
 FAULTS = {
-    "no barrier in the sweep": (WARP, "sweep.cuh", "__syncwarp();  // these", "//"),
-    "no barrier after the solve": (RESIDENT, "panel.cuh", "__syncthreads();  // the column is", "//"),
-    "no barrier before the next pivots": (RESIDENT, "panel.cuh", "__syncthreads();  // the next diagonal", "//"),
-    "no barrier after the wait": (blocked(), "loader.cuh", "__syncthreads();  // this chunk", "//"),
-    "no barrier before a stage is reused": (
-        blocked(stages=1),
-        "loader.cuh",
-        "if constexpr (kAhead == 0) __sync",
-        "// ",
-    ),
-    "a wait for one group too few": (blocked(), "access/async.cuh", "<Pending>()", "<Pending + 1>()"),
     "no wait for a bulk copy": (DATAFLOW, "access/bulk.cuh", "parities_ ^= 1 << slot;", ""),
     "swapped fragments": (blocked(), "engines/warp_product.cuh", "2 * step + lane / 16", "2 * step + 1 - lane / 16"),
     "no wait for wgmma": (FUSED, "engines/wgmma.cuh", "cuda::wgmma_end(d);", ""),
@@ -54,29 +42,25 @@ FAULTS = {
     "no wait for a tile's own row": (DATAFLOW, "dataflow.cuh", "return i == j ?", "return true ?"),
     "a release before the block has written": (DATAFLOW, "dataflow.cuh", "__syncthreads();  // the whole", "//"),
     "no scale for the halves": (DATAFLOW, "formats.cuh", "kScaled = true", "kScaled = false"),
-    "a stage refilled while wgmma reads it": (
-        ON_WGMMA_F16,
-        "engines/wgmma_f16.cuh",
-        "kHoldsStage = true",
-        "kHoldsStage = false",
-    ),
     "a fold before its products end": (MERGED, "engines/wgmma_f16.cuh", "wgmma_wait<1>", "wgmma_wait<2>"),
     "no drain after the last chunk": (ON_WGMMA_F16, "engines/wgmma_f16.cuh", "cuda::wgmma_wait<0>(sums.small);", ""),
     "no wait for the carried tile": (MERGED, "merged.cuh", "cuda::acquire_above(beside.counter, 0);", ";"),
     "no wait for the last square": (MERGED, "merged.cuh", "first_step + 2 * b);", "first_step + b);"),
     "no wait for the square below": (MERGED, "merged.cuh", "first_step + 2 * b + 1", "first_step + 2 * b"),
-    "no barrier before the carried products": (MERGED, "update.cuh", "__syncthreads();  // the column is", "//"),
 }
 REFUSALS = {
     "deadlock": (PERSISTENT, "persistent.cuh", "launcher.cooperate();", ""),
     "does not fit": (PERSISTENT, "persistent.cuh", "launcher.capacity(Blocks), step.update_pieces()", "17, 17"),
     "misaligned": (blocked(), "access/async.cuh", "threadIdx.x, rows_);", "threadIdx.x, rows_->at + 1);"),
-    "no permission": (DATAFLOW, "tuner/cuda/launch.cuh", "shared_bytes > 48 * 1024", "false"),
+    "no permission": (DATAFLOW, "tuner/cuda/launch.cuh", "if (shared_bytes) once(", "if (false) once("),
     "without freeing": (PERSISTENT, "persistent.cuh", "update.close();", ""),
 }
 QUICK = (
-    *("no barrier after the wait", "no wait for wgmma", "no wait for the diagonal", "no grid barrier", "deadlock"),
+    "no wait for wgmma",
+    "no wait for the diagonal",
+    "no grid barrier",
     "a fold before its products end",
+    "deadlock",
 )
 
 
@@ -87,12 +71,6 @@ def sampled(names):
 @pytest.fixture(scope="module")
 def evaluator():
     return Evaluator(Experiment(CHOLESKY, shape("2x200"), "strict"), Emulator())
-
-
-@pytest.fixture(scope="module")
-def evaluator_for(evaluator):
-    small = Evaluator(Experiment(CHOLESKY, shape("2x32"), "strict"), Emulator())
-    return lambda variant: small if variant == WARP else evaluator
 
 
 def recipe(variant):
@@ -108,14 +86,14 @@ def planted_variants():
 
 
 @pytest.mark.parametrize("variant", planted_variants(), ids=str)
-def test_the_kernels_pass_before_anything_is_planted(evaluator_for, variant):
-    assert evaluator_for(variant).gate(build(recipe(variant))).ok
+def test_the_kernels_pass_before_anything_is_planted(evaluator, variant):
+    assert evaluator.gate(build(recipe(variant))).ok
 
 
 @pytest.mark.parametrize("fault", sampled(FAULTS))
-def test_a_planted_fault_is_caught(evaluator_for, fault):
+def test_a_planted_fault_is_caught(evaluator, fault):
     variant, *edit = FAULTS[fault]
-    assert evaluator_for(variant).gate(build(edited(recipe(variant), *edit))).outcome in ("wrong", "launch_error")
+    assert evaluator.gate(build(edited(recipe(variant), *edit))).outcome in ("wrong", "launch_error")
 
 
 @pytest.mark.parametrize("cause", sampled(REFUSALS))

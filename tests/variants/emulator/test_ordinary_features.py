@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.parts import CHOLESKY, DATAFLOW, FUSED, PERSISTENT, RESIDENT, blocked, shape
-from tests.variants.emulator.units import COMMON_NAMES, LaunchError, Unit, as_ordinary, compile_with_nvcc, source
+from tests.variants.emulator.units import COMMON_NAMES, LaunchError, Unit, compile_with_nvcc, ordinary_recipe, source
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.variants.build.ninja import build
@@ -86,6 +86,6 @@ def test_nvcc_takes_the_same_source(nvcc, tmp_path, name):
 )
 def test_kernels_that_use_the_shared_headers_pass_the_checks(variant):
     evaluator = Evaluator(Experiment(CHOLESKY, shape("2x200"), "strict"), Emulator())
-    binary = build(as_ordinary(recipe_for(variant, Emulator().target)))
+    binary = build(ordinary_recipe(recipe_for(variant, Emulator().target).files))
     finding = evaluator.check_at(binary, shape("2x40" if variant == RESIDENT else "2x200"))
     assert finding.ok, finding.message

@@ -3,17 +3,17 @@
 import ctypes
 import re
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from tests.support.commands import ROOT, run
-from tests.support.parts import RESIDENT
-from tuner.variants.build.emulation import FLAGS, rewritten
+from tuner.variants.build.emulation import rewritten
+from tuner.variants.build.flags import target_flags
 from tuner.variants.build.ninja import build
-from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
+from tuner.variants.build.recipe import ORDINARY_FLAGS, TRANSLATION_UNIT, Recipe
 from tuner.variants.load.devices import Emulator
+from tuner.variants.load.emulated_buffers import Extent, placed
 
 HERE = Path(__file__).parent
 # Parameters often have such names, and the emulator's headers must not mind them.
@@ -35,9 +35,10 @@ def headers():
     return {str(path.relative_to(root)): path.read_text() for root, path in paths}
 
 
-def as_ordinary(recipe):
-    unit = '#include "ordinary_cuda.h"\n' + recipe.files[TRANSLATION_UNIT]
-    return replace(recipe, files={**headers(), **recipe.files, TRANSLATION_UNIT: unit}, flags=(*recipe.flags, *FLAGS))
+def ordinary_recipe(files, flags=()):
+    unit, target = '#include "ordinary_cuda.h"\n' + files[TRANSLATION_UNIT], Emulator().target
+    flags = ("-std=c++17", *target_flags(target), *ORDINARY_FLAGS, *flags)
+    return Recipe(target, {**headers(), **files, TRANSLATION_UNIT: unit}, flags)
 
 
 def kernels_in(text):
@@ -52,7 +53,7 @@ def compile_with_nvcc(nvcc, text, folder, defines=()):
 
 
 class Unit:
-    def __init__(self, text, kernels=None, defines=()):
+    def __init__(self, text, kernels=None, defines=(), flags=()):
         self.kernels = kernels_in(text) if kernels is None else kernels
         unit = '#include "tuner/abi.h"\n'
         unit += "".join(f"#define {name} {value}\n" for name, value in dict(defines).items())
@@ -60,19 +61,21 @@ class Unit:
         unit += '#include "launcher.h"\n'
         unit += "".join(f"LAUNCHER(launch_{number}, {kernel})\n" for number, kernel in enumerate(self.kernels))
         files = {TRANSLATION_UNIT: unit, "kernel.cu": rewritten(text), "launcher.h": source("launcher.h")}
-        binary = build(as_ordinary(replace(recipe_for(RESIDENT, Emulator().target), files=files)))
+        binary = build(ordinary_recipe(files, flags))
         with tempfile.NamedTemporaryFile(suffix=".so") as file:
             Path(file.name).write_bytes(binary)
             self.library = ctypes.CDLL(file.name)
 
     def launch(self, kernel, grid, block, shared_bytes=0, watch=True, **arguments):
         """The arguments are tensors and ints, in the kernel's order. A tensor is watched under its keyword."""
-        for name, value in arguments.items():
-            if watch and isinstance(value, torch.Tensor):
-                self.library.watch(name.encode(), ctypes.c_void_p(value.data_ptr()), ctypes.c_size_t(value.nbytes))
-        words = [value.data_ptr() if isinstance(value, torch.Tensor) else value for value in arguments.values()]
+        extents = [
+            Extent(name, x.data_ptr(), x.nbytes * watch) if isinstance(x, torch.Tensor) else Extent(name, x, 0)
+            for name, x in arguments.items()
+        ]
         sizes = [size for each in (grid, block) for size in (*(each if isinstance(each, tuple) else [each]), 1, 1)[:3]]
         launcher = getattr(self.library, f"launch_{self.kernels.index(kernel)}")
         launcher.restype = ctypes.c_char_p
-        if fault := launcher((ctypes.c_uint * 7)(*sizes, shared_bytes), (ctypes.c_int64 * len(words))(*words)):
+        with placed(self.library, extents) as words:
+            fault = launcher((ctypes.c_uint * 7)(*sizes, shared_bytes), (ctypes.c_int64 * len(words))(*words))
+        if fault:
             raise LaunchError(fault.decode())

@@ -31,7 +31,7 @@ MAIN = Path(__file__).with_name("sanitized_main.cpp")
 def sanitized(recipe, folder, rounds, main=MAIN):
     recipe.write(folder)
     checks = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    run([*find_cxx().command, *recipe.flags, *checks, "-I.", TRANSLATION_UNIT, main], cwd=folder)
+    run([*find_cxx().command, *recipe.unchecked().flags, *checks, "-I.", TRANSLATION_UNIT, main], cwd=folder)
     return ["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0", folder / "a.out", rounds]
 
 

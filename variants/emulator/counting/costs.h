@@ -6,9 +6,6 @@
 #error "a counting build needs g++ 12 or later"
 #endif
 
-// The counter's own code is not reported to it.
-#define EMULATOR_UNCOUNTED __attribute__((no_sanitize("thread"), no_sanitize_coverage))
-
 namespace emulator::counting {
 
 constexpr int kBanks = 32, kBankBytes = 4, kWavefrontBytes = kBanks * kBankBytes, kSectorBytes = 32;
@@ -19,7 +16,7 @@ struct Request {
   uint32_t bytes;  // of each lane, aligned to their own size
   uintptr_t addresses[kWarpSize];
 
-  EMULATOR_UNCOUNTED bool has(int lane) const { return lanes >> lane & 1; }
+  EMULATOR_UNCHECKED bool has(int lane) const { return lanes >> lane & 1; }
 };
 
 // In wavefronts for shared memory, and in sectors for global memory.
@@ -28,13 +25,13 @@ struct Cost {
 };
 
 // Whether the lane is the first, from `first` on, with an address in its aligned run of `bytes`.
-EMULATOR_UNCOUNTED inline bool is_first_in(const Request& request, int lane, uintptr_t bytes, int first = 0) {
+EMULATOR_UNCHECKED bool is_first_in(const Request& request, int lane, uintptr_t bytes, int first = 0) {
   for (int other = first; other < lane; ++other)
     if (request.has(other) && (request.addresses[other] ^ request.addresses[lane]) < bytes) return false;
   return request.has(lane);
 }
 
-EMULATOR_UNCOUNTED inline bool is_paired(const Request& request, int distance) {
+EMULATOR_UNCHECKED bool is_paired(const Request& request, int distance) {
   for (int lane = 0; lane < kWarpSize; ++lane)
     if (request.has(lane) && request.has(lane ^ distance) && request.addresses[lane] != request.addresses[lane ^ distance]) return false;
   return true;
@@ -43,7 +40,7 @@ EMULATOR_UNCOUNTED inline bool is_paired(const Request& request, int distance) {
 // Lanes are served in phases of 128 bytes: a warp, a half or a quarter. A load's phases are twice as long if every lane
 // has the address of lane ^ 1, or every lane that of lane ^ 2. A phase takes as many wavefronts as its busiest bank has
 // distinct words. A wide access is aligned, so the bank of its first word stands for its others.
-EMULATOR_UNCOUNTED inline Cost wavefronts(const Request& request, bool is_load) {
+EMULATOR_UNCHECKED Cost wavefronts(const Request& request, bool is_load) {
   int phase = request.bytes > kBankBytes ? kWavefrontBytes / request.bytes : kWarpSize;
   if (phase < kWarpSize && is_load && (is_paired(request, 1) || is_paired(request, 2))) phase *= 2;
   Cost cost;
@@ -56,7 +53,7 @@ EMULATOR_UNCOUNTED inline Cost wavefronts(const Request& request, bool is_load) 
   return cost;
 }
 
-EMULATOR_UNCOUNTED inline Cost sectors(const Request& request) {
+EMULATOR_UNCHECKED Cost sectors(const Request& request) {
   int64_t touched = 0, bytes = 0;
   for (int lane = 0; lane < kWarpSize; ++lane) {
     touched += is_first_in(request, lane, kSectorBytes);

@@ -32,7 +32,7 @@ struct WarpState {
 };
 inline WarpState* warp_state;
 
-EMULATOR_UNCOUNTED inline void record(Kind kind, const void* code, uintptr_t address = 0, uint32_t bytes = 0) {
+EMULATOR_UNCHECKED void record(Kind kind, const void* code, uintptr_t address = 0, uint32_t bytes = 0) {
   const uint32_t offset = static_cast<const char*>(code) - &__ehdr_start;
   uint32_t& last = calls->open[calls->depth].last_code;
   if (kind == Kind::kBranch && offset <= last) {
@@ -44,47 +44,38 @@ EMULATOR_UNCOUNTED inline void record(Kind kind, const void* code, uintptr_t add
 }
 
 // Whatever is not the thread's own, shared or a constant of the library is global memory.
-EMULATOR_UNCOUNTED inline void access(Kind kind, const void* code, const void* pointer, uint32_t bytes) {
+EMULATOR_UNCHECKED void access(Kind kind, const void* code, const void* pointer, uint32_t bytes) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
   if (address - stack < Fiber::kStackBytes || (pointer >= &__ehdr_start && pointer < &_end)) return;
   record(kind, code, address, bytes);
   calls->needed_steps = path->size;
 }
 
-// A kernel reads these from registers.
-EMULATOR_UNCOUNTED inline Index thread_index() { return Grid::thread->index; }
-EMULATOR_UNCOUNTED inline Index block_index() { return Grid::thread->warp->block->index; }
-
-}  // namespace emulator::counting
-
-namespace emulator::events {
-
-inline void thread_resumes(Thread& thread, int slot) {
-  using namespace counting;
+void thread_resumes(Thread& thread, int slot) {
   static WarpState* states[kResidentBlocks][kMostThreads / kWarpSize];
-  WarpState*& state = states[slot][thread.index.x / kWarpSize];
+  WarpState*& state = states[slot][thread.rank / kWarpSize];
   warp_state = state ? state : state = new WarpState{};
   stack = reinterpret_cast<uintptr_t>(thread.fiber.stack());
-  shared = reinterpret_cast<uintptr_t>(thread.warp->block->shared), shared_bytes = Grid::running->shared_bytes;
-  path = &state->paths.lanes[thread.index.x % kWarpSize];
-  calls = &state->calls[thread.index.x % kWarpSize];
+  shared = reinterpret_cast<uintptr_t>(shared_variables[0].start), shared_bytes = shared_variables[0].bytes;
+  path = &state->paths.lanes[thread.rank % kWarpSize];
+  calls = &state->calls[thread.rank % kWarpSize];
 }
 
-inline void thread_pauses() { counting::calls = nullptr; }
+void thread_pauses() { calls = nullptr; }
 
 // A lane that polls or yields is still on its way to where the others wait.
-inline void warp_pauses(Warp& warp) {
+void warp_pauses(Warp& warp) {
   if (warp.runnable || warp.asleep) return;
-  counting::warp_state->paths.replay();
-  for (counting::Calls& calls : counting::warp_state->calls) {
+  warp_state->paths.replay();
+  for (Calls& calls : warp_state->calls) {
     calls.needed_steps = 0;
     for (uint32_t depth = 1; depth <= calls.depth; ++depth) calls.open[depth].first_step = SIZE_MAX;
   }
 }
 
-}  // namespace emulator::events
+}  // namespace emulator::counting
 
-#define EMULATOR_HOOK extern "C" __attribute__((used, noipa, visibility("hidden"))) EMULATOR_UNCOUNTED
+#define EMULATOR_HOOK extern "C" __attribute__((used, noipa, visibility("hidden"))) EMULATOR_UNREPORTED
 #define EMULATOR_FROM_KERNEL (calls && calls->open[calls->depth].stack_pointer == __builtin_dwarf_cfa())
 #define EMULATOR_CALLER __builtin_return_address(0)
 
@@ -125,21 +116,4 @@ EMULATOR_ACCESS_HOOKS(_range, bytes, size_t bytes)
 EMULATOR_HOOK void __tsan_init() {}
 EMULATOR_HOOK void __tsan_vptr_update(void*, void*) {}
 
-// The compiler also turns the host's atomics into calls, such as those that guard a static variable.
-#define EMULATOR_ATOMIC_HOOKS(bits)                                                                            \
-  EMULATOR_HOOK uint##bits##_t __tsan_atomic##bits##_load(const volatile void* at, int) {                      \
-    return __atomic_load_n(static_cast<const volatile uint##bits##_t*>(at), __ATOMIC_SEQ_CST);                 \
-  }                                                                                                            \
-  EMULATOR_HOOK void __tsan_atomic##bits##_store(volatile void* at, uint##bits##_t value, int) {               \
-    __atomic_store_n(static_cast<volatile uint##bits##_t*>(at), value, __ATOMIC_SEQ_CST);                      \
-  }
-EMULATOR_ATOMIC_HOOKS(8)
-EMULATOR_ATOMIC_HOOKS(32)
-EMULATOR_ATOMIC_HOOKS(64)
-
 }  // namespace emulator::counting
-
-#undef threadIdx
-#undef blockIdx
-#define threadIdx (emulator::counting::thread_index())
-#define blockIdx (emulator::counting::block_index())

@@ -5,6 +5,7 @@
 #pragma once
 #include <map>
 #include <string>
+#include <vector>
 
 #include "counting/costs.h"
 
@@ -27,24 +28,14 @@ struct Step {
   bool shared;
 
   // Of two sides of one copy the global comes first, and of two loops with one end the inner.
-  EMULATOR_UNCOUNTED uint64_t order() const {
+  EMULATOR_UNCHECKED uint64_t order() const {
     const bool loops = kind == Kind::kLoop;
     const uint64_t place = loops ? loop_ends[code] : code, tie = loops ? (1 << kCodeBits) - code : shared;
     return (uint64_t{kDeepestCall - depth} << kCodeBits | place) << kCodeBits | tie;
   }
 };
 
-// What a lane has done since its warp last met. It is no std::vector, whose code would be reported.
-struct Path {
-  Step* steps;
-  size_t size, capacity;
-
-  EMULATOR_UNCOUNTED Step& append() {
-    if (size == capacity) steps = static_cast<Step*>(realloc(steps, (capacity = 2 * capacity + 256) * sizeof(Step)));
-    if (!steps) abort();
-    return steps[size++];
-  }
-};
+using Path = List<Step>;  // what a lane has done since its warp last met
 
 struct Total {
   int64_t requests = 0;
@@ -58,14 +49,14 @@ class WarpPaths {
  public:
   Path lanes[kWarpSize];
 
-  EMULATOR_UNCOUNTED void replay() {
+  EMULATOR_UNCHECKED void replay() {
     size_t done[kWarpSize] = {};
     while (true) {
       const Step* next = nullptr;
       Request request;
       for (int lane = 0; lane < kWarpSize; ++lane) {
         if (done[lane] == lanes[lane].size) continue;
-        const Step& step = lanes[lane].steps[done[lane]];
+        const Step& step = lanes[lane].items[done[lane]];
         if (!next || step.order() < next->order()) next = &step, request.lanes = 0;
         if (step.order() == next->order()) request.lanes |= 1u << lane, request.addresses[lane] = step.address;
       }
@@ -73,7 +64,7 @@ class WarpPaths {
       code_[next->depth] = next->code;
       for (int lane = 0; lane < kWarpSize; ++lane) {
         if (!request.has(lane)) continue;
-        const Step& own = lanes[lane].steps[done[lane]++];
+        const Step& own = lanes[lane].items[done[lane]++];
         if (own.kind == Kind::kBulkCopy) add(own, own.bytes, bulk(own.address, own.bytes, own.shared));
       }
       if (next->kind > Kind::kCall && next->kind != Kind::kBulkCopy) issue(*next, request);
@@ -83,7 +74,7 @@ class WarpPaths {
 
  private:
   // An object moves in the widest pieces that its size and every lane's address allow.
-  EMULATOR_UNCOUNTED void issue(const Step& step, Request& request) {
+  EMULATOR_UNCHECKED void issue(const Step& step, Request& request) {
     uintptr_t bits = step.bytes | kWidest;
     for (int lane = 0; lane < kWarpSize; ++lane) bits |= request.has(lane) ? request.addresses[lane] : 0;
     request.bytes = bits & -bits;

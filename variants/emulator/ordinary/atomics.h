@@ -1,39 +1,14 @@
 // The atomic functions. They are overloads for exactly CUDA's types, because kernels often add their own for others.
 #pragma once
-#include "ordinary/hooks.h"
+#include "front_end/updates.h"
 #include "ordinary/vectors.h"
 
 namespace emulator {
 
-EMULATOR_OUT_OF_LINE void read_for_update(void* old, const void* address, size_t bytes, Access access) {
-  if (in_kernel && reinterpret_cast<uintptr_t>(address) % bytes)
-    fail("makes a misaligned atomic access of %zu bytes", bytes);
-  check(address, bytes, access);
-  memcpy(old, address, bytes);
-}
-
-EMULATOR_OUT_OF_LINE void finish_update(void* address, const void* updated, size_t bytes) {
-  if (memcmp(address, updated, bytes)) {
-    memcpy(address, updated, bytes), idle_polls = 0;
-  } else if (in_kernel) {
-    poll(address);
-  }
-}
-
-// No other fiber runs between the read and the write.
-template <class Word, class Update>
-Word update(Word* address, Access access, Update updated) {
-  Word old;
-  read_for_update(&old, address, sizeof old, access);
-  const Word next = updated(old);
-  finish_update(address, &next, sizeof next);
-  return old;
-}
-
 // Locks are made of exchanges.
 template <class Word, class Update>
 Word exchange(Word* address, Update updated) {
-  if (shared_space.holds(reinterpret_cast<uintptr_t>(address))) Grid::signal();
+  if (shared_space.holds(reinterpret_cast<uintptr_t>(address))) suspend_race_check();
   return update(address, Access::kAtomicBound, updated);
 }
 
@@ -60,7 +35,8 @@ Word exchange(Word* address, Update updated) {
   EMULATOR_ATOMIC(atomicXor, Word, kAtomicSum, old ^ value)
 
 EMULATOR_ATOMIC(atomicAdd, int, kAtomicSum, unsigned(old) + value)
-EMULATOR_ATOMIC(atomicAdd, unsigned, kAtomicSum, old + value)
+inline unsigned atomicAdd_block(unsigned* address, unsigned value) { return atomicAdd(address, value); }
+inline unsigned atomicAdd_system(unsigned* address, unsigned value) { return atomicAdd(address, value); }
 EMULATOR_ATOMIC(atomicAdd, unsigned long long, kAtomicSum, old + value)
 EMULATOR_ATOMIC(atomicAdd, float, kAtomicSum, old + value)
 EMULATOR_ATOMIC(atomicAdd, double, kAtomicSum, old + value)

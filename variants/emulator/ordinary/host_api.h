@@ -1,7 +1,7 @@
 // The calls of the CUDA runtime that a file's host code usually makes. Device memory is the host's own, and all work
 // is done by the time its call returns, so there is never anything to wait for.
 #pragma once
-#include "ordinary/launch.h"
+#include "front_end/launch.h"
 
 enum cudaMemcpyKind {
   cudaMemcpyHostToHost,

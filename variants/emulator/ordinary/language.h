@@ -1,6 +1,6 @@
-// CUDA's qualifiers and predefined macros. The emulator presents itself as a device of compute capability 9.0.
+// CUDA's predefined macros and its rarer qualifiers. The emulator presents itself as a device of compute capability 9.0.
 #pragma once
-#include "ordinary/threads.h"
+#include "cuda_runtime.h"
 
 #define __CUDACC__ 1
 #define __CUDA_ARCH__ 900
@@ -8,18 +8,10 @@
 #define __CUDACC_VER_MINOR__ 0
 #define CUDART_VERSION 13000
 
-// The compiler reports no access for a struct that a call takes from memory or returns to it, so a kernel must
-// have its calls inlined.
-#define __global__ __attribute__((__flatten__))
 #define __noinline__
-#define __forceinline__ inline
-
-#define __device__
-#define __host__
 #define __constant__
 #define __managed__
 #define __grid_constant__
-#define __launch_bounds__(...)
 #define __maxnreg__(...)
 #define __align__(...) __attribute__((__aligned__(__VA_ARGS__)))
 #define __builtin_assume(...) static_cast<void>(0)

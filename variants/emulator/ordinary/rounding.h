@@ -5,7 +5,7 @@
 
 #include <limits>
 
-#include "ordinary/threads.h"
+#include "front_end/threads.h"
 
 // Applies a macro to each suffix of CUDA's names and its way to round.
 #define EMULATOR_EACH_ROUNDING(define, ...)                                                                  \

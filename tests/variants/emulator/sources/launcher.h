@@ -14,5 +14,3 @@ const char* launch_words(void (*kernel)(Parameters...), const unsigned* sizes, c
 
 #define LAUNCHER(exported, ...) \
   TUNER_API const char* exported(const unsigned* sizes, const int64_t* words) { return launch_words(__VA_ARGS__, sizes, words); }
-
-TUNER_API void watch(const char* name, const void* start, size_t bytes) { emulator::watch_buffer(name, start, bytes); }

@@ -19,6 +19,7 @@ from tests.support.parts import (
     largest_n,
     shape,
     tiled,
+    unchecked_binary,
     variant_of,
 )
 from tuner.measure.evaluator import Evaluator
@@ -27,6 +28,7 @@ from tuner.variants import load_variant
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
+from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops.cholesky import gate
 from tuner.variants.ops.cholesky.matrices import nearly_constant
 
@@ -45,6 +47,11 @@ def slow(pairs):
     return [pytest.param(*pair, marks=pytest.mark.full) for pair in pairs]
 
 
+def unchecked(variant, device):
+    opened = open_device(device)
+    return Kernel(CHOLESKY, unchecked_binary(variant, opened.target), opened)
+
+
 def failures(kernel, a, added):
     return int(kernel((a + added * torch.eye(a.shape[-1])).to(kernel.device.torch_device))[1].count_nonzero())
 
@@ -60,7 +67,7 @@ def test_everyday_covariances_factor(variant, device):
 @pytest.mark.parametrize(("variant", "device"), [*ON_THE_CPU, EMULATED[0], *slow(EMULATED[1:])], ids=str)
 @pytest.mark.parametrize("group", jitter.KINDS)
 def test_each_kind_needs_about_as_little_jitter_as_torch(variant, device, group):
-    kernel, ratios = load_variant(variant, device=device), []
+    kernel, ratios = unchecked(variant, device), []
     for kind in jitter.KINDS[group].values():
         for n in (32, min(128, largest_n(variant))):
             a = jitter.singular(kind, (1024 if device == "cpu" else 256) // n, n, seed=0)
@@ -71,7 +78,7 @@ def test_each_kind_needs_about_as_little_jitter_as_torch(variant, device, group)
 @pytest.mark.parametrize(("variant", "device"), [*ON_THE_CPU, EMULATED[0], *slow(EMULATED[1:])], ids=str)
 def test_six_tenths_of_the_gates_least_jitter_is_enough_at_every_size(variant, device):
     """The floor does not depend on torch, so no processor or thread count can make the gate tighter than this."""
-    kernel = load_variant(variant, device=device)
+    kernel = unchecked(variant, device)
     for n in (*range(1, 65), *range(65, 129, 1 if device == "cpu" else 9), 203, 256, 600):
         if n <= largest_n(variant):
             a = nearly_constant(3 if n <= gate.LARGEST_SHARP else 1, n, CPU)
@@ -114,6 +121,6 @@ def test_the_gate_refuses_sums_from_zero(variant, device, text, monkeypatch):
     evaluator = Evaluator(Experiment(CHOLESKY, shape(text), "strict"), opened)
     monkeypatch.setattr(torch.linalg, "cholesky_ex", lambda a: exact(a.double()))
     recipe = functools.reduce(lambda x, edit: edited(x, *edit), FROM_ZERO[variant], recipe_for(variant, opened.target))
-    message = evaluator.gate(build(recipe)).message
+    message = evaluator.gate(build(recipe.unchecked())).message
     assert message.startswith("on nearly singular input")
     assert message.endswith("for a matrix that torch factors")

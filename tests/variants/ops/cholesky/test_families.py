@@ -33,6 +33,7 @@ from tests.support.parts import (
     shape,
     spd,
     tiled,
+    unchecked_binary,
 )
 from tuner.measure.checking import run_guarded
 from tuner.measure.evaluator import Evaluator
@@ -220,7 +221,7 @@ def test_scratch_memory_is_not_faulted_in_again(monkeypatch):
 @pytest.mark.parametrize("tile", [32, 128])
 def test_plain_tf32_is_relaxed_and_not_strict(device, tile):
     opened = open_device(device)
-    binary = binary_of(blocked(tile, split_tf32=0), opened.target.name)
+    binary = unchecked_binary(blocked(tile, split_tf32=0), opened.target)
     finding = Evaluator(Experiment(CHOLESKY, shape("1x200"), "strict"), opened).gate(binary)
     assert finding.outcome == "wrong"
     assert finding.error > 5
@@ -243,7 +244,8 @@ def test_plain_tf32_is_relaxed_and_not_strict(device, tile):
 )
 def test_where_the_error_is_probed_and_sums_are_cut(variant):
     text = "1x650" if variant == hybrid() else "1x1100"
-    assert Evaluator(Experiment(CHOLESKY, shape(text), "strict"), Emulator()).gate(binary_of(variant, "emulator")).ok
+    binary = unchecked_binary(variant, Emulator().target)
+    assert Evaluator(Experiment(CHOLESKY, shape(text), "strict"), Emulator()).gate(binary).ok
 
 
 @pytest.mark.full

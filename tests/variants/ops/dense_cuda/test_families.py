@@ -23,6 +23,7 @@ from tests.variants.ops.test_sanitizers import sanitized
 from tuner.variants import load_variant
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
+from tuner.variants.errors import KernelError
 from tuner.variants.load.devices import Emulator
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.family import family_of, has_binary
@@ -127,7 +128,9 @@ def test_the_emulator_shows_a_missing_barrier(fault):
     op, emulator = op_of(chosen), Emulator()
     kernel = Kernel(op, build(edited(recipe_for(chosen, emulator.target), *edit)), emulator)
     inputs, flags, expected = call_for(op, 12, 100, 3)
-    with pytest.raises(AssertionError, match="not close"):
+    is_global = fault == "the second pass starts early"  # a race in global memory shows only in the result
+    error, said = (AssertionError, "not close") if is_global else (KernelError, "is in a race")
+    with pytest.raises(error, match=said):
         assert_agrees(kernel(*inputs, **flags), expected)
 
 

@@ -176,8 +176,8 @@ def test_right_hand_sides_that_share_coefficients_are_counted_apart(sizes, shape
     [
         (SIMD, "simd.hpp", "if (at == 0) given[kLower][0] = Vector{};", "", "NaN in the unused places"),
         (SIMD, "simd.hpp", "given[kUpper][e] / pivot", "given[kUpper][e] / pivot * 1.0001f", "times the limit"),
-        (THOMAS, "thomas.cuh", "__syncwarp();  // the window is whole", "", "on the timing input"),
-        (PCR, "pcr.cuh", "[s % 2]", "[0]", "on the timing input"),
+        (THOMAS, "thomas.cuh", "__syncwarp();  // the window is whole", "", "is in a race"),
+        (PCR, "pcr.cuh", "[s % 2]", "[0]", "is in a race"),
         (PCR64, "pcr.cuh", "scale = 1 / (", "scale = 1 / float(", "times the limit"),
     ],
     ids=["corner", "rounding", "barrier", "one copy", "one step in float32"],
@@ -186,7 +186,8 @@ def test_the_gate_catches_a_planted_fault(variant, name, old, new, said):
     device = open_device(home(variant))
     binary = build(edited(recipe_for(variant, device.target), name, old, new))
     finding = Evaluator(Experiment(op_of(variant), Shape.parse(OP.axes, "40x100"), "strict"), device).gate(binary)
-    assert (finding.outcome, said in finding.message) == ("wrong", True), finding
+    outcome = "launch_error" if said == "is in a race" else "wrong"
+    assert (finding.outcome, said in finding.message) == (outcome, True), finding
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 #pragma once
 #include "cuda_runtime.h"
 #include "fragments.h"
+#include "front_end/asynchronous.h"
 
 namespace emulator {
 
@@ -13,19 +14,18 @@ struct MmaOperands {
 
 // A word holds one TF32 number, or two halves.
 template <int PerWord>
-double number_in(uint32_t word, int part) {
+EMULATOR_INLINE double number_in(uint32_t word, int part) {
   return PerWord == 1 ? as_tf32(word) : as_half(word >> 16 * part);
 }
 
 template <int PerWord>
-void multiply(void* const (&lanes)[kWarpSize]) {
+EMULATOR_HOT void multiply(void* const (&lanes)[kWarpSize]) {
   double a[16][8 * PerWord], b[8 * PerWord][8], product[16][8] = {};
-  const auto number = number_in<PerWord>;
   for (int lane = 0; lane < kWarpSize; ++lane) {
     const MmaOperands& own = *static_cast<MmaOperands*>(lanes[lane]);
     for (int part = 0; part < PerWord; ++part) {
-      for (int i = 0; i < 4; ++i) a[M16N8::a(lane, i).row][PerWord * M16N8::a(lane, i).column + part] = number(own.a[i], part);
-      for (int i = 0; i < 2; ++i) b[PerWord * M16N8::b(lane, i).column + part][M16N8::b(lane, i).row] = number(own.b[i], part);
+      for (int i = 0; i < 4; ++i) a[M16N8::a(lane, i).row][PerWord * M16N8::a(lane, i).column + part] = number_in<PerWord>(own.a[i], part);
+      for (int i = 0; i < 2; ++i) b[PerWord * M16N8::b(lane, i).column + part][M16N8::b(lane, i).row] = number_in<PerWord>(own.b[i], part);
     }
   }
   for (int row = 0; row < 16; ++row)
@@ -42,7 +42,7 @@ struct MatrixRow {
   const void* row;
 };
 
-inline void load_matrices(void* const (&lanes)[kWarpSize]) {
+EMULATOR_HOT void load_matrices(void* const (&lanes)[kWarpSize]) {
   for (int lane = 0; lane < kWarpSize; ++lane)
     for (int i = 0; i < 4; ++i) {
       const Element from = loaded_matrix(lane, i);
@@ -51,15 +51,44 @@ inline void load_matrices(void* const (&lanes)[kWarpSize]) {
     }
 }
 
-// Σ A(row, k) · B(column, k) over the 8 words that two descriptors point to.
-template <int PerWord = 1>
-double described_product(uint64_t a, uint64_t b, int row, int column) {
-  const uint32_t* words = static_cast<const uint32_t*>(Grid::block().shared);
-  double sum = 0;
-  for (int k = 0; k < 8; ++k)
-    for (int part = 0; part < PerWord; ++part)
-      sum += number_in<PerWord>(words[described(a, row, k) / 4], part) * number_in<PerWord>(words[described(b, column, k) / 4], part);
-  return sum;
+EMULATOR_INLINE char* shared_at(uint32_t address) { return shared_variables[0].start + address; }
+
+// A row of the operand that a descriptor points to is 8 words, in two pieces of 16 bytes.
+template <int PerWord>
+struct DescribedRow {
+  double numbers[8 * PerWord];
+
+  EMULATOR_INLINE void read(uint64_t descriptor, int row) {
+    for (int k = 0; k < 8; ++k) {
+      const uint32_t word = *reinterpret_cast<const uint32_t*>(shared_at(described(descriptor, row, k)));
+      for (int part = 0; part < PerWord; ++part) numbers[PerWord * k + part] = number_in<PerWord>(word, part);
+    }
+  }
+
+  EMULATOR_INLINE double dot(const DescribedRow& other) const {
+    double sum = 0;
+    for (int k = 0; k < 8 * PerWord; ++k) sum += numbers[k] * other.numbers[k];
+    return sum;
+  }
+};
+
+// Checks the reads of every `step`th row in [first, last), as check_asynchronous does.
+EMULATOR_OUT_OF_LINE void check_described(uint64_t descriptor, int first, int last, int step, Time started, unsigned rank) {
+  for (int row = first; row < last; row += step)
+    for (int k = 0; k < 8; k += 4) check_asynchronous(shared_at(described(descriptor, row, k)), 16, Access::kAsyncRead, started, rank);
+}
+
+// The destination is NaN from now until the copy is waited for. Returns the time of its start.
+EMULATOR_OUT_OF_LINE Time start_copy(void* to, const void* from, size_t bytes) {
+  check(from, bytes, Access::kAsyncRead);
+  check_asynchronous(to, bytes, Access::kAsyncWrite, 0, this_rank);
+  memset(to, 0xff, bytes);
+  return ++now;
+}
+
+EMULATOR_OUT_OF_LINE void end_copy(void* to, const void* from, size_t bytes, Time started, unsigned rank) {
+  check_asynchronous(to, bytes, Access::kAsyncWrite, started, rank);
+  memcpy(to, from, bytes);
 }
 
 }  // namespace emulator
@@ -68,33 +97,33 @@ namespace tuner::cuda {
 
 using emulator::Grid;
 
-template <class Layout>
-Layout& shared_memory() {
-  if (sizeof(Layout) > Grid::running->shared_bytes) Grid::fail("the launch gave the kernel too little shared memory");
-  return *static_cast<Layout*>(Grid::block().shared);
+EMULATOR_UNCHECKED void* shared_memory_of(size_t bytes) {
+  if (bytes > emulator::shared_variables[0].bytes) Grid::fail("the launch gave the kernel too little shared memory");
+  return emulator::shared_at(0);
 }
 
-inline uint32_t shared_address(const void* pointer) {
-  const uintptr_t offset = reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(Grid::block().shared);
-  if (offset >= Grid::running->shared_bytes) Grid::fail("an address lies outside shared memory");
+template <class Layout>
+Layout& shared_memory() {
+  return *static_cast<Layout*>(shared_memory_of(sizeof(Layout)));
+}
+
+EMULATOR_UNCHECKED uint32_t shared_address(const void* pointer) {
+  const uintptr_t offset = static_cast<const char*>(pointer) - emulator::shared_at(0);
+  if (offset >= emulator::shared_variables[0].bytes) Grid::fail("an address is out of bounds of shared memory");
   return offset;
 }
 
-// The destination is NaN from now until the copy is waited for.
-inline void copy_async(void* to, const void* from) {
+EMULATOR_UNCHECKED void copy_async(void* to, const void* from) {
   if (shared_address(to) % 16 || reinterpret_cast<uintptr_t>(from) % 16) Grid::fail("an asynchronous copy is misaligned");
-  memset(to, 0xff, 16);
-  Grid::thread->copies.push_back({to, from, Grid::thread->groups});
+  const emulator::Time started = emulator::start_copy(to, from, 16);
+  defer(Grid::thread->copies.queue, nullptr, [=]() EMULATOR_UNREPORTED { emulator::end_copy(to, from, 16, started, emulator::this_rank); });
 }
 
-inline void commit_copies() { ++Grid::thread->groups; }
+EMULATOR_UNCHECKED void commit_copies() { Grid::thread->copies.commit(); }
 
 template <int Pending>
-void wait_for_copies() {
-  std::vector<emulator::Copy>& copies = Grid::thread->copies;
-  auto copy = copies.begin();
-  for (; copy != copies.end() && copy->group < Grid::thread->groups - Pending; ++copy) memcpy(copy->to, copy->from, 16);
-  copies.erase(copies.begin(), copy);
+EMULATOR_UNCHECKED void wait_for_copies() {
+  Grid::thread->copies.finish_all_but(Pending);
 }
 
 // Drops the last two bits, which is more error than the hardware is allowed.
@@ -113,18 +142,19 @@ inline uint16_t to_half(float x) { return emulator::nearest_half(x); }
 inline float from_half(uint16_t bits) { return emulator::as_half(bits); }
 inline uint32_t to_halves(float first, float second) { return to_half(first) | uint32_t{to_half(second)} << 16; }
 
-inline void load_matrices(uint32_t (&words)[4], const void* row) {
+EMULATOR_UNCHECKED void load_matrices(uint32_t (&words)[4], const void* row) {
   if (shared_address(row) % 16) Grid::fail("a matrix row is misaligned");
+  emulator::check(row, 16, emulator::Access::kRead);
   emulator::MatrixRow operands{words, row};
   Grid::collective(emulator::load_matrices, &operands);
 }
 
-inline void mma_tf32(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+EMULATOR_UNCHECKED void mma_tf32(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulator::MmaOperands operands{c, a, {b0, b1}};
   Grid::collective(emulator::multiply<1>, &operands);
 }
 
-inline void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+EMULATOR_UNCHECKED void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulator::MmaOperands operands{c, a, {b0, b1}};
   Grid::collective(emulator::multiply<2>, &operands);
 }

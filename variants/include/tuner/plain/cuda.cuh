@@ -8,12 +8,12 @@
 
 namespace tuner::plain {
 
-constexpr int kGrid = 0, kBlock = 3, kSharedBytes = 6, kBufferBytes = 7;  // positions in `dims`
+constexpr int kGrid = 0, kBlock = 3, kSharedBytes = 6;  // positions in `dims`
 
-// The emulator reports any access that falls outside all the buffers that it has been told of.
-inline void watch(const char* name, void* const* buffers, const int64_t* dims, int index) {
+// For the emulator's messages.
+inline void name_buffer(const char* name, const void* buffer) {
 #ifdef TUNER_EMULATOR
-  emulator::watch_buffer(name, buffers[index], dims[kBufferBytes + index]);
+  emulator::name_buffer(name, buffer);
 #endif
 }
 

@@ -1,15 +1,15 @@
 // Shared memory. Each variable has one address for all blocks, far from every other variable, so its declaration
 // can become a static reference. When another block's turn comes, the contents are exchanged.
 #pragma once
-#include "ordinary/address_space.h"
+#include "front_end/address_space.h"
 
 namespace emulator {
 
 // One access to shared memory. A time of zero comes before everything.
 struct Stamp {
-  Time time : 48;
-  unsigned rank : 12;
+  uint16_t rank : 12;
   Access access : 4;
+  Time time : 48;
 };
 
 // What the race check remembers of a few bytes.
@@ -17,33 +17,47 @@ struct Cell {
   Stamp write, reads[2];
 };
 
+// One resident block's instance of a variable. Its cells outlast the block, because old stamps come before everything.
+struct Instance {
+  char* saved;  // the contents, while another block has its turn
+  Cell* cells;
+  int cell_bits;  // a cell covers 2^cell_bits bytes, which is as much as the narrowest access so far
+};
+
 struct SharedVariable {
   const char* name;
   char* start;
-  size_t bytes;
-  char* saved;     // the contents for each resident block in turn
-  Cell* cells;     // likewise
-  int cell_bits;   // a cell covers 2^cell_bits bytes, which is as much as the narrowest access so far
-  size_t cell_count;  // for one block
-  bool used;       // in this launch
+  size_t bytes, capacity;
+  Instance* instances;  // for each resident block
+  bool used;            // in this launch
 
   void resize(size_t size) {
-    free(saved), free(cells);
-    bytes = size, cell_bits = 4, cell_count = (size + 15) / 16;
-    saved = static_cast<char*>(malloc(kResidentBlocks * size + 1));
-    cells = static_cast<Cell*>(calloc(kResidentBlocks * cell_count + 1, sizeof(Cell)));
-    if (!saved || !cells) abort();
-    memset(saved, 0xff, kResidentBlocks * size), memset(start, 0xff, size);
+    bytes = size;
+    if (instances && size <= capacity) return;
+    if (!instances) instances = zeroed<Instance>(kResidentBlocks);
+    capacity = (size + 15) / 16 * 16;
+    for (Instance* each = instances; each < instances + kResidentBlocks; ++each) {
+      free(each->saved), free(each->cells);
+      *each = {zeroed<char>(capacity), zeroed<Cell>(capacity / 16), 4};
+    }
   }
 
-  EMULATOR_OUT_OF_LINE void split_cells() {
-    --cell_bits, cell_count *= 2;
-    cells = static_cast<Cell*>(realloc(cells, kResidentBlocks * cell_count * sizeof(Cell)));
-    if (!cells) abort();
-    for (size_t i = kResidentBlocks * cell_count; i--;) cells[i] = cells[i / 2];
+  // All bits set is NaN in every floating type, and −1 in an integer.
+  EMULATOR_UNCHECKED void poison(int slot, bool is_in_place) const { memset(is_in_place ? start : instances[slot].saved, 0xff, bytes); }
+
+  // The running block's cells, of which none lies partly inside these bytes.
+  EMULATOR_INLINE Instance& instance_for(size_t offset, size_t size) const {
+    Instance& own = instances[this_slot];
+    while ((offset | size) & ((1 << own.cell_bits) - 1)) split_cells(own);
+    return own;
   }
 
-  EMULATOR_UNCHECKED Cell& cell_at(size_t offset) const { return cells[this_slot * cell_count + (offset >> cell_bits)]; }
+  EMULATOR_OUT_OF_LINE void split_cells(Instance& own) const {
+    const size_t count = capacity >> --own.cell_bits;
+    own.cells = static_cast<Cell*>(realloc(own.cells, count * sizeof(Cell)));
+    if (!own.cells) abort();
+    for (size_t i = count; i--;) own.cells[i] = own.cells[i / 2];
+  }
 };
 
 // Variable i lies in the middle of stretch i, and variable 0 is the dynamic shared memory. Offsets are taken modulo
@@ -54,14 +68,18 @@ inline SharedVariable shared_variables[kMostSharedVariables];
 inline size_t shared_count, static_bytes_used;
 inline int slot_in_place = -1;  // whose contents the variables hold
 
-// The space lasts as long as the process, which may load thousands of kernels. It reaches as far as a wrapped index of
-// 16-byte elements only while addresses are plentiful.
-inline bool reserve_shared_space() {
-  constexpr size_t kNeeded = kSharedStretch * kMostSharedVariables, kPlenty = size_t{1} << 45;
+// A process may load thousands of kernels, so each holds on to more addresses than it needs only while they are plentiful.
+inline bool addresses_are_plentiful() {
+  constexpr size_t kPlenty = size_t{1} << 45;
   AddressSpace spare{};
   const bool plentiful = spare.reserve(kPlenty, kPlenty);
-  spare.release();
-  return shared_space.reserve(kNeeded + (plentiful ? size_t{16} << 32 : 0), kNeeded);
+  return spare.release(), plentiful;
+}
+
+// The space lasts as long as the process. If it can, it reaches as far as a wrapped index of 16-byte elements.
+inline bool reserve_shared_space() {
+  constexpr size_t kNeeded = kSharedStretch * kMostSharedVariables;
+  return shared_space.reserve(kNeeded + (addresses_are_plentiful() ? size_t{16} << 32 : 0), kNeeded);
 }
 
 inline SharedVariable& add_shared(const char* name, size_t room) {
@@ -81,6 +99,7 @@ __attribute__((noinline)) inline void* declare_shared(const char* name, size_t b
   dynamic_shared();
   SharedVariable& variable = add_shared(name, bytes);
   variable.resize(bytes);
+  for (int slot = 0; slot < kResidentBlocks; ++slot) variable.poison(slot, slot == slot_in_place);  // blocks have started
   return variable.start;
 }
 
@@ -103,25 +122,23 @@ inline void prepare_shared(size_t dynamic_bytes) {
   static_bytes_used = 0, slot_in_place = -1;
 }
 
-// All bits set is NaN in every floating type, and −1 in an integer.
 EMULATOR_OUT_OF_LINE void poison_shared(int slot) {
-  for (SharedVariable* each = shared_variables; each < shared_variables + shared_count; ++each)
-    memset(slot == slot_in_place ? each->start : each->saved + slot * each->bytes, 0xff, each->bytes);
+  for (size_t i = 0; i < shared_count; ++i) shared_variables[i].poison(slot, slot == slot_in_place);
 }
 
 EMULATOR_OUT_OF_LINE void bring_shared(int slot) {
   for (SharedVariable* each = shared_variables; each < shared_variables + shared_count; ++each) {
-    if (slot_in_place >= 0) memcpy(each->saved + slot_in_place * each->bytes, each->start, each->bytes);
-    memcpy(each->start, each->saved + slot * each->bytes, each->bytes);
+    if (slot_in_place >= 0) memcpy(each->instances[slot_in_place].saved, each->start, each->bytes);
+    memcpy(each->start, each->instances[slot].saved, each->bytes);
   }
   slot_in_place = slot;
 }
 
-EMULATOR_UNCHECKED const char* kind_of(const SharedVariable& variable) {
+EMULATOR_INLINE const char* kind_of(const SharedVariable& variable) {
   return &variable == shared_variables ? "the dynamic shared memory" : "the shared variable";
 }
 
-EMULATOR_UNCHECKED SharedVariable& shared_near(uintptr_t address) {
+EMULATOR_INLINE SharedVariable& shared_near(uintptr_t address) {
   const size_t index = static_cast<uint32_t>(address - shared_space.start) / kSharedStretch;
   return shared_variables[index < shared_count ? index : shared_count - 1];
 }
@@ -135,7 +152,7 @@ EMULATOR_OUT_OF_LINE void count_as_used(SharedVariable& variable) {
 }
 
 // Returns the access's offset in the variable.
-EMULATOR_UNCHECKED size_t check_shared_bounds(SharedVariable& variable, uintptr_t address, size_t bytes, Access access) {
+EMULATOR_INLINE size_t check_shared_bounds(SharedVariable& variable, uintptr_t address, size_t bytes, Access access) {
   const intptr_t offset = address - reinterpret_cast<uintptr_t>(variable.start);
   check_bounds(access, offset, bytes, kind_of(variable), variable.name, variable.bytes);
   if (!variable.used) count_as_used(variable);

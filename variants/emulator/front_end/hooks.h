@@ -1,44 +1,9 @@
 // The functions that g++ calls before each access to memory, under -fsanitize=thread and -fsanitize=alignment.
 // No sanitizer's own library is linked.
 #pragma once
-#include "ordinary/buffers.h"
-#include "ordinary/races.h"
+#include "front_end/accesses.h"
 
 namespace emulator {
-
-// Any other address belongs to a stack, a variable at file scope, a buffer that is not watched or the emulator.
-EMULATOR_UNCHECKED void check(const volatile void* pointer, size_t bytes, Access access) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
-  if (global_space.holds(address)) {
-    check_global(address, bytes, access);
-  } else if (shared_space.holds(address)) {
-    check_shared(address, bytes, access);
-  }
-}
-
-// Older kernels rely on the lanes of a warp taking their volatile accesses to shared memory in step.
-EMULATOR_OUT_OF_LINE void check_volatile(const volatile void* pointer, size_t bytes, Access access) {
-  if (!in_kernel) return;
-  const bool shared = shared_space.holds(reinterpret_cast<uintptr_t>(pointer));
-  if (access == Access::kVolatileRead) {
-    poll(pointer, shared);
-  } else {
-    idle_polls = 0;
-    if (shared) Grid::yield();
-  }
-  check(pointer, bytes, access);
-}
-
-// What calls of memcpy and memset are rewritten to, since the compiler does not report their accesses.
-EMULATOR_OUT_OF_LINE void* checked_memcpy(void* to, const void* from, size_t bytes) {
-  if (bytes) check(from, bytes, Access::kRead), check(to, bytes, Access::kWrite);
-  return memcpy(to, from, bytes);
-}
-
-EMULATOR_OUT_OF_LINE void* checked_memset(void* to, int byte, size_t bytes) {
-  if (bytes) check(to, bytes, Access::kWrite);
-  return memset(to, byte, bytes);
-}
 
 // The compiler's description of an access whose address is not a multiple of its type's alignment.
 struct Misaligned {
@@ -64,7 +29,7 @@ EMULATOR_OUT_OF_LINE void check_misaligned(const Misaligned& access, char* point
 
 }  // namespace emulator
 
-#define EMULATOR_HOOK extern "C" __attribute__((used, visibility("hidden"), no_sanitize("thread", "alignment")))
+#define EMULATOR_HOOK extern "C" __attribute__((used, visibility("hidden"))) EMULATOR_UNREPORTED
 
 #define EMULATOR_ACCESS_HOOKS(bytes)                                                                         \
   EMULATOR_HOOK void __tsan_read##bytes(void* at) { emulator::check(at, bytes, emulator::Access::kRead); }   \
@@ -89,18 +54,3 @@ EMULATOR_HOOK void __tsan_vptr_update(void*, void*) {}
 EMULATOR_HOOK void __ubsan_handle_type_mismatch_v1(void* access, void* at) {
   emulator::check_misaligned(*static_cast<emulator::Misaligned*>(access), static_cast<char*>(at));
 }
-
-// The compiler also turns the host's atomics into calls, such as those that guard a static variable.
-#define EMULATOR_ATOMIC_HOOKS(bits)                                                                            \
-  EMULATOR_HOOK uint##bits##_t __tsan_atomic##bits##_load(const volatile void* at, int) {                      \
-    return __atomic_load_n(static_cast<const volatile uint##bits##_t*>(at), __ATOMIC_SEQ_CST);                 \
-  }                                                                                                            \
-  EMULATOR_HOOK void __tsan_atomic##bits##_store(volatile void* at, uint##bits##_t value, int) {               \
-    __atomic_store_n(static_cast<volatile uint##bits##_t*>(at), value, __ATOMIC_SEQ_CST);                      \
-  }                                                                                                            \
-  EMULATOR_HOOK uint##bits##_t __tsan_atomic##bits##_fetch_add(volatile void* at, uint##bits##_t value, int) { \
-    return __atomic_fetch_add(static_cast<volatile uint##bits##_t*>(at), value, __ATOMIC_SEQ_CST);             \
-  }
-EMULATOR_ATOMIC_HOOKS(8)
-EMULATOR_ATOMIC_HOOKS(32)
-EMULATOR_ATOMIC_HOOKS(64)

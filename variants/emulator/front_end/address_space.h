@@ -1,14 +1,14 @@
 // A stretch of addresses with nothing in it but what is placed there, so that an access near a buffer can only be
 // meant for that buffer. It takes no memory until a part is opened.
 #pragma once
-#include "ordinary/threads.h"
+#include "front_end/threads.h"
 
 namespace emulator {
 
 struct AddressSpace {
   uintptr_t start, bytes;
 
-  EMULATOR_UNCHECKED bool holds(uintptr_t address) const { return address - start < bytes; }
+  EMULATOR_INLINE bool holds(uintptr_t address) const { return address - start < bytes; }
 
   // A process may have a limit on its addresses, so this settles for any halving of `wanted` down to `needed`.
   bool reserve(size_t wanted, size_t needed) {
@@ -36,15 +36,17 @@ struct AddressSpace {
   }
 };
 
-enum class Access { kRead, kWrite, kVolatileRead, kVolatileWrite, kAtomicSum, kAtomicBound };
+enum class Access : uint8_t { kRead, kVolatileRead, kAsyncRead, kWrite, kVolatileWrite, kAsyncWrite, kAtomicSum, kAtomicBound };
 
-EMULATOR_UNCHECKED bool only_reads(Access access) { return access == Access::kRead || access == Access::kVolatileRead; }
+EMULATOR_INLINE bool only_reads(Access access) { return access < Access::kWrite; }
 
 EMULATOR_UNCHECKED const char* verb(Access access) {
+  if (access == Access::kAsyncRead) return "asynchronously reads";
+  if (access == Access::kAsyncWrite) return "asynchronously writes";
   return only_reads(access) ? "reads" : access >= Access::kAtomicSum ? "atomically updates" : "writes";
 }
 
-EMULATOR_UNCHECKED void check_bounds(Access access, intptr_t offset, size_t bytes, const char* kind, const char* name,
+EMULATOR_INLINE void check_bounds(Access access, intptr_t offset, size_t bytes, const char* kind, const char* name,
                                      size_t size) {
   if (offset < 0 || offset + bytes > size)
     fail("%s out of bounds: %zu bytes at offset %td of %s `%s`, which has %zu bytes", verb(access), bytes, offset, kind,

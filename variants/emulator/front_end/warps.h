@@ -1,29 +1,14 @@
 // Shuffles, votes and the other warp functions, for any mask. A lane that has exited, or that a partial warp does
 // not have, is not waited for.
 #pragma once
+#include <initializer_list>
 #include <type_traits>
 
-#include "ordinary/threads.h"
+#include "front_end/clocks.h"
 
 namespace emulator {
 
-EMULATOR_UNCHECKED int lowest(uint32_t lanes) { return __builtin_ctz(lanes); }
-
-// Each lane of the group now comes after whatever any of them came after.
-EMULATOR_UNCHECKED void order_lanes(uint32_t group, WarpState& warp, ThreadState* lanes) {
-  ++now;
-  if (group == warp.alive) {
-    warp.met = now;
-    return;
-  }
-  Time known[kWarpSize] = {};
-  for (uint32_t rest = group; rest; rest &= rest - 1) {
-    for (int lane = 0; lane < kWarpSize; ++lane)
-      if (lanes[lowest(rest)].met[lane] > known[lane]) known[lane] = lanes[lowest(rest)].met[lane];
-    known[lowest(rest)] = now;
-  }
-  for (uint32_t rest = group; rest; rest &= rest - 1) memcpy(lanes[lowest(rest)].met, known, sizeof known);
-}
+EMULATOR_INLINE int lowest(uint32_t lanes) { return __builtin_ctz(lanes); }
 
 // The waiting lanes that are in the same function as `one`, with the same mask.
 EMULATOR_UNCHECKED uint32_t companions(const ThreadState& one, uint32_t waiting, const ThreadState* lanes) {
@@ -55,7 +40,7 @@ EMULATOR_OUT_OF_LINE void release_groups(Warp& scheduled) {
         }
         continue;
       }
-      if (!asks_who_is_active) order_lanes(group, warp, lanes);
+      if (kStrict ? first.waits_in == WarpFunction::kSync : !asks_who_is_active) order_lanes(group);
       for (uint32_t each = group; each; each &= each - 1) {
         ThreadState& lane = lanes[lowest(each)];
         lane.group = group, lane.shown = lane.given;
@@ -79,7 +64,7 @@ EMULATOR_OUT_OF_LINE uint32_t meet_lanes(WarpFunction function, uint32_t mask, u
   return thread.group;
 }
 
-EMULATOR_UNCHECKED uint64_t shown_by(int lane) { return (&this_thread() - this_lane())[lane].shown; }
+EMULATOR_INLINE uint64_t shown_by(int lane) { return (&this_thread() - this_lane())[lane].shown; }
 
 enum class Shuffle { kIndex, kUp, kDown, kXor };
 

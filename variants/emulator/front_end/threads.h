@@ -5,15 +5,18 @@
 
 #include "runtime_api.h"
 
-// The compiler reports each access to memory, except in functions marked with one of these. They serve speed, and
-// keep the checks from checking themselves.
-#define EMULATOR_UNCHECKED __attribute__((no_sanitize("thread", "alignment"))) inline
-#define EMULATOR_OUT_OF_LINE __attribute__((noinline)) EMULATOR_UNCHECKED
-
 inline uint3 threadIdx, blockIdx;
 constexpr int warpSize = emulator::kWarpSize;
 
 namespace emulator {
+
+// Built-in kernels are held to the letter of CUDA's rules. Of the warp functions only __syncwarp() then orders accesses, a
+// fence excuses nothing, and the only harmless overlap of plain accesses is that of two writes of one value.
+#ifdef EMULATOR_STRICT
+constexpr bool kStrict = true;
+#else
+constexpr bool kStrict = false;
+#endif
 
 // A count that rises whenever threads meet. What happened at a lower count than a meeting came before it.
 using Time = uint64_t;
@@ -28,12 +31,14 @@ struct ThreadState {
   uint64_t given, shown;  // its value while it waits, and once its group has been released
   const volatile void* polled;
   unsigned polls;
-  Time met[kWarpSize];  // each lane's accesses before this time are ordered before this thread's next
+  Time* clock;  // what it has learnt by other means than a meeting of its whole block or warp: see clocks.h
+  Time learnt;  // when that last changed
 };
 
 struct WarpState {
   uint32_t alive, waiting;  // a bit for each lane
   Time met;                 // when all its lanes last did
+  Time acquired;            // when one of them last learnt of another warp's accesses
 };
 
 struct BlockState {
@@ -45,14 +50,14 @@ struct BlockState {
   WarpState warps[kMostThreads / kWarpSize];
 };
 
-// The running thread: its block, that block's place among the resident ones, and its rank in the block.
+// The running thread: its block, which is null between launches, that block's place among the resident ones, and its rank.
 inline BlockState* this_block;
-inline int this_slot, this_rank;
+inline unsigned this_slot, this_rank;
 inline thread_local bool in_kernel;
 
-EMULATOR_UNCHECKED ThreadState& this_thread() { return this_block->threads[this_rank]; }
-EMULATOR_UNCHECKED WarpState& this_warp() { return this_block->warps[this_rank / kWarpSize]; }
-EMULATOR_UNCHECKED int this_lane() { return this_rank % kWarpSize; }
+EMULATOR_INLINE ThreadState& this_thread() { return this_block->threads[this_rank]; }
+EMULATOR_INLINE WarpState& this_warp() { return this_block->warps[this_rank / kWarpSize]; }
+EMULATOR_INLINE int this_lane() { return this_rank % kWarpSize; }
 
 inline thread_local char fault_text[1024];
 
@@ -88,6 +93,9 @@ EMULATOR_OUT_OF_LINE int meet_block(bool yes) {
   return block.last_votes;
 }
 
+// The thread is about to order its accesses against another's by means that the race check cannot follow.
+EMULATOR_UNCHECKED void suspend_race_check() { this_block->signalled = !kStrict; }
+
 inline uint64_t idle_polls;  // since memory last changed or a thread exited
 inline uint64_t lowest_priority;
 
@@ -113,7 +121,7 @@ inline int __syncthreads_or(int yes) { return emulator::meet_block(yes) != 0; }
 inline int __syncthreads_and(int yes) { return emulator::meet_block(!yes) == 0; }
 
 // Fibers share one order of memory, so a fence only tells the race check that barriers are not the whole story.
-inline void __threadfence_block() { emulator::Grid::signal(); }
-inline void __threadfence() { emulator::Grid::signal(); }
-inline void __threadfence_system() { emulator::Grid::signal(); }
+inline void __threadfence_block() { emulator::suspend_race_check(); }
+inline void __threadfence() { emulator::suspend_race_check(); }
+inline void __threadfence_system() { emulator::suspend_race_check(); }
 inline void __nanosleep(unsigned) { emulator::poll(emulator::this_thread().polled); }
