@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from tuner.search.cluster.terms import Terms
 from tuner.search.errors import SearchError
-from tuner.search.request import Progress, Request, Result
+from tuner.search.request import Progress, Request, Result, Undecided
 from tuner.search.run import device_type_of, open_pool
 from tuner.search.winners import Winners
 from tuner.search.work import Work
@@ -22,6 +22,7 @@ from tuner.store.files import write_atomically
 from tuner.store.releases import Releases
 from tuner.store.saved_totals import write_saved_totals
 from tuner.store.trials import TrialLog
+from tuner.store.undecided import UndecidedLog
 from tuner.variants.build.ninja import prune_cache
 from tuner.variants.errors import BuildError, InputError, MachineError
 
@@ -37,20 +38,25 @@ class Night:
     release: int | None = None
     results: list[tuple[Result, str]] = field(default_factory=list)  # each with the reason that it was tuned
     skipped: list[dict[str, str]] = field(default_factory=list)
+    undecided: list[Undecided] = field(default_factory=list)
+    withdrawn: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     pruned: dict[str, int] = field(default_factory=dict)
     report: str | None = None
 
     @property
-    def status(self) -> Literal["improved", "unchanged", "failed"]:
+    def status(self) -> Literal["improved", "unchanged", "undecided", "failed"]:
         if self.errors:
             return "failed"
+        if self.undecided:
+            return "undecided"
         return "unchanged" if self.release is None else "improved"
 
     def document(self) -> dict[str, Any]:
         results = [result.document() | {"why": why} for result, why in self.results]
-        return {"format_version": 1, "status": self.status, **vars(self), "results": results}
+        undecided = [each.document() for each in self.undecided]
+        return {"format_version": 1, "status": self.status, **vars(self), "results": results, "undecided": undecided}
 
 
 def run_night(config: Config, store: Path, progress: Progress) -> Night:
@@ -63,7 +69,9 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
     try:
         has_rows = any(belongs_to(op, row) for row in releases.current().rows for op in config.tuned_ops)
         TrialLog(store).create()
-        if not (demand.listed or demand.recorded or has_rows):
+        tuned = {(op.name, op.precision.name) for op in config.tuned_ops}
+        has_undecided = any((key.op, key.dtype) in tuned for key in UndecidedLog(store).shapes(()))
+        if not (demand.listed or demand.recorded or has_rows or has_undecided):
             only = f" for {config.op}" if config.tuned_ops == [config.op] else ""
             night.remarks.append(
                 f"there is nothing to tune{only}: list shapes or suites in the configuration, or record a workload"
@@ -85,6 +93,7 @@ def run_night(config: Config, store: Path, progress: Progress) -> Night:
         night.errors.append(str(error))
     night.results = [(result, task.why) for task, result in work.results]
     night.skipped = [each.document() for each in work.skipped]
+    night.undecided, night.withdrawn = work.undecided, winners.withdrawn
     night.errors += map(str, work.failed)
     night.seconds = round(time.monotonic() - start, 1)
     try:
@@ -106,5 +115,7 @@ def _tune_on(
     device_type, terms = device_type_of(device_name, config.ray_address), Terms(config.max_devices, deadline=deadline)
     with open_pool(device_type, config.threads, config.ray_address, progress, terms) as pool:
         request = Request(config.op, (), store, device_type, accuracy=config.accuracy)
-        work.run(pool, partial(plan, config, demand, rows=Releases(store).current().rows), request, deadline)
+        rows = Releases(store).current().rows
+        planner = partial(plan, config, demand, rows=rows, undecided=UndecidedLog(store).shapes(rows))
+        work.run(pool, planner, request, deadline)
         return pool.closing_remarks()

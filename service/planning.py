@@ -1,14 +1,14 @@
-"""Gathers what a night is to tune: listed shapes, recorded shapes and stale rows. The search's planner orders them."""
+"""Gathers what a night is to tune: listed, recorded and undecided shapes, and stale rows."""
 
 import glob
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.search.device_kind import DeviceKind
-from tuner.search.planner import Named, Planner, TimeSpent
+from tuner.search.planner import UNDECIDED, Named, Planner, TimeSpent, undecided_shapes
 from tuner.search.run import first_shapes
 from tuner.search.shapes import MOST_SHAPES, TOO_MANY, gather, rows_in
 from tuner.service.config import Config
@@ -44,7 +44,9 @@ def belongs_to(op: Op, row: Row) -> bool:
     return (row.op, row.dtype) == (op.name, op.precision.name) and has_op_file(row.binary) != op.is_built_in
 
 
-def plan(config: Config, demand: Demand, device_kind: DeviceKind, rows: Sequence[Row]) -> Planner:
+def plan(
+    config: Config, demand: Demand, device_kind: DeviceKind, rows: Sequence[Row], undecided: Collection[Key] = ()
+) -> Planner:
     """A published row is stale if the software has changed since it was tuned."""
     device, stale = device_kind.fingerprint, []
     taken: set[tuple[Op, Shape]] = set()  # these have a row of another op of the same name, which must not be replaced
@@ -66,7 +68,9 @@ def plan(config: Config, demand: Demand, device_kind: DeviceKind, rows: Sequence
         for spent, where in demand.recorded
         if where.partition(":")[0] in ("", device.kind) and (spent.op, spent.shape) not in taken
     ]
-    return Planner(device_kind, config.accuracy, rows, [*demand.listed, *stale], recorded)
+    again = undecided_shapes(config.tuned_ops, device_kind, config.accuracy, undecided, rows)
+    named = [*demand.listed, *stale, *(Named(op, shape, UNDECIDED) for op, shape in again)]
+    return Planner(device_kind, config.accuracy, rows, named, recorded)
 
 
 def _listed(config: Config, remark: Remark) -> list[Named]:

@@ -25,7 +25,7 @@ CREATE TABLE finals (
 class Finished:
     row: Row  # the winner
     changed: bool  # whether it is to be published
-    noisy: bool  # whether the timings were too noisy to tell the finalists apart
+    noisy: bool  # whether its races decided nothing, in which case it is not taken over
     basis: str  # a digest of the limits, the candidates and the trials that it was chosen from
     rival: str  # the hash of the binary that served the shape then, or empty for the baseline
 

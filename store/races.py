@@ -38,7 +38,7 @@ class Reason(StrEnum):
     GAIN = "gain"  # a challenger was proven faster than the defender, and takes its place
     LEAD = "lead"  # the defender stays, and was proven faster than every challenger
     TIE = "tie"  # the defender stays, because no challenger was proven to be better
-    NOISE = "noise"  # the samples were too noisy to decide, so the defender stays
+    NOISE = "noise"  # the samples were too noisy to decide, so nothing is published
     HOLD = "hold"  # a rollback holds back what would have been published
     ALONE = "alone"  # no kernel was left to race against the baseline
 
@@ -70,7 +70,7 @@ class RaceRecord:
     heats: dict[str, Positive] = field(default_factory=dict)  # by id, each variant's time over that of the fastest
     dropouts: tuple[Dropout, ...] = ()
     held: tuple[str, ...] = ()  # the variants that a rollback kept from being published
-    row_tuned_at: str = ""  # of the row that the race made or kept; empty if it was run again because of noise
+    row_tuned_at: str = ""  # of the row that the race made or kept; empty if it decided nothing
     created: str = field(default_factory=timestamp)
 
     @model_validator(mode="after")

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import shutil
 
@@ -6,7 +7,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.support.commands import run
+from tests.support.commands import ROOT, run
 from tuner.cli import main
 from tuner.variants.build.toolchain import find_nvcc
 from tuner.variants.errors import BuildError
@@ -54,6 +55,21 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNER_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quiet_machine_for_other_processes():
+    folder = ROOT / "tests/support/quiet_machine"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        patch.syspath_prepend(folder)  # a local device worker is given this process's path
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _any_spread_decides(monkeypatch):
+    """For commands that run in this process and time with the real clock. Tests of stated noise override it."""
+    monkeypatch.setattr("tuner.search.promotion.QUIET_SPREAD", math.inf)
 
 
 @pytest.fixture(autouse=True)

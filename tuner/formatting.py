@@ -91,5 +91,10 @@ def job_detail(job: Mapping[str, Any]) -> str:
         op = f"{progress['op']} in {progress.get('dtype')} at " if job["kind"] == "nightly" and "op" in progress else ""
         return f"{op}{progress['shape']}: {progress['trials']} of up to {progress['most']} trials, {progress['doing']}"
     if result := job["result"]:
-        return "nothing changed" if result["release"] is None else f"published release {result['release']}"
+        shapes = [str(each.get("shape")) for each in result.get("undecided", ())]
+        shapes += [shape_text(json.dumps(each["shape"])) for each in result.get("results", ()) if each.get("noisy")]
+        parts = [] if result["release"] is None else [f"published release {result['release']}"]
+        if shapes:
+            parts.append(one_line(f"undecided at {', '.join(shapes)}: the machine was too busy"))
+        return "; ".join(parts) or "nothing changed"
     return ""

@@ -16,9 +16,10 @@ from tests.support.parts import CHOLESKY, WARP, binary_of, row_for
 from tests.support.planted import planted_family
 from tuner.search import serving_rows
 from tuner.search.request import Progress
-from tuner.search.serving_rows import ServingRows, Unused
+from tuner.search.serving_rows import CannotRun, ServingRows, Unused
 from tuner.search.verify import verify
 from tuner.store.releases import Releases
+from tuner.store.undecided import QUIET_SPREAD
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
 
@@ -43,8 +44,8 @@ def planted_row(folder, text, fault="none", delay=1):
     return row_for(text, binary=binary_of(next(planted_family(folder, (fault,), (delay,)).variants())))
 
 
-def statuses(rows, devices=None, torch_us=95):
-    results = verify(rows, ServingRows(rows, devices or [Device()], None), Progress(), StatedClock(torch_us))
+def statuses(rows, devices=None, torch_us=95, **clock):
+    results = verify(rows, ServingRows(rows, devices or [Device()], None), Progress(), StatedClock(torch_us, **clock))
     return [(each.status, each.message) for each in results]
 
 
@@ -67,9 +68,10 @@ def test_staging_a_release_with_no_compiler_and_finding_its_bad_rows(cli, store,
     assert (slow.variant in said_slow, last) == (True, "Failed: 2 of 3 rows.")
 
     cli("rollback", "--store", staging)
-    report = cli("verify", staging / "dispatch.parquet", "--json")
-    assert (report["passed"], [each["status"] for each in report["results"]]) == (True, ["unused", "ok"])
+    report = cli("verify", staging / "dispatch.parquet", "--json", status=1)  # its GPU row is not run
+    assert (report["passed"], [each["status"] for each in report["results"]]) == (False, ["unchecked", "ok"])
     assert report["results"][1]["time_us"] < report["results"][1]["baseline_us"]
+    assert cli("verify", staging, "--device", "cpu").endswith("Passed: 1 row.\n")
     assert "scaled" in cli("diff", staging / "dispatch.parquet", "--exit-code", status=1)
     cli("diff", staging / "dispatch.parquet")
     cli("merge", staging / "dispatch.parquet")
@@ -108,23 +110,43 @@ def test_a_gpu_row_is_verified_on_a_gpu():
     assert statuses([row_for("2x16", WARP, gpu)], [Device(), gpu]) == [("ok", "")]
 
 
-def test_only_rows_that_calls_would_reach_are_run(monkeypatch):
+def test_every_kernel_that_can_run_here_is_checked_and_only_those_that_serve_are_timed(monkeypatch):
     monkeypatch.setattr(serving_rows, "usable_cores", lambda: 4)
     own = row_for()
     rows = {
-        "serves its shape here": replace(own, device_name="another CPU"),
         "built for sm_90": row_for("4x400", target="sm_90"),
         "no cuda device": replace(own, device="cuda"),
         "torch won": row_for("4x900", CHOLESKY.baseline_variant),
         "no user's op named": replace(own, op="from_a_later_version"),
     }
     lone, wide = row_for("4x200", device_name="another CPU"), row_for("4x2000", threads=4, baseline_us=3000.0)
-    serving = ServingRows([own, lone, wide, *rows.values()], [Device()], None)
+    hidden = replace(own, device_name="another CPU")
+    serving = ServingRows([own, hidden, lone, wide, *rows.values()], [Device()], None)
     for reason, row in rows.items():
-        with pytest.raises(Unused, match=reason if row.op == "cholesky" else "from_a_later_version"):
+        with pytest.raises(
+            Unused if reason == "torch won" else CannotRun,
+            match=reason if row.op == "cholesky" else "from_a_later_version",
+        ):
             serving.services_of(row)
+    assert ["serves its shape here" in each.why_unused for each in serving.services_of(hidden)] == [True]
     assert [[each.threads for each in serving.services_of(row)] for row in (own, lone, wide)] == [[1], [1], [1, 4]]
     assert [each.threads for each in ServingRows([wide], [Device()], 3).services_of(wide)] == [3]
+
+
+@pytest.mark.parametrize(
+    "changes", [{"device": "cuda", "target": "sm_90"}, {"binary": None, "kind": "builtin"}, {"kind": "later"}]
+)
+def test_a_table_with_no_kernel_for_this_machine_does_not_pass(cli, store, changes):
+    Releases(store).publish([replace(row_for(), **changes)])
+    assert cli("verify", status=1).splitlines()[-1].startswith("Failed: ")
+
+
+@pytest.mark.parametrize("clock", [{"disturbed_us": (95,)}, pytest.param({"noise": 0.8}, marks=pytest.mark.full)])
+def test_a_row_that_the_machine_is_too_busy_to_time_does_not_pass(cli, store, tmp_path, monkeypatch, clock):
+    monkeypatch.setattr("tuner.search.promotion.QUIET_SPREAD", QUIET_SPREAD)
+    monkeypatch.setattr("tuner.search.verify.verify", partial(verify, clock_for=StatedClock(95, **clock)))
+    Releases(store).publish([planted_row(tmp_path, "4x40", delay=100 if "noise" in clock else 1)])
+    assert cli("verify", status=4).splitlines()[-1].startswith("Undecided: 1 of 1 row.")
 
 
 def test_a_table_that_is_not_there_is_no_pass(cli, store, tmp_path):
@@ -142,5 +164,5 @@ def test_the_last_download_does_not_stand_in_for_a_server_that_is_down(cli, tmp_
     ) as server:
         url = f"http://127.0.0.1:{server.server_port}/dispatch.parquet"
         threading.Thread(target=server.handle_request).start()
-        assert [each["status"] for each in cli("verify", url, "--json")["results"]] == ["unused"]
+        assert [each["status"] for each in cli("verify", url, "--json", status=1)["results"]] == ["unused"]
     assert url in cli("verify", url, status=2)

@@ -42,7 +42,7 @@ def test_our_own_work_is_not_taken_for_anothers_however_long_nvml_shows_it(time,
 def test_samples_on_a_free_gpu_seldom_wait_for_nvml(time):
     asked = []
     use = GpuUse(lambda: asked.append(time.now))
-    for time.now in (step / 100 for step in range(500)):  # noqa: B020
+    for time.now in (step / 100 for step in range(500)):
         assert not use.by_others()
     assert not use.by_others(afresh=True)
     assert asked == [0, 3.01, 4.99]

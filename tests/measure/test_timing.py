@@ -8,7 +8,7 @@ from tuner.measure import timing
 
 def test_a_gpu_call_is_timed_between_events_after_a_flush_has_drained(monkeypatch):
     gpu = EmulatedGpu()
-    clock, calls = timing.clock_for(gpu), gpu.cuda.calls
+    clock, calls = timing.unwatched(timing.clock_for(gpu)), gpu.cuda.calls
     assert clock._prepare._cache_filler.nbytes == 2 * gpu.properties.L2_cache_size
     clock._prepare._cache_filler.sum = lambda: calls.append("flush")
     calls.clear()

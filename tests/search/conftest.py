@@ -9,6 +9,11 @@ from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
 
 
+@pytest.fixture
+def _any_spread_decides():
+    """Here the tests state the noise."""
+
+
 @pytest.fixture(scope="module")
 def pool():
     with open_pool(Device, threads=1) as started:

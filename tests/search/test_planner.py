@@ -38,7 +38,7 @@ def tuned():
             row = replace(template, op=op.name, dtype=op.precision.name, shape=task.shape.key, time_us=1)
             serves = json.dumps(costs.served_ranges(*costs.range_ends(task.shape)))
             rows.append(replace(row, serves=serves, variant=winner(task.shape), baseline_us=speedup))
-            planner.finish(task, Result(task.shape, rows[-1], True, 1, 0, 0, False, slowdowns or {}), rows)
+            planner.finish(task, Result(task.shape, rows[-1], True, 1, 0, 0, slowdowns or {}), rows)
             order.append(str(task.shape))
         work.rows = rows
         return order

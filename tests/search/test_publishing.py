@@ -17,7 +17,7 @@ from tuner.store.trials import TrialLog
 from tuner.variants.spec.shape import Shape
 
 NEARBY = (shape("4x44"),)
-FAST, SLOW, TORCH = "delay=1,fault=none", "delay=100,fault=none", "method=batched"
+FAST, SLOW = "delay=1,fault=none", "delay=100,fault=none"
 
 
 def serving(batch, n):
@@ -93,23 +93,23 @@ def test_a_strict_row_races_in_a_relaxed_search(search):
 def test_noisy_races_are_repeated_and_then_decide_nothing(search, store, shapes):
     search(delays=(100,))
     report = search(shapes=shapes, delays=(50,), noise=0.8, progress=(told := Told()))
-    assert (report.release, report.results[0].noisy, published(store)) == (None, True, [SLOW])
+    assert (report.release, report.results, published(store)) == (None, [], [SLOW])
     assert sum("racing" in note for note in told.notes) == finals.MOST_RACES
     assert "too noisy to decide" in told.warnings[0]
-    kept = RaceLog(store).latest(report.results[0].row.key, finals.MOST_RACES)
-    assert [(race.reason, bool(race.row_tuned_at)) for race in kept] == [("noise", True), *[("noise", False)] * 2]
+    kept = RaceLog(store).latest(Releases(store).current().rows[0].key._replace(shape=shapes[0].key), finals.MOST_RACES)
+    assert [(race.reason, bool(race.row_tuned_at)) for race in kept] == [("noise", False)] * 3
     assert search(shapes=shapes, delays=(50,)).release == 2
 
 
-def test_where_no_row_serves_a_noisy_search_publishes_the_library(search, store):
-    assert search(delays=(100,), torch_us=150, noise=0.8).results[0].noisy
-    assert published(store) == [TORCH]
+def test_where_no_row_serves_a_noisy_search_publishes_nothing(search, store):
+    assert search(delays=(100,), torch_us=150, noise=0.8).undecided
+    assert published(store) == []
 
 
 def test_a_quiet_race_after_a_noisy_one_decides(search, store, monkeypatch):
     verdicts = iter([False, True])
     monkeypatch.setattr(finals.promotion, "is_conclusive", lambda *_: next(verdicts))
-    assert (search().results[0].noisy, published(store)) == (False, [FAST])
+    assert (search().undecided, published(store)) == ([], [FAST])
 
 
 def test_a_row_that_another_search_publishes_meanwhile_is_not_replaced_unraced(search, store):

@@ -4,6 +4,9 @@ import ctypes
 import random
 from dataclasses import dataclass, field
 
+from tuner.measure import timing
+
+_PATIENCE_S = timing.PATIENCE_S
 _libc = ctypes.CDLL(None)
 _libc.getenv.restype = ctypes.c_char_p
 
@@ -14,6 +17,7 @@ class StatedClock:
 
     torch_us: float = 40_000
     noise: float = 0  # the standard deviation of a sample's logarithm
+    disturbed_us: tuple[float, ...] = ()  # a call that would take one of these times never has its cores
     _random: random.Random = field(default_factory=lambda: random.Random(0))
 
     def __call__(self, device):
@@ -24,5 +28,8 @@ class StatedClock:
         call()
         call = getattr(call, "call", call)  # if it restores its inputs first
         is_torch = getattr(call, "func", call).__name__ == "baseline"
-        noise = self._random.lognormvariate(0, self.noise)
-        return noise * (self.torch_us if is_torch else float(_libc.getenv(b"STATED_TIME_US") or 10))
+        time_us = self.torch_us if is_torch else float(_libc.getenv(b"STATED_TIME_US") or 10)
+        timing.PATIENCE_S = 0 if self.disturbed_us else _PATIENCE_S  # this runs in the device worker
+        if time_us in self.disturbed_us:
+            raise timing.Disturbed("other processes kept the calls waiting for a core")
+        return self._random.lognormvariate(0, self.noise) * time_us

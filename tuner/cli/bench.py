@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tuner.cli.comparing import add_comparison_options, comparisons_of
 from tuner.cli.options import Commands, Options, command
+from tuner.cli.outcomes import UNDECIDED
 from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import device_text, first_line, time_text
 
@@ -28,7 +29,7 @@ def run(options: Options) -> int:
     from tuner.search.bench import bench
 
     device, comparisons = comparisons_of(options)
-    used, benchmarks = bench(comparisons, type(device), options.threads, Lines())
+    used, benchmarks, undecided = bench(comparisons, type(device), options.threads, Lines())
     op = comparisons[0].op
     if options.json:
         print_json(
@@ -39,6 +40,7 @@ def run(options: Options) -> int:
                 "device_name": used.name,
                 "threads": used.threads,
                 "results": [benchmark.document() for benchmark in benchmarks],
+                "undecided": [each.document() for each in undecided],
             }
         )
     else:
@@ -46,7 +48,9 @@ def run(options: Options) -> int:
             where = f"at {benchmark.comparison.shape}, on {device_text(used.name, used.threads)}"
             print(plain(f"{op.name} in {op.precision} {where}"))
             _print(benchmark)
-    return 1 if any(benchmark.failures for benchmark in benchmarks) else 0
+        for each in undecided:
+            print(plain(f"Undecided: {each}. Run the command again when the machine is quieter."))
+    return 1 if any(benchmark.failures for benchmark in benchmarks) else UNDECIDED if undecided else 0
 
 
 def histogram(samples: Sequence[float]) -> str:
@@ -72,7 +76,7 @@ def _print(benchmark: "Benchmark") -> None:
                 *([None if each.device_time_us is None else time_text(each.device_time_us)] if on_gpu else []),
                 f"{each.spread:.1%}",
                 f"{each.speedup:.2f}×",
-                f"{each.share_of_limit:.0%}",
+                None if each.share_of_limit is None else f"{each.share_of_limit:.0%}",
             )
             for each in timings
         ),
@@ -85,11 +89,14 @@ def _print(benchmark: "Benchmark") -> None:
             for each in timings
         ),
     )
-    print(
-        f"\nThe limit is {time_text(benchmark.least_time_us)}, set by {benchmark.bound}: this device reached "
-        f"{limit.flops_per_s / 1e9:,.0f} GFLOP/s in {precision} matrix products, "
-        f"and {limit.bytes_per_s / 1e9:,.0f} GB/s in a copy."
-    )
+    if limit is None:
+        print("\nThe machine was too busy to measure the device's limit.")
+    else:
+        print(
+            f"\nThe limit is {time_text(benchmark.least_time_us)}, set by {benchmark.bound}: this device reached "
+            f"{limit.flops_per_s / 1e9:,.0f} GFLOP/s in {precision} matrix products, "
+            f"and {limit.bytes_per_s / 1e9:,.0f} GB/s in a copy."
+        )
     if on_gpu and any(each.device_time_us is None for each in timings):
         print("A call has no device time if the host waits for the GPU during it.")
     print(plain(f"The table's match is {benchmark.comparison.table_match}."))

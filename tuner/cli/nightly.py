@@ -4,18 +4,20 @@ import sys
 from pathlib import Path
 
 from tuner.cli.options import Commands, Options, add_config, command, outside_store
+from tuner.cli.outcomes import UNDECIDED, print_undecided
 from tuner.cli.output import plain, print_json, warn
 from tuner.cli.rows import print_rows
 from tuner.store.files import store_folder
 
-STATUS = {"improved": 0, "failed": 1, "unchanged": 3}
+STATUS = {"improved": 0, "failed": 1, "unchanged": 3, "undecided": UNDECIDED}
 
 
 def add_to(commands: Commands) -> None:
     examples = ("tuner nightly --config tuner.toml",)
     parser = command(commands, "nightly", nightly, "tune once within a budget, for cron or CI", examples, store=True)
     parser.description = (
-        f"{parser.description}\nExit status: 0 if the table improved, 3 if not, 1 on a failure, and 2 on bad input."
+        f"{parser.description}\nExit status: 0 if the table improved, 3 if not, 1 on a failure, 2 on bad input,\n"
+        "and 4 if the machine was too busy to decide a shape."
     )
     add_config(parser)
 
@@ -43,6 +45,7 @@ def nightly(options: Options) -> int:
         print_json(night.document())
     else:
         print_rows([result.row for result, _ in night.results])
+        print_undecided(night.undecided)
         outcome = "no new release" if night.release is None else f"published release {night.release}"
         print(f"{night.status.capitalize()}: {outcome}.")
         if night.report:

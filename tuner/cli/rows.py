@@ -1,6 +1,6 @@
 """How rows of the dispatch table are shown."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
 
 from tuner.cli.output import print_table
@@ -8,11 +8,11 @@ from tuner.formatting import device_text, shape_text, time_text
 from tuner.store.safe_text import one_line
 
 if TYPE_CHECKING:
-    from tuner.store.table import Row
+    from tuner.store.table import Key, Row
 
 
-def print_rows(rows: Sequence["Row"]) -> None:
-    """Prints one table for each op, dtype, accuracy and device."""
+def print_rows(rows: Sequence["Row"], undecided: Container["Key"] = ()) -> None:
+    """Prints one table for each op, dtype, accuracy and device. The rows of `undecided` keys are marked."""
     groups: dict[str, list[Row]] = {}
     for row in rows:
         title = f"{row.op}, {row.dtype}, {row.accuracy}, on {device_text(row.device_name, row.threads)}"
@@ -24,7 +24,7 @@ def print_rows(rows: Sequence["Row"]) -> None:
             (
                 (
                     shape_text(row.shape, row.op),
-                    one_line(row.variant.removeprefix(f"{row.op}/")),
+                    one_line(row.variant.removeprefix(f"{row.op}/")) + (" (undecided)" if row.key in undecided else ""),
                     time_text(row.time_us),
                     time_text(row.baseline_us),
                     f"{row.baseline_us / row.time_us:.2f}×",

@@ -1,11 +1,11 @@
 """`tuner search`."""
 
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from tuner.cli.options import SEED, Commands, Options, add_cluster, add_work, command, op_of, shapes_to_tune, whole
-from tuner.cli.output import plain, print_json
+from tuner.cli.outcomes import exit_status, print_release, print_undecided
+from tuner.cli.output import print_json
 from tuner.cli.rows import print_rows
 from tuner.formatting import count
 from tuner.search.defaults import budget_for
@@ -73,9 +73,7 @@ def run(options: Options) -> int:
         print_json(report.document())
     else:
         _print(report, request)
-    for error in report.errors:
-        print(plain(f"tuner: could not tune {error}"), file=sys.stderr)
-    return int(bool(report.errors))
+    return exit_status(report)
 
 
 def _print(report: "Report", request: "Request") -> None:
@@ -83,12 +81,10 @@ def _print(report: "Report", request: "Request") -> None:
     ran, reused = sum(each.trials_run for each in report.results), sum(each.trials_reused for each in report.results)
     failed = sum(each.trials_failed for each in report.results)
     failures = f", {failed:,} failed: see tuner trials --failed" if failed else ""
-    print(f"{count(ran, 'trial')} run, {reused:,} reused{failures}.")
-    if noisy := [str(each.shape) for each in report.results if each.noisy]:
-        print(f"The races were too noisy to decide at {', '.join(noisy)}: search again when the machine is quiet.")
-    if report.release is not None:
-        print(f"Published release {report.release}: {request.store / 'dispatch.parquet'}")
-    elif request.publish:
-        print("Nothing was published: no new kernel beat what serves these shapes now.")
+    if report.results:
+        print(f"{count(ran, 'trial')} run, {reused:,} reused{failures}.")
+    print_undecided(report.undecided)
+    if request.publish:
+        print_release(report, request.store)
     else:
         print("Nothing was published, as asked.")

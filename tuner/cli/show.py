@@ -2,13 +2,18 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuner.cli.filters import add_filters, key_filter
 from tuner.cli.options import Commands, Options, command
-from tuner.cli.output import print_json
+from tuner.cli.output import plain, print_json, warn
 from tuner.cli.rows import print_rows
-from tuner.formatting import count
+from tuner.formatting import count, device_text, shape_text
+from tuner.store.errors import StoreError
 from tuner.store.files import store_folder
+
+if TYPE_CHECKING:
+    from tuner.store.table import Key, Table
 
 
 def add_to(commands: Commands) -> None:
@@ -28,12 +33,30 @@ def run(options: Options) -> None:
     passes = key_filter(options)
     rows = [row for row in table.rows if passes(row.key)]
     rows.sort(key=lambda row: list(reversed(json.loads(row.shape).values())))  # by n before batch
+    undecided = {key: why for key, why in _undecided(options, table).items() if passes(key)}
     if options.json:
-        print_json({"release": table.release, "rows": [row.document() for row in rows]})
-    elif not table.rows:
+        waiting = [{**key._asdict(), "shape": json.loads(key.shape), "why": why} for key, why in undecided.items()]
+        print_json({"release": table.release, "rows": [row.document() for row in rows], "undecided": waiting})
+        return
+    if not table.rows:
         print(f"Nothing is published at {path}. Try: tuner search --shape 8x2048")
     elif not rows:
         print(f"No row matches. Release {table.release} has {count(len(table.rows), 'row')}: {path}")
     else:
-        print_rows(rows)
+        print_rows(rows, undecided)
         print(f"Release {table.release}, {count(len(rows), 'row')}: {path}")
+    for key, why in undecided.items():
+        where = f"{shape_text(key.shape, key.op)} on {device_text(key.device_name, key.threads)}"
+        print(plain(f"Undecided, and to be tuned again: {key.op} in {key.dtype} at {where}: {why}."))
+
+
+def _undecided(options: Options, table: "Table") -> dict["Key", str]:
+    """The store's log says something about another table only if that has the same rows."""
+    from tuner.store.undecided import NOISY_ROW, UndecidedLog
+
+    log = UndecidedLog(store_folder(options.store))
+    try:
+        return dict.fromkeys(log.noisy_rows(table.rows), NOISY_ROW) if options.table else log.shapes(table.rows)
+    except StoreError as error:
+        warn(f"undecided shapes are not marked: {error}")
+        return {}

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.options import Commands, Options, add_cluster, command, duration
+from tuner.cli.outcomes import exit_status, print_release, print_undecided
 from tuner.cli.output import plain, print_json, print_table
 from tuner.cli.rows import print_rows
 from tuner.cli.run import add_command, command_of
 from tuner.formatting import count, device_text, time_text
 from tuner.search.defaults import DEFAULT_TOTAL_S
 from tuner.search.errors import SearchError
-from tuner.store.files import TABLE_NAME, store_folder
+from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import is_file_name
 
@@ -75,10 +76,7 @@ def run(options: Options) -> int:
         print_json(_document(recording, tuned))
     elif tuned:
         _print_outcome(tuned, store)
-    errors = tuned.report.errors if tuned else []
-    for error in errors:
-        print(plain(f"tuner: could not tune {error}"), file=sys.stderr)
-    return int(bool(errors))
+    return exit_status(tuned.report) if tuned else 0
 
 
 def _require_ready(store: Path, ray_address: str | None) -> None:
@@ -149,10 +147,13 @@ def _print_outcome(tuned: "Tuned", store: Path) -> None:
         shapes = [f"{task.op} at {task.shape}" for task, _, reason in tuned.skipped if reason == why]
         more = f", and {len(shapes) - MOST_SHOWN:,} more" if shapes[MOST_SHOWN:] else ""
         print(plain(f"Not tuned, because {why}: {'; '.join(shapes[:MOST_SHOWN])}{more}."))
-    if report.release is None:
-        print("Nothing was published: no new kernel beat what serves these shapes now.")
-    else:
-        print(plain(f"Published release {report.release}: {store / TABLE_NAME}"))
+    print_undecided(report.undecided)
+    print_release(report, store)
+    if not (report.results or report.errors or report.undecided):
+        for remark in report.remarks:
+            print(plain(f"{remark[0].upper()}{remark[1:]}."))
+    if report.errors and not report.results:
+        return
     print(
         f"Estimate: under tuner run, the command will be {tuned.estimated_speedup:.2f}× as fast as on torch alone, "
         "not counting start-up and imports."
@@ -167,7 +168,8 @@ def _document(recording: "Recording", tuned: "Tuned | None") -> dict[str, Any]:
         "uses": [{name: getattr(use, name) for name in fields} for use in recording.uses],
     }
     if tuned is None:
-        outcome: dict[str, Any] = {"release": None, "results": [], "errors": [], "remarks": [], "skipped": []}
+        lists = ("results", "errors", "remarks", "undecided", "withdrawn", "skipped")
+        outcome: dict[str, Any] = {"release": None, **{name: [] for name in lists}}
     else:
         outcome = {**tuned.report.document(), "skipped": [each.document() for each in tuned.skipped]}
     return {**outcome, "recorded": recorded, "estimated_speedup": tuned and tuned.estimated_speedup}

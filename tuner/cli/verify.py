@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.cli.filters import add_filters, key_filter
 from tuner.cli.options import Commands, Options, command, is_release_number, whole
+from tuner.cli.outcomes import UNDECIDED
 from tuner.cli.output import print_json, print_table, warn
 from tuner.formatting import count, device_text, first_line, shape_text, time_text
 from tuner.store.files import store_folder
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def add_to(commands: Commands) -> None:
-    summary = "check and time the table's kernels on this machine, and exit with 1 if one is wrong or slow"
+    summary = "check and time the table's kernels on this machine, and exit with 1 unless all are right and fast"
     examples = ("tuner verify", "tuner verify staging/dispatch.parquet --op cholesky")
     parser = command(commands, "verify", run, summary, examples, store=True)
     about_table = "a table's file or URL, a store's folder, or a release's number; default: the current table"
@@ -35,6 +36,7 @@ def run(options: Options) -> int:
     from tuner.cli.progress import Lines
     from tuner.search.serving_rows import ServingRows
     from tuner.search.verify import FAILING, devices_here, verify
+    from tuner.store.table import entries_of
 
     table, passes = _table(options), key_filter(options)
     rows = [row for row in table.rows if passes(row.key)]
@@ -42,13 +44,19 @@ def run(options: Options) -> int:
         raise InputError(f"no row matches: release {table.release} has {count(len(table.rows), 'row')}")
     results = verify(rows, ServingRows(table.rows, devices_here(), options.threads), Lines())
     failed = [each for each in results if each.status in FAILING]
-    if all(each.status == "unused" for each in results):
-        warn("no kernel of this table would run on this machine, so nothing was verified")
+    undecided, gap = [each for each in results if each.status == "undecided"], None
+    if unknown := sum(passes(entry.key) for entry in entries_of(table.whole)) - len(rows):
+        gap = f"this version cannot check {count(unknown, 'row')} of a later one"
+    elif not any(each.service and not each.service.why_unused for each in results):
+        gap = "no kernel of this table would serve on this machine, so nothing was verified"
+    if gap:
+        warn(gap)
     if options.json:
-        print_json({"release": table.release, "passed": not failed, "results": list(map(_document, results))})
+        passed = not (failed or undecided or gap)
+        print_json({"release": table.release, "passed": passed, "results": list(map(_document, results))})
     else:
-        _print(results, failed)
-    return 1 if failed else 0
+        _print(results, failed, undecided, gap)
+    return 1 if failed or gap else UNDECIDED if undecided else 0
 
 
 def _table(options: Options) -> "Table":
@@ -82,7 +90,7 @@ def _document(result: "Verified") -> dict[str, Any]:
     }
 
 
-def _print(results: list["Verified"], failed: list["Verified"]) -> None:
+def _print(results: list["Verified"], failed: list["Verified"], undecided: list["Verified"], gap: str | None) -> None:
     ran = [each for each in results if each.status != "unused"]
     if ran:
         print_table(
@@ -92,14 +100,21 @@ def _print(results: list["Verified"], failed: list["Verified"]) -> None:
         print()
     unused = Counter(each.message for each in results if each.status == "unused")
     for reason, rows in unused.items():
-        print(one_line(f"{count(rows, 'row')} not run: {reason}"))
-    for each in [*(each for each in ran if each.status == "ok" and each.message), *failed]:
-        row, label = each.row, "Note" if each.status == "ok" else each.status.capitalize()
+        print(one_line(f"{count(rows, 'row')} not timed: {reason}"))
+    for each in [*undecided, *failed]:
+        row, label = each.row, each.status.capitalize()
         where = f"{shape_text(row.shape, row.op)} on {device_text(row.device_name, row.threads)}"
         name = f"the row of {row.op} in {row.dtype}, {row.accuracy}, at {where} ({row.variant})"
         print(one_line(f"{label}: {name}: {first_line(each.message)}"))
-    checked, bad = ({each.row.key for each in group} for group in (ran, failed))
-    print(f"Failed: {len(bad):,} of {count(len(checked), 'row')}." if bad else f"Passed: {count(len(checked), 'row')}.")
+    checked, bad, untimed = (len({each.row.key for each in group}) for group in (ran, failed, undecided))
+    if bad:
+        print(f"Failed: {bad:,} of {count(checked, 'row')}.")
+    elif gap:
+        print(f"Failed: {gap}.")
+    elif untimed:
+        print(f"Undecided: {untimed:,} of {count(checked, 'row')}. Verify again when the machine is quieter.")
+    else:
+        print(f"Passed: {count(checked, 'row')}.")
 
 
 def _cells(result: "Verified") -> list[object]:

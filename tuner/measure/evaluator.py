@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from tuner.measure import heats, timing
 from tuner.measure.after_timing import fault_after_timing
@@ -27,6 +28,19 @@ from tuner.variants.spec.shape import Shape
 
 # If a call reads and writes more bytes than this, its results are judged again after a race, but not after a trial.
 _SMALL_TRAFFIC = 1 << 24
+
+R = TypeVar("R")
+
+
+class TooBusy(Finding):
+    """Other processes left no quiet moment in which to time. That says nothing about a kernel, and is never stored."""
+
+
+def _unless_too_busy(take: Callable[[], R]) -> R | TooBusy:
+    try:
+        return take()
+    except timing.Disturbed as cause:
+        return TooBusy(Outcome.OK, str(cause))
 
 
 class Evaluator:
@@ -53,22 +67,22 @@ class Evaluator:
             return finding
         inputs = cases.copy_of_timing_inputs()
         caller = Caller(kernel, inputs, cases.timing)
-        with self._undisturbed(), supervisor.watching([kernel], calls=6):
+        with self._undisturbed(), supervisor.watching([kernel], calls=6) as restart_timer:
             leaks = LeakDetector(self._device)
-            samples = timing.sample(self._clock, caller.call, give_up_us)
+            samples = _unless_too_busy(lambda: timing.sample(self._clock, caller.call, give_up_us, restart_timer))
         require_unchanged(self.experiment.op.signature, inputs, cases.timing.inputs)
         fault = fault_after_timing(supervisor, cases, caller, leaks, judge_results=self._traffic <= _SMALL_TRAFFIC)
-        return fault or replace(finding, samples_us=samples)
+        return fault or (samples if isinstance(samples, TooBusy) else replace(finding, samples_us=samples))
 
     @faults_as_findings
-    def heats(self, binaries: Sequence[bytes | None], seconds: float) -> list[heats.Place]:
+    def heats(self, binaries: Sequence[bytes | None], seconds: float) -> list[heats.Place] | TooBusy:
         """Ranks kernels that have had their trials, over all the op's storage orders. Their results are not checked."""
         supervisor, cases = self._supervisor, self._cases
         kernels = [supervisor.load(binary) for binary in binaries]
         inputs = [cases.copy_of_timing_inputs(order) for order in self.experiment.op.signature.storage_orders]
         entrants = [[Caller(kernel, each, cases.timing).call for each in inputs] for kernel in kernels]
         with self._undisturbed(), supervisor.watching(kernels, calls=len(kernels) * len(inputs)) as restart_timer:
-            return heats.run_heats(self._clock, entrants, seconds, restart_timer)
+            return _unless_too_busy(lambda: heats.run_heats(self._clock, entrants, seconds, restart_timer))
 
     @faults_as_findings
     def gate(self, binary: bytes | None, hard_error: float | None = None) -> Finding:
@@ -98,7 +112,7 @@ class Evaluator:
     @faults_as_findings
     def race(
         self, binaries: Sequence[bytes | None], storage_order: int = 0, *, brief: bool = False
-    ) -> list[timing.Samples] | Disqualified:
+    ) -> list[timing.Samples] | Disqualified | TooBusy:
         """Times the kernels in interleaved rounds, and then checks each again. It returns the samples of each."""
         supervisor, cases = self._supervisor, self._cases
         kernels = [supervisor.load(binary) for binary in binaries]
@@ -106,7 +120,8 @@ class Evaluator:
         callers = [Caller(kernel, inputs, cases.timing) for kernel in kernels]
         with self._undisturbed(), supervisor.watching(kernels, calls=len(kernels)) as restart_timer:
             leaks = LeakDetector(self._device)
-            samples = timing.interleave(self._clock, [caller.call for caller in callers], restart_timer, brief=brief)
+            calls = [caller.call for caller in callers]
+            samples = _unless_too_busy(lambda: timing.interleave(self._clock, calls, restart_timer, brief=brief))
         require_unchanged(self.experiment.op.signature, inputs, cases.timing.inputs)
         for index, caller in enumerate(callers):
             if fault := fault_after_timing(supervisor, cases, caller, leaks, judge_results=True):
@@ -114,7 +129,7 @@ class Evaluator:
         return samples
 
     @faults_as_findings
-    def device_times(self, binaries: Sequence[bytes | None]) -> list[float | None]:
+    def device_times(self, binaries: Sequence[bytes | None]) -> list[float | None] | TooBusy:
         """Each kernel's device time in microseconds, or None where it has none. Their results are not checked."""
         if not isinstance(self._device, Gpu):
             return [None] * len(binaries)
@@ -122,16 +137,18 @@ class Evaluator:
         kernels, inputs = [supervisor.load(binary) for binary in binaries], cases.copy_of_timing_inputs()
         calls = [Caller(kernel, inputs, cases.timing).call for kernel in kernels]
         with self._undisturbed(), supervisor.watching(kernels) as restart_timer:
-            return [clock.time_us(call, restart_timer) for call in calls]
+            times_us = [clock.time_us(call, restart_timer) for call in calls]
+        return _unless_too_busy(lambda: timing.confirm_quiet(self._clock)) or times_us
 
-    def limit(self) -> Limit:
+    def limit(self) -> Limit | TooBusy:
         """Measures the best rates that the device reaches in the op's precision."""
+        precision = self.experiment.op.precision
         with self._undisturbed():
-            return measure_limit(self._device, self._clock, self.experiment.op.precision, self._traffic)
+            return _unless_too_busy(lambda: measure_limit(self._device, self._clock, precision, self._traffic))
 
     def _undisturbed(self) -> contextlib.AbstractContextManager[None]:
         """Gives a GPU's clock a core to itself. Enter it before `watching`, so that a wait is not taken for a hang."""
-        if self._core and isinstance(self._clock, timing.EventClock):
+        if self._core and isinstance(timing.unwatched(self._clock), timing.EventClock):
             return self._core.alone()
         return contextlib.nullcontext()
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import NamedTuple
 
-from tuner.measure.timing import Call, Clock, sampler
+from tuner.measure.timing import Call, Clock, Sampler, confirm_quiet
 
 FEWEST_ROUNDS = 2  # of a heat
 ROUNDS_ADDED = 25  # if there is time, the first heat has this many rounds, and each later heat this many more
@@ -29,12 +29,15 @@ def run_heats(
     seconds: float,
     each_round: Callable[[], object] = lambda: None,
 ) -> list[Place]:
-    """Returns every entrant's place, the winner first. An entrant's time is the geometric mean of its calls' times."""
+    """Returns every entrant's place, the winner first. An entrant's time is the geometric mean of its calls' times.
+
+    It raises Disturbed if the machine is too busy.
+    """
     deadline = monotonic() + seconds
     samplers = []
     for calls in entrants:
         each_round()  # every kernel may take long over its first call
-        samplers.append([sampler(clock, call) for call in calls])
+        samplers.append([Sampler(clock, call, each_round) for call in calls])
     times: list[list[float]] = [[] for _ in entrants]  # of each entrant, in each round that it ran
 
     def slowdown(entrant: int, rival: int) -> float:
@@ -57,5 +60,6 @@ def run_heats(
         kept = min(math.ceil(len(left) / 2), within_reach)
         left, dropped = left[:kept], left[kept:] + dropped
         most_rounds += ROUNDS_ADDED
+    confirm_quiet(clock)
     (winner,) = left
     return [Place(winner, 1.0), *(Place(entrant, slowdown(entrant, winner)) for entrant in dropped)]

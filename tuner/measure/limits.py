@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tuner.measure.timing import Call, Clock, HostClock
+from tuner.measure.timing import Call, Clock, HostClock, undisturbed, unwatched
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.precision import FLOAT32, Precision
 
@@ -75,13 +75,14 @@ def _products(device: Device, precision: Precision) -> list[Product]:
     return products
 
 
-class QuietClock(HostClock):
+class QuietClock:
     """Waits until the process is idle before each sample, for calls that use different thread pools.
 
     A pool's threads spin for a while after a call, on the cores that the next call needs.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock | None = None) -> None:
+        self._clock = clock or HostClock()
         self._last_us: dict[Call, float] = {}
 
     def __call__(self, call: Call, repeats: int) -> float:
@@ -92,16 +93,16 @@ class QuietClock(HostClock):
                 break
         if self._last_us.get(call, 0) < _SHORT_CALL_US:
             call()  # wakes the call's own threads
-        self._last_us[call] = super().__call__(call, repeats)
+        self._last_us[call] = self._clock(call, repeats)
         return self._last_us[call]
 
 
 def measure_limit(device: Device, clock: Clock, precision: Precision, traffic: float) -> Limit:
-    """Takes the best of five runs of each probe. `traffic` is the bytes that the op's call reads and writes."""
+    """Takes the best of five undisturbed runs of each probe. `traffic` is the bytes that the op's call moves."""
     probes = Probes(device, precision, traffic)
-    if isinstance(clock, HostClock):
-        clock = QuietClock()
+    if isinstance(unwatched(clock), HostClock):
+        clock = QuietClock(clock)
     from threadpoolctl import threadpool_limits  # a serving install, which can verify a table, lacks it
 
     with threadpool_limits(device.threads() or None, "blas"):
-        return probes.limit([min(clock(call, 1) for _ in range(5)) for call in probes.calls])
+        return probes.limit([min(undisturbed(clock, call) for _ in range(5)) for call in probes.calls])

@@ -1,17 +1,22 @@
-"""Clocks, and how samples are taken with them. The time of a call includes its allocations and its launch."""
+"""Clocks, and how samples are taken with them. The time of a call includes its allocations and its launch.
 
+A sample that another process disturbed is dropped and taken again, so a busy machine is timed in its quiet moments.
+"""
+
+import contextlib
 import itertools
 import math
 import random
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from time import monotonic, perf_counter_ns  # imported by name, so that an op file cannot replace them later
 from typing import Protocol
 
 import torch
 
+from tuner.measure.gpu_use import GpuUse, nvml_utilisation
+from tuner.measure.scheduler import Scheduler
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, Gpu
 
@@ -20,6 +25,8 @@ Samples = tuple[float, ...]  # times of one call, in microseconds
 
 WARM_UP_S = 0.01
 SAMPLE_S = 0.002  # shorter calls are repeated to fill a sample
+SHORTEST_SAMPLE_S = 0.0005  # quiet moments are short, so a sample that is taken again is shortened, down to this
+PATIENCE_S, FEWEST_TRIES = 1.5, 3  # a timing is given up once one sample has been tried for this long, and this often
 LONGEST_RESTORING_SAMPLE_S = 0.02
 TRIAL_US = 100_000  # a trial takes as many samples as calls fit in this time, within the next two bounds
 FEWEST_SAMPLES, MOST_SAMPLES = 2, 21
@@ -41,9 +48,13 @@ class Restoring:
         return self.call()
 
 
+class Disturbed(Exception):
+    """Another process took a part of the device. The message says which part."""
+
+
 class Clock(Protocol):
     def __call__(self, call: Call, repeats: int) -> float:
-        """Takes one sample from up to `repeats` calls, and returns the microseconds for each call."""
+        """Takes one sample from up to `repeats` calls: the microseconds for each call. It may raise Disturbed."""
 
 
 class HostClock:
@@ -113,27 +124,96 @@ class EventClock:
         return float(self._start.elapsed_time(self._end)) * 1e3
 
 
+class Watched:
+    """Makes a clock raise Disturbed. The system is asked before and after a sample, and never while it is timed."""
+
+    def __init__(self, clock: Clock, scheduler: Scheduler, gpu_use: GpuUse | None = None) -> None:
+        self.clock, self._scheduler, self._gpu_use = clock, scheduler, gpu_use
+
+    def __call__(self, call: Call, repeats: int) -> float:
+        was_disturbed, start = self._scheduler.watch(), monotonic()
+        time_us = self.clock(call, repeats)
+        lacked_cores = was_disturbed(monotonic() - start)
+        self.require_free_gpu(afresh=False)
+        if lacked_cores:
+            self._scheduler.spread_threads()
+            raise Disturbed("other processes kept the calls waiting for a core")
+        return time_us
+
+    def require_free_gpu(self, *, afresh: bool) -> None:
+        if self._gpu_use and self._gpu_use.by_others(afresh=afresh):
+            raise Disturbed("another process was using the GPU")
+
+
 def clock_for(device: Device) -> Clock:
     if device.kind == "emulator":
         raise InputError("the emulator shows whether a kernel is right, but cannot time it")
-    return EventClock(device) if isinstance(device, Gpu) else HostClock()
+    if isinstance(device, Gpu):  # a call's time includes the host's, so its core matters too
+        return Watched(EventClock(device), Scheduler(), GpuUse(nvml_utilisation(str(device.properties.uuid))))
+    return Watched(HostClock(), Scheduler())
 
 
-def warm_up(clock: Clock, call: Call) -> float:
-    """Repeats the call for WARM_UP_S, at least once, and returns its fastest time."""
-    deadline, fastest = monotonic() + WARM_UP_S, clock(call, 1)
-    while monotonic() < deadline:
-        fastest = min(fastest, clock(call, 1))
-    return fastest
+def unwatched(clock: Clock) -> Clock:
+    return clock.clock if isinstance(clock, Watched) else clock
 
 
-def sample(clock: Clock, call: Call, give_up_us: float = math.inf) -> Samples:
-    """Takes a trial's samples. A call that is slower than `give_up_us` gets only one."""
-    fastest = warm_up(clock, call)
-    if fastest > give_up_us:
-        return (fastest,)
-    count = min(max(round(TRIAL_US / fastest), FEWEST_SAMPLES), MOST_SAMPLES)
-    return tuple(clock(call, _repeats(fastest)) for _ in range(count))
+def confirm_quiet(clock: Clock) -> None:
+    """Ends a comparison. A GPU is asked about only now and then, so this raises Disturbed if it was taken since."""
+    if isinstance(clock, Watched):
+        clock.require_free_gpu(afresh=True)
+
+
+def undisturbed(clock: Clock, call: Call, repeats: int = 1, each_try: Callable[[], object] = lambda: None) -> float:
+    """Takes a sample until it is not disturbed. It raises Disturbed if no quiet moment comes."""
+    deadline, fewest_repeats = monotonic() + PATIENCE_S, math.ceil(repeats * SHORTEST_SAMPLE_S / SAMPLE_S)
+    tries = 0
+    while True:
+        try:
+            return clock(call, repeats)
+        except Disturbed:
+            tries += 1
+            if tries >= FEWEST_TRIES and monotonic() > deadline:
+                raise
+        each_try()
+        repeats = max(repeats // 2, fewest_repeats)
+
+
+class Sampler:
+    """Warms a call up for WARM_UP_S. Calling the sampler then takes one undisturbed sample, or raises Disturbed."""
+
+    def __init__(self, clock: Clock, call: Call, each_try: Callable[[], object], *, is_loaded: bool = False) -> None:
+        self._clock, self._call, self._each_try = clock, call, each_try
+        if not is_loaded:  # the first call may load code or make a plan, so its time is not typical
+            with contextlib.suppress(Disturbed):
+                clock(call, 1)
+        deadline = monotonic() + WARM_UP_S
+        self.fastest_us = undisturbed(clock, call, 1, each_try)
+        while monotonic() < deadline:
+            with contextlib.suppress(Disturbed):
+                self.fastest_us = min(self.fastest_us, clock(call, 1))
+
+    def __call__(self) -> float:
+        time_us = undisturbed(self._clock, self._call, math.ceil(SAMPLE_S * 1e6 / self.fastest_us), self._each_try)
+        self.fastest_us = min(self.fastest_us, time_us)
+        return time_us
+
+
+def sample(
+    clock: Clock, call: Call, give_up_us: float = math.inf, each_try: Callable[[], object] = lambda: None
+) -> Samples:
+    """Takes a trial's samples. A call that is slower than `give_up_us` gets only one.
+
+    On a busy machine there may be fewer. It raises Disturbed if there is none.
+    """
+    take = Sampler(clock, call, each_try, is_loaded=True)
+    if take.fastest_us > give_up_us:
+        return (take.fastest_us,)
+    count = min(max(round(TRIAL_US / take.fastest_us), FEWEST_SAMPLES), MOST_SAMPLES)
+    samples, deadline = list[float](), monotonic() + PATIENCE_S
+    with contextlib.suppress(Disturbed):
+        while len(samples) < count and (len(samples) < FEWEST_SAMPLES or monotonic() < deadline):
+            samples.append(take())
+    return tuple(samples) or (take.fastest_us,)
 
 
 def interleave(
@@ -141,9 +221,10 @@ def interleave(
 ) -> list[Samples]:
     """Samples each call once a round, in shuffled order, so that neither drift nor the previous call favours any.
 
-    If it is `brief`, it stops as soon as the order of the calls is beyond doubt.
+    If it is `brief`, it stops as soon as the order of the calls is beyond doubt. It raises Disturbed if the machine
+    is too busy.
     """
-    samplers = [sampler(clock, call) for call in calls]
+    samplers = [Sampler(clock, call, each_round) for call in calls]
     samples: list[list[float]] = [[] for _ in calls]
     order, start = random.Random(0), monotonic()
     for done in range(MOST_ROUNDS):
@@ -155,20 +236,11 @@ def interleave(
         each_round()
         for index in order.sample(range(len(calls)), len(calls)):
             samples[index].append(samplers[index]())
+    confirm_quiet(clock)
     return [tuple(each) for each in samples]
-
-
-def sampler(clock: Clock, call: Call) -> Callable[[], float]:
-    """Warms the call up, and returns a function that takes one sample of it."""
-    clock(call, 1)  # the first call may load code or make a plan, so its time is not typical
-    return partial(clock, call, _repeats(warm_up(clock, call)))
 
 
 def _are_far_apart(samples: Sequence[Sequence[float]]) -> bool:
     return all(
         max(faster) * CLEAR_LEAD < min(slower) for faster, slower in itertools.pairwise(sorted(samples, key=min))
     )
-
-
-def _repeats(time_us: float) -> int:
-    return math.ceil(SAMPLE_S * 1e6 / time_us)

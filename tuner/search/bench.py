@@ -6,14 +6,16 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from tuner.measure.contenders import Comparison, Contender
+from tuner.measure.evaluator import TooBusy
 from tuner.measure.experiment import Experiment
 from tuner.measure.limits import Limit
 from tuner.measure.noise import spread
 from tuner.measure.timing import Samples
 from tuner.search.cluster.calls import CheckAt, MeasureDeviceTimes, MeasureLimit, Race
 from tuner.search.device_kind import DeviceKind
-from tuner.search.errors import SearchError
-from tuner.search.request import Progress
+from tuner.search.errors import SearchError, UndecidedError
+from tuner.search.promotion import MOST_RACES
+from tuner.search.request import Progress, Undecided
 from tuner.search.run import open_pool
 from tuner.store.trials import Finding
 from tuner.variants.load.devices import Device, Fingerprint
@@ -29,7 +31,7 @@ class Timing:
     time_us: float  # the median of the samples
     spread: float
     speedup: float  # over the baseline
-    share_of_limit: float  # the least time that the device allows, divided by this time
+    share_of_limit: float | None  # the least time that the device allows, divided by this time
     samples_us: Samples
     device_time_us: float | None  # None on the CPU, and where it cannot be measured: see measure/device_time.py
 
@@ -41,9 +43,9 @@ class Benchmark:
     comparison: Comparison
     timings: list[Timing]  # the baseline's comes first
     failures: list[tuple[Contender, Finding]]  # those that failed on the timing input, and so were not timed
-    limit: Limit
-    least_time_us: float  # that the limit allows for this shape
-    bound: str  # whether "compute" or "memory" sets that time
+    limit: Limit | None  # it and all that follows from it are None if the machine was too busy to measure it
+    least_time_us: float | None  # that the limit allows for this shape
+    bound: str | None  # whether "compute" or "memory" sets that time
     on_gpu: bool
 
     def document(self) -> dict[str, Any]:
@@ -54,7 +56,7 @@ class Benchmark:
         return {
             "shape": dict(self.comparison.shape),
             "table": self.comparison.table_match,
-            "limit": {"time_us": self.least_time_us, "bound": self.bound, **asdict(self.limit)},
+            "limit": self.limit and {"time_us": self.least_time_us, "bound": self.bound, **asdict(self.limit)},
             "contenders": contenders,
             "failed": [
                 {"variant": contender.variant, "outcome": finding.outcome, "message": finding.message}
@@ -65,14 +67,21 @@ class Benchmark:
 
 def bench(
     comparisons: Sequence[Comparison], device_type: type[Device], threads: int | None, progress: Progress
-) -> tuple[Fingerprint, list[Benchmark]]:
-    """Returns the device that was used, and the outcome of each comparison on it."""
+) -> tuple[Fingerprint, list[Benchmark], list[Undecided]]:
+    """Returns the device that was used, the outcomes of the comparisons, and those that it was too busy for."""
+    benchmarks, undecided = [], []
     with open_pool(device_type, threads, progress=progress) as pool:
         device_kind = pool.device_kinds()[0]
-        return device_kind.fingerprint, [bench_on(pool, device_kind, comparison) for comparison in comparisons]
+        for each in comparisons:
+            try:
+                benchmarks.append(bench_on(pool, device_kind, each))
+            except UndecidedError as error:
+                undecided.append(Undecided(each.op, each.shape, device_kind.fingerprint.name, str(error)))
+        return device_kind.fingerprint, benchmarks, undecided
 
 
 def bench_on(pool: "Pool", device_kind: DeviceKind, comparison: Comparison) -> Benchmark:
+    """Raises UndecidedError if the machine is too busy to time the contenders."""
     op, shape = comparison.op, comparison.shape
     experiment = Experiment(op, shape, comparison.accuracy)
     baseline, *others = comparison.contenders
@@ -85,21 +94,29 @@ def bench_on(pool: "Pool", device_kind: DeviceKind, comparison: Comparison) -> B
             failures.append((contender, finding))
 
     binaries = [contender.binary for contender in racing]
-    all_samples = pool.run(device_kind, experiment, Race(binaries))
+    for _ in range(MOST_RACES):
+        all_samples = pool.run(device_kind, experiment, Race(binaries))
+        if not isinstance(all_samples, TooBusy):
+            break
+    else:
+        raise UndecidedError(all_samples.message)
     if isinstance(all_samples, Finding):
         raise SearchError(f"timing at {shape} failed: {all_samples.message}")
     device_times_us = pool.run(device_kind, experiment, MeasureDeviceTimes(binaries))
+    if isinstance(device_times_us, TooBusy):
+        raise UndecidedError(device_times_us.message)
     if isinstance(device_times_us, Finding):
         raise SearchError(f"measuring device time at {shape} failed: {device_times_us.message}")
-    limit = pool.run(device_kind, experiment, MeasureLimit())
-    if isinstance(limit, Finding):
-        raise SearchError(f"measuring the device's limit at {shape} failed: {limit.message}")
+    measured = pool.run(device_kind, experiment, MeasureLimit())
+    if isinstance(measured, Finding) and not isinstance(measured, TooBusy):
+        raise SearchError(f"measuring the device's limit at {shape} failed: {measured.message}")
 
-    least_time_us, bound = limit.floor(op.costs.flops(shape), op.costs.traffic(shape))
+    limit = measured if isinstance(measured, Limit) else None  # its probes are long, so they need more quiet
+    least_time_us, bound = limit.floor(op.costs.flops(shape), op.costs.traffic(shape)) if limit else (None, None)
     baseline_us, timings = statistics.median(all_samples[0]), []
     for contender, samples, device_us in zip(racing, all_samples, device_times_us, strict=True):
         time_us = statistics.median(samples)
-        speedup, share = baseline_us / time_us, least_time_us / time_us
+        speedup, share = baseline_us / time_us, least_time_us and least_time_us / time_us
         timings.append(
             Timing(contender.role, contender.variant, time_us, spread(samples), speedup, share, samples, device_us)
         )

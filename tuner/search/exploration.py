@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from tuner.measure.evaluator import TooBusy
 from tuner.search.cluster.build_task import Built, is_lost
 from tuner.search.cluster.calls import RunTrial
 from tuner.search.cluster.lease import Lease
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from tuner.search.cluster.supply import Worker
 
 CLEARLY_SLOW = 1.5  # a variant that takes this many times the best time so far gets only one sample
+MOST_TOO_BUSY = 6  # the trials stop once this many in a row have found no quiet moment
 _FEWEST_FAILURES = 8  # the search gives up once this many builds have failed and none has worked
 
 
@@ -53,6 +55,7 @@ class Exploration:
         self._built: deque[tuple[Variant, Built]] = deque()
         self._running: dict[Ticket, _RunningTrial] = {}
         self._retried: set[Variant] = set()
+        self._too_busy_in_a_row = 0
         self._build_errors: list[str] = []
         self._any_built = any(map(has_binary, study.trials))
 
@@ -75,7 +78,7 @@ class Exploration:
         self._workers()  # making the inputs does not count against the budget, but a wait for a cluster does
         self._deadline = time.monotonic() + (study.request.budget_s or math.inf) - self._lease.waited_s
         while len(self._build_errors) < _FEWEST_FAILURES or self._any_built:
-            if self._time_left() <= 0:
+            if self._time_left() <= 0 or self._too_busy_in_a_row >= MOST_TOO_BUSY:
                 self._drop_unstarted()
             else:
                 workers = self._workers()
@@ -95,7 +98,7 @@ class Exploration:
 
     def _time_left(self) -> float:
         """The budget applies only once a trial has started, so that every study has at least one."""
-        if not (self._study.trials or self._running):
+        if not (self._study.trials or self._study.untimed or self._running):
             return math.inf
         return self._deadline - time.monotonic()
 
@@ -113,12 +116,13 @@ class Exploration:
         study, pool = self._study, self._pool
         if self._works_in_rounds and self._under_way():
             return
-        if study.request.trials is None and has_stopped_paying(study, self._starts):
+        if study.request.trials is None and has_stopped_paying(study, set(self._starts) - set(study.untimed)):
             return
         # Propose just enough to keep every core and device busy. A later proposal can learn from more trials.
         cores = math.ceil(pool.cores(study.device_kind) * devices / len(pool.workers(study.device_kind)))
         ahead = min(cores, 4 * devices) if self._works_in_rounds else devices + min(cores, 8 * devices)
-        while self._under_way() < ahead and len(study.trials) + self._under_way() < self._most_trials:
+        ahead = min(ahead, self._most_trials - len(study.trials.keys() | study.untimed.keys()))
+        while self._under_way() < ahead:
             row = self._proposer.ask()
             if row is None:
                 break
@@ -159,6 +163,11 @@ class Exploration:
 
     def _conclude(self, variant: Variant, finding: Finding, built: Built) -> None:
         """Records the trial. The first time that a variant's worker is lost, the variant is tried again instead."""
+        if isinstance(finding, TooBusy):
+            self._put_off(variant, finding, built)
+            return
+        self._too_busy_in_a_row = 0
+        self._study.untimed.pop(variant, None)
         if is_lost(finding) and variant not in self._retried:
             self._retried.add(variant)
             self._start_build(variant)
@@ -167,3 +176,12 @@ class Exploration:
             self._build_errors.append(finding.message)
         self._study.record(variant, finding, built.seconds)
         self._proposer.tell(self._rows[variant], finding.time_us)
+
+    def _put_off(self, variant: Variant, finding: TooBusy, built: Built) -> None:
+        """The variant gets one more try in this search. Nothing is stored, so a later search may try it too."""
+        study = self._study
+        if variant not in study.untimed:
+            self._built.append((variant, built))
+        study.untimed[variant] = finding.message
+        self._too_busy_in_a_row += 1
+        study.progress.note(f"could not time {variant}: {finding.message}")

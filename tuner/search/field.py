@@ -6,9 +6,11 @@ the fastest therefore enters the *field*, and heats decide the order.
 
 from collections.abc import Iterator
 
+from tuner.measure.evaluator import TooBusy
 from tuner.search.cluster.calls import RunHeats
 from tuner.search.cluster.lease import Lease
-from tuner.search.errors import SearchError
+from tuner.search.errors import SearchError, UndecidedError
+from tuner.search.promotion import MOST_RACES
 from tuner.search.study import Study
 from tuner.store.trials import Finding
 from tuner.variants.spec.family import Variant, has_binary
@@ -54,7 +56,12 @@ class Field:
         if len(built) == 1:
             return built
         study.progress.note(f"running heats of {len(built)} variants")
-        places = self._lease.run(RunHeats([binary for _, binary in built], self._seconds))
+        for _ in range(MOST_RACES):
+            places = self._lease.run(RunHeats([binary for _, binary in built], self._seconds))
+            if not isinstance(places, TooBusy):
+                break
+        else:
+            raise UndecidedError(places.message)
         if isinstance(places, Finding):
             # It is not known which kernel failed. The gate and the race will find out if it comes to matter.
             study.progress.warn(f"{study.shape}: the heats failed, so the trials decide the order: {places.message}")

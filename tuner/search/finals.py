@@ -2,7 +2,7 @@
 
 Heats rank the fastest variants. The first of them that passes the gate is the *finalist*. It races on one device
 against the baseline and the incumbent, and the winner is then checked at the ends of the range of shapes that its row
-will serve. Every race is kept in the trial log.
+will serve. Every race is kept in the trial log. If the machine is too busy to decide, there is no row.
 """
 
 import json
@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from tuner.measure.evaluator import TooBusy
 from tuner.measure.failures import Disqualified, Unloadable, Unsupported
 from tuner.measure.noise import spread
 from tuner.measure.timing import Samples
@@ -19,21 +20,22 @@ from tuner.search import promotion, storage_orders
 from tuner.search.cluster.build_task import is_lost
 from tuner.search.cluster.calls import CheckRange, Race, RunGate, WorkerCall
 from tuner.search.cluster.lease import Lease
-from tuner.search.errors import SearchError
+from tuner.search.errors import SearchError, UndecidedError
 from tuner.search.field import Field
-from tuner.search.promotion import BASELINE
+from tuner.search.promotion import BASELINE, MOST_RACES
 from tuner.search.study import Study
+from tuner.search.wrong_kernels import WrongKernels, covers
 from tuner.store.database import timestamp
 from tuner.store.races import Dropout, Entrant, RaceLog, RaceRecord, Reason, Role
 from tuner.store.safe_text import plain
 from tuner.store.table import Row
-from tuner.store.trials import Finding
+from tuner.store.trials import Finding, Outcome
+from tuner.store.undecided import UndecidedLog
 from tuner.variants.load.archive import kind_of
 from tuner.variants.spec.family import Variant, has_binary
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
 
-MOST_RACES = 3  # a race that is too noisy to decide is repeated, up to this many races in all
 _WRONG_IN_RANGE = "it is wrong at an end of the range that this shape stands for"
 
 R = TypeVar("R")
@@ -71,48 +73,63 @@ class DecidedRace(NamedTuple):
 class Decision(NamedTuple):
     row: Row  # the winner, with this race's figures
     changed: bool  # whether it is to be published
-    noisy: bool  # whether the races were too noisy to decide, in which case the row is what serves the shape now
     slowdowns: Mapping[str, float]  # by id, each variant's time in the heats over that of the fastest
 
 
 class Finals:
     def __init__(
-        self, study: Study, lease: Lease, own_row: Row | None, serving: Sequence[Row], hard_errors: HardErrors
+        self,
+        study: Study,
+        lease: Lease,
+        own_row: Row | None,
+        serving: Sequence[Row],
+        hard_errors: HardErrors,
+        wrong: WrongKernels,
     ) -> None:
         """`own_row` is published under the study's key. `serving` are the rows that a call would try, in order.
 
-        All the finals of a search share `hard_errors`.
+        All the finals of a search share `hard_errors`. Each kernel that fails is noted in `wrong`.
         """
         self._study, self._lease, self._own_row, self._serving = study, lease, own_row, serving
-        self._hard_errors = hard_errors
+        self._hard_errors, self._wrong = hard_errors, wrong
         self._range_faults: dict[tuple[bytes | None, Shape], Finding | None] = {}  # by binary and end of the range
         self._dropouts: list[Dropout] = []
         self._field = Field(study, lease)
         self._ranked: Iterator[tuple[Variant, bytes | None]] = self._field.ranked()
 
     def run(self) -> Decision:
+        """Raises UndecidedError if the machine is too busy."""
         study = self._study
         contenders = [self._baseline(), *self._incumbent()]
         contenders += self._finalist(contenders)
-        race = self._decided_race(contenders)
-        for _ in range(MOST_RACES - 1):
-            if race.reason is not Reason.NOISE:
-                break
-            self._log(race, row=None)
-            race = self._decided_race(race.contenders, again=True)
-        if race.reason is Reason.NOISE:
-            study.progress.warn(
-                f"{study.shape}: {MOST_RACES} races were too noisy to decide, with a spread of "
-                f"{race.spread:.0%}, so calls run as before: search again when the machine is quiet"
-            )
-        decision = self._decision(race)
-        self._log(race, decision.row)
-        return decision
+        if len(contenders) == 1:
+            self._require_all_timed()
+        for done in range(MOST_RACES):
+            study.progress.note("racing again, because of noise" if done else "racing against torch")
+            contenders, races = self._races(contenders)
+            if isinstance(races, TooBusy):
+                why = races.message
+                continue
+            race = self._decided_race(contenders, races)
+            if race.reason is Reason.NOISE:
+                why = f"{MOST_RACES} races were too noisy to decide, with a spread of {race.spread:.0%}"
+                self._log(race, row=None)
+                continue
+            if race.winner == BASELINE:
+                self._require_all_timed()
+            decision = self._decision(race)
+            self._log(race, decision.row)
+            return decision
+        raise UndecidedError(why)
 
-    def _decided_race(self, contenders: list[Contender], *, again: bool = False) -> DecidedRace:
+    def _require_all_timed(self) -> None:
+        """torch has not won while a kernel that was never timed may be faster."""
+        for variant, cause in self._study.untimed.items():
+            if has_binary(variant):
+                raise UndecidedError(cause)
+
+    def _decided_race(self, contenders: list[Contender], races: Races) -> DecidedRace:
         study = self._study
-        study.progress.note("racing again, because of noise" if again else "racing against torch")
-        contenders, races = self._races(contenders)
         incumbent = next((index for index, each in enumerate(contenders) if isinstance(each.source, Row)), BASELINE)
         serving = contenders[incumbent].source
         published = storage_orders.orders_of(serving) if isinstance(serving, Row) else ()
@@ -130,7 +147,7 @@ class Finals:
         return DecidedRace(contenders, races, winner, reason, orders, max(map(spread, samples)))
 
     def _log(self, race: DecidedRace, row: Row | None) -> None:
-        """`row` is what the race made or kept. It is None if the race is to be run again."""
+        """`row` is what the race made or kept. It is None if the race decided nothing."""
         study = self._study
         entrants = (
             Entrant(each.role, each.variant_id, tuple(tuple(samples[index]) for samples in race.races))
@@ -151,8 +168,7 @@ class Finals:
 
     def _decision(self, decided: DecidedRace) -> Decision:
         """The row has the figures of the first storage order that the winner is to serve."""
-        contenders, races, winner, reason, orders, _ = decided
-        noisy = reason is Reason.NOISE
+        contenders, races, winner, _, orders, _ = decided
         study, own_row, best = self._study, self._own_row, contenders[winner]
         source, race = best.source, races[min(orders, default=0)]
         samples, baseline = race[winner], race[BASELINE]
@@ -163,17 +179,18 @@ class Finals:
         }
         has_orders = len(races) > 1 and winner != BASELINE
         only_order = orders[0] if has_orders and len(orders) == 1 else None
-        if own_row and own_row.binary == best.binary:
-            if has_orders and orders != storage_orders.orders_of(own_row):
+        if own_row and own_row.binary == best.binary and not self._wrong.among([own_row]):
+            has_noisy_figures = UndecidedLog(study.request.store).noisy_rows([own_row])
+            if has_noisy_figures or (has_orders and orders != storage_orders.orders_of(own_row)):
                 # It gets a new time, because a merge keeps the later of two rows.
                 row = replace(own_row, **figures, serves=self._served_ranges(best, only_order), tuned_at=timestamp())
-                return Decision(row, True, noisy, self._field.slowdowns)
-            return Decision(replace(own_row, **figures), False, noisy, self._field.slowdowns)
+                return Decision(row, True, self._field.slowdowns)
+            return Decision(replace(own_row, **figures), False, self._field.slowdowns)
         if isinstance(source, Row):
             # The nearest row was not beaten. A copy keeps this shape on it, whatever is tuned nearby later.
             names = ("variant", "params", "target", "toolchain", "source_hash")
             origin = {name: getattr(source, name) for name in names}
-            changed = not noisy and promotion.beats(samples, baseline) and source.variant not in study.held
+            changed = promotion.beats(samples, baseline) and source.variant not in study.held
         else:
             toolchain, source_hash = study.device_kind.provenance(source)
             params = json.dumps(source.params, sort_keys=True)
@@ -188,7 +205,7 @@ class Finals:
             kind=kind_of(best.binary),
             binary=best.binary,
         )
-        return Decision(row, changed, noisy, self._field.slowdowns)
+        return Decision(row, changed, self._field.slowdowns)
 
     def _on_device(self, what: str, call: WorkerCall[R]) -> R | Finding:
         """Raises if the worker is lost, because that says nothing about a kernel and must not decide the finals."""
@@ -203,6 +220,7 @@ class Finals:
         finding = self._on_device("the gate", RunGate(binary, self._hard_errors.get(key)))
         if finding.residual is not None:
             self._hard_errors[key] = finding.error or 0
+        self._wrong.add(binary, study.shape, finding)
         return finding
 
     def _baseline(self) -> Contender:
@@ -213,15 +231,21 @@ class Finals:
         return Contender(op.baseline_variant, op.baseline_binary, finding.residual)
 
     def _incumbent(self) -> list[Contender]:
-        """The published kernel that a call at this shape runs now. The list is empty unless it passes the gate."""
+        """The published kernel that a call at this shape runs now. The list is empty unless it passes its checks."""
         study = self._study
         for row in self._serving:
             if row.binary is None or row.variant == study.request.op.baseline_variant.id:
                 break
             study.progress.note(f"gating the incumbent, {row.variant}")
-            finding = self._gate(row.binary)
+            finding = self._wrong.wrong_trial_of(row) or self._gate(row.binary)
             if finding.residual is not None:
-                return [Contender(row, row.binary, finding.residual)]
+                incumbent = Contender(row, row.binary, finding.residual)
+                if not (fault := self._fault_that_bars(incumbent)):
+                    return [incumbent]
+                finding = fault[1]
+                self._wrong.add(row.binary, *fault, row)
+            else:
+                self._amend_trial_of(row, finding)
             if isinstance(finding, Unloadable) and row == self._own_row:
                 raise SearchError(
                     f"the published kernel for {study.shape} cannot be raced here, so its row stays: "
@@ -231,14 +255,24 @@ class Finals:
                 continue  # a call would pass over this row too
             study.progress.warn(f"{study.shape}: the incumbent, {row.variant}, does not pass here: {finding.message}")
             self._dropouts.append(Dropout("incumbent", row.variant, finding.message))
-            if not isinstance(finding, Unloadable | Unsupported):  # after those two, a call would try the next row
-                break
         return []
+
+    def _amend_trial_of(self, row: Row, finding: Finding) -> None:
+        """Keeps a published kernel's wrong result in the trial log, so that no later row of it serves this shape."""
+        study = self._study
+        for variant in study.candidates:
+            is_same = variant.id == row.variant and study.device_kind.provenance(variant) == (
+                row.toolchain,
+                row.source_hash,
+            )
+            if is_same and finding.outcome is Outcome.WRONG and variant in study.trials:
+                study.amend(variant, finding)
 
     def _finalist(self, entered: list[Contender]) -> list[Contender]:
         """Gates the next variants, fastest first, until one passes. There is none if the fastest is already entered.
 
-        If the shape stands for a range, a variant that is wrong in its range is taken only if no other passes.
+        A built-in variant that is wrong in its range is never taken. A user's may be meant for only some sizes, and its
+        row then serves this shape alone. If the shape stands for a range, it is taken only if no other passes.
         """
         study = self._study
         is_for_range = any(isinstance(each, ShapeRange) and study.shape in each for each in study.request.shapes)
@@ -254,6 +288,9 @@ class Finals:
                 self._dropouts.append(Dropout("finalist", variant.id, finding.message))
                 continue
             contender = Contender(variant, binary, finding.residual)
+            if fault := self._fault_that_bars(contender):
+                self._dropouts.append(Dropout("finalist", variant.id, f"at {fault[0]}: {fault[1].message}"))
+                continue
             if not (is_for_range and self._is_wrong_in_range(contender)):
                 return [contender]
             wrong_in_range.append(contender)
@@ -262,10 +299,12 @@ class Finals:
             self._dropouts.remove(Dropout("finalist", taken.variant_id, _WRONG_IN_RANGE))
         return wrong_in_range[:1]
 
-    def _races(self, contenders: list[Contender]) -> tuple[list[Contender], Races]:
+    def _races(self, contenders: list[Contender]) -> tuple[list[Contender], Races | TooBusy]:
         """Returns those that finished, and their samples. If one fails, the race is run again with another finalist."""
         study = self._study
         while isinstance(result := self._race_once(contenders), Finding):
+            if isinstance(result, TooBusy):
+                return contenders, result
             failures = self._at_fault(contenders, result)
             if not failures:
                 raise SearchError(f"the race at {study.shape} failed: {result.message}")
@@ -273,8 +312,11 @@ class Finals:
                 contenders = [each for each in contenders if each is not failed]
                 study.progress.warn(f"{study.shape}: {failed.variant_id} fails in the race: {finding.message}")
                 self._dropouts.append(Dropout(failed.role, failed.variant_id, finding.message))
+                self._wrong.add(failed.binary, study.shape, finding)
                 if isinstance(failed.source, Variant):
                     study.amend(failed.source, finding)
+                else:
+                    self._amend_trial_of(failed.source, finding)
             if not any(isinstance(each.source, Variant) for each in contenders[1:]):
                 contenders += self._finalist(contenders)
         return contenders, result
@@ -293,7 +335,7 @@ class Finals:
         if isinstance(failure, Disqualified):
             return [(contenders[failure.index], failure)]
         alone = [(each, self._race_once([each])) for each in contenders[1:]]
-        return [(each, result) for each, result in alone if isinstance(result, Finding)]
+        return [(each, result) for each, result in alone if isinstance(result, Finding) and not result.ok]
 
     def _served_ranges(self, winner: Contender, only_order: int | None) -> str:
         """The row's `serves`. An end that cannot be checked becomes the tuned shape. After a wrong result, both do."""
@@ -306,10 +348,29 @@ class Finals:
         return json.dumps(ranges, sort_keys=True, separators=(",", ":"))
 
     def _is_wrong_in_range(self, contender: Contender) -> bool:
-        faults = (
-            self._range_fault(contender, end) for end in self._study.request.op.costs.range_ends(self._study.shape)
+        return bool(self._faults_in_range(contender))
+
+    def _fault_that_bars(self, contender: Contender) -> tuple[Shape, Finding] | None:
+        """A failure in its range for which a kernel may not race: any of a built-in's, and any where a row serves."""
+        source, is_built_in = contender.source, self._study.request.op.is_built_in
+        if not (is_built_in or isinstance(source, Row)):
+            return None
+        faults = self._faults_in_range(contender)
+        return next(
+            (each for each in faults if is_built_in or (isinstance(source, Row) and covers(source, each[0]))), None
         )
-        return any(fault and not isinstance(fault, Unsupported) for fault in faults)
+
+    def _faults_in_range(self, contender: Contender) -> list[tuple[Shape, Finding]]:
+        """Where the kernel fails in the range of this shape: at its ends, and wherever the trial log shows it."""
+        study, source = self._study, contender.source
+        if contender.variant_id == study.request.op.baseline_variant.id:
+            return []
+        ends = ((end, self._range_fault(contender, end)) for end in study.request.op.costs.range_ends(study.shape))
+        faults = [(end, fault) for end, fault in ends if fault and not isinstance(fault, Unsupported)]
+        built = (
+            (source.toolchain, source.source_hash) if isinstance(source, Row) else study.device_kind.provenance(source)
+        )
+        return faults + self._wrong.logged_in_range(contender.variant_id, built)
 
     def _range_fault(self, contender: Contender, end: Shape) -> Finding | None:
         """Why the kernel may not serve from the tuned shape to this end of its range, or None if it may."""
@@ -319,6 +380,7 @@ class Finals:
         if key not in self._range_faults:
             finding = self._on_device("a check", CheckRange(contender.binary, end))
             self._range_faults[key] = None if finding.ok else finding
+            self._wrong.add(contender.binary, end, finding)
             if not (finding.ok or (isinstance(finding, Unsupported) and study.request.op.is_built_in)):
                 study.progress.warn(
                     f"{study.shape}: {contender.variant_id} may not serve as far as {end}: {finding.message}"

@@ -4,6 +4,9 @@ Shapes that were *named* are all tuned, and get a row each. A named range is tun
 (ranges.py). Recorded shapes are tuned in groups, starting where the most time can still be saved (groups.py).
 """
 
+import contextlib
+import itertools
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,7 +17,9 @@ from tuner.search.device_kind import DeviceKind
 from tuner.search.groups import Groups
 from tuner.search.ranges import RangePlan
 from tuner.search.request import Result
-from tuner.store.table import Row
+from tuner.store.table import Key, Row
+from tuner.variants.errors import InputError
+from tuner.variants.load.archive import has_op_file
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
@@ -23,6 +28,7 @@ from tuner.variants.spec.shape_range import ShapeRange
 EVEN_SHARE = 0.25  # this part of a budget is divided equally among the named shapes, and the rest follows the savings
 MOST_RECORDED = 200  # only this many of each op's costliest shapes are considered
 LISTED, RECORDED = "listed", "recorded"
+UNDECIDED = "it was left undecided"
 
 OpShape = tuple[Op, Shape]
 
@@ -125,6 +131,20 @@ class Planner:
         for op in ops:
             planned = [shape for each, shape in (*self._running, *self._named) if each is op]
             self._savings_us[op] = self._groups[op].savings(lookup, planned)
+
+
+def undecided_shapes(
+    ops: Iterable[Op], device_kind: DeviceKind, accuracy: Accuracy, undecided: Iterable[Key], rows: Iterable[Row]
+) -> list[OpShape]:
+    """Those of the `undecided` keys that are of these ops on this kind of device."""
+    device, shapes = device_kind.fingerprint, []
+    is_built_in = {row.key: not has_op_file(row.binary) for row in rows}  # a user's op may have a built-in op's name
+    for op, key in itertools.product(ops, undecided):
+        own = Key(op.name, key.shape, op.precision.name, accuracy, device.kind, device.name, device.threads)
+        if key == own and is_built_in.get(key, op.is_built_in) == op.is_built_in:
+            with contextlib.suppress(InputError):  # it has the axes of another op of that name
+                shapes.append((op, Shape.of(op.axes, json.loads(key.shape))))
+    return shapes
 
 
 def _costliest(recorded: Iterable[TimeSpent]) -> dict[Op, dict[Shape, float]]:

@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Sequence
 
 from tuner.measure.noise import spread
+from tuner.store.undecided import QUIET_SPREAD
 
 MARGIN = 0.02  # a round is won only by being this much faster
 CONFIDENCE = 0.95
-QUIET_SPREAD = 0.25  # a larger spread suggests a busy machine
+MOST_RACES = 3  # a race or heats that the machine's other work spoils are run again, up to this many times in all
 BASELINE = 0  # the baseline's index among the contenders
 
 Samples = Sequence[float]

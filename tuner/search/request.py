@@ -45,15 +45,30 @@ class Result:
     trials_run: int
     trials_reused: int
     trials_failed: int  # among both those run and those reused
-    noisy: bool  # whether the races were too noisy to decide
-    slowdowns: Mapping[str, float] = field(
-        default_factory=dict
-    )  # by id, each variant's time in the heats over the best
+    # By id, each variant's time in the heats over the best.
+    slowdowns: Mapping[str, float] = field(default_factory=dict)
 
     def document(self) -> dict[str, Any]:
         """The row's own fields, which include its op and dtype, and the counts above."""
         counts = {name: value for name, value in vars(self).items() if name not in ("shape", "row", "slowdowns")}
-        return self.row.document() | counts
+        return self.row.document() | counts | {"noisy": False}
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """A shape at which the machine was too busy to compare the kernels. Nothing is published for it."""
+
+    op: Op
+    shape: Shape
+    device_name: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.op} at {self.shape} on {self.device_name}: {self.why}"
+
+    def document(self) -> dict[str, str]:
+        op, shape = self.op, str(self.shape)
+        return {"op": op.name, "dtype": op.precision.name, "shape": shape, "device": self.device_name, "why": self.why}
 
 
 @dataclass(frozen=True)
@@ -64,10 +79,12 @@ class Report:
     release: int | None  # None if nothing was published
     errors: list[str] = field(default_factory=list)  # one for each shape that failed
     remarks: list[str] = field(default_factory=list)  # about a cluster's devices that were not tuned
+    undecided: list[Undecided] = field(default_factory=list)
+    withdrawn: list[str] = field(default_factory=list)  # one for each row that was removed, because its kernel is wrong
 
     def document(self) -> dict[str, Any]:
-        results = [each.document() for each in self.results]
-        return {"release": self.release, "results": results, "errors": self.errors, "remarks": self.remarks}
+        results, undecided = ([each.document() for each in group] for group in (self.results, self.undecided))
+        return {**vars(self), "results": results, "undecided": undecided}
 
 
 class Progress:

@@ -1,12 +1,16 @@
 """A whole search: refuse what cannot work, tune each shape on each kind of device, and publish once."""
 
 import contextlib
+import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from tuner.formatting import count
 from tuner.measure.preflight import require_fit, require_fit_here
 from tuner.search.cluster.ray_session import session
 from tuner.search.cluster.terms import Terms
+from tuner.search.errors import SearchError
 from tuner.search.planner import Named, Planner
 from tuner.search.ranges import RangePlan
 from tuner.search.request import Progress, Report, Request
@@ -14,14 +18,17 @@ from tuner.search.winners import Winners
 from tuner.search.work import Work
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
+from tuner.variants.errors import MachineError
 from tuner.variants.load.devices import Device, Gpu, open_device
-from tuner.variants.load.host_limits import default_threads, thread_advice
+from tuner.variants.load.host_limits import default_threads, thread_advice, usable_cores
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
 
 if TYPE_CHECKING:
     from tuner.search.cluster.pool import Pool
+
+_TIMED_OUT = re.compile(r"(Ray|a device worker) did not (start|grant).*(timed? ?out|within|deadline)", re.I | re.S)
 
 
 def search(request: Request, progress: Progress | None = None) -> Report:
@@ -66,16 +73,32 @@ def open_pool(
     terms: Terms | None = None,
 ) -> Iterator["Pool"]:
     """Starts Ray, or joins the cluster at `address`, and waits for the first devices of the type."""
-    with session(device_type.gpu_count() if device_type else 0, address):
+    with contextlib.ExitStack() as stack:
+        with _advice_on_time_outs():
+            stack.enter_context(session(device_type.gpu_count() if device_type else 0, address))
         from tuner.search.cluster.pool import Pool  # only inside the session: see cluster/ray_session.py
 
         if not threads and address is None:
             threads = default_threads()
             if progress and device_type is Device and (advice := thread_advice()):
                 progress.warn(advice)
-        pool = Pool(device_type, threads, progress or Progress(), terms, shared=address is not None)
+        with _advice_on_time_outs():
+            pool = Pool(device_type, threads, progress or Progress(), terms, shared=address is not None)
         with pool.out_of_the_way():
             yield pool
+
+
+@contextlib.contextmanager
+def _advice_on_time_outs() -> Iterator[None]:
+    """Ray gives its processes a fixed time to start, and its messages then blame its own parts."""
+    try:
+        yield
+    except (MachineError, SearchError) as error:
+        if not _TIMED_OUT.match(str(error)):
+            raise
+        load = f"its load is {os.getloadavg()[0]:.1f} on {count(usable_cores(), 'core')}"
+        advice = f"The machine may be too busy ({load}): run the command again when it is quieter"
+        raise type(error)(f"{str(error).rstrip('. ')}. {advice}") from error
 
 
 def search_on(pool: "Pool", request: Request, progress: Progress) -> Report:
@@ -88,8 +111,9 @@ def search_on(pool: "Pool", request: Request, progress: Progress) -> Report:
     with winners.published_if_cut_off(progress):
         work.run(pool, lambda kind: Planner(kind, request.accuracy, (), named), request)
         release = winners.publish(progress)
-    if work.failed and not work.results:
+    if work.failed and not (work.results or work.undecided or winners.withdrawn):
         raise work.failed[0].error
     # A shape is skipped if it is too big for a kind of device that came later.
     errors = [f"{task.shape} on {device_name}: {why}" for task, device_name, why in (*work.failed, *work.skipped)]
-    return Report([result for _, result in work.results], release, errors, pool.closing_remarks())
+    results = [result for _, result in work.results]
+    return Report(results, release, errors, pool.closing_remarks(), work.undecided, winners.withdrawn)

@@ -28,6 +28,7 @@ class Service:
     threads: int
     shape: Shape  # its own if it would serve there, and otherwise an end of its range
     ends: tuple[Shape, ...]  # the ends of its range, other than `shape`
+    why_unused: str = ""  # why no call here would reach it, though it can run here and may serve elsewhere
 
     @property
     def accuracy(self) -> Accuracy:
@@ -35,7 +36,11 @@ class Service:
 
 
 class Unused(Exception):
-    """The row's kernel would never run here. The message says why."""
+    """The row has no kernel."""
+
+
+class CannotRun(Exception):
+    """The row's kernel cannot run here. The message says why."""
 
 
 class ServingRows:
@@ -45,19 +50,19 @@ class ServingRows:
         self._lookups: dict[str, Lookup] = {accuracy: Lookup(rows, accuracy) for accuracy in ACCURACIES}
 
     def services_of(self, row: Row) -> list[Service]:
-        """Raises Unused if there is none, and KernelError if the row's op file does not load."""
-        devices = [device for device in self._devices if device.kind == row.device]
-        if not devices:
-            raise Unused(f"this machine has no {row.device} device")
+        """Raises Unused or CannotRun if there is none, and KernelError if the row's op file does not load."""
         if row.binary is None:
             raise Unused("torch won, so it has no kernel")
         try:
             op = in_dtype(self._ops[row.op if has_op_file(row.binary) else built_in(row.op)], row.dtype)
             tuned = Shape.of(op.axes, json.loads(row.shape))
         except InputError as error:
-            raise Unused(str(error)) from None
+            raise CannotRun(str(error)) from None
         if row.variant == op.baseline_variant.id:
             raise Unused("torch won, so it has no kernel")
+        devices = [device for device in self._devices if device.kind == row.device]
+        if not devices:
+            raise CannotRun(f"this machine has no {row.device} device")
         ranges = json.loads(row.serves)
         shapes = [tuned, *(_within(ranges, end) for end in op.costs.range_ends(tuned))]
         services, reasons = [], []
@@ -70,9 +75,13 @@ class ServingRows:
                     ends = tuple(each for each in dict.fromkeys(shapes) if each != shape)
                     services.append(Service(row, op, device, threads, shape, ends))
                     break
-        if not services:
-            raise Unused(reasons[0])
-        return services
+        if services:
+            return services
+        for device in devices:
+            if device.target.runs(row.target) and op.accepts(row.binary):
+                ends = tuple(each for each in dict.fromkeys(shapes) if each != tuned)
+                return [Service(row, op, device, [*self._thread_counts(row, device)][-1], tuned, ends, reasons[0])]
+        raise CannotRun(reasons[0])
 
     def _thread_counts(self, row: Row, device: Device) -> Iterator[int]:
         if not device.threads():

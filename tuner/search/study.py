@@ -12,6 +12,7 @@ from tuner.search.request import Progress, Request
 from tuner.store.releases import Hold
 from tuner.store.table import Key, Row
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
+from tuner.store.undecided import UndecidedLog
 from tuner.variants import faults
 from tuner.variants.spec.family import Variant, family_of, has_binary
 from tuner.variants.spec.shape import Shape
@@ -48,6 +49,7 @@ class Study:
         ]
         self.log = TrialLog(request.store)
         self.trials: dict[Variant, Trial] = {}  # first the reused ones, then the new ones
+        self.untimed: dict[Variant, str] = {}  # those that the machine was too busy to time, each with the cause
         self._reuse_stored_trials()
         self.reused = len(self.trials)
 
@@ -108,9 +110,14 @@ class Study:
 
     def _reuse_stored_trials(self) -> None:
         candidates = {variant.id: variant for variant in self.candidates}
+        unwatched_until = UndecidedLog(self.request.store).unwatched_until(self.key)
         for trial in self.log.find(**vars(self.setting)):
             variant = candidates.get(trial.variant)
-            if variant is None or is_retryable(trial.finding):
+            if (
+                variant is None
+                or is_retryable(trial.finding)
+                or (trial.finding.ok and trial.created <= unwatched_until)
+            ):
                 continue
             if (trial.toolchain, trial.source_hash) == self.device_kind.provenance(variant):
                 self.trials[variant] = trial

@@ -9,6 +9,7 @@ from typing import Literal
 from tuner.formatting import shape_text
 from tuner.measure import timing
 from tuner.measure.device_lock import lock_holder
+from tuner.measure.evaluator import TooBusy
 from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Disqualified, Unloadable, Unsupported
 from tuner.measure.preflight import require_fit
@@ -16,7 +17,7 @@ from tuner.search import promotion
 from tuner.search.cluster.calls import CheckRange, Race, RunGate
 from tuner.search.cluster.local_worker import LocalWorker
 from tuner.search.request import Progress
-from tuner.search.serving_rows import Service, ServingRows, Unused
+from tuner.search.serving_rows import CannotRun, Service, ServingRows, Unused
 from tuner.search.storage_orders import orders_of
 from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome
@@ -26,9 +27,10 @@ from tuner.variants.load.devices import Device, Gpu
 CLEARLY_SLOWER = 1.1  # a kernel is slow if it is proven to take more than this many times as long as the baseline
 SLOW_RACES = 2  # in this many races in a row, so that a table of many rows does not fail by chance
 
-# A row is `unchecked` if it would serve here, but could not be tested.
-Status = Literal["ok", "wrong", "slow", "unchecked", "unused"]
+# A row is `unchecked` if its kernel could not be tested, and `unused` if it has none or serves no call here.
+Status = Literal["ok", "wrong", "slow", "unchecked", "undecided", "unused"]
 FAILING = ("wrong", "slow", "unchecked")
+_GRAVITY = (*FAILING, "undecided", "ok")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def verify(
                 by_worker[service.device, service.threads].append(service)
         except Unused as reason:
             results.append(Verified(row, "unused", str(reason)))
-        except KernelError as error:
+        except (CannotRun, KernelError) as error:
             results.append(Verified(row, "unchecked", str(error)))
     for (device, threads), services in by_worker.items():
         with LocalWorker(device, max(threads, 1)) as worker:
@@ -93,26 +95,35 @@ def _verified(service: Service, worker: LocalWorker, experiment: Experiment) -> 
         if not (finding.ok or isinstance(finding, Unsupported)):  # a call that it does not support goes to torch
             return _failed(service, finding, f"at {end}, in its range, ")
 
-    timed = []
-    for order in orders_of(row) if service.op.signature.has_storage_orders else (0,):
-        for _ in range(SLOW_RACES):
-            samples = worker.run(experiment, Race([None, row.binary], order, brief=True))
-            if isinstance(samples, Disqualified) and samples.index == promotion.BASELINE:
-                return Verified(row, "unchecked", f"the baseline itself fails: {samples.message}", service)
-            if isinstance(samples, Finding):
-                return _failed(service, samples, "while it was timed, ")
-            theirs, ours = samples
-            is_slow = promotion.beats([time * CLEARLY_SLOWER for time in theirs], ours)
-            if not is_slow:
-                break
+    if service.why_unused:
+        return Verified(row, "unused", service.why_unused, service)
+    orders = orders_of(row) if service.op.signature.has_storage_orders else (0,)
+    timed = [_timed(service, worker, experiment, order) for order in orders]
+    return min(timed, key=lambda each: (_GRAVITY.index(each.status), (each.baseline_us or 0) / (each.time_us or 1)))
+
+
+def _timed(service: Service, worker: LocalWorker, experiment: Experiment, order: int) -> Verified:
+    row, slow_races, spoilt_races = service.row, 0, 0
+    while spoilt_races < promotion.MOST_RACES:
+        samples = worker.run(experiment, Race([None, row.binary], order, brief=True))
+        if isinstance(samples, TooBusy):
+            spoilt_races, why = spoilt_races + 1, samples.message
+            continue
+        if isinstance(samples, Disqualified) and samples.index == promotion.BASELINE:
+            return Verified(row, "unchecked", f"the baseline itself fails: {samples.message}", service)
+        if isinstance(samples, Finding):
+            return _failed(service, samples, "while it was timed, ")
+        theirs, ours = samples
         time_us, baseline_us = statistics.median(ours), statistics.median(theirs)
-        if is_slow:
-            message = f"it takes {time_us / baseline_us:.2f} times as long as torch"
-            return Verified(row, "slow", message, service, time_us, baseline_us)
-        is_noisy = not promotion.is_conclusive([theirs, ours], 1, promotion.BASELINE)
-        message = "its times were too noisy to show that it is ahead" if is_noisy else ""
-        timed.append(Verified(row, "ok", message, service, time_us, baseline_us))
-    return min(timed, key=lambda each: (not each.message, (each.baseline_us or 0) / (each.time_us or 1)))
+        if promotion.beats([time * CLEARLY_SLOWER for time in theirs], ours):
+            if (slow_races := slow_races + 1) == SLOW_RACES:
+                message = f"it takes {time_us / baseline_us:.2f} times as long as torch"
+                return Verified(row, "slow", message, service, time_us, baseline_us)
+        elif promotion.is_conclusive([theirs, ours], 1, promotion.BASELINE):
+            return Verified(row, "ok", "", service, time_us, baseline_us)
+        else:
+            slow_races, spoilt_races, why = 0, spoilt_races + 1, "its times were too noisy to show that it is ahead"
+    return Verified(row, "undecided", why, service)
 
 
 def _failed(service: Service, finding: Finding, where: str = "") -> Verified:

@@ -15,7 +15,7 @@ from tuner.runtime.lookup import Lookup
 from tuner.search.cluster.terms import Terms
 from tuner.search.device_kind import DeviceKind
 from tuner.search.errors import SearchError
-from tuner.search.planner import Planner, TimeSpent
+from tuner.search.planner import UNDECIDED, Named, Planner, TimeSpent, undecided_shapes
 from tuner.search.request import Progress, Report, Request
 from tuner.search.run import device_type_of, open_pool
 from tuner.search.winners import Winners
@@ -23,6 +23,7 @@ from tuner.search.work import Skipped, Work
 from tuner.store.releases import Releases
 from tuner.store.shape_lists import Remark
 from tuner.store.table import Row
+from tuner.store.undecided import UndecidedLog
 from tuner.variants.errors import BuildError, InputError, MachineError
 from tuner.variants.load.devices import open_device
 from tuner.variants.ops.registry import OPS
@@ -30,6 +31,11 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 
 NEGLIGIBLE_SHARE = 0.001  # a group of shapes is not tuned for a saving below this share of the program's time
+_NOTHING_PAYS = (
+    f"no shape is expected to save {NEGLIGIBLE_SHARE:.1%} of the command's time, beyond what the table saves already; "
+    "to tune one all the same, name it to tuner search"
+)
+_NOTHING_TUNABLE = "none of the recorded calls can be tuned; the warnings give the cause and the remedy for each op"
 
 Where = tuple[str, int | None]  # a type of device, with the thread count if it is the CPU
 
@@ -74,9 +80,7 @@ def tune_program(
                 device_type, terms = device_type_of(device_name, ray_address), Terms(max_devices, deadline=own_deadline)
                 with open_pool(device_type, threads, ray_address, progress, terms) as pool:
                     device_kinds[where] = pool.device_kinds()[0]
-                    plan = partial(
-                        Planner, accuracy="strict", rows=winners.rows(), recorded=recorded, negligible_us=negligible_us
-                    )
+                    plan = partial(_plan, store, winners.rows(), recorded, negligible_us)
                     work.run(pool, plan, Request(recorded[0].op, (), store, device_type), own_deadline)
                     remarks += pool.closing_remarks()
                     if ray_address:
@@ -88,8 +92,25 @@ def tune_program(
                 errors.append(f"on {device_name}: {error}")
         release = winners.publish(progress)
     placed = [(device_kind, use) for where, device_kind in device_kinds.items() for use in uses[where]]
-    report = Report([result for _, result in work.results], release, [*errors, *map(str, work.failed)], remarks)
-    return Tuned(report, work.skipped, estimate_speedup(recording.seconds, placed, old_rows, winners.rows()))
+    results, errors = [result for _, result in work.results], [*errors, *map(str, work.failed)]
+    report = Report(results, release, errors, remarks, work.undecided, winners.withdrawn)
+    speedup = estimate_speedup(recording.seconds, placed, old_rows, winners.rows())
+    if not (results or errors or work.undecided or work.skipped):
+        remarks.append(_NOTHING_PAYS if uses else _NOTHING_TUNABLE)
+    return Tuned(report, work.skipped, speedup)
+
+
+def _plan(
+    store: Path, rows: Sequence[Row], recorded: Sequence[TimeSpent], negligible_us: float, device_kind: DeviceKind
+) -> Planner:
+    """A shape that was left undecided is tuned again if its row would cover a recorded shape."""
+    ops, undecided = dict.fromkeys(each.op for each in recorded), UndecidedLog(store).shapes(rows)
+    named = [
+        Named(op, shape, UNDECIDED)
+        for op, shape in undecided_shapes(ops, device_kind, "strict", undecided, rows)
+        if any(each.op is op and op.costs.would_cover(shape, each.shape) for each in recorded)
+    ]
+    return Planner(device_kind, "strict", rows, named, recorded, negligible_us)
 
 
 def _like_this_machine(tuned: Sequence[DeviceKind], device_name: str) -> tuple[DeviceKind, str | None]:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from tuner.measure.preflight import require_fit
 from tuner.search.cluster.turns import LONGEST_WAIT_S
 from tuner.search.device_kind import DeviceKind
-from tuner.search.errors import SearchError
-from tuner.search.planner import RECORDED, Planner, Task
-from tuner.search.request import Progress, Request, Result
+from tuner.search.errors import SearchError, UndecidedError
+from tuner.search.planner import RECORDED, UNDECIDED, Planner, Task
+from tuner.search.request import Progress, Request, Result, Undecided
 from tuner.search.winners import Winners
 from tuner.variants.errors import InputError
 
@@ -54,6 +54,7 @@ class Work:
         self._begun: list[tuple[Task, list[Result]]] = []  # each list is empty until its task has a result
         self.skipped: list[Skipped] = []
         self.failed: list[Failed] = []
+        self.undecided: list[Undecided] = []
         self._a_task_has_ended = threading.Event()
 
     @property
@@ -106,6 +107,9 @@ class Work:
         try:
             with self._progress.study(task.op, task.shape) as progress:
                 results.append(self._winners.tune(pool, request, task.shape, planner.device_kind, progress))
+        except UndecidedError as error:
+            self.undecided.append(Undecided(task.op, task.shape, planner.device_kind.fingerprint.name, str(error)))
+            self._progress.warn(f"undecided: {self.undecided[-1]}")
         except (InputError, SearchError) as error:
             self.failed.append(Failed(task, planner.device_kind.fingerprint.name, error))
         finally:
@@ -118,13 +122,13 @@ class Work:
             require_fit(task.op, [task.shape], device_kind.fingerprint.name, device_kind.memory)
         except InputError as error:
             return str(error)
-        is_too_late = seconds_left <= 0 and (self.results or len(self.failed) >= MOST_LATE_FAILURES)
+        is_too_late = seconds_left <= 0 and (self.results or self.undecided or len(self.failed) >= MOST_LATE_FAILURES)
         return "the budget was spent" if is_too_late else None
 
 
 def _exploration_s(task: Task, seconds_left: float, devices: int) -> float:
     """If a shape finishes early, the remaining shapes share its spare time. If it runs over, they get less."""
     seconds = EXPLORATION_SHARE * task.share * devices * seconds_left
-    if task.why == RECORDED:
+    if task.why in (RECORDED, UNDECIDED):
         seconds = max(seconds, LEAST_EXPLORATION_S)
     return max(min(seconds, EXPLORATION_SHARE * seconds_left), _LEAST_S)

@@ -95,6 +95,6 @@ class MeasureDeviceTimes(WorkerCall[list[float | None] | Finding]):
 
 
 @dataclass(frozen=True)
-class MeasureLimit(WorkerCall[Limit]):
-    def run(self, evaluator: Evaluator) -> Limit:
+class MeasureLimit(WorkerCall[Limit | Finding]):
+    def run(self, evaluator: Evaluator) -> Limit | Finding:
         return evaluator.limit()

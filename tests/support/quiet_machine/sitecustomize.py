@@ -1,0 +1,35 @@
+"""Makes the processes that tests start decide every race, however busy other tests keep the machine.
+
+A test of a command accepts any winner, but it needs one. What is done about a busy machine is tested with stated
+samples and made-up scheduler files.
+"""
+
+import math
+import sys
+from importlib.machinery import PathFinder
+
+_CHANGES = {
+    "tuner.measure.timing": lambda timing: setattr(timing, "Watched", _unwatched(timing.Watched)),
+    "tuner.search.promotion": lambda promotion: setattr(promotion, "QUIET_SPREAD", math.inf),
+}
+
+
+def _unwatched(watched):
+    class Unwatched(watched):
+        def __new__(cls, clock, *watchers):
+            return clock
+
+    return Unwatched
+
+
+class _Changing:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name not in _CHANGES or not (spec := PathFinder.find_spec(name, path)):
+            return None
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (execute(module), _CHANGES[name](module))
+        return spec
+
+
+sys.meta_path.insert(0, _Changing)

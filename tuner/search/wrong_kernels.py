@@ -1,0 +1,71 @@
+"""Which rows must stop serving, and which variants may not start to, because their kernel was shown to be wrong."""
+
+import json
+from collections.abc import Iterable
+
+from tuner.measure.failures import Unloadable, Unsupported
+from tuner.search.study import Study, is_retryable
+from tuner.store.table import Row
+from tuner.store.trials import Finding, Outcome
+from tuner.variants.spec.shape import Shape
+
+
+def is_kernels_fault(finding: Finding) -> bool:
+    """False if it passed, if it left the call to torch, or if the machine may be the cause."""
+    return not (finding.ok or isinstance(finding, Unloadable | Unsupported) or is_retryable(finding))
+
+
+def covers(row: Row, shape: Shape) -> bool:
+    ranges = json.loads(row.serves)
+    return all(axis in ranges and ranges[axis][0] <= size <= ranges[axis][1] for axis, size in shape.items())
+
+
+class WrongKernels:
+    """What one study has shown."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._rows: dict[Row, str] = {}
+        self._binaries: list[tuple[bytes | None, Shape, str]] = []
+
+    def add(self, binary: bytes | None, shape: Shape, finding: Finding, row: Row | None = None) -> None:
+        """Notes a failure at a shape. If the kernel was that of a `row`, the row goes whatever its range is."""
+        if is_kernels_fault(finding):
+            self._binaries.append((binary, shape, f"at {shape}: {finding.message}"))
+            if row:
+                self._rows[row] = self._binaries[-1][2]
+
+    def among(self, rows: Iterable[Row]) -> dict[Row, str]:
+        """The rows that could run a kernel where it has failed, each with the failure."""
+        study, found = self._study, {}
+        op, accuracies = study.request.op, ("strict", study.request.accuracy)
+        for row in rows:
+            is_ours = (row.op, row.dtype) == (op.name, op.precision.name) and row.accuracy in accuracies
+            if not is_ours or row.binary is None or row.variant == op.baseline_variant.id:
+                continue
+            causes = [cause for binary, shape, cause in self._binaries if binary == row.binary and covers(row, shape)]
+            if covers(row, study.shape) and (finding := self.wrong_trial_of(row)):
+                causes.append(f"at {study.shape}: {finding.message}")
+            if cause := self._rows.get(row) or next(iter(causes), None):
+                found[row] = cause
+        return found
+
+    def wrong_trial_of(self, row: Row) -> Finding | None:
+        """A kernel that is wrong only now and then may fail its trial, and pass the gate."""
+        built = (row.variant, row.toolchain, row.source_hash, row.target)
+        for trial in self._study.trials.values():
+            is_same = (trial.variant, trial.toolchain, trial.source_hash, trial.setting.target) == built
+            if is_same and trial.finding.outcome is Outcome.WRONG:
+                return trial.finding
+        return None
+
+    def logged_in_range(self, variant_id: str, provenance: tuple[str, str]) -> list[tuple[Shape, Finding]]:
+        """The kernel's wrong results in the trial log, at the other shapes that a row of this study would serve."""
+        study, found = self._study, []
+        op, setting = study.request.op, vars(study.setting) | {"shape": None, "threads": None}
+        for trial in study.log.find(None, **setting, variant=variant_id, outcome=Outcome.WRONG):
+            if (trial.toolchain, trial.source_hash) == provenance:
+                shape = Shape.of(op.axes, json.loads(trial.setting.shape))
+                if shape != study.shape and op.costs.would_cover(study.shape, shape):
+                    found.append((shape, trial.finding))
+        return found
