@@ -150,7 +150,7 @@ def test_a_race_does_not_count_if_the_gpu_was_taken_since_it_was_last_asked_abou
     monkeypatch.setattr(GpuUse, "_stays_busy", lambda self: next(answers))
     monkeypatch.setattr("tuner.measure.gpu_use.monotonic", lambda: machine.now_s)
     with pytest.raises(Disturbed, match="using the GPU"):
-        timing.interleave(machine.watched(GpuUse(lambda: None)), [taking(10, 0), taking(20, 0)])
+        timing.interleave(machine.watched(GpuUse(lambda: None)), [taking(2000, 0), taking(4000, 0)])
 
 
 def test_threads_that_share_a_cpu_are_moved_apart_and_left_free(machine, monkeypatch):

@@ -106,6 +106,7 @@ def old_row_of_torch(store, kind, reasons, spread=0.01):
     row = row_for("4x40", CHOLESKY.baseline_variant, threads=kind.fingerprint.threads)
     row = replace(row, spread=spread, tuned_at=LONG_AGO, time_us=8000.0, baseline_us=8000.0)
     Releases(store).publish([row])
+    TrialLog(store).create()
     setting = Setting(**row.key._asdict(), target=row.target, driver=row.driver)
     for reason in reasons:
         RaceLog(store).add(race_of(setting, {"baseline": (row.variant, 8000)}, reason, 0, row_tuned_at=LONG_AGO))

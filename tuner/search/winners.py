@@ -142,7 +142,8 @@ class Winners:
 
     def _release(self, progress: Progress) -> int | None:
         """A row that another search has published meanwhile was not in this one's race, so it is not replaced."""
-        self._undecided.forget(self._finished)
+        with contextlib.suppress(StoreError):  # the table does not depend on the trial log
+            self._undecided.forget(self._finished)
         if not self._rows:
             return None
         with uninterrupted():
