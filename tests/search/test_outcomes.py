@@ -101,12 +101,13 @@ def test_an_incumbent_that_fails_the_gate_goes_even_to_a_slower_variant(search, 
     (row,) = Releases(store).current().rows
     spoilt = next(planted_family(tmp_path / "family", ("small_rows",)).variants())
     Releases(store).publish([replace(row, binary=binary_of(spoilt))])
-    assert search(delays=(100,)).release == 3
+    assert search(delays=(100,)).release == 4
+    assert Releases(store).read(3).rows == ()  # so a rollback does not bring the wrong kernel back
     assert published(store) == ["delay=100,fault=none"]
 
 
-def test_a_row_serves_only_the_ends_that_it_passed_at(search):
-    assert json.loads(search(faults=("odd_n",), publish=False).results[0].row.serves)["n"] == [40, 40]
+def test_only_a_kernel_that_passes_at_the_ends_of_its_range_wins(search):
+    assert search(faults=("odd_n",), publish=False).results[0].row.binary is None
     assert json.loads(search(publish=False).results[0].row.serves)["n"] == [27, 57]
 
 

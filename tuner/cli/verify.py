@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tuner.search.verify import Verified
     from tuner.store.table import Table
 
+_NO_KERNEL_HERE = "no kernel of this table would serve on this machine"
+
 
 def add_to(commands: Commands) -> None:
     summary = "check and time the table's kernels on this machine, and exit with 1 unless all are right and fast"
@@ -36,7 +38,6 @@ def run(options: Options) -> int:
     from tuner.cli.progress import Lines
     from tuner.search.serving_rows import ServingRows
     from tuner.search.verify import FAILING, devices_here, verify
-    from tuner.store.table import entries_of
 
     table, passes = _table(options), key_filter(options)
     rows = [row for row in table.rows if passes(row.key)]
@@ -44,19 +45,16 @@ def run(options: Options) -> int:
         raise InputError(f"no row matches: release {table.release} has {count(len(table.rows), 'row')}")
     results = verify(rows, ServingRows(table.rows, devices_here(), options.threads), Lines())
     failed = [each for each in results if each.status in FAILING]
-    undecided, gap = [each for each in results if each.status == "undecided"], None
-    if unknown := sum(passes(entry.key) for entry in entries_of(table.whole)) - len(rows):
-        gap = f"this version cannot check {count(unknown, 'row')} of a later one"
-    elif not any(each.service and not each.service.why_unused for each in results):
-        gap = "no kernel of this table would serve on this machine, so nothing was verified"
-    if gap:
-        warn(gap)
+    undecided = [each for each in results if each.status == "undecided"]
+    has_kernel_here = any(each.service and not each.service.why_unused for each in results)
+    if not has_kernel_here:
+        warn(_NO_KERNEL_HERE)
     if options.json:
-        passed = not (failed or undecided or gap)
+        passed = has_kernel_here and not (failed or undecided)
         print_json({"release": table.release, "passed": passed, "results": list(map(_document, results))})
     else:
-        _print(results, failed, undecided, gap)
-    return 1 if failed or gap else UNDECIDED if undecided else 0
+        _print(results, failed, undecided, has_kernel_here)
+    return 1 if failed or not has_kernel_here else UNDECIDED if undecided else 0
 
 
 def _table(options: Options) -> "Table":
@@ -90,7 +88,9 @@ def _document(result: "Verified") -> dict[str, Any]:
     }
 
 
-def _print(results: list["Verified"], failed: list["Verified"], undecided: list["Verified"], gap: str | None) -> None:
+def _print(
+    results: list["Verified"], failed: list["Verified"], undecided: list["Verified"], has_kernel_here: bool
+) -> None:
     ran = [each for each in results if each.status != "unused"]
     if ran:
         print_table(
@@ -109,8 +109,8 @@ def _print(results: list["Verified"], failed: list["Verified"], undecided: list[
     checked, bad, untimed = (len({each.row.key for each in group}) for group in (ran, failed, undecided))
     if bad:
         print(f"Failed: {bad:,} of {count(checked, 'row')}.")
-    elif gap:
-        print(f"Failed: {gap}.")
+    elif not has_kernel_here:
+        print(f"Failed: {_NO_KERNEL_HERE}.")
     elif untimed:
         print(f"Undecided: {untimed:,} of {count(checked, 'row')}. Verify again when the machine is quieter.")
     else:

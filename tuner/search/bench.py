@@ -98,7 +98,7 @@ def bench_on(pool: "Pool", device_kind: DeviceKind, comparison: Comparison) -> B
         all_samples = pool.run(device_kind, experiment, Race(binaries))
         if not isinstance(all_samples, TooBusy):
             break
-    else:
+    if isinstance(all_samples, TooBusy):
         raise UndecidedError(all_samples.message)
     if isinstance(all_samples, Finding):
         raise SearchError(f"timing at {shape} failed: {all_samples.message}")

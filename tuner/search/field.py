@@ -60,7 +60,7 @@ class Field:
             places = self._lease.run(RunHeats([binary for _, binary in built], self._seconds))
             if not isinstance(places, TooBusy):
                 break
-        else:
+        if isinstance(places, TooBusy):
             raise UndecidedError(places.message)
         if isinstance(places, Finding):
             # It is not known which kernel failed. The gate and the race will find out if it comes to matter.
