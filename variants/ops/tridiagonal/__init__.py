@@ -1,4 +1,4 @@
-"""Diagonally dominant tridiagonal systems: lower[i]·x[i − 1] + diagonal[i]·x[i] + upper[i]·x[i + 1] = rhs[i]."""
+"""Tridiagonal systems: lower[i]·x[i − 1] + diagonal[i]·x[i] + upper[i]·x[i + 1] = rhs[i]."""
 
 from tuner.variants.ops.tridiagonal.binding import TridiagonalBinding
 from tuner.variants.ops.tridiagonal.costs import TridiagonalCosts
@@ -12,9 +12,15 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import PRECISIONS, Precision
 
 
+class _Tridiagonal(Op):
+    def accepts(self, binary: bytes | None) -> bool:
+        """A table may hold kernels that never pivot. They lack this name, which pivoting.h exports."""
+        return binary is None or b"tridiagonal_solves_any_system" in binary
+
+
 def _tridiagonal(precision: Precision) -> Op:
     baseline = Family("tridiagonal", "library", {"method": ("reduction",)}, precision=precision)
-    return Op(
+    return _Tridiagonal(
         name="tridiagonal",
         precision=precision,
         signature=TridiagonalSignature(precision),

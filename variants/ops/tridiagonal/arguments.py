@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.tridiagonal.reduction import size_of
+from tuner.variants.ops.tridiagonal.systems import size_of
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.signature import Tensors
 

@@ -2,7 +2,8 @@
 
 import torch
 
-from tuner.variants.ops.tridiagonal.reduction import dtype_of, neighbours, size_of, solve, without_corners
+from tuner.variants.ops.tridiagonal.reduction import solve
+from tuner.variants.ops.tridiagonal.systems import dtype_of, neighbours, size_of, without_corners
 from tuner.variants.spec.binding import Binding, CallOp
 from tuner.variants.spec.signature import Tensors
 

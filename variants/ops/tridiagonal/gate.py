@@ -8,7 +8,8 @@ from functools import partial
 import torch
 
 from tuner.variants.ops import exact
-from tuner.variants.ops.tridiagonal.reduction import neighbours, solve, without_corners
+from tuner.variants.ops.tridiagonal.reduction import solve
+from tuner.variants.ops.tridiagonal.systems import neighbours, without_corners
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.gate import Case, Gate, Verdict
 from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
@@ -29,7 +30,8 @@ class TridiagonalGate(Gate):
         return _case("the timing input", *inputs)
 
     def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
-        return hard_cases(shape["n"], device, self.precision)
+        yield from dominant_cases(shape["n"], device, self.precision)
+        yield from general_cases(shape["n"], device, self.precision)
 
     def residual(self, inputs: Tensors, outputs: Tensors) -> float:
         return measure_for(tuple(x[:_REPORTED_SYSTEMS] for x in inputs))(outputs[0][:_REPORTED_SYSTEMS])
@@ -46,9 +48,14 @@ def systems(
     return tuple(x.to(device) for x in (lower, diagonal, upper, sides))
 
 
-def hard_cases(n: int, device: torch.device, precision: Precision = DEFAULT_PRECISION) -> Iterator[Case]:
+def _ragged_systems(n: int, device: torch.device, precision: Precision) -> Tensors:
     """Their batch and their three right-hand sides fill no vector, warp or fused item."""
-    inputs = lower, diagonal, upper, rhs = systems(35 if n <= 256 else 3, n, 3, device, 0, precision)
+    return systems(35 if n <= 256 else 3, n, 3, device, 0, precision)
+
+
+def dominant_cases(n: int, device: torch.device, precision: Precision = DEFAULT_PRECISION) -> Iterator[Case]:
+    """These are judged by their distance from the solution."""
+    inputs = lower, diagonal, upper, rhs = _ragged_systems(n, device, precision)
     dominance = 1 + 1e-3**precision.hardness
     yield _case("barely dominant input", -lower.abs(), dominance * (lower.abs() + upper.abs()), -upper.abs(), rhs)
     for scale in precision.test_scales:
@@ -66,6 +73,50 @@ def hard_cases(n: int, device: torch.device, precision: Precision = DEFAULT_PREC
     spoilt[1] = math.nan
     judge = _case("", *(x[others] for x in inputs)).judge
     yield Case("a system of NaN", (lower, spoilt, upper, rhs), lambda outputs: judge((outputs[0][others],)))
+
+
+def general_cases(n: int, device: torch.device, precision: Precision = DEFAULT_PRECISION) -> Iterator[Case]:
+    """These may be nearly singular, so they are judged by their backward error, beside LAPACK's."""
+    lower, diagonal, upper, rhs = _ragged_systems(n, device, precision)
+    one, random, scales = torch.ones_like(lower), rhs[:, :1].flip(0, 2), 10 ** (6 * lower.flip(0, 2))
+    # Every other system is left dominant, and the rest need pivoting at one row only.
+    for row, pivot in ((0, precision.epsilon**2), (0, 0), (n // 2 - 1, 1e-4), (n - 2, 1e-4)) if n > 1 else ():
+        spoilt, before = diagonal.clone(), lower.clone()
+        spoilt[::2, :, row], before[::2, :, row] = pivot, 0
+        yield _general_case(f"a pivot of {pivot:.0e} in row {row}, in a mixed batch", before, spoilt, upper, rhs)
+    yield _general_case("Poisson's equation", -one, 2 * one, -one, rhs)
+    conductance = 1 + lower / 2
+    beyond = conductance.roll(-1, -1)
+    yield _general_case("diffusion", -conductance, conductance + beyond, -beyond, rhs.abs())
+    yield _general_case("Helmholtz's equation", -one, 2 * upper[..., :1] * one, -one, rhs)
+    yield _general_case("convection", -9 * one, 2 * one, 7 * one, rhs)
+    for scale in precision.test_scales:
+        yield _general_case(f"random input times {scale:g}", *(x * scale for x in (lower, random, upper, rhs)))
+    yield _general_case("random input with scaled rows", *(x * scales for x in (lower, random, upper, rhs)))
+    columns = lower * scales.roll(1, -1), random * scales, upper * scales.roll(-1, -1)
+    yield _general_case("random input with scaled columns", *columns, rhs)
+    lower[..., 0] = upper[..., -1] = math.nan
+    slow = (x.permute(2, 1, 0).contiguous().permute(2, 1, 0) for x in (lower, random, upper, rhs))
+    yield _general_case("random input with n as the slow axis, and NaN in the unused places", *slow)
+
+
+def backward_error(inputs: Tensors, x: torch.Tensor) -> float:
+    """The worst system's largest residual, over ε times the largest term of A·x. Pivoting keeps that small."""
+    lower, diagonal, upper, _ = widened = _widened(inputs)
+    columns = lower.roll(-1, -1).abs().maximum(diagonal.abs()).maximum(upper.roll(1, -1).abs())
+    unit = torch.finfo(inputs[-1].dtype).eps * (columns * x.abs()).amax(-1).clamp(min=1e-280)
+    return float((_exact_residual(*widened, x.double()).abs().amax(-1) / unit).max())
+
+
+def lapack_solution(*inputs: torch.Tensor) -> torch.Tensor:
+    """From `gtsv`, in the inputs' dtype and one system at a time."""
+    from scipy.linalg import solve_banded  # slow to import, and serving does not need it
+
+    lower, diagonal, upper, rhs = torch.broadcast_tensors(*inputs)
+    bands = torch.stack((upper.roll(1, -1), diagonal, lower.roll(-1, -1)), -2).reshape(-1, 3, rhs.shape[-1])
+    pairs = zip(bands.cpu().numpy(), rhs.reshape(len(bands), -1).cpu().numpy(), strict=True)
+    x = [torch.from_numpy(solve_banded((1, 1), *pair, check_finite=False)) for pair in pairs]
+    return torch.stack(x).view(rhs.shape).to(rhs.device)
 
 
 def measure_for(inputs: Tensors) -> Callable[[torch.Tensor], float]:
@@ -116,6 +167,11 @@ def _exact_residual(
 
 def _case(name: str, *inputs: torch.Tensor) -> Case:
     return Case(name, inputs, partial(_judge, measure_for(inputs)))
+
+
+def _general_case(name: str, *inputs: torch.Tensor) -> Case:
+    unit = max(backward_error(inputs, lapack_solution(*inputs)), 1)
+    return Case(name, inputs, partial(_judge, lambda x: backward_error(inputs, x) / unit))
 
 
 def _judge(measure: Callable[[torch.Tensor], float], outputs: Tensors) -> Verdict:

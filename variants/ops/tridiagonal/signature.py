@@ -6,7 +6,7 @@ import math
 import torch
 
 from tuner.variants.ops.catalog import AXES
-from tuner.variants.ops.tridiagonal.reduction import size_of
+from tuner.variants.ops.tridiagonal.systems import size_of
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Layout, Signature, Tensors

@@ -33,7 +33,7 @@ def first_system(inputs):
 
 @pytest.mark.parametrize("n", [1, 2, 7, 32])
 def test_the_float64_truth_agrees_with_rational_arithmetic(n):
-    for case in gate.hard_cases(n, CPU, FLOAT64):
+    for case in gate.dominant_cases(n, CPU, FLOAT64):
         system = first_system(case.inputs)
         expected = rational_solution(*system)
         heads, corrections = (x.tolist() for x in gate.true_solution(system))
@@ -45,7 +45,7 @@ def test_the_float64_truth_agrees_with_rational_arithmetic(n):
 
 @pytest.mark.parametrize("n", [1, 64, 300])
 def test_the_float64_gate_rejects_float32_arithmetic_in_every_case(n):
-    for case in gate.hard_cases(n, CPU, FLOAT64):
+    for case in gate.dominant_cases(n, CPU, FLOAT64):
         x = solve(*case.inputs)
         assert case.judge((x,)).fault is None, case.name
         assert case.judge((solve(*(each.float() for each in case.inputs)).double(),)).fault, case.name

@@ -1,7 +1,8 @@
 // `simd`: the Thomas algorithm with one item in each SIMD lane. A group is the Lanes items that are solved together.
 // Rows are transposed as the forward sweep needs them, so that the shuffles fill the wait for each division.
+// The lanes whose systems turn out to need pivoting are then solved again, together.
 #pragma once
-#include "tridiagonal/systems.h"
+#include "tridiagonal/pivoting.h"
 #include "tuner/cpu/memory.h"
 #include "tuner/cpu/simd.h"
 #include "tuner/cpu/threads.h"
@@ -13,6 +14,7 @@ namespace simd = tuner::simd;
 template <int Lanes, int Fuse, bool Prefetch, class Scalar>
 class Simd : public tuner::CpuFamily {
   using Vector = simd::Vector<Lanes, Scalar>;
+  using Mask = simd::Integers<Lanes, Scalar>;
   using Problem = Systems<Fuse, Scalar>;
   static constexpr int64_t kFewestRowsForThreads = 1 << 14;  // so many take about as long as waking a thread
 
@@ -71,16 +73,32 @@ class Simd : public tuner::CpuFamily {
     // Prefetching pays only if another group follows, and if n is not the slow axis.
     prefetches_ = Prefetch && first + Lanes < systems_.items && systems_.input(kRhs).step <= 1;
     if (prefetches_) find_streams();
-    eliminate(contiguous);
+    Mask stable = eliminate(contiguous);
     substitute();
     for (int f = 0; f < Fuse; ++f) write(f);
+    for (int f = 0; f < Fuse; ++f) stable &= is_finite<Scalar>(rows_[0].rhs[f]);  // any overflow reaches x[0]
+    const Mask all = ~Mask{};
+    if (memcmp(&stable, &all, sizeof all)) pivot(stable);
+  }
+
+  // Replaces the solutions of the lanes that are not stable. The others keep theirs, so no system depends on its neighbours.
+  TUNER_WHOLE void pivot(Mask stable) {
+    const auto place = [&](int k, int64_t i) -> Vector& { return k ? rows_[i].rhs[k - 1] : rows_[i].upper; };
+    solve_with_pivoting<Fuse>(
+        n_, [&](int k, int64_t i) { return gathered(inputs_[k], i * systems_.input(k).step); },
+        [&](int k, int64_t i, Vector value) { place(k, i) = value; }, place, [&](int f, int64_t i, Vector x) { rows_[i].rhs[f] = x; });
+    for (int lane = 0; lane < Lanes; ++lane)
+      for (int f = 0; f < Fuse && !stable[lane]; ++f)
+        for (int64_t i = 0; i < n_; ++i) outputs_[f][lane][i] = rows_[i].rhs[f][lane];
   }
 
   // The forward sweep, four rows at a time. The last four overlap those before them, unless there are fewer in all.
-  TUNER_INLINE void eliminate(bool contiguous) {
+  // It returns the lanes in which every step was stable.
+  TUNER_INLINE Mask eliminate(bool contiguous) {
     const int64_t n = n_;
     Row* const rows = rows_;
     Row last = {};
+    Mask stable = ~Mask{};
     const auto four_rows = [&](int64_t at, int64_t from, int64_t until, auto get) {
       Vector given[Problem::kInputs][4];
       TUNER_UNROLL
@@ -93,6 +111,7 @@ class Simd : public tuner::CpuFamily {
       for (int e = 0; e < 4; ++e) {
         if (e < from || e >= until) continue;
         const Vector lower = given[kLower][e], pivot = given[kDiagonal][e] - lower * last.upper;
+        stable &= is_stable_step<Scalar>(lower, given[kDiagonal][e], last.upper);
         rows[at + e].upper = last.upper = given[kUpper][e] / pivot;
         TUNER_UNROLL
         for (int f = 0; f < Fuse; ++f) rows[at + e].rhs[f] = last.rhs[f] = (given[kRhs + f][e] - lower * last.rhs[f]) / pivot;
@@ -104,6 +123,7 @@ class Simd : public tuner::CpuFamily {
       const int64_t at = n < 4 ? 0 : lesser(i, n - 4);
       four_rows(at, i - at, n - at, [&](Vector(&to)[4], int k, int64_t at) { read(to, k, at); });
     }
+    return stable;
   }
 
   // The back substitution, which leaves x in the place of rhs.

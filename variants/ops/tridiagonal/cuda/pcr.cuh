@@ -1,9 +1,13 @@
-// `pcr`: parallel cyclic reduction, with a thread to a row.
+// `pcr`: cyclic reduction in parallel, with a thread to two rows.
 //
-// A step couples each row to those twice as far away, which splits a system into two interleaved parts. The first
-// steps take a launch each and go through the workspace. Once a part fits in a block, the rest use shared memory.
+// A step eliminates the even rows, which leaves a system of half the size. The first steps take a launch each and go
+// through the workspace. Once a system fits in a block, the rest use shared memory. The eliminated rows are then found by
+// substitution. To reduce every row to the end would save that, but its residuals grow with the condition number.
+//
+// All this is stable only for a dominant matrix. The last row learns whether the matrix is one, and if it is not, one
+// thread solves the system with pivoting.
 #pragma once
-#include "tridiagonal/systems.h"
+#include "tridiagonal/pivoting.h"
 #include "tuner/cuda/launch.cuh"
 
 namespace tridiagonal {
@@ -13,8 +17,10 @@ namespace cuda = tuner::cuda;
 // The equation lower · x[i − d] + x[i] + upper · x[i + d] = rhs. A row beyond the ends of a system is all zeros.
 template <int Fuse, class Scalar>
 struct Row {
-  static constexpr int kNumbers = 2 + Fuse;
-  Scalar at[kNumbers];  // lower, upper, and each rhs
+  // `doubt` sums +∞ for each row of the matrix that is not dominant, and −∞ for each such column, so NaN means both.
+  enum { kBefore, kAfter, kDoubt, kSides, kNumbers = kSides + Fuse };
+  static constexpr Scalar kInfinity = std::numeric_limits<Scalar>::infinity();
+  Scalar at[kNumbers];
 
   // In memory, number k of a row lies next to number k of the following row.
   static __device__ __forceinline__ Row load(const Scalar* from, int64_t pitch) {
@@ -30,97 +36,221 @@ struct Row {
   }
 
   __device__ __forceinline__ Row reduced(const Row& before, const Row& after) const {
-    const Scalar lower = at[0], upper = at[1], scale = 1 / (1 - lower * before.at[1] - upper * after.at[0]);
-    Row row{{-lower * before.at[0] * scale, -upper * after.at[1] * scale}};
+    const Scalar lower = at[kBefore], upper = at[kAfter], pivot = 1 - lower * before.at[kAfter] - upper * after.at[kBefore];
+    const Scalar scale = 1 / (pivot > 0 ? pivot : 0);  // rounding can cost a weakly dominant matrix its positive pivots
+    Row row{{-lower * before.at[kBefore] * scale, -upper * after.at[kAfter] * scale, at[kDoubt] + before.at[kDoubt] + after.at[kDoubt]}};
+    row.at[kDoubt] += 0 * pivot;  // NaN if anything has overflowed
 #pragma unroll
-    for (int k = 2; k < kNumbers; ++k) row.at[k] = (at[k] - lower * before.at[k] - upper * after.at[k]) * scale;
+    for (int k = kSides; k < kNumbers; ++k) row.at[k] = (at[k] - lower * before.at[k] - upper * after.at[k]) * scale;
     return row;
+  }
+
+  // Of the last row that is left: whether the reduction can be trusted.
+  __device__ __forceinline__ bool is_sound() const {
+    bool sound = at[kDoubt] == at[kDoubt];
+#pragma unroll
+    for (int k = kSides; k < kNumbers; ++k) sound &= is_finite<Scalar>(at[k]);
+    return sound;
   }
 };
 
+// Level 0 is the inputs, and level k has the n >> k rows that are left after k steps.
 template <int Fuse, class Scalar>
-struct Step {
-  Systems<Fuse, Scalar> systems;
-  const Scalar* from;  // [item][number of a row][row], or null for the inputs
-  Scalar* to;
-  int taken;  // steps so far: rows that are coupled lie 2^taken apart
-  int left;   // steps that a block takes: a part has at most 2^left rows
+struct Levels {
+  using Equation = Row<Fuse, Scalar>;
+  // For each item: the rows of the levels from 1 on, which are fewer than n, and then room for pivoting.
+  static constexpr int kNumbers = Equation::kNumbers + 1 + Fuse;
 
-  __device__ __forceinline__ Row<Fuse, Scalar> input_row(uint32_t index, int64_t i) const {
-    const Item item = systems.item(index);
-    const auto at = [&](int k) { return systems.input(k).data[systems.start(k, item) + i * systems.input(k).step]; };
-    const Scalar diagonal = at(kDiagonal);
-    Row<Fuse, Scalar> row{{i > 0 ? at(kLower) / diagonal : 0, i + 1 < systems.n ? at(kUpper) / diagonal : 0}};
+  Systems<Fuse, Scalar> systems;
+  Scalar* workspace;  // [item][number][row]
+  int level;          // the highest that exists
+  int left;           // steps that a block takes: that level has at most 2^left rows
+
+  __device__ __forceinline__ Scalar input(int k, Item item, int64_t i) const {
+    return systems.input(k).data[systems.start(k, item) + i * systems.input(k).step];
+  }
+
+  __device__ __forceinline__ Equation input_row(Item item, int64_t i) const {
+    const bool has_before = i > 0, has_after = i + 1 < systems.n;
+    const Scalar diagonal = input(kDiagonal, item, i);
+    const Scalar lower = has_before ? input(kLower, item, i) : 0, above = has_before ? input(kUpper, item, i - 1) : 0;
+    const Scalar upper = has_after ? input(kUpper, item, i) : 0, below = has_after ? input(kLower, item, i + 1) : 0;
+    // A diagonal that was computed as the sum of the others may fall short by a few roundings.
+    const Scalar most = magnitude(diagonal) * (1 + 4 * std::numeric_limits<Scalar>::epsilon());
+    const Scalar doubt = (magnitude(lower) + magnitude(upper) <= most ? 0 : Equation::kInfinity) -
+                         (magnitude(above) + magnitude(below) <= most ? 0 : Equation::kInfinity);
+    Equation row{{lower / diagonal, upper / diagonal, doubt}};
 #pragma unroll
-    for (int f = 0; f < Fuse; ++f) row.at[2 + f] = at(kRhs + f) / diagonal;
+    for (int f = 0; f < Fuse; ++f) row.at[Equation::kSides + f] = input(kRhs + f, item, i) / diagonal;
     return row;
   }
 
-  __device__ __forceinline__ int64_t place(uint32_t index, int64_t i) const { return index * systems.n * Row<Fuse, Scalar>::kNumbers + i; }
+  __device__ __forceinline__ Scalar* place(uint32_t index, int of_level, int64_t i) const {
+    return workspace + index * systems.n * kNumbers + (systems.n - (systems.n >> (of_level - 1))) + i;
+  }
 
-  __device__ __forceinline__ Row<Fuse, Scalar> row(uint32_t index, int64_t i) const {
-    if (i < 0 || i >= systems.n) return {};
-    return from ? Row<Fuse, Scalar>::load(from + place(index, i), systems.n) : input_row(index, i);
+  __device__ __forceinline__ Equation row(uint32_t index, Item item, int of_level, int64_t i) const {
+    if (i >= systems.n >> of_level) return {};
+    return of_level ? Equation::load(place(index, of_level, i), systems.n) : input_row(item, i);
+  }
+
+  __device__ __forceinline__ void put(Item item, int f, int64_t i, Scalar x) const { systems.x[systems.solution(f, item) + i] = x; }
+
+  __device__ __forceinline__ void divide(Item item, int64_t i) const {
+#pragma unroll
+    for (int f = 0; f < Fuse; ++f) put(item, f, i, input(kRhs + f, item, i) / input(kDiagonal, item, i));
+  }
+
+  // `room(k, i)` is a place for each number that pivoting keeps.
+  template <class Room>
+  __device__ __forceinline__ void pivot(Item item, Room room) const {
+    solve_with_pivoting<Fuse>(
+        systems.n, [&](int k, int64_t i) { return input(k, item, i); }, [&](int k, int64_t i, Scalar value) { *room(k, i) = value; },
+        [&](int k, int64_t i) { return *room(k, i); }, [&](int f, int64_t i, Scalar x) { put(item, f, i, x); });
   }
 };
 
+// Makes the next level, with a thread for each of its rows.
 template <int Threads, int Fuse, class Scalar>
-__global__ void __launch_bounds__(Threads) split_kernel(const Step<Fuse, Scalar> step) {
-  const uint32_t blocks = ceil_div(step.systems.n, Threads), index = blockIdx.x / blocks;
-  const int64_t i = int64_t{blockIdx.x % blocks} * Threads + threadIdx.x, distance = int64_t{1} << step.taken;
-  if (i >= step.systems.n || step.systems.is_diagonal()) return;
-  const Row<Fuse, Scalar> row = step.row(index, i).reduced(step.row(index, i - distance), step.row(index, i + distance));
-  row.store(step.to + step.place(index, i), step.systems.n);
+__global__ void __launch_bounds__(Threads) halve_kernel(const Levels<Fuse, Scalar> levels) {
+  const int64_t rows = levels.systems.n >> (levels.level + 1);
+  const uint32_t blocks = ceil_div(rows, Threads), index = blockIdx.x / blocks;
+  const int64_t i = int64_t{blockIdx.x % blocks} * Threads + threadIdx.x;
+  if (i >= rows || levels.systems.is_diagonal()) return;
+  const Item item = levels.systems.item(index);
+  const auto row = [&](int64_t at) { return levels.row(index, item, levels.level, at); };
+  row(2 * i + 1).reduced(row(2 * i), row(2 * i + 2)).store(levels.place(index, levels.level + 1, i), levels.systems.n);
 }
 
-// Two copies of the block's rows are used in turn, so that a step needs one barrier.
 template <int Threads, int Fuse, class Scalar>
-using SharedRows = Scalar[2][Row<Fuse, Scalar>::kNumbers][Threads];
+using SharedRows = Scalar[Row<Fuse, Scalar>::kNumbers][2 * Threads];
 
-// A block takes as many parts as fit, side by side.
+// Solves the highest level. A block takes as many systems as fit, side by side in slots of 2^left rows.
 template <int Threads, int Fuse, class Scalar>
-__global__ void __launch_bounds__(Threads) solve_kernel(const Step<Fuse, Scalar> step) {
-  const Systems<Fuse, Scalar>& systems = step.systems;
-  const int width = 1 << step.left, r = threadIdx.x & (width - 1);
-  const int64_t part = (int64_t{blockIdx.x} * Threads + threadIdx.x) >> step.left;
-  const uint32_t index = part >> step.taken;
-  const int64_t i = (int64_t{r} << step.taken) + (part & ((int64_t{1} << step.taken) - 1));
-  const bool exists = index < systems.items && i < systems.n, solved = systems.is_diagonal();
-  Row<Fuse, Scalar> row = !exists ? Row<Fuse, Scalar>{} : solved ? step.input_row(index, i) : step.row(index, i);
-  for (int s = 0; s < step.left && !solved; ++s) {
-    Scalar* const own = cuda::shared_memory<SharedRows<Threads, Fuse, Scalar>>()[s % 2][0] + threadIdx.x;
-    row.store(own, Threads);
-    __syncthreads();  // every row of this step is there
-    const int distance = 1 << s;
-    row = row.reduced(r >= distance ? Row<Fuse, Scalar>::load(own - distance, Threads) : Row<Fuse, Scalar>{},
-                      r + distance < width ? Row<Fuse, Scalar>::load(own + distance, Threads) : Row<Fuse, Scalar>{});
+__global__ void __launch_bounds__(Threads) solve_kernel(const Levels<Fuse, Scalar> levels) {
+  using Equation = Row<Fuse, Scalar>;
+  constexpr int kRows = 2 * Threads;
+  const Systems<Fuse, Scalar>& systems = levels.systems;
+  const int last = (1 << levels.left) - 1, thread = threadIdx.x;
+  // The rows are shuffled so that no stride that is a power of two meets a bank twice.
+  const auto shared = [](int r) { return cuda::shared_memory<SharedRows<Threads, Fuse, Scalar>>()[0] + (r ^ ((r >> 5 ^ r >> 10) & 31)); };
+  const auto load = [&](int r) { return Equation::load(shared(r), kRows); };
+  // A thread reads and writes two rows of one system, half a slot apart.
+  const uint32_t index = (int64_t{blockIdx.x} * Threads + thread) >> (levels.left - 1);
+  const Item item = systems.item(index);
+  const int slot = 2 * thread & ~last, own = thread & last / 2, half = last / 2 + 1;
+  const int rows = index < systems.items ? systems.n >> levels.level : 0;
+  if (systems.is_diagonal()) {
+    for (int i = own; i < rows && !levels.level; i += half) levels.divide(item, i);
+    return;
   }
-  if (!exists) return;
 #pragma unroll
-  for (int f = 0; f < Fuse; ++f) systems.x[systems.solution(f, systems.item(index)) + i] = row.at[2 + f];
+  for (int e = 0; e < 2; ++e) (rows ? levels.row(index, item, levels.level, own + e * half) : Equation{}).store(shared(slot + own + e * half), kRows);
+
+  for (int distance = 1; distance <= last; distance *= 2) {
+    __syncthreads();  // the rows of this step are there
+    if (const int r = 2 * distance * (thread + 1) - 1; r < kRows)
+      load(r).reduced(load(r - distance), (r & last) < last ? load(r + distance) : Equation{}).store(shared(r), kRows);
+  }
+  for (int distance = half; distance; distance /= 2) {
+    __syncthreads();  // both neighbours are solved
+    if (const int r = distance * (2 * thread + 1) - 1; r < kRows) {
+      const Scalar lower = shared(r)[Equation::kBefore * kRows], upper = shared(r)[Equation::kAfter * kRows];
+#pragma unroll
+      for (int k = Equation::kSides * kRows; k < Equation::kNumbers * kRows; k += kRows)
+        shared(r)[k] = shared(r)[k] - lower * ((r & last) >= distance ? shared(r - distance)[k] : 0) - upper * shared(r + distance)[k];
+    }
+  }
+  const bool sound = load(slot + last).is_sound();
+  __syncthreads();  // every row is solved, and pivoting may take the place of a system that is not sound
+
+  for (int i = own; i < rows && (sound || levels.level); i += half) {
+#pragma unroll
+    for (int f = 0; f < Fuse; ++f) {
+      const Scalar x = shared(slot + i)[(Equation::kSides + f) * kRows];
+      if (levels.level) {
+        levels.place(index, levels.level, i)[(Equation::kSides + f) * systems.n] = x;
+      } else {
+        levels.put(item, f, i, x);
+      }
+    }
+  }
+  if (own || !rows) return;
+  if (levels.level) {
+    levels.place(index, levels.level, 0)[Equation::kDoubt * systems.n] = sound;
+  } else if (!sound) {
+    levels.pivot(item, [&](int k, int64_t i) { return shared(slot + i) + k * kRows; });
+  }
+}
+
+// Finds x from the solved highest level, with a thread for each even row and the odd one after it. The thread halves the
+// gap between two known unknowns, level by level. Threads that pass through the same row get the same bits for it.
+template <int Threads, int Fuse, class Scalar>
+__global__ void __launch_bounds__(Threads) substitute_kernel(const Levels<Fuse, Scalar> levels) {
+  using Equation = Row<Fuse, Scalar>;
+  const int64_t n = levels.systems.n;
+  const uint32_t blocks = ceil_div(n, 2 * Threads), index = blockIdx.x / blocks;
+  const int64_t i = 2 * (int64_t{blockIdx.x % blocks} * Threads + threadIdx.x);
+  if (i >= n) return;
+  const Item item = levels.systems.item(index);
+  if (levels.systems.is_diagonal()) {
+    for (int64_t each = i; each < lesser(i + 2, n); ++each) levels.divide(item, each);
+    return;
+  }
+  const Scalar* const solved = levels.place(index, levels.level, 0);
+  if (!solved[Equation::kDoubt * n]) {
+    if (i == 0) levels.pivot(item, [&](int k, int64_t row) { return levels.place(index, 1, row) + (Equation::kNumbers + k) * n; });
+    return;
+  }
+  Scalar before[Fuse], after[Fuse];
+  const int64_t gap = i >> levels.level;
+#pragma unroll
+  for (int f = 0; f < Fuse; ++f) {
+    before[f] = gap ? solved[(Equation::kSides + f) * n + gap - 1] : 0;
+    after[f] = gap < n >> levels.level ? solved[(Equation::kSides + f) * n + gap] : 0;
+  }
+#pragma unroll 1
+  for (int level = levels.level - 1; level >= 0; --level) {
+    const Equation row = levels.row(index, item, level, i >> level & ~int64_t{1});
+#pragma unroll
+    for (int f = 0; f < Fuse; ++f) {
+      const Scalar x = row.at[Equation::kSides + f] - row.at[Equation::kBefore] * before[f] - row.at[Equation::kAfter] * after[f];
+      if (level == 0 || i >> level & 1) {
+        before[f] = x;
+      } else {
+        after[f] = x;
+      }
+    }
+  }
+#pragma unroll
+  for (int f = 0; f < Fuse; ++f) {
+    levels.put(item, f, i, before[f]);
+    if (i + 1 < n) levels.put(item, f, i + 1, after[f]);
+  }
 }
 
 template <int Threads, int Fuse, class Scalar>
 struct Pcr : cuda::Family {
-  static bool supports(const int64_t* dims) { return Systems<Fuse, Scalar>::fit(dims) && parts(dims) <= cuda::kMostBlocks; }
-  static int64_t workspace(const int64_t* dims, int) { return lesser(splits(dims), 2) * workspace_numbers(dims) * sizeof(Scalar); }
+  using Problem = Systems<Fuse, Scalar>;
 
-  static int run(const tuner::Call& call) {
-    Step<Fuse, Scalar> step{Systems<Fuse, Scalar>(call), nullptr, nullptr, 0, doublings(1, lesser(call.dims[1], Threads))};
-    cuda::Launcher split(split_kernel<Threads, Fuse, Scalar>, Threads, 0, call.stream);
-    for (; step.taken < splits(call.dims); ++step.taken, step.from = step.to) {
-      step.to = static_cast<Scalar*>(call.workspace) + step.taken % 2 * workspace_numbers(call.dims);
-      if (const cudaError_t status = split(step.systems.items * ceil_div(step.systems.n, Threads), step)) return status;
-    }
-    cuda::Launcher solve(solve_kernel<Threads, Fuse, Scalar>, Threads, sizeof(SharedRows<Threads, Fuse, Scalar>), call.stream);
-    return solve(ceil_div(parts(call.dims) << step.left, Threads), step);
+  static bool supports(const int64_t* dims) { return Problem::fit(dims) && Problem::count(dims) * ceil_div(dims[1], 2 * Threads) <= cuda::kMostBlocks; }
+
+  static int64_t workspace(const int64_t* dims, int) {
+    return dims[1] > 2 * Threads ? Problem::count(dims) * dims[1] * Levels<Fuse, Scalar>::kNumbers * sizeof(Scalar) : 0;
   }
 
- private:
-  static int doublings(int64_t from, int64_t to) { return from >= to ? 0 : 1 + doublings(2 * from, to); }
-  static int splits(const int64_t* dims) { return doublings(Threads, dims[1]); }
-  static int64_t parts(const int64_t* dims) { return Systems<Fuse, Scalar>::count(dims) << splits(dims); }
-  static int64_t workspace_numbers(const int64_t* dims) { return Systems<Fuse, Scalar>::count(dims) * dims[1] * Row<Fuse, Scalar>::kNumbers; }
+  static int run(const tuner::Call& call) {
+    Levels<Fuse, Scalar> levels{Problem(call), static_cast<Scalar*>(call.workspace), 0, 1};
+    const int64_t n = levels.systems.n, items = levels.systems.items;
+    cuda::Launcher halve(halve_kernel<Threads, Fuse, Scalar>, Threads, 0, call.stream);
+    for (; n >> levels.level > 2 * Threads; ++levels.level)
+      if (const cudaError_t status = halve(items * ceil_div(n >> (levels.level + 1), Threads), levels)) return status;
+    while (1 << levels.left < n >> levels.level) ++levels.left;
+    cuda::Launcher solve(solve_kernel<Threads, Fuse, Scalar>, Threads, sizeof(SharedRows<Threads, Fuse, Scalar>), call.stream);
+    if (const cudaError_t status = solve(ceil_div(items << levels.left, 2 * Threads), levels); status || !levels.level) return status;
+    cuda::Launcher substitute(substitute_kernel<Threads, Fuse, Scalar>, Threads, 0, call.stream);
+    return substitute(items * ceil_div(n, 2 * Threads), levels);
+  }
 };
 
 }  // namespace tridiagonal

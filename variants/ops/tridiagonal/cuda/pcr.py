@@ -1,6 +1,5 @@
 """The space of pcr.cuh."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,13 +12,13 @@ from tuner.variants.spec.targets import Target
 
 
 def _shared_bytes(precision: Precision, p: Params) -> int:
-    """The size of SharedRows: two copies of a row for each thread."""
-    return int(2 * p["threads"] * (2 + p["fuse"]) * precision.itemsize)
+    """The size of SharedRows: two rows for each thread."""
+    return int(2 * p["threads"] * (3 + p["fuse"]) * precision.itemsize)
 
 
 def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
-    splits = (math.ceil(shape["n"] / p["threads"]) - 1).bit_length()
-    return Footprint(1 + splits, p["threads"], _shared_bytes(precision, p))
+    halvings = (shape["n"] // (2 * p["threads"] + 1)).bit_length()
+    return Footprint(2 + halvings if halvings else 1, p["threads"], _shared_bytes(precision, p))
 
 
 def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:

@@ -2,8 +2,9 @@
 //
 // The warp moves Window rows of its 32 items at a time through shared memory, so that its loads and stores
 // coalesce. The last Tile eliminated rows stay there for the back substitution. Earlier ones go to the workspace.
+// A thread whose system turns out to need pivoting then solves it again, in the same memory.
 #pragma once
-#include "tridiagonal/systems.h"
+#include "tridiagonal/pivoting.h"
 #include "tuner/cuda/launch.cuh"
 
 namespace tridiagonal {
@@ -42,6 +43,7 @@ struct Sweep {
     const int64_t last_tile = (systems.n - 1) / Tile * Tile;
     const auto stored = [&](int64_t row, int k) -> Scalar& { return workspace[(row * (1 + Fuse) + k) * systems.items + index]; };
     Scalar carried[1 + Fuse] = {};
+    bool stable = true;
 #pragma unroll 1
     for (int64_t first = 0; first < systems.n; first += Window) {
       const int rows = lesser(systems.n - first, Window), column = first % Tile;
@@ -49,7 +51,8 @@ struct Sweep {
 #pragma unroll 2
       for (int r = 0; r < rows; ++r) {
         const Scalar lower = first + r ? shared.window[kLower][lane][r] : 0;
-        const Scalar pivot = shared.window[kDiagonal][lane][r] - lower * carried[0];
+        const Scalar diagonal = shared.window[kDiagonal][lane][r], pivot = diagonal - lower * carried[0];
+        stable &= is_stable_step<Scalar>(lower, diagonal, carried[0]);
 #pragma unroll
         for (int k = 0; k <= Fuse; ++k) {
           Scalar& value = shared.tile[k][lane][column + r];
@@ -74,6 +77,20 @@ struct Sweep {
         for (int k = 1; k <= Fuse; ++k) carried[k] = shared.tile[k][lane][r] -= shared.tile[0][lane][r] * carried[k];
       write(shared, first, rows, items);
     }
+#pragma unroll
+    for (int k = 1; k <= Fuse; ++k) stable &= is_finite<Scalar>(carried[k]);  // any overflow reaches x[0]
+    if (stable || lane >= items) return;
+    solve_with_pivoting<Fuse>(
+        systems.n, [&](int k, int64_t i) { return systems.input(k).data[shared.starts[k][lane] + i * systems.input(k).step]; },
+        [&](int k, int64_t i, Scalar value) {
+          if (i < last_tile) stored(i, k) = value;
+          shared.tile[k][lane][i % Tile] = value;
+        },
+        [&](int k, int64_t i) {
+          const Scalar on_chip = shared.tile[k][lane][i % Tile];
+          return i < last_tile ? Scalar{stored(i, k)} : on_chip;
+        },
+        [&](int f, int64_t i, Scalar x) { systems.x[shared.solutions[f][lane] + i] = x; });
   }
 
  private:
