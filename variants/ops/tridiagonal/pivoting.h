@@ -52,15 +52,15 @@ TRIDIAGONAL_INLINE auto is_stable_step(Number lower, Number diagonal, Number rat
 //
 // `input(k, i)` reads row i of input k, and `put(f, i, x)` writes solution f. `keep(k, i, value)` and `kept(k, i)` reach
 // 1 + Fuse numbers for each row, which is all that the Thomas algorithm needs too. The rest of U is found again.
-template <int Fuse, class Input, class Keep, class Kept, class Put>
-TRIDIAGONAL_INLINE void solve_with_pivoting(int64_t n, Input input, Keep keep, Kept kept, Put put) {
+template <int Fuse, class Index, class Input, class Keep, class Kept, class Put>
+TRIDIAGONAL_INLINE void solve_with_pivoting(Index n, Input input, Keep keep, Kept kept, Put put) {
   using Number = decltype(input(0, 0));
   // The equation that is carried down: first · x[i] + second · x[i + 1] = rhs.
   Number first = input(kDiagonal, 0), second = input(kUpper, 0), rhs[Fuse];
   TRIDIAGONAL_UNROLL
   for (int f = 0; f < Fuse; ++f) rhs[f] = input(kRhs + f, 0);
   TRIDIAGONAL_ROLLED
-  for (int64_t i = 0; i + 1 < n; ++i) {
+  for (Index i = 0; i + 1 < n; ++i) {
     const Number lower = input(kLower, i + 1), diagonal = input(kDiagonal, i + 1), upper = input(kUpper, i + 1);
     const auto swaps = magnitude(lower) > magnitude(first);
     const Number factor = (swaps ? first : lower) / (swaps ? lower : first);
@@ -82,7 +82,7 @@ TRIDIAGONAL_INLINE void solve_with_pivoting(int64_t n, Input input, Keep keep, K
   Number lower_below = input(kLower, n - 1), upper_below = {};
   first = kept(0, n - 2);
   TRIDIAGONAL_ROLLED
-  for (int64_t i = n - 2; i >= 0; --i) {
+  for (Index i = n - 2; i >= 0; --i) {
     const Number lower = i ? input(kLower, i) : Number{}, first_above = i ? kept(0, i - 1) : Number{};
     const Number upper = input(kUpper, i), diagonal_below = input(kDiagonal, i + 1);
     second = magnitude(lower) > magnitude(first_above) ? -(first_above / lower) * upper : upper;

@@ -5,7 +5,7 @@
 // substitution. To reduce every row to the end would save that, but its residuals grow with the condition number.
 //
 // All this is stable only for a dominant matrix. The last row learns whether the matrix is one, and if it is not, one
-// thread solves the system with pivoting.
+// thread for each right-hand side solves the system with pivoting.
 #pragma once
 #include "tridiagonal/pivoting.h"
 #include "tuner/cuda/launch.cuh"
@@ -23,14 +23,14 @@ struct Row {
   Scalar at[kNumbers];
 
   // In memory, number k of a row lies next to number k of the following row.
-  static __device__ __forceinline__ Row load(const Scalar* from, int64_t pitch) {
+  static __device__ __forceinline__ Row load(const Scalar* from, int pitch) {
     Row row;
 #pragma unroll
     for (int k = 0; k < kNumbers; ++k) row.at[k] = from[k * pitch];
     return row;
   }
 
-  __device__ __forceinline__ void store(Scalar* to, int64_t pitch) const {
+  __device__ __forceinline__ void store(Scalar* to, int pitch) const {
 #pragma unroll
     for (int k = 0; k < kNumbers; ++k) to[k * pitch] = at[k];
   }
@@ -58,11 +58,10 @@ struct Row {
 template <int Fuse, class Scalar>
 struct Levels {
   using Equation = Row<Fuse, Scalar>;
-  // For each item: the rows of the levels from 1 on, which are fewer than n, and then room for pivoting.
-  static constexpr int kNumbers = Equation::kNumbers + 1 + Fuse;
+  static constexpr int kPitch = 32;
 
   Systems<Fuse, Scalar> systems;
-  Scalar* workspace;  // [item][number][row]
+  Scalar* workspace;  // [row / kPitch][number][row % kPitch]; each item has n rows, for its levels from 1 on
   int level;          // the highest that exists
   int left;           // steps that a block takes: that level has at most 2^left rows
 
@@ -86,12 +85,13 @@ struct Levels {
   }
 
   __device__ __forceinline__ Scalar* place(uint32_t index, int of_level, int64_t i) const {
-    return workspace + index * systems.n * kNumbers + (systems.n - (systems.n >> (of_level - 1))) + i;
+    const uint64_t row = index * systems.n + (systems.n - (systems.n >> (of_level - 1))) + i;
+    return workspace + row / kPitch * (kPitch * Equation::kNumbers) + row % kPitch;
   }
 
   __device__ __forceinline__ Equation row(uint32_t index, Item item, int of_level, int64_t i) const {
     if (i >= systems.n >> of_level) return {};
-    return of_level ? Equation::load(place(index, of_level, i), systems.n) : input_row(item, i);
+    return of_level ? Equation::load(place(index, of_level, i), kPitch) : input_row(item, i);
   }
 
   __device__ __forceinline__ void put(Item item, int f, int64_t i, Scalar x) const { systems.x[systems.solution(f, item) + i] = x; }
@@ -101,25 +101,31 @@ struct Levels {
     for (int f = 0; f < Fuse; ++f) put(item, f, i, input(kRhs + f, item, i) / input(kDiagonal, item, i));
   }
 
-  // `room(k, i)` is a place for each number that pivoting keeps.
-  template <class Room>
-  __device__ __forceinline__ void pivot(Item item, Room room) const {
-    solve_with_pivoting<Fuse>(
-        systems.n, [&](int k, int64_t i) { return input(k, item, i); }, [&](int k, int64_t i, Scalar value) { *room(k, i) = value; },
-        [&](int k, int64_t i) { return *room(k, i); }, [&](int f, int64_t i, Scalar x) { put(item, f, i, x); });
+  // Solves for one right-hand side, which is kept in its solution's place. `room(i)` holds one more number for each row.
+  template <class Index, class Room>
+  __device__ __forceinline__ void pivot(Item item, int f, Index n, Room room) const {
+    if (item.chunk * Fuse + f >= systems.rhs) return;  // it repeats another
+    Scalar* const x = systems.x + systems.solution(f, item);
+    const Scalar* const rhs = systems.input(kRhs).data + systems.start(kRhs + f, item);
+    solve_with_pivoting<1>(
+        n, [&](int k, Index i) { return k < kRhs ? input(k, item, i) : rhs[i * systems.input(kRhs).step]; },
+        [&](int k, Index i, Scalar value) { (k ? x[i] : *room(i)) = value; }, [&](int k, Index i) { return k ? x[i] : *room(i); },
+        [&](int, Index i, Scalar value) { x[i] = value; });
   }
 };
 
+constexpr int kLevelThreads = 128;  // in a block of the two kernels whose threads work alone
+
 // Makes the next level, with a thread for each of its rows.
-template <int Threads, int Fuse, class Scalar>
-__global__ void __launch_bounds__(Threads) halve_kernel(const Levels<Fuse, Scalar> levels) {
+template <int Fuse, class Scalar>
+__global__ void __launch_bounds__(kLevelThreads) halve_kernel(const Levels<Fuse, Scalar> levels) {
   const int64_t rows = levels.systems.n >> (levels.level + 1);
-  const uint32_t blocks = ceil_div(rows, Threads), index = blockIdx.x / blocks;
-  const int64_t i = int64_t{blockIdx.x % blocks} * Threads + threadIdx.x;
+  const uint32_t blocks = ceil_div(rows, kLevelThreads), index = blockIdx.x / blocks;
+  const int64_t i = int64_t{blockIdx.x % blocks} * kLevelThreads + threadIdx.x;
   if (i >= rows || levels.systems.is_diagonal()) return;
   const Item item = levels.systems.item(index);
   const auto row = [&](int64_t at) { return levels.row(index, item, levels.level, at); };
-  row(2 * i + 1).reduced(row(2 * i), row(2 * i + 2)).store(levels.place(index, levels.level + 1, i), levels.systems.n);
+  row(2 * i + 1).reduced(row(2 * i), row(2 * i + 2)).store(levels.place(index, levels.level + 1, i), levels.kPitch);
 }
 
 template <int Threads, int Fuse, class Scalar>
@@ -169,45 +175,42 @@ __global__ void __launch_bounds__(Threads) solve_kernel(const Levels<Fuse, Scala
     for (int f = 0; f < Fuse; ++f) {
       const Scalar x = shared(slot + i)[(Equation::kSides + f) * kRows];
       if (levels.level) {
-        levels.place(index, levels.level, i)[(Equation::kSides + f) * systems.n] = x;
+        levels.place(index, levels.level, i)[(Equation::kSides + f) * levels.kPitch] = x;
       } else {
         levels.put(item, f, i, x);
       }
     }
   }
-  if (own || !rows) return;
-  if (levels.level) {
-    levels.place(index, levels.level, 0)[Equation::kDoubt * systems.n] = sound;
-  } else if (!sound) {
-    levels.pivot(item, [&](int k, int64_t i) { return shared(slot + i) + k * kRows; });
-  }
+  if (rows && levels.level && own == 0) levels.place(index, levels.level, 0)[Equation::kDoubt * levels.kPitch] = sound;
+  if (rows && !levels.level && !sound && own < Fuse) levels.pivot(item, own, rows, [&](int i) { return shared(slot + i) + own * kRows; });
 }
 
 // Finds x from the solved highest level, with a thread for each even row and the odd one after it. The thread halves the
 // gap between two known unknowns, level by level. Threads that pass through the same row get the same bits for it.
-template <int Threads, int Fuse, class Scalar>
-__global__ void __launch_bounds__(Threads) substitute_kernel(const Levels<Fuse, Scalar> levels) {
+template <int Fuse, class Scalar>
+__global__ void __launch_bounds__(kLevelThreads, 1) substitute_kernel(const Levels<Fuse, Scalar> levels) {
   using Equation = Row<Fuse, Scalar>;
   const int64_t n = levels.systems.n;
-  const uint32_t blocks = ceil_div(n, 2 * Threads), index = blockIdx.x / blocks;
-  const int64_t i = 2 * (int64_t{blockIdx.x % blocks} * Threads + threadIdx.x);
+  const uint32_t blocks = ceil_div(n, 2 * kLevelThreads), index = blockIdx.x / blocks;
+  const int64_t i = 2 * (int64_t{blockIdx.x % blocks} * kLevelThreads + threadIdx.x);
   if (i >= n) return;
   const Item item = levels.systems.item(index);
   if (levels.systems.is_diagonal()) {
     for (int64_t each = i; each < lesser(i + 2, n); ++each) levels.divide(item, each);
     return;
   }
-  const Scalar* const solved = levels.place(index, levels.level, 0);
-  if (!solved[Equation::kDoubt * n]) {
-    if (i == 0) levels.pivot(item, [&](int k, int64_t row) { return levels.place(index, 1, row) + (Equation::kNumbers + k) * n; });
+  const auto solved = [&](int k, int64_t row) { return levels.place(index, levels.level, row)[k * levels.kPitch]; };
+  if (!solved(Equation::kDoubt, 0)) {  // which now says whether the reduction was sound
+    if (const int64_t f = i / 2; f < Fuse)
+      levels.pivot(item, f, n, [&](int64_t row) { return levels.place(index, 1, row) + (Equation::kSides + f) * levels.kPitch; });
     return;
   }
   Scalar before[Fuse], after[Fuse];
   const int64_t gap = i >> levels.level;
 #pragma unroll
   for (int f = 0; f < Fuse; ++f) {
-    before[f] = gap ? solved[(Equation::kSides + f) * n + gap - 1] : 0;
-    after[f] = gap < n >> levels.level ? solved[(Equation::kSides + f) * n + gap] : 0;
+    before[f] = gap ? solved(Equation::kSides + f, gap - 1) : 0;
+    after[f] = gap < n >> levels.level ? solved(Equation::kSides + f, gap) : 0;
   }
 #pragma unroll 1
   for (int level = levels.level - 1; level >= 0; --level) {
@@ -233,23 +236,24 @@ template <int Threads, int Fuse, class Scalar>
 struct Pcr : cuda::Family {
   using Problem = Systems<Fuse, Scalar>;
 
-  static bool supports(const int64_t* dims) { return Problem::fit(dims) && Problem::count(dims) * ceil_div(dims[1], 2 * Threads) <= cuda::kMostBlocks; }
+  static bool supports(const int64_t* dims) { return Problem::fit(dims) && Problem::count(dims) * ceil_div(dims[1], 2 * kLevelThreads) <= cuda::kMostBlocks; }
 
   static int64_t workspace(const int64_t* dims, int) {
-    return dims[1] > 2 * Threads ? Problem::count(dims) * dims[1] * Levels<Fuse, Scalar>::kNumbers * sizeof(Scalar) : 0;
+    return dims[1] > 2 * Threads ? tuner::round_up(Problem::count(dims) * dims[1], Levels<Fuse, Scalar>::kPitch) * sizeof(Row<Fuse, Scalar>) : 0;
   }
 
   static int run(const tuner::Call& call) {
     Levels<Fuse, Scalar> levels{Problem(call), static_cast<Scalar*>(call.workspace), 0, 1};
     const int64_t n = levels.systems.n, items = levels.systems.items;
-    cuda::Launcher halve(halve_kernel<Threads, Fuse, Scalar>, Threads, 0, call.stream);
+    cuda::Launcher halve(halve_kernel<Fuse, Scalar>, kLevelThreads, 0, call.stream);
     for (; n >> levels.level > 2 * Threads; ++levels.level)
-      if (const cudaError_t status = halve(items * ceil_div(n >> (levels.level + 1), Threads), levels)) return status;
-    while (1 << levels.left < n >> levels.level) ++levels.left;
+      if (const cudaError_t status = halve(items * ceil_div(n >> (levels.level + 1), kLevelThreads), levels)) return status;
+    // A slot has a thread for each right-hand side, in case they must pivot.
+    while (1 << levels.left < n >> levels.level || 1 << levels.left < 2 * Fuse) ++levels.left;
     cuda::Launcher solve(solve_kernel<Threads, Fuse, Scalar>, Threads, sizeof(SharedRows<Threads, Fuse, Scalar>), call.stream);
     if (const cudaError_t status = solve(ceil_div(items << levels.left, 2 * Threads), levels); status || !levels.level) return status;
-    cuda::Launcher substitute(substitute_kernel<Threads, Fuse, Scalar>, Threads, 0, call.stream);
-    return substitute(items * ceil_div(n, 2 * Threads), levels);
+    cuda::Launcher substitute(substitute_kernel<Fuse, Scalar>, kLevelThreads, 0, call.stream);
+    return substitute(items * ceil_div(n, 2 * kLevelThreads), levels);
   }
 };
 

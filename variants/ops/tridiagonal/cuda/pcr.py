@@ -23,7 +23,7 @@ def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
 
 def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
     for fuse in starting_fuse_values(shape):
-        yield {"threads": 256 if shape["n"] <= 256 else 1024, "fuse": fuse}
+        yield {"threads": next((each for each in (128, 256, 512) if shape["n"] <= 2 * each), 1024), "fuse": fuse}
 
 
 def pcr(precision: Precision) -> Family:
@@ -39,6 +39,10 @@ def pcr(precision: Precision) -> Family:
             Constraint(
                 "the rows need more shared memory than a block can have",
                 lambda p, shape, target: _shared_bytes(precision, p) <= target.shared_bytes,
+            ),
+            Constraint(
+                "its rows do not fit in the 64 registers that a thread of so large a block has",
+                lambda p, shape, target: p["threads"] < 1024 or p["fuse"] * precision.itemsize < 32,
             ),
         ),
         starting_params=_starting_params,

@@ -139,15 +139,9 @@ struct Sweep {
   }
 };
 
-// For sm_120, ptxas would by itself stop at 128 registers, and spill. Zero names no number of blocks.
-#if __CUDA_ARCH__ >= 1200
-constexpr int kLeastBlocks = 1;
-#else
-constexpr int kLeastBlocks = 0;
-#endif
-
+// Without a number of blocks, ptxas sets itself a limit on registers, and spills.
 template <int Tile, int Window, int Fuse, class Scalar>
-__global__ void __launch_bounds__(kWarp, kLeastBlocks) thomas_kernel(const Sweep<Tile, Window, Fuse, Scalar> sweep) {
+__global__ void __launch_bounds__(kWarp, 1) thomas_kernel(const Sweep<Tile, Window, Fuse, Scalar> sweep) {
   sweep.run();
 }
 
