@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from tuner.variants.ops import exact
+from tuner.variants.ops.tridiagonal.pivoting import with_lapack
 from tuner.variants.ops.tridiagonal.reduction import solve
 from tuner.variants.ops.tridiagonal.systems import neighbours, without_corners
 from tuner.variants.spec.family import Accuracy
@@ -108,17 +109,6 @@ def backward_error(inputs: Tensors, x: torch.Tensor) -> float:
     return float((_exact_residual(*widened, x.double()).abs().amax(-1) / unit).max())
 
 
-def lapack_solution(*inputs: torch.Tensor) -> torch.Tensor:
-    """From `gtsv`, in the inputs' dtype and one system at a time."""
-    from scipy.linalg import solve_banded  # slow to import, and serving does not need it
-
-    lower, diagonal, upper, rhs = torch.broadcast_tensors(*inputs)
-    bands = torch.stack((upper.roll(1, -1), diagonal, lower.roll(-1, -1)), -2).reshape(-1, 3, rhs.shape[-1])
-    pairs = zip(bands.cpu().numpy(), rhs.reshape(len(bands), -1).cpu().numpy(), strict=True)
-    x = [torch.from_numpy(solve_banded((1, 1), *pair, check_finite=False)) for pair in pairs]
-    return torch.stack(x).view(rhs.shape).to(rhs.device)
-
-
 def measure_for(inputs: Tensors) -> Callable[[torch.Tensor], float]:
     """The worst system's error, over what one rounding of each of its inputs could cause.
 
@@ -170,7 +160,7 @@ def _case(name: str, *inputs: torch.Tensor) -> Case:
 
 
 def _general_case(name: str, *inputs: torch.Tensor) -> Case:
-    unit = max(backward_error(inputs, lapack_solution(*inputs)), 1)
+    unit = max(backward_error(inputs, with_lapack(*torch.broadcast_tensors(*inputs))), 1)
     return Case(name, inputs, partial(_judge, lambda x: backward_error(inputs, x) / unit))
 
 

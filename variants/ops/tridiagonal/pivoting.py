@@ -1,10 +1,15 @@
-"""Cyclic reduction with partial pivoting, for any nonsingular system. No step depends on a value, so it can be traced.
+"""The baseline for any nonsingular system. Inputs have one size, and results are in float32 or a wider dtype.
+
+`solve` is cyclic reduction with partial pivoting. It never branches on a value, so it runs under any tracer, on any
+device, and with derivatives.
 
 Rows 2j and 2j + 1 make a *link*: two equations between the pair (x[2j − 1], x[2j]) and the next pair. A pair occurs in
 two links only. Eliminating it from their four equations leaves one link, between the pairs on either side.
 
 Links are indexed [equation][column][…][link]. The columns are the left pair, the right pair and the right-hand side.
 """
+
+import math
 
 import torch
 from torch.nn.functional import pad
@@ -14,14 +19,28 @@ from tuner.variants.ops.tridiagonal.systems import product
 _REFINEMENTS = 2
 
 
-def solve(*inputs: torch.Tensor) -> torch.Tensor:
-    """The inputs have one size, and zeros in the unused places.
+def with_lapack(*inputs: torch.Tensor) -> torch.Tensor:
+    """Calls `gtsv` for each system, which on a CPU is many times as fast as `solve`. A singular system gives NaN."""
+    from scipy.linalg import get_lapack_funcs  # slow to import, and most programs never need it
 
-    The choice of pivots does not depend on how the columns are scaled, but it does on the rows. The best scale for a row
-    is its element of |A|·|x| (Skeel), so each refinement takes that from the solution so far.
+    size = inputs[0].shape
+    lower, diagonal, upper, rhs = (_widened(x).reshape(-1, size[-1]).numpy(force=True) for x in inputs)
+    if size[-1] == 1:  # SciPy refuses empty off-diagonals
+        return _widened(inputs[3] / inputs[1])
+    gtsv, solutions = get_lapack_funcs("gtsv", (diagonal,)), rhs.copy()
+    for x, *matrix in zip(solutions, lower[:, 1:], diagonal, upper[:, :-1], strict=True):
+        *_, solution, info = gtsv(*matrix, x)
+        x[:] = math.nan if info else solution
+    return torch.from_numpy(solutions).view(size).to(inputs[0].device)
+
+
+def solve(*inputs: torch.Tensor) -> torch.Tensor:
+    """The unused places must hold zeros.
+
+    The choice of pivots does not depend on how the columns are scaled, but it does on the rows. The best scale for a
+    row is its element of |A|·|x| (Skeel), so each refinement takes that from the solution so far.
     """
-    dtype = inputs[0].dtype
-    *matrix, rhs = (each.to(torch.promote_types(dtype, torch.float32)) for each in inputs)
+    *matrix, rhs = map(_widened, inputs)
     sizes = [each.detach().abs() for each in matrix]
     x = _reduced(torch.stack((*matrix, rhs)))
     limits = torch.finfo(x.dtype)
@@ -30,7 +49,11 @@ def solve(*inputs: torch.Tensor) -> torch.Tensor:
         # The floor keeps a row from overflowing where x is zero. A power of two scales without rounding.
         scales = product(*sizes, x.abs() + limits.tiny**0.8).clamp(limits.tiny, limits.max / 4).log2().floor().exp2()
         x = x + _reduced(torch.stack((*matrix, rhs - product(*matrix, x))) / scales)
-    return x.to(dtype)
+    return x
+
+
+def _widened(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _reduced(rows: torch.Tensor) -> torch.Tensor:
