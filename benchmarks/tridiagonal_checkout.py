@@ -1,7 +1,7 @@
 """This checkout's tridiagonal kernels and baseline beside another checkout's, on the CPU or on a GPU.
 
-The starting points of both are timed in the same shuffled rounds, and each family's best compared by its least time. The
-last column is for random systems, all of which need pivoting.
+The starting points of both are timed in the same shuffled rounds, and each family's best compared by its least time.
+The last column is for random systems, all of which need pivoting.
 """
 
 import argparse

@@ -4,17 +4,23 @@ import math
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.support.commands import tuner_json
 from tests.support.own_ops import row_of
+from tests.support.parts import edited
 from tests.variants.ops.tridiagonal.test_families import CPU, OP, OP64, SIMD, SIMD64
 from tuner import load_dispatch
 from tuner.store.releases import Releases
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load.devices import Device
 from tuner.variants.ops.tridiagonal.gate import systems
 from tuner.variants.spec.precision import FLOAT64
 from tuner.variants.spec.shape import Shape
@@ -155,6 +161,60 @@ def test_vmap_and_compile(dispatch, launches):
     compiled = torch.compile(lambda b: dispatch.tridiagonal(-1, 3, upper, b) * 2, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(compiled(rhs), 2 * dense(-1.0, 3.0, upper, rhs))
     assert len(launches) == 2
+
+
+def not_dominant():
+    """A zero first pivot, a tiny one, a zero diagonal and a dominant system. All are well conditioned."""
+    one = torch.ones(4, 6)
+    diagonal = 4 * one
+    diagonal[0, 0], diagonal[1, 0], diagonal[2] = 0, 1e-12, 0
+    return [one, diagonal, 1.5 * one, torch.randn(4, 6)]
+
+
+def with_gradients(solve, *inputs):
+    inputs = [x.clone().requires_grad_() for x in inputs]
+    x = solve(*inputs)
+    return x, torch.autograd.grad(x.sin().real.sum(), inputs)
+
+
+WAYS = {
+    "eager": lambda solve: solve,
+    "vmap": torch.vmap,
+    "compiled": partial(torch.compile, backend="aot_eager", fullgraph=True),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["a row", "no row"])
+def test_systems_that_need_pivoting_and_their_gradients(dispatch, launches, way, dtype):
+    torch.compiler.reset()
+    inputs = [x.to(dtype) for x in not_dominant()]
+    ours = with_gradients(WAYS[way](lambda *each: dispatch.tridiagonal(*each)), *inputs)
+    torch.testing.assert_close(ours, with_gradients(dense, *inputs), atol=1e-3, rtol=1e-3)
+    assert len(launches) == (2 if dtype == torch.float32 else 0)
+
+
+def test_other_dtypes_pivot_too(dispatch):
+    rotated, halves = [x.double() * (1 + 0.1j) for x in not_dominant()], [x.bfloat16() for x in not_dominant()]
+    torch.testing.assert_close(dispatch.tridiagonal(*rotated), dense(*rotated))
+    torch.testing.assert_close(with_gradients(dispatch.tridiagonal, *rotated), with_gradients(dense, *rotated))
+    torch.testing.assert_close(dispatch.tridiagonal(*halves), dense(*(x.float() for x in halves)).bfloat16())
+
+
+def test_a_trace_on_dominant_systems_solves_others_too(dispatch):
+    traced = make_fx(lambda *inputs: OP.binding.baseline(*inputs)[0])(*(x[:, 0] for x in systems(4, 6, 1, CPU)))
+    inputs = not_dominant()
+    torch.testing.assert_close(traced(*inputs), dense(*inputs))
+
+
+def test_a_row_whose_kernel_never_pivots_does_not_serve(store, launches):
+    recipe = edited(recipe_for(SIMD, Device().target), "simd.hpp", "pivot(stable);", ";")
+    binary = build(edited(recipe, "tridiagonal/pivoting.h", "tridiagonal_solves_any_system", "another_name"))
+    Releases(store).publish([replace(row_of(OP, SIMD.id, Shape.parse(OP.axes, "4x6")), binary=binary)])
+    dispatch, inputs = load_dispatch(), not_dominant()
+    with pytest.warns(UserWarning, match="tune this shape again"):
+        torch.testing.assert_close(dispatch.tridiagonal(*inputs), dense(*inputs))
+    assert (dispatch.select("tridiagonal", batch=4, n=6).match, launches) == ("fallback", [])
 
 
 @pytest.mark.full

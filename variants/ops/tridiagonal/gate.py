@@ -64,6 +64,7 @@ def dominant_cases(n: int, device: torch.device, precision: Precision = DEFAULT_
     scales = 10 ** (6 * lower.flip(0, 2))
     yield _case("scaled rows", *(x * scales for x in inputs))
     yield _case("scaled columns", lower * scales.roll(1, -1), diagonal * scales, upper * scales.roll(-1, -1), rhs)
+    yield _case("dominant columns", upper.roll(1, -1), diagonal, lower.roll(-1, -1), rhs)
     yield _case("n as the slow axis", *(x.permute(2, 1, 0).contiguous().permute(2, 1, 0) for x in inputs))
     yield _case("right-hand sides first", lower[:, 0], diagonal[:, 0], upper[:, 0], rhs.transpose(0, 1))
     yield _case("broadcast coefficients", lower[0], diagonal[..., :1].abs() + 2, upper[0, 0, 0], rhs)
@@ -84,21 +85,21 @@ def general_cases(n: int, device: torch.device, precision: Precision = DEFAULT_P
     for row, pivot in ((0, precision.epsilon**2), (0, 0), (n // 2 - 1, 1e-4), (n - 2, 1e-4)) if n > 1 else ():
         spoilt, before = diagonal.clone(), lower.clone()
         spoilt[::2, :, row], before[::2, :, row] = pivot, 0
-        yield _general_case(f"a pivot of {pivot:.0e} in row {row}, in a mixed batch", before, spoilt, upper, rhs)
-    yield _general_case("Poisson's equation", -one, 2 * one, -one, rhs)
+        yield general_case(f"a pivot of {pivot:.0e} in row {row}, in a mixed batch", before, spoilt, upper, rhs)
+    yield general_case("Poisson's equation", -one, 2 * one, -one, rhs)
     conductance = 1 + lower / 2
     beyond = conductance.roll(-1, -1)
-    yield _general_case("diffusion", -conductance, conductance + beyond, -beyond, rhs.abs())
-    yield _general_case("Helmholtz's equation", -one, 2 * upper[..., :1] * one, -one, rhs)
-    yield _general_case("convection", -9 * one, 2 * one, 7 * one, rhs)
+    yield general_case("diffusion", -conductance, conductance + beyond, -beyond, rhs.abs())
+    yield general_case("Helmholtz's equation", -one, 2 * upper[..., :1] * one, -one, rhs)
+    yield general_case("convection", -9 * one, 2 * one, 7 * one, rhs)
     for scale in precision.test_scales:
-        yield _general_case(f"random input times {scale:g}", *(x * scale for x in (lower, random, upper, rhs)))
-    yield _general_case("random input with scaled rows", *(x * scales for x in (lower, random, upper, rhs)))
+        yield general_case(f"random input times {scale:g}", *(x * scale for x in (lower, random, upper, rhs)))
+    yield general_case("random input with scaled rows", *(x * scales for x in (lower, random, upper, rhs)))
     columns = lower * scales.roll(1, -1), random * scales, upper * scales.roll(-1, -1)
-    yield _general_case("random input with scaled columns", *columns, rhs)
+    yield general_case("random input with scaled columns", *columns, rhs)
     lower[..., 0] = upper[..., -1] = math.nan
     slow = (x.permute(2, 1, 0).contiguous().permute(2, 1, 0) for x in (lower, random, upper, rhs))
-    yield _general_case("random input with n as the slow axis, and NaN in the unused places", *slow)
+    yield general_case("random input with n as the slow axis, and NaN in the unused places", *slow)
 
 
 def backward_error(inputs: Tensors, x: torch.Tensor) -> float:
@@ -159,7 +160,7 @@ def _case(name: str, *inputs: torch.Tensor) -> Case:
     return Case(name, inputs, partial(_judge, measure_for(inputs)))
 
 
-def _general_case(name: str, *inputs: torch.Tensor) -> Case:
+def general_case(name: str, *inputs: torch.Tensor) -> Case:
     unit = max(backward_error(inputs, with_lapack(*torch.broadcast_tensors(*inputs))), 1)
     return Case(name, inputs, partial(_judge, lambda x: backward_error(inputs, x) / unit))
 

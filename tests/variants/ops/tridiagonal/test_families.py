@@ -25,6 +25,7 @@ from tuner.variants.build.disassembly import inspect, opcodes
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
+from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops.registry import get_op
 from tuner.variants.ops.tridiagonal import gate
 from tuner.variants.spec.family import family_of, has_binary
@@ -40,6 +41,7 @@ THOMAS, THOMAS64 = OP.variant("thomas/tile=32,window=16,fuse=2"), OP64.variant("
 PCR, PCR64 = (op.variant("pcr/threads=128,fuse=2") for op in (OP, OP64))
 NARROWEST64 = OP64.variant("simd/lanes=2,fuse=1,prefetch=1")  # it has too few lanes for the usual transposed store
 ON_THE_CPU, ON_CUDA = (SIMD, SIMD64, NARROWEST64), (THOMAS, THOMAS64, PCR, PCR64)
+BASELINES = OP.baseline_variant, OP64.baseline_variant
 
 
 def precision_of(variant):
@@ -71,8 +73,8 @@ def on(device, variant, marks=()):
 @pytest.fixture(
     scope="module",
     params=[
-        *(on(home(each), each) for each in (*ON_THE_CPU, *ON_CUDA, OP.baseline_variant, OP64.baseline_variant)),
-        *(on("cuda", each, [pytest.mark.gpu, pytest.mark.device]) for each in ON_CUDA),
+        *(on(home(each), each) for each in (*ON_THE_CPU, *ON_CUDA, *BASELINES)),
+        *(on("cuda", each, [pytest.mark.gpu, pytest.mark.device]) for each in (*ON_CUDA, *BASELINES)),
     ],
 )
 def kernel(request):
@@ -127,6 +129,61 @@ def test_no_size_is_special(kernel):
         torch.testing.assert_close(x.cpu(), lapack(*(each.cpu() for each in inputs)), atol=tolerance, rtol=tolerance)
 
 
+@pytest.mark.parametrize("n", [2, 3, 33, 257, 1030])
+def test_systems_that_are_not_dominant_are_solved_as_by_lapack(kernel, n):
+    """With 128 threads, `pcr` halves the last two sizes once and twice before they fit in a block."""
+    for case in gate.general_cases(n, kernel.device.torch_device, kernel.op.precision):
+        assert case.judge(run_guarded(kernel, case.inputs)).fault is None, case.name
+
+
+@pytest.mark.parametrize("n", [8, 300])
+def test_one_bad_pivot_is_noticed_in_any_row(kernel, n):
+    """System i has its tiny pivot in row i, except for the last, which has none."""
+    lower, diagonal, upper, rhs = gate.systems(n, n, 1, CPU, precision=kernel.op.precision)
+    rows = torch.arange(n - 1)
+    lower[rows, 0, rows], diagonal[rows, 0, rows] = 0, 1e-12
+    assert gate.backward_error((lower, diagonal, upper, rhs), solved(kernel, lower, diagonal, upper, rhs)) < 10
+
+
+@pytest.mark.parametrize("n", [40, 300])
+def test_a_singular_or_hard_system_changes_no_bit_of_the_others(kernel, n):
+    lower, diagonal, upper, rhs = gate.systems(5, n, 3, CPU, precision=kernel.op.precision)
+    before = solved(kernel, lower, diagonal, upper, rhs)
+    diagonal[1, :, 0] = lower[3, :, 7] = diagonal[3, :, 7] = upper[3, :, 7] = 0
+    after = solved(kernel, lower, diagonal, upper, rhs)
+    assert torch.equal(before[::2], after[::2])
+    assert after.isfinite().all(-1).tolist() == [[each != 3] * 3 for each in range(5)]
+
+
+@pytest.mark.parametrize("power", [-1, 1])
+def test_columns_whose_ratio_is_beyond_the_dtype(kernel, power):
+    """The matrix is dominant, but an element over its row's diagonal overflows or underflows."""
+    precision = kernel.op.precision
+    lower, diagonal, upper, rhs = gate.systems(3, 12, 1, CPU, precision=precision)
+    scales = torch.full((12,), torch.finfo(precision.dtype).max ** (0.6 * power), dtype=precision.dtype)
+    scales[6:] = 1 / scales[6:]
+    x = solved(kernel, lower * scales.roll(1), diagonal * scales, upper * scales.roll(-1), rhs)
+    torch.testing.assert_close(x * scales, lapack(lower, diagonal, upper, rhs), atol=80 * precision.epsilon, rtol=0)
+
+
+@pytest.mark.parametrize("variant", [SIMD, THOMAS, PCR64], ids=label)
+def test_a_dominant_system_never_pays_for_pivoting(variant):
+    """Without its pivoting, the kernel would leave any other system with a wrong solution."""
+    device, op = open_device(home(variant)), op_of(variant)
+    start = "  using Number = decltype(input(0, 0));\n"
+    recipe = edited(
+        recipe_for(variant, device.target), "tridiagonal/pivoting.h", start, f"{start}put(0, 0, Number{{}}); return;\n"
+    )
+    kernel, verdicts = Kernel(op, build(recipe), device), {}
+    for n in (100, 600):
+        for case in op.gate.hard_cases(Shape(op.axes, (1, n, 1)), "strict", CPU):
+            verdicts.setdefault(case.name, set()).add(case.judge((kernel(*case.inputs),)).fault is None)
+    dominant = {case.name for case in gate.dominant_cases(2, CPU, op.precision)} | {"Poisson's equation", "diffusion"}
+    # Scaled columns leave neither the rows nor the columns dominant.
+    assert all(verdicts[name] == {True} for name in dominant - {"scaled columns"})
+    assert verdicts["Helmholtz's equation"] == {False}
+
+
 def test_more_systems_than_a_grids_y_axis_holds(kernel):
     diagonal = torch.arange(2.0, 66_002, dtype=kernel.op.precision.dtype).view(-1, 1)
     one = diagonal.new_ones(1)
@@ -174,13 +231,20 @@ def test_right_hand_sides_that_share_coefficients_are_counted_apart(sizes, shape
 @pytest.mark.parametrize(
     ("variant", "name", "old", "new", "said"),
     [
-        (SIMD, "simd.hpp", "if (at == 0) given[kLower][0] = Vector{};", "", "NaN in the unused places"),
+        (
+            SIMD,
+            "tridiagonal/pivoting.h",
+            "upper_below = {};",
+            "upper_below = input(kUpper, n - 1);",
+            "NaN in the unused places",
+        ),
         (SIMD, "simd.hpp", "given[kUpper][e] / pivot", "given[kUpper][e] / pivot * 1.0001f", "times the limit"),
         (THOMAS, "thomas.cuh", "__syncwarp();  // the window is whole", "", "is in a race"),
-        (PCR, "pcr.cuh", "[s % 2]", "[0]", "is in a race"),
+        (PCR, "pcr.cuh", "__syncthreads();  // both neighbours are solved", "", "is in a race"),
         (PCR64, "pcr.cuh", "scale = 1 / (", "scale = 1 / float(", "times the limit"),
+        (SIMD, "simd.hpp", "pivot(stable);", ";", "in a mixed batch"),
     ],
-    ids=["corner", "rounding", "barrier", "one copy", "one step in float32"],
+    ids=["corner", "rounding", "barrier", "substitution", "one step in float32", "no pivoting"],
 )
 def test_the_gate_catches_a_planted_fault(variant, name, old, new, said):
     device = open_device(home(variant))

@@ -5,9 +5,10 @@ from fractions import Fraction
 import pytest
 import torch
 
-from tuner.variants.ops.tridiagonal import gate
+from tuner.variants.ops.tridiagonal import gate, pivoting
 from tuner.variants.ops.tridiagonal.reduction import solve
-from tuner.variants.spec.precision import FLOAT64
+from tuner.variants.ops.tridiagonal.systems import without_corners
+from tuner.variants.spec.precision import FLOAT64, PRECISIONS
 
 CPU = torch.device("cpu")
 
@@ -50,6 +51,23 @@ def test_the_float64_gate_rejects_float32_arithmetic_in_every_case(n):
         assert case.judge((x,)).fault is None, case.name
         assert case.judge((solve(*(each.float() for each in case.inputs)).double(),)).fault, case.name
         assert case.judge((x.float().double(),)).fault, case.name
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 64, 300])
+@pytest.mark.parametrize("precision", PRECISIONS, ids=str)
+def test_the_baseline_that_never_branches_passes_every_case(precision, n):
+    """On a CPU, only a tracer or a derivative reaches it."""
+    for case in (*gate.dominant_cases(n, CPU, precision), *gate.general_cases(n, CPU, precision)):
+        lower, diagonal, upper, rhs = torch.broadcast_tensors(*case.inputs)
+        lower, upper = without_corners(lower, upper, n)
+        assert case.judge((pivoting.solve(lower, diagonal, upper, rhs),)).fault is None, case.name
+
+
+def test_the_backward_error_of_a_small_system():
+    """The solution is (1, 1), and the largest term is 3."""
+    system = torch.tensor([[9, 3], [0, 1], [2, 9], [2, 4]], dtype=torch.float64)
+    x = torch.tensor([1, 1 + 6 * FLOAT64.epsilon], dtype=torch.float64)
+    assert gate.backward_error(tuple(system), x) == pytest.approx(2 * 6 / 3)
 
 
 def test_judging_changes_neither_the_inputs_nor_the_result():

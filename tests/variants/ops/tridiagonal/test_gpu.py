@@ -4,11 +4,12 @@ import pytest
 import torch
 
 from tests.support.parts import binary_of
-from tests.variants.ops.tridiagonal.test_families import ON_CUDA, label, loaded, op_of
+from tests.variants.ops.tridiagonal.test_families import BASELINES, ON_CUDA, label, loaded, op_of
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.variants.load.devices import Gpu
 from tuner.variants.ops.registry import get_op
+from tuner.variants.ops.tridiagonal import gate
 from tuner.variants.spec.family import family_of, has_binary
 from tuner.variants.spec.shape import Shape
 
@@ -18,10 +19,12 @@ EVERY = pytest.mark.parametrize("variant", ON_CUDA, ids=label)
 
 def case_for(variant, seed=0, device="cuda:0"):
     op = op_of(variant)
-    return op.gate.timing_case(Shape.parse(op.axes, "300x100"), "strict", torch.device(device), seed)
+    lower, diagonal, upper, rhs = gate.systems(300, 300, 1, torch.device(device), seed, op.precision)
+    diagonal[seed::3, :, 0] = 0  # so each seed has other systems that need pivoting
+    return gate.general_case("a mixed batch", lower, diagonal, upper, rhs)
 
 
-@pytest.mark.parametrize("text", ["16384x256", "64x1023x8"])
+@pytest.mark.parametrize("text", ["16384x256", "64x1023x8", "4x20000"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_first_start_of_each_family_at_real_sizes(text, dtype):
     gpu, op = Gpu(), get_op("tridiagonal", dtype)
@@ -50,7 +53,7 @@ def test_work_is_ordered_on_the_callers_stream_and_the_host_does_not_wait(varian
     assert case.judge((x,)).fault is None
 
 
-@EVERY
+@pytest.mark.parametrize("variant", [*ON_CUDA, *BASELINES], ids=label)
 def test_a_graph_captures_it(variant):
     kernel, inputs, graph = loaded(variant, "cuda"), case_for(variant).inputs, torch.cuda.CUDAGraph()
     kernel(*inputs)

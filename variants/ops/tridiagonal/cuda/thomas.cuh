@@ -80,17 +80,21 @@ struct Sweep {
 #pragma unroll
     for (int k = 1; k <= Fuse; ++k) stable &= is_finite<Scalar>(carried[k]);  // any overflow reaches x[0]
     if (stable || lane >= items) return;
-    solve_with_pivoting<Fuse>(
-        systems.n, [&](int k, int64_t i) { return systems.input(k).data[shared.starts[k][lane] + i * systems.input(k).step]; },
-        [&](int k, int64_t i, Scalar value) {
-          if (i < last_tile) stored(i, k) = value;
-          shared.tile[k][lane][i % Tile] = value;
-        },
-        [&](int k, int64_t i) {
-          const Scalar on_chip = shared.tile[k][lane][i % Tile];
-          return i < last_tile ? Scalar{stored(i, k)} : on_chip;
-        },
-        [&](int f, int64_t i, Scalar x) { systems.x[shared.solutions[f][lane] + i] = x; });
+    // One right-hand side at a time. With all at once, ptxas gives the whole kernel up to twice the registers.
+#pragma unroll 1
+    for (int f = 0; f < Fuse; ++f)
+      solve_with_pivoting<1>(
+          systems.n,
+          [&](int k, int64_t i) { return systems.input(k).data[shared.starts[k < kRhs ? k : kRhs + f][lane] + i * systems.input(k).step]; },
+          [&](int k, int64_t i, Scalar value) {
+            if (i < last_tile) stored(i, k) = value;
+            shared.tile[k][lane][i % Tile] = value;
+          },
+          [&](int k, int64_t i) {
+            const Scalar on_chip = shared.tile[k][lane][i % Tile];
+            return i < last_tile ? Scalar{stored(i, k)} : on_chip;
+          },
+          [&](int, int64_t i, Scalar x) { systems.x[shared.solutions[f][lane] + i] = x; });
   }
 
  private:
@@ -139,9 +143,15 @@ struct Sweep {
   }
 };
 
-// Without a number of blocks, ptxas sets itself a limit on registers, and spills.
+// For sm_120, ptxas would by itself stop at 128 registers, and spill. Zero names no number of blocks.
+#if __CUDA_ARCH__ >= 1200
+constexpr int kLeastBlocks = 1;
+#else
+constexpr int kLeastBlocks = 0;
+#endif
+
 template <int Tile, int Window, int Fuse, class Scalar>
-__global__ void __launch_bounds__(kWarp, 1) thomas_kernel(const Sweep<Tile, Window, Fuse, Scalar> sweep) {
+__global__ void __launch_bounds__(kWarp, kLeastBlocks) thomas_kernel(const Sweep<Tile, Window, Fuse, Scalar> sweep) {
   sweep.run();
 }
 
