@@ -1,6 +1,5 @@
 """The space of pcr.cuh."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,18 +12,18 @@ from tuner.variants.spec.targets import Target
 
 
 def _shared_bytes(precision: Precision, p: Params) -> int:
-    """The size of SharedRows: two copies of a row for each thread."""
-    return int(2 * p["threads"] * (2 + p["fuse"]) * precision.itemsize)
+    """The size of SharedRows: two rows for each thread."""
+    return int(2 * p["threads"] * (3 + p["fuse"]) * precision.itemsize)
 
 
 def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
-    splits = (math.ceil(shape["n"] / p["threads"]) - 1).bit_length()
-    return Footprint(1 + splits, p["threads"], _shared_bytes(precision, p))
+    halvings = (shape["n"] // (2 * p["threads"] + 1)).bit_length()
+    return Footprint(2 + halvings if halvings else 1, p["threads"], _shared_bytes(precision, p))
 
 
 def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
     for fuse in starting_fuse_values(shape):
-        yield {"threads": 256 if shape["n"] <= 256 else 1024, "fuse": fuse}
+        yield {"threads": next((each for each in (128, 256, 512) if shape["n"] <= 2 * each), 1024), "fuse": fuse}
 
 
 def pcr(precision: Precision) -> Family:
@@ -40,6 +39,10 @@ def pcr(precision: Precision) -> Family:
             Constraint(
                 "the rows need more shared memory than a block can have",
                 lambda p, shape, target: _shared_bytes(precision, p) <= target.shared_bytes,
+            ),
+            Constraint(
+                "its rows do not fit in the 64 registers that a thread of so large a block has",
+                lambda p, shape, target: p["threads"] < 1024 or p["fuse"] * precision.itemsize < 32,
             ),
         ),
         starting_params=_starting_params,
