@@ -6,6 +6,7 @@ from typing import Any
 
 from tuner.runtime.http import ask_daemon
 from tuner.service.tokens import TOKEN_FILES
+from tuner.store.advice import command_for
 from tuner.variants.errors import InputError
 
 ADDRESS_FILE = "daemon.url"  # a running daemon writes its URL to this file in its store
@@ -16,7 +17,8 @@ class Client:
         own_url = _text_of(store / ADDRESS_FILE)
         self.url = (url or os.environ.get("TUNER_URL") or own_url or "").rstrip("/")
         if not self.url:
-            raise InputError(f"no daemon serves {store}: start tuner serve, or name one with --url or $TUNER_URL")
+            start = command_for(store, "serve")
+            raise InputError(f"no daemon serves {store}: name one with --url or $TUNER_URL, or run {start}")
         # The store's token is sent only to the store's own daemon.
         is_own = self.url.replace("//localhost:", "//127.0.0.1:") == own_url
         self._token = os.environ.get("TUNER_TOKEN")

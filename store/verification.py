@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from tuner.store.advice import command_for
 from tuner.store.database import Database
 from tuner.store.errors import StoreError, TableError
 from tuner.store.finals import FinalsLog
@@ -42,7 +43,7 @@ def _table_faults(releases: Releases) -> Iterator[str]:
     try:
         releases.current()
     except TableError as error:
-        yield f"{error}; tuner rollback restores the latest whole release"
+        yield f"{error}; to restore the latest whole release, run {command_for(releases.store, 'rollback')}"
     for path in map(releases.path, releases.numbers()):
         try:
             read_table(path)

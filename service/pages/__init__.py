@@ -3,6 +3,7 @@
 They are HTML with inline SVG. They have no scripts, and load nothing from the network.
 """
 
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tuner.service.pages.jobs import activity_of
 from tuner.service.pages.overview import overview_of
 from tuner.service.pages.studies import numbered_study
 from tuner.service.pages.tables import current_table
+from tuner.store.advice import command_for
 from tuner.store.database import timestamp
 from tuner.store.files import write_atomically
 
@@ -56,14 +58,14 @@ def problem_page(status: int, detail: str) -> str:
 def overview_page(store: Path, op: str | None = None, night_work: str = "") -> str:
     """With `op`, it lists only the rows and studies of that op. `night_work` says what a night would tune."""
     view = overview_of(store, live=True, op=op, night_work=night_work)
-    return _render("overview.html", view=view, live=True, release=view.table.release)
+    return _render("overview.html", store, view=view, live=True, release=view.table.release)
 
 
 def study_page(store: Path, number: int) -> str | None:
     table, problem = current_table(store)
     if (study := numbered_study(store, number, table)) is None:
         return None
-    return _render("study.html", study=study, live=True, release=table.release, table_problem=problem)
+    return _render("study.html", store, study=study, live=True, release=table.release, table_problem=problem)
 
 
 def progress_page(store: Path, night_work: str, shown_release: int) -> str:
@@ -74,10 +76,16 @@ def progress_page(store: Path, night_work: str, shown_release: int) -> str:
 
 
 def write_report(store: Path, path: Path) -> None:
-    page = _render("overview.html", view=overview_of(store, live=False), live=False)
+    page = _render("overview.html", store, view=overview_of(store, live=False), live=False)
     write_atomically(path, page.encode())
 
 
-def _render(template: str, **values: object) -> str:
+def _command(store: Path, *words: object) -> Markup:
+    return Markup('<code class="command">{}</code>').format(command_for(store, *words))
+
+
+def _render(template: str, store: Path | None = None, **values: object) -> str:
     """A message may quote a request or a file name, with characters that UTF-8 cannot encode."""
+    if store is not None:
+        values["command"] = partial(_command, store)
     return _templates.get_template(template).render(now=timestamp(), **values).encode(errors="replace").decode()
