@@ -15,19 +15,21 @@ with no receipt, and only their notes tell whether they ever became current.
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
 from filelock import FileLock
 
+from tuner.store.advice import command_for
 from tuner.store.database import timestamp
 from tuner.store.errors import StoreError, TableError
 from tuner.store.files import TABLE_NAME, make_folder, move_durably, sync_folder, write_atomically
+from tuner.store.merging import Hold as Hold
+from tuner.store.merging import IsOutdated, LeftOut, choose_rows, with_lineage
 from tuner.store.table import (
     LARGEST_TABLE,
-    Entry,
     Key,
     Row,
     Table,
@@ -39,8 +41,6 @@ from tuner.store.table import (
     read_label,
     read_table,
 )
-
-Hold = tuple[Key, str]  # this variant is not to be published under this key
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ class Note:
 
 class Releases:
     def __init__(self, store: Path) -> None:
+        self.store = store
         self.current_path = store / TABLE_NAME
         self.folder = store / "releases"
 
@@ -103,25 +104,22 @@ class Releases:
     def publish(self, rows: Sequence[Row]) -> int | None:
         """Makes a release of the current table with these rows merged in, unless all are held back."""
         with self._locked():
-            return self._add(self.current(), arrow_of(rows), "search")
+            current = self.current()
+            return self._add(current, with_lineage(arrow_of(rows), current.whole), "search")
 
-    def merge(self, tables: Sequence[Table]) -> int | None:
-        """Of two rows with one key, the one tuned later is kept, because times from two machines cannot be compared."""
+    def merge(
+        self,
+        tables: Sequence[Table],
+        is_outdated: IsOutdated = lambda old, new: False,
+        on_left_out: Callable[[LeftOut], object] = lambda each: None,
+    ) -> int | None:
+        """Makes a release with the rows that `merging.choose_rows` takes, unless it takes none."""
         with self._locked():
             current = self.current()
-            holds, incoming = self.note(current).holds, Table().whole
-            latest = {entry.key: entry for entry in entries_of(current.whole)}
-
-            def is_taken(entry: Entry) -> bool:
-                known = latest.get(entry.key)
-                if (entry.key, entry.variant) in holds or (known and (known.tuned_at or "") >= (entry.tuned_at or "")):
-                    return False
-                latest[entry.key] = entry
-                return True
-
-            for table in tables:
-                incoming = merged(incoming, filtered(table.whole, is_taken))
-            return self._add(current, incoming, "merge")
+            rows, left_out = choose_rows(current, tables, self.note(current).holds, is_outdated)
+            for each in left_out:
+                on_left_out(each)
+            return self._add(current, rows, "merge")
 
     def rollback(self, number: int | None = None) -> int | None:
         """Releases an earlier table again, and holds back each variant that this removes.
@@ -137,7 +135,7 @@ class Releases:
             if number is None:
                 number = current.release if damaged else note.previous
             if number is None:
-                advice = "; tuner rollback 0 empties the table" if current.rows else ""
+                advice = f"; to empty it, run {command_for(self.store, 'rollback', 0)}" if current.rows else ""
                 raise TableError(f"{self.current_path}: there is no earlier release to go back to{advice}")
             wanted = self.read(number)
             now, then = entries_of(current.whole), entries_of(wanted.whole)

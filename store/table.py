@@ -17,6 +17,7 @@ from tuner.store.errors import TableError
 FORMAT_VERSION = 1
 KINDS = ("native", "builtin", "python")
 LARGEST_TABLE = 1 << 30  # bytes
+REPLACED = "replaced_kernels"  # an optional column: see merging.py
 
 
 class Key(NamedTuple):
@@ -141,7 +142,11 @@ def filtered(table: pa.Table, keep: Callable[[Entry], bool]) -> pa.Table:
 def merged(old: pa.Table, new: pa.Table) -> pa.Table:
     """Every row of `new`, and those of `old` whose key it lacks."""
     replaced = {entry.key for entry in entries_of(new)}
-    parts = [filtered(old, lambda entry: entry.key not in replaced), new]
+    return joined([filtered(old, lambda entry: entry.key not in replaced), new])
+
+
+def joined(parts: Sequence[pa.Table]) -> pa.Table:
+    """All their rows, with all their columns."""
     place = [part.column_names.index("binary") for part in parts]
     parts = [
         part.set_column(at, "binary", part["binary"].cast(pa.binary())) for part, at in zip(parts, place, strict=True)
@@ -154,7 +159,7 @@ def merged(old: pa.Table, new: pa.Table) -> pa.Table:
 
 def with_axis_columns(table: pa.Table) -> pa.Table:
     """Adds a column for each axis. Readers ignore them, and a merge keeps them."""
-    for name, sizes in axis_columns(table["shape"].to_pylist(), _REQUIRED.names).items():
+    for name, sizes in axis_columns(table["shape"].to_pylist(), [*_REQUIRED.names, REPLACED]).items():
         column = pa.array(sizes, pa.int64())
         if name in table.column_names:
             table = table.set_column(table.column_names.index(name), name, column)

@@ -11,18 +11,26 @@ from tuner.cli.filters import add_filters, key_filter
 from tuner.cli.options import Commands, Options, command, is_release_number, outside_store, whole
 from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import count, device_text, shape_text, time_text
+from tuner.store.advice import command_for
 from tuner.store.axis_columns import axis_columns
 from tuner.store.csv_files import csv_text
 from tuner.store.errors import TableError
 from tuner.store.files import store_folder, write_atomically
-from tuner.variants.errors import InputError
+from tuner.variants.errors import InputError, KernelError, MachineError
 
 if TYPE_CHECKING:
+    from tuner.store.merging import LeftOut
     from tuner.store.releases import Releases
     from tuner.store.table import Key, Row, Table
 
 NUMBER = whole(0, 10**9)
 _KEY_HEADINGS = ("op", "dtype", "accuracy", ">shape", "device")
+_WHY_LEFT_OUT = {
+    "held": "a rollback holds it back",
+    "earlier": "it was not tuned later",
+    "torch": "torch won, but not against this kernel",
+    "slower": "it is slower, or gains less over torch",
+}
 
 
 def add_to(commands: Commands) -> None:
@@ -56,6 +64,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument(
         "files", type=Path, metavar="FILE", nargs="+", help="a table holds code, so merge only those that you trust"
     )
+    parser.add_argument("--latest", action="store_true", help="take a later row even if it is torch, or is slower")
 
 
 def list_releases(options: Options) -> None:
@@ -66,7 +75,7 @@ def list_releases(options: Options) -> None:
     try:
         current = releases.current()
     except TableError as error:
-        print(plain(f"tuner: {error}; tuner rollback restores it"), file=sys.stderr)
+        print(plain(f"tuner: {error}; to restore it, run {command_for(releases.store, 'rollback')}"), file=sys.stderr)
         current = Table()
     for number in releases.numbers():
         entry: dict[str, Any] = {"release": number, "current": number == current.release}
@@ -97,8 +106,9 @@ def list_releases(options: Options) -> None:
         ),
     )
     if holds:
-        print("\nHeld back by rollbacks, until tuner rollback --lift:")
+        print("\nHeld back by rollbacks:")
         print_table((*_KEY_HEADINGS, "variant"), ((*_key_cells(key), variant) for key, variant in holds))
+        _print_how_to_lift(releases)
 
 
 def diff(options: Options) -> int:
@@ -127,8 +137,23 @@ def merge(options: Options) -> None:
     from tuner.store.table import read_table
 
     releases, tables = _releases(options), [read_table(path) for path in options.files]
-    before = releases.current()
-    _report(releases, before, releases.merge(tables), options)
+    before, left_out = releases.current(), list["LeftOut"]()
+    number = releases.merge(tables, lambda old, new: options.latest or _op_has_changed(old, new), left_out.append)
+    _report(releases, before, number, options, left_out)
+
+
+def _op_has_changed(old: "Row", new: "Row") -> bool:
+    """Whether the rows are of two definitions of a user's op. Then their times are not of the same work."""
+    from tuner.variants.load.archive import has_op_file
+
+    if not (has_op_file(old.binary) and has_op_file(new.binary)):
+        return False
+    from tuner.runtime.table_ops import TableOps
+
+    try:
+        return not TableOps([new]).named(new.op)[0].accepts(old.binary)
+    except (InputError, KernelError, MachineError):  # its file does not load here
+        return False
 
 
 def export(options: Options) -> None:
@@ -183,10 +208,38 @@ def _named(releases: "Releases", name: str | None) -> "Table":
     return releases.read(int(name)) if is_release_number(name) else read_table(Path(name))
 
 
-def _report(releases: "Releases", before: "Table", number: int | None, options: Options) -> None:
-    _print_changes(before, before if number is None else releases.read(number), options.json, {"release": number})
+def _report(
+    releases: "Releases", before: "Table", number: int | None, options: Options, left_out: "list[LeftOut] | None" = None
+) -> None:
+    more: dict[str, Any] = {"release": number}
+    if left_out is not None:
+        more["left_out"] = [
+            {"reason": reason, **_key_document(entry.key), "variant": entry.variant, "kept": kept and kept.variant}
+            for reason, entry, _, kept in left_out
+        ]
+    if options.json or number is not None or not left_out:
+        _print_changes(before, before if number is None else releases.read(number), options.json, more)
     if not options.json:
+        if left_out:
+            _print_left_out(releases, left_out)
         print("No release was made." if number is None else f"Published release {number}: {releases.current_path}")
+
+
+def _print_left_out(releases: "Releases", left_out: "list[LeftOut]") -> None:
+    print(f"Left out {count(len(left_out), 'row')}:")
+    rows = (
+        (*_key_cells(entry.key), _brief(row) or entry.variant, _brief(kept), _WHY_LEFT_OUT[reason])
+        for reason, entry, row, kept in left_out
+    )
+    print_table((*_KEY_HEADINGS, "left out", "kept", "why"), rows)
+    if any(each.reason in ("torch", "slower") for each in left_out):
+        print("To take the later rows whatever their times, add --latest.")
+    if any(each.reason == "held" for each in left_out):
+        _print_how_to_lift(releases)
+
+
+def _print_how_to_lift(releases: "Releases") -> None:
+    print(plain(f"To end the holds, run {command_for(releases.store, 'rollback', '--lift')}"))
 
 
 def _print_changes(before: "Table", after: "Table", as_json: bool, more: dict[str, Any]) -> None:
