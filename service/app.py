@@ -42,7 +42,7 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
     # The guard checks the token. This only tells OpenAPI that a route needs one.
     guarded: dict[str, Any] = {
         "dependencies": [Security(HTTPBearer(auto_error=False))],
-        "responses": api.problems(401, 404, 422, 503),
+        "responses": api.problems(401, 403, 404, 422, 503),
     }
     app.include_router(api.routes(store, config), dependencies=guarded["dependencies"])
     registry = CollectorRegistry()
@@ -79,12 +79,14 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
     async def sign_in_form(destination: Annotated[str, Query(alias="next")] = "/") -> str:
         return pages.sign_in_page(local_destination(destination))
 
-    @app.post(SIGN_IN_ROUTE, status_code=303, response_class=HTMLResponse, responses={401: {}, 429: {}})
+    @app.post(SIGN_IN_ROUTE, status_code=303, response_class=HTMLResponse, responses={401: {}, 403: {}, 429: {}})
     async def sign_in(request: Request) -> Response:
-        """Takes a form whose field `token` holds either of the daemon's tokens, and sets a read-only session cookie."""
+        """Takes a form whose field `token` holds the full or the read-only token, and sets a read-only cookie."""
         form = dict(parse_qsl((await request.body()).decode(errors="replace")))
         token, destination = form.get("token", "").strip(), local_destination(form.get("next", "/"))
-        if tokens.access_of(token) is None:
+        if (access := tokens.access_of(token)) == "program":
+            return HTMLResponse(pages.sign_in_page(destination, "The program token cannot read the pages."), 403)
+        if access is None:
             if token and not await throttle.wait():
                 return too_many_guesses(request)
             page = pages.sign_in_page(destination, "That is not one of this daemon's tokens.")

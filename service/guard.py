@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tuner.service.refusals import not_signed_in, problem, too_many_guesses
 from tuner.service.sessions import SIGN_IN_ROUTE, SIGN_OUT_ROUTE, Sessions, secret_in
 from tuner.service.throttle import Throttle
-from tuner.service.tokens import Access, Tokens
+from tuner.service.tokens import PROGRAM_ROUTES, Access, Tokens
 
 OPEN_ROUTES = ("/healthz", SIGN_IN_ROUTE)  # these need no token
 LARGEST_BODY = 1 << 20  # bytes
@@ -65,6 +65,8 @@ class Guard:
             if "authorization" in request.headers and not await self._throttle.wait():
                 return too_many_guesses(request)
             return not_signed_in(request)
+        if access == "program" and (request.method, request.scope["path"]) not in PROGRAM_ROUTES:
+            return problem(request, 403, "this token may only fetch the table and upload workloads")
         if access == "read" and request.method not in ("GET", "HEAD") and request.scope["path"] != SIGN_OUT_ROUTE:
             return problem(request, 403, "this token may only read")
         return None

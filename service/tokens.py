@@ -1,4 +1,4 @@
-"""The daemon's two tokens."""
+"""The daemon's tokens, and what each allows."""
 
 import hmac
 import os
@@ -11,33 +11,37 @@ from tuner.store.errors import StoreError
 from tuner.variants.errors import InputError
 
 # Each token's environment variable, and the file in the store that is used if the variable is not set.
-TOKEN_FILES = {"TUNER_TOKEN": "token", "TUNER_READ_TOKEN": "read-token"}
+TOKEN_FILES = {"TUNER_TOKEN": "token", "TUNER_READ_TOKEN": "read-token", "TUNER_PROGRAM_TOKEN": "program-token"}
 
-Access = Literal["read", "write"]
+Access = Literal["program", "read", "write"]
+PROGRAM_ROUTES = (("GET", "/v1/dispatch"), ("POST", "/v1/workloads"))  # all that a program's token allows
 
 
 @dataclass(frozen=True)
 class Tokens:
     full: str = field(repr=False)
     read_only: str = field(repr=False)
+    program: str = field(repr=False)
 
     @classmethod
     def of(cls, store: Path) -> "Tokens":
         """Takes each token from the environment, or else from the store, where it is created on the first start."""
-        full, read_only = (
+        tokens = [
             os.environ.get(variable, "").strip() or _read_or_create(store / name)
             for variable, name in TOKEN_FILES.items()
-        )
-        if not all(token.isascii() and token.isprintable() for token in (full, read_only)):
+        ]
+        if not all(token.isascii() and token.isprintable() for token in tokens):
             raise InputError("a token must be printable ASCII")
-        if full == read_only:
-            raise InputError("the read-only token must differ from the full one")
-        return cls(full, read_only)
+        if len(set(tokens)) < len(tokens):
+            raise InputError("the full token, the read-only token and the program token must differ")
+        return cls(*tokens)
 
     def access_of(self, token: str) -> Access | None:
         if _same(token, self.full):
             return "write"
-        return "read" if _same(token, self.read_only) else None
+        if _same(token, self.read_only):
+            return "read"
+        return "program" if _same(token, self.program) else None
 
 
 def _same(given: str, known: str) -> bool:

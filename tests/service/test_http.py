@@ -244,7 +244,7 @@ def test_tokens_are_made_once_kept_private_and_found_by_the_clients(store, cli, 
         assert "set $TUNER_TOKEN" in cli("jobs", "--url", "https://localhost:1", status=2)
         daemon.process.terminate()
         assert full not in "".join(daemon.finish())
-    assert tokens.Tokens.of(store) == tokens.Tokens(full, read_only)
+    assert tokens.Tokens.of(store) == tokens.Tokens(full, read_only, (store / "program-token").read_text().strip())
     assert "no daemon serves" in cli("jobs", status=2)
 
 

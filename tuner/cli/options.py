@@ -32,6 +32,7 @@ _DAEMON_FILES = (
     "tuner.toml",
     "token",
     "read-token",
+    "program-token",
     "night.json",
     "night-workloads.json",
     "daemon.url",

@@ -57,7 +57,5 @@ def load_dispatch(
     loaded = run.clock.leaving_out(origin.read)() if run else origin.read()
     if loaded is None and not is_runs and origin.where not in _warned:  # `tuner run` gives its own warning
         _warned.add(origin.where)
-        warnings.warn(
-            f"nothing is published at {origin.where}, so every call goes to torch: run tuner search", stacklevel=2
-        )
+        warnings.warn(origin.why_empty("search", "--shape", "8x2048"), stacklevel=2)
     return opened(origin, loaded)

@@ -6,8 +6,10 @@ import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from tuner.runtime.commands.settings import period_s
+from tuner.store.advice import command_for
 from tuner.store.errors import TableError
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.store.table import Table, decode, read_bytes
@@ -30,17 +32,39 @@ class Loaded:
 class Source:
     """What `load_dispatch` was asked for. It is kept so that the table can be reloaded."""
 
-    where: Path | str  # a str is a URL
+    where: Path | str = field(repr=False)  # a str is a URL
     accuracy: Accuracy
     optional: bool = False  # whether the file may be missing, as a new store's table is
     sha256: str | None = None  # the hash that the table must have, if it is pinned
     token: str | None = field(default=None, repr=False)
     refresh_s: float = 0.0  # seconds between automatic reloads, or 0 for none
+    has_lost_query: bool = False  # whether a pickle left out a part of the URL
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds no secret, unless it only goes down the pipe to a process that is being started."""
+        from multiprocessing.context import get_spawning_popen
+
+        if get_spawning_popen() is not None:
+            return vars(self)
+        without_query = {"where": self.name, "has_lost_query": True} if self.name != str(self.where) else {}
+        return vars(self) | without_query | {"token": None}
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A copy stays in this process, so it keeps the secrets."""
+        return self
 
     @property
     def name(self) -> str:
         """For messages. A URL's query may be a secret."""
         return str(self.where) if isinstance(self.where, Path) else self.where.partition("?")[0]
+
+    def why_empty(self, *words: str) -> str:
+        """The warning for a source where nothing is published. `words` are the command that would fill a store."""
+        if isinstance(self.where, Path):
+            command = command_for(self.where.parent, *words)
+        else:
+            command = command_for(self.name.removesuffix(DISPATCH_ROUTE), "submit", "--shape", "8x2048")
+        return f"nothing is published at {self.name}, so every call goes to torch: try {command}"
 
     def read(self, known: Loaded | None = None, *, allow_saved_copy: bool = True) -> Loaded | None:
         """Returns `known` itself if the table has not changed, and None if nothing is published.
@@ -52,9 +76,12 @@ class Source:
                 return None
             return self._checked(read_bytes(self.where), str(self.where), known)
 
+        if self.has_lost_query:  # without its query, the URL may be that of another table
+            raise TableError(f"{self.name}: a pickle does not keep a URL's query, so call load_dispatch again")
+
         from tuner.runtime.fetch import RemoteTable, Unreachable  # urllib3 is slow to import
 
-        remote = RemoteTable(self.where, self.token)
+        remote = RemoteTable(self.where, self.token or _token_from_environment(self.where))
         try:
             content = remote.fetch(known.sha256 if known else None)
         except Unreachable as error:
@@ -102,10 +129,9 @@ def source_of(
     if isinstance(source, str) and is_url(source):
         has_no_path = re.fullmatch(r"[^/]+//[^/?#]+/?", source)
         where = source.rstrip("/") + DISPATCH_ROUTE if has_no_path else source
-        if where.endswith(DISPATCH_ROUTE):  # $TUNER_TOKEN is a daemon's secret, so no other server is sent it
-            token = token or os.environ.get("TUNER_TOKEN")
-            if refresh is None and pin is None:
-                refresh = period_s(DAEMON_REFRESH_S)
+        token = token or _token_from_environment(where)
+        if where.endswith(DISPATCH_ROUTE) and refresh is None and pin is None:
+            refresh = period_s(DAEMON_REFRESH_S)
     elif source is None:
         where = store_folder() / TABLE_NAME
     else:
@@ -120,6 +146,11 @@ def source_of(
         token=token and token.strip(),
         refresh_s=refresh or 0,
     )
+
+
+def _token_from_environment(url: str) -> str | None:
+    """$TUNER_TOKEN is a daemon's secret, so no other server is sent it."""
+    return os.environ.get("TUNER_TOKEN", "").strip() if url.endswith(DISPATCH_ROUTE) else None
 
 
 def _for_serving(table: Table) -> Table:
