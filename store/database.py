@@ -58,7 +58,13 @@ class Database:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
-        with self._translating_errors(), self._connect(self.path) as (connection, _):
+        """Starts a new file if there is none, since a damaged one may be moved aside while a process is using it."""
+        with self._translating_errors(), contextlib.ExitStack() as stack:
+            connection, version = stack.enter_context(self._connect(self.path))
+            if version == 0:
+                stack.close()
+                self.create()
+                connection, _ = stack.enter_context(self._connect(self.path))
             connection.execute("BEGIN IMMEDIATE")
             yield connection
             connection.execute("COMMIT")

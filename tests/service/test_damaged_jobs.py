@@ -158,3 +158,17 @@ def health(url):
 
 def noting(seen, method):
     return lambda self, *arguments: (seen.append(self), method(self, *arguments))[1]
+
+
+def test_the_daemon_takes_jobs_and_uploads_once_their_damaged_files_are_moved_aside(store):
+    with idle_daemon(store) as daemon:
+        for name in ("jobs.sqlite", "workloads.sqlite"):
+            (store / "garbage").write_bytes(b"garbage " * 100)
+            (store / "garbage").replace(store / name)
+        assert "move it aside" in daemon.request("POST", "/v1/jobs", {"shapes": ["2x8"]}).json["detail"]
+        for path in [*store.glob("jobs.sqlite*"), *store.glob("workloads.sqlite*")]:
+            path.replace(path.with_name(f"damaged-{path.name}"))
+        assert daemon.request("POST", "/v1/workloads", {"uses": [{"shape": "2x8"}]}).json == {"uses": 1}
+        number = daemon.submit(shapes=["2x8"], trials=1)
+        wait_until(lambda: daemon.job(number)["state"] == "running")
+        assert daemon.request("GET", "/healthz").status == 200
