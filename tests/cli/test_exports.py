@@ -15,7 +15,7 @@ from tests.support.made_up_store import TIED, TWO_FAMILIES, WINNER, add_trials, 
 from tuner.search.sampling import optuna_export
 from tuner.store.releases import Releases
 from tuner.store.table import read_table
-from tuner.store.trials import Finding, Outcome
+from tuner.store.trials import Finding, Outcome, TrialLog
 
 CLASHING = setting_of("own", m=5, threads=7)  # one of its axes has the name of a column
 TRIALS = [
@@ -43,7 +43,31 @@ def test_studies_open_in_optuna_and_other_studies_are_kept(cli, store, tmp_path)
     assert (len(theirs.trials), len(rest), ours.study_name[:25]) == (1, 2, "cholesky float32 20000x11")
     assert (ours.best_value, ours.best_params) == (90, {"family": "packed", "lanes": 16, "sharing": "rows"})
     assert (ours.user_attrs["batch"], ours.user_attrs["n"]) == (20000, 11)
-    assert (ours.trials[2].state.name, ours.trials[2].user_attrs["message"]) == ("FAIL", "why")
+    outcomes = [(trial.state.name, trial.user_attrs["message"]) for trial in ours.trials]
+    assert outcomes == [("FAIL", "why"), ("COMPLETE", ""), ("COMPLETE", "")]
+
+
+def test_a_second_export_brings_studies_up_to_date_and_keeps_what_the_user_added(cli, store, tmp_path):
+    add_trials(store, TRIALS[:2])
+    cli("trials", "--export", url := f"sqlite:///{tmp_path}/studies.db")
+    study = optuna.load_study(study_name=optuna_export._name(TWO_FAMILIES), storage=url)
+    storage, before = optuna.storages.RDBStorage(url), study.trials
+    notes = {"dashboard:note_str:0": "of the study", f"dashboard:{before[1]._trial_id}:note_str:0": "of a trial"}
+    for name, text in notes.items():
+        storage.set_study_system_attr(study._study_id, name, text)
+    study.set_user_attr("owner", "Ann")
+    study.add_trial(optuna.create_trial(value=500))
+    TrialLog(store).amend(TrialLog(store).find()[1], Finding(Outcome.WRONG, "too far"))
+    add_trials(store, [trial_of(TWO_FAMILIES, id_of(TWO_FAMILIES, "another", lanes=64), 70)])
+    for options in (("--last", 2), ("--last", 1)):
+        cli("trials", "--export", url, *options)
+    study = optuna.load_study(study_name=study.study_name, storage=url)
+    assert (storage.get_study_system_attrs(study._study_id), study.user_attrs["owner"]) == (notes, "Ann")
+    assert [trial.value for trial in study.trials] == [100, None, 500, 70]
+    assert [(each._trial_id, each.params) for each in study.trials[:2]] == [
+        (each._trial_id, each.params) for each in before
+    ]
+    assert study.trials[0].distributions["family"] == study.trials[3].distributions["family"]
 
 
 def test_the_dashboard_shows_the_studies(cli, store, tmp_path):

@@ -1,6 +1,8 @@
 """Writes trials as Optuna studies in a SQLite file, for optuna-dashboard and Optuna's other tools."""
 
 import contextlib
+import functools
+import itertools
 import json
 import sqlite3
 from collections import defaultdict
@@ -9,7 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution, distribution_to_json
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    IntDistribution,
+    distribution_to_json,
+    json_to_distribution,
+)
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.pool import StaticPool
 
@@ -23,7 +31,11 @@ _MARK = "exported_by"  # the user attribute that tells our studies from others i
 
 
 def write_studies(path: Path, trials: Sequence[Trial]) -> int:
-    """Writes one study for each setting, and returns how many. Only earlier exports of these are replaced."""
+    """Writes one study for each setting, and returns how many.
+
+    An earlier export is brought up to date in place. Nothing is deleted and no id changes, because the dashboard keeps
+    a user's notes and artifacts under the ids of studies and trials.
+    """
     by_setting: dict[Setting, list[Trial]] = defaultdict(list)
     for trial in trials:
         by_setting[trial.setting].append(trial)
@@ -34,11 +46,10 @@ def write_studies(path: Path, trials: Sequence[Trial]) -> int:
             if existing.get(name, {_MARK: ""}).get(_MARK) is None:
                 raise FileError(f"{path} has a study named {name!r} that this command did not write")
         for setting, group in by_setting.items():
-            if _name(setting) in existing:
-                optuna.delete_study(study_name=_name(setting), storage=storage)
-            _create_study(storage, setting)
+            if _name(setting) not in existing:
+                _create_study(storage, setting)
             with database:
-                _insert_trials(database, storage.get_study_id_from_name(_name(setting)), group)
+                _write_trials(database, storage.get_study_id_from_name(_name(setting)), group)
     return len(by_setting)
 
 
@@ -85,33 +96,64 @@ def _create_study(storage: optuna.storages.RDBStorage, setting: Setting) -> None
         study.set_user_attr(name, value)
 
 
-def _insert_trials(database: sqlite3.Connection, study: int, trials: Sequence[Trial]) -> None:
+def _write_trials(database: sqlite3.Connection, study: int, trials: Sequence[Trial]) -> None:
     """Writes to Optuna's tables, which have not changed since its version 3.2. Its own way takes 30 ms for a trial."""
-    values_of: dict[str, set[int | str]] = defaultdict(set)
+
+    def put(table: str, **values: object) -> int:
+        query = f"REPLACE INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+        return database.execute(query, list(values.values())).lastrowid or 0
+
+    rows, points = _exported(database, study)
+    (last,) = database.execute("SELECT coalesce(max(number), -1) FROM trials WHERE study_id = ?", [study]).fetchone()
+    numbers = itertools.count(last + 1)
     for trial in trials:
-        for name, value in trial.point.items():
-            values_of[name].add(value)
-    distributions = {name: _distribution(values) for name, values in values_of.items()}
-    described = {name: distribution_to_json(distribution) for name, distribution in distributions.items()}
-
-    def insert(table: str, **values: object) -> int | None:
-        query = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
-        return database.execute(query, list(values.values())).lastrowid
-
-    for number, trial in enumerate(trials):
         finding, moment = trial.finding, _in_utc(trial.created)
         state = "FAIL" if finding.time_us is None else "COMPLETE"
-        row = insert(
-            "trials", study_id=study, number=number, state=state, datetime_start=moment, datetime_complete=moment
-        )
+        if row := rows.get((json.dumps(trial.id), json.dumps(trial.variant), moment)):  # the gate may have amended it
+            database.execute("UPDATE trials SET state = ? WHERE trial_id = ?", [state, row])
+            database.execute("DELETE FROM trial_values WHERE trial_id = ?", [row])
+        else:
+            times = {"datetime_start": moment, "datetime_complete": moment}
+            row = put("trials", study_id=study, number=next(numbers), state=state, **times)
+        points[row] = dict(trial.point)
         if finding.time_us is not None:
-            insert("trial_values", trial_id=row, objective=0, value=finding.time_us, value_type="FINITE")
-        for name, value in trial.point.items():
-            code = distributions[name].to_internal_repr(value)
-            insert("trial_params", trial_id=row, param_name=name, param_value=code, distribution_json=described[name])
+            put("trial_values", trial_id=row, objective=0, value=finding.time_us, value_type="FINITE")
         about = {"id": trial.id, "variant": trial.variant, "outcome": finding.outcome, "message": finding.message}
         for name, value in about.items():
-            insert("trial_user_attributes", trial_id=row, key=name, value_json=json.dumps(value))
+            put("trial_user_attributes", trial_id=row, key=name, value_json=json.dumps(value))
+
+    values_of: dict[str, set[int | str]] = defaultdict(set)
+    for point in points.values():
+        for name, level in point.items():
+            values_of[name].add(level)
+    distributions = {name: _distribution(values) for name, values in values_of.items()}
+    described = {name: distribution_to_json(distribution) for name, distribution in distributions.items()}
+    for row, point in points.items():
+        for name, level in point.items():
+            code = distributions[name].to_internal_repr(level)
+            put("trial_params", trial_id=row, param_name=name, param_value=code, distribution_json=described[name])
+
+
+def _exported(
+    database: sqlite3.Connection, study: int
+) -> tuple[dict[tuple[object, ...], int], dict[int, dict[str, int | str]]]:
+    """The row of each trial of earlier exports, by its id, variant and time, and the parameters in each row.
+
+    An id alone would not do, because two stores may export to one file.
+    """
+    found = database.execute(
+        "SELECT id.value_json, variant.value_json, datetime_start, trials.trial_id FROM trials "
+        "JOIN trial_user_attributes id ON id.trial_id = trials.trial_id AND id.key = 'id' "
+        "JOIN trial_user_attributes variant ON variant.trial_id = trials.trial_id AND variant.key = 'variant' "
+        "WHERE study_id = ?",
+        [study],
+    )
+    rows, decode = {tuple(identity): row for *identity, row in found}, functools.cache(json_to_distribution)
+    query = "SELECT param_name, param_value, distribution_json FROM trial_params WHERE trial_id = ?"
+    return rows, {
+        row: {name: decode(text).to_external_repr(code) for name, code, text in database.execute(query, [row])}
+        for row in rows.values()
+    }
 
 
 def _distribution(values: set[int | str]) -> BaseDistribution:
