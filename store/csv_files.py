@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tuner.store.errors import FileError
 from tuner.store.safe_text import one_line
-from tuner.store.text_files import read_text
+from tuner.store.text_files import LARGEST_TEXT, read_text
 
 # Matches a comment or a Markdown fence. A # starts no comment inside quotes (group 1, which is kept), in the middle
 # of a cell, or in a spreadsheet's error such as #REF! or #N/A.
@@ -32,9 +32,9 @@ def _text_cell(text: str) -> str:
     return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, largest: int = LARGEST_TEXT) -> Iterator[tuple[int, str]]:
     """Yields each line that is not blank, with its number and without comments. Lines of one quoted cell are joined."""
-    numbered = enumerate(read_text(path).splitlines(), 1)
+    numbered = enumerate(read_text(path, largest).splitlines(), 1)
     for number, line in numbered:
         if "#" in line or "`" in line:
             line = re.sub(_COMMENT, r"\1", line)

@@ -12,11 +12,11 @@ Point = dict[str, int | str | None]
 Measured = tuple[Point, float | None]  # a configuration and its milliseconds, or None if it failed
 
 _FAILED_MS = 1e20  # old versions of Kernel Tuner give a failure this time
-_MILLISECONDS_IN = {
-    **dict.fromkeys(("s", "seconds"), 1e3),
-    **dict.fromkeys(("ms", "milliseconds", "miliseconds"), 1.0),  # the misspelling is found in published files
-    **dict.fromkeys(("us", "µs", "μs", "microseconds"), 1e-3),
-    **dict.fromkeys(("ns", "nanoseconds"), 1e-6),
+_MILLISECONDS_IN = {  # in the singular; the misspelling is found in published files
+    **dict.fromkeys(("s", "sec", "second"), 1e3),
+    **dict.fromkeys(("ms", "msec", "millisecond", "milisecond"), 1.0),
+    **dict.fromkeys(("us", "µs", "μs", "usec", "microsecond"), 1e-3),
+    **dict.fromkeys(("ns", "nsec", "nanosecond"), 1e-6),
 }
 
 
@@ -63,26 +63,37 @@ def _cached(entry: Mapping[str, Any], names: Iterable[str]) -> Measured:
 
 
 def _t4_result(result: Mapping[str, Any], document: Mapping[str, Any]) -> Measured:
-    """The time is the measurement named `time`, or else the mean of the run times."""
+    """The time is the measurement named `time`, or else an objective that is a time, or else the mean run time."""
     point = {name: _level(value) for name, value in result["configuration"].items()}
     if result["invalidity"] != "correct" or result.get("correctness") == 0:
         return point, None
-    unit = (document.get("metadata") or {}).get("timeunit", "ms")
-    for measurement in result.get("measurements") or ():
-        if measurement["name"].lower() == "time":
-            return point, _time(measurement["value"], measurement.get("unit") or unit)
-    return point, _time(result["times"]["runtimes"], unit)
+    measurements = result.get("measurements") or ()
+    timed = [each for each in measurements if _milliseconds_in(each.get("unit") or "")]
+    named = [each for each in measurements if each["name"].lower() == "time"]
+    named += [each for each in timed if each["name"] in (result.get("objectives") or ())]
+    if named and named[0].get("unit"):
+        return point, _time(named[0]["value"], named[0]["unit"])
+    if not (unit := (document.get("metadata") or {}).get("timeunit")):
+        if len({_milliseconds_in(each["unit"]) for each in timed}) > 1:
+            raise ValueError("its times have several units: name that of the run times in metadata.timeunit")
+        unit = timed[0]["unit"] if timed else "ms"
+    return point, _time(named[0]["value"] if named else result["times"]["runtimes"], unit)
+
+
+def _milliseconds_in(unit: str) -> float | None:
+    name = unit.strip().lower()
+    return _MILLISECONDS_IN.get(name) or _MILLISECONDS_IN.get(name.removesuffix("s"))
 
 
 def _time(value: Any, unit: str) -> float | None:
     if isinstance(value, str) and value.endswith("Config"):
         return None
-    if unit.lower() not in _MILLISECONDS_IN:
+    if not (scale := _milliseconds_in(unit)):
         raise ValueError(f"{unit!r:.40} is not a unit of time")
     number = statistics.fmean(value) if isinstance(value, list) and value else value
     if not isinstance(number, int | float) or number <= 0:
         raise ValueError(f"its time is {number!r:.40}, not a positive number")
-    return None if math.isnan(number) or number >= _FAILED_MS else number * _MILLISECONDS_IN[unit.lower()]
+    return None if math.isnan(number) or number >= _FAILED_MS else number * scale
 
 
 def _level(value: object) -> int | str | None:

@@ -34,6 +34,9 @@ class Heading:
         is_in_order = self.places == {axis: place for place, axis in enumerate(axes)}
         return is_in_order and bool(re.fullmatch(r"\s*[0-9]+(\s*[xX×]\s*[0-9]+)+\s*", row))
 
+    def has_own_name(self, column: str) -> bool:
+        return column in self.places and _column_name(self.cells[self.places[column]]) == column
+
     def is_repeated_by(self, row: Sequence[str]) -> bool:
         return len(row) == len(self.cells) and all(
             _column_name(cell) == _column_name(own) for cell, own in zip(row, self.cells, strict=True)
@@ -122,10 +125,16 @@ def _places(written: Sequence[str], axes: Sequence[str]) -> dict[str, list[int]]
         places = [place for place, name in enumerate(names) if name == column]
         if not places and not (column in axes and "shape" in names):
             places = [place for place, spellings in unclaimed.items() if spellings & synonyms]
+            places = [place for place in places if column in axes or not _is_in_a_series(names[place], names)]
             unclaimed = {place: spellings for place, spellings in unclaimed.items() if place not in places}
         if places:
             found[column] = places
     return found
+
+
+def _is_in_a_series(name: str, names: Sequence[str]) -> bool:
+    """Whether its first letter is a label, as that of the matrix D is in `a_type, b_type, c_type, d_type`."""
+    return name[1:2] == "_" and any(other != name and other[1:] == name[1:] for other in names)
 
 
 def _column_name(cell: str) -> str:

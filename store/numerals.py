@@ -35,10 +35,10 @@ def without_commas(cell: str) -> str:
 class Numerals:
     """Reads the numbers of one sheet. A cell that can be read either way is settled by the cells that cannot."""
 
-    def __init__(self, columns: Mapping[str, Sequence[str]], separator: str) -> None:
-        """`columns` holds cells from each column of sizes, and from `time_us`."""
-        self._separator = separator
-        shown = {name: _marks_shown(cells, whole=name != "time_us") for name, cells in columns.items()}
+    def __init__(self, columns: Mapping[str, Sequence[str]], separator: str, time: str) -> None:
+        """`columns` holds cells from each column of sizes, and from the column of times, whose name is `time`."""
+        self._separator, self._time = separator, time
+        shown = {name: _marks_shown(cells, whole=name != time) for name, cells in columns.items()}
         anywhere = set[str]().union(*shown.values())
         self._marks = {name: marks or anywhere for name, marks in shown.items()}
         # A format with three fixed decimals would have given them to every cell of its column.
@@ -66,13 +66,13 @@ class Numerals:
         for mark in ".,":
             if (number := number_of(cell or "0", mark)) is not None:
                 return number
-        raise ValueError(f"time_us is {cell[:60]!r}, not a number")
+        raise ValueError(f"{self._time} is {cell[:60]!r}, not a number")
 
     def _ambiguous_time(self, cell: str, mark: str, on_ambiguity: Callable[[str], object]) -> float:
-        marks, decimal, grouped = self._marks["time_us"], cell.replace(mark, "."), cell.replace(mark, "")
+        marks, decimal, grouped = self._marks[self._time], cell.replace(mark, "."), cell.replace(mark, "")
         if len(marks) == 1:
             return float(decimal if mark in marks else grouped)
-        has_bare_digits, usual_mark = self._has_bare_digits["time_us"], "," if self._separator == ";" else "."
+        has_bare_digits, usual_mark = self._has_bare_digits[self._time], "," if self._separator == ";" else "."
         if not marks and mark == self._separator:
             return float(grouped)
         if not marks and self._separator == "," and not has_bare_digits:
@@ -80,7 +80,7 @@ class Numerals:
         is_decimal = mark == usual_mark and (self._separator == "," or not has_bare_digits)
         likelier, other = (decimal, grouped) if is_decimal else (grouped, decimal)
         on_ambiguity(
-            f"time_us is {cell!r}, which may mean {likelier} or, less likely, {other}: write whole microseconds"
+            f"{self._time} is {cell!r}, which may mean {likelier} or, less likely, {other}: write {grouped} or {cell}0"
         )
         return float(likelier)
 

@@ -3,22 +3,21 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.store.csv_files import cells, read_lines
 from tuner.store.errors import FileError
 from tuner.store.headings import Heading, heading_of, is_title
-from tuner.store.numerals import Numerals, whole_text, without_commas
+from tuner.store.numerals import whole_text, without_commas
+from tuner.store.sheets import MOST_LINES_ABOVE, Lines, Remarks, read_sheet
+from tuner.store.sheets import Remark as Remark
+from tuner.store.summary_rows import is_total
 from tuner.store.workloads import FORMAT_VERSION
 
-_MOST_LINES_ABOVE = 1000  # lines of titles and notes above the heading or the first shape
-_SAMPLED_ROWS = 2000  # the first rows of a sheet show how it writes numbers
+_DTYPE = re.compile(r"(b?float|u?int|complex)[0-9]\w*|bool|half|float|double")
 _SPAN = re.compile(r"[0-9]{1,18}\.\.[0-9]{1,18}")  # in a range of shapes, this stands for a size
-
-Remark = Callable[[str], object]  # shows the user a message that is not an error
-Lines = Iterable[tuple[int, str]]  # each with its number in the file
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,8 @@ def iterate_shapes(
     Lines are read as they are asked for, so a caller can stop at its limit. A `time_us` such as 1.234 may be
     ambiguous. `remark` is called for the first of those, and without `remark` such a value is refused.
     """
-    has_remarked = False
-
-    def on_ambiguity(number: int, text: str) -> None:
-        nonlocal has_remarked
-        if remark is None:
-            raise ValueError(text)
-        if not has_remarked:
-            remark(f"{path}, line {number}: {text}. The likelier reading is used.")
-        has_remarked = True
-
     try:
-        listed = _find_shapes(read_lines(path), axes, optional, on_ambiguity)
+        listed = _find_shapes(read_lines(path), axes, optional, Remarks(path, remark))
         if not (first := next(listed, None)):
             raise FileError(f"{path}: it lists no shape")
         yield first
@@ -63,15 +52,12 @@ def iterate_shapes(
 
 
 def _find_shapes(
-    lines: Iterator[tuple[int, str]],
-    axes: Sequence[str],
-    optional: Sequence[str],
-    on_ambiguity: Callable[[int, str], None],
+    lines: Iterator[tuple[int, str]], axes: Sequence[str], optional: Sequence[str], remarks: Remarks
 ) -> Iterator[Listed]:
     """Anything may stand above a heading. Where there is no heading, only titles may stand above the shapes."""
     above: list[tuple[int, str]] = []
     lengths = range(len(axes), len(axes) + len(optional) + 1)
-    for number, line in itertools.islice(lines, _MOST_LINES_ABOVE):
+    for number, line in itertools.islice(lines, MOST_LINES_ABOVE):
         is_named = _has_named_sizes(line, axes)
         try:
             heading = None if is_named else heading_of(line, axes, optional)
@@ -81,15 +67,13 @@ def _find_shapes(
             first = list(itertools.islice(lines, 1))
             rows = itertools.chain(first, lines)
             if first and heading.is_title_of(first[0][1], axes):
-                return _read_plain_list(rows, lengths)
-            return _read_sheet(
-                rows, heading, [axis for axis in (*axes, *optional) if axis in heading.places], on_ambiguity
-            )
+                return _read_plain_list(rows, lengths, remarks)
+            return _read_sheet(rows, heading, [axis for axis in (*axes, *optional) if axis in heading.places], remarks)
         if is_named or _starts_with_a_size(line):
             for earlier, text in above:
                 if not is_title(text, line, [*axes, *optional]):
                     raise _not_understood(earlier, text, axes)
-            return _read_plain_list(itertools.chain([(number, line)], lines), lengths)
+            return _read_plain_list(itertools.chain([(number, line)], lines), lengths, remarks)
         if re.search(r"[0-9]\s*[xX×]\s*[0-9]|^[0-9]+ by [0-9]+$", line):
             raise _not_understood(*next((each for each in above if _has_cells(each[1])), (number, line)), axes)
         above.append((number, line))
@@ -106,26 +90,22 @@ def _not_understood(number: int, line: str, axes: Sequence[str]) -> ValueError:
     )
 
 
-def _read_sheet(
-    lines: Lines, heading: Heading, axes: Sequence[str], on_ambiguity: Callable[[int, str], None]
-) -> Iterator[Listed]:
+def _read_sheet(lines: Lines, heading: Heading, axes: Sequence[str], remarks: Remarks) -> Iterator[Listed]:
     by_axis = "shape" in axes or "shape" not in heading.places
-    rows = _rows(lines, heading)
-    sample = list(itertools.islice(rows, _SAMPLED_ROWS))
-    columns = {name: [row.get(name, "") for _, row in sample] for name in (*axes, "time_us")}
-    numerals = Numerals(columns, heading.separator)
-    for number, row in itertools.chain(sample, rows):
+    rows, numerals = read_sheet(lines, heading, axes if by_axis else ["shape"], "time_us", remarks, words=["op"])
+    is_own_name = heading.has_own_name("dtype")  # a column such as d_type may hold something else
+    for number, row in rows:
         try:
             version = row.get("format_version") or "1"
             if whole_text(version) != str(FORMAT_VERSION):
                 raise ValueError(f"its format version is {version[:60]}, and this package reads {FORMAT_VERSION}")
-            spent = row.get("time_us") or "0"
+            spent, dtype = row.get("time_us") or "0", row.get("dtype", "").lower().removeprefix("torch.")
             yield Listed(
                 number,
                 "x".join(numerals.size(axis, row[axis]) for axis in axes) if by_axis else row["shape"],
                 row.get("op", "").lower(),
-                row.get("dtype", "").lower().removeprefix("torch."),
-                numerals.time(spent, functools.partial(on_ambiguity, number)),
+                dtype if is_own_name or _DTYPE.fullmatch(dtype) else "",
+                numerals.time(spent, functools.partial(remarks.ambiguity, number)),
                 row.get("device", "").lower(),
                 row.get("match", "").lower(),
             )
@@ -133,21 +113,11 @@ def _read_sheet(
             raise ValueError(f"line {number}: {error}") from None
 
 
-def _rows(lines: Lines, heading: Heading) -> Iterator[tuple[int, dict[str, str]]]:
-    """The cells of each row, by the name of their column."""
-    width = len(heading.cells)
+def _read_plain_list(lines: Lines, lengths: range, remarks: Remarks) -> Iterator[Listed]:
     for number, line in lines:
-        values = cells(line, heading.separator)
-        if heading.is_repeated_by(values):
-            continue  # the heading comes again where two files were joined
-        if any(values[width:]):
-            raise ValueError(f"line {number}: it has {len(values)} cells under {width} headings")
-        values += [""] * (width - len(values))
-        yield number, {name: values[place] for name, place in heading.places.items()}
-
-
-def _read_plain_list(lines: Lines, lengths: range) -> Iterator[Listed]:
-    for number, line in lines:
+        if is_total(re.split(r"[0-9]", line, maxsplit=1)[0]):
+            remarks.summary(number, line)
+            continue
         for text in _shapes_on_line(line, lengths):
             yield Listed(number, text)
 

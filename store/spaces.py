@@ -1,34 +1,40 @@
 """Recorded search spaces: a Parquet, CSV or JSON file with one row for each configuration. See docs/search.md."""
 
+import functools
 import gzip
 import itertools
 import json
 import math
+import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tuner.store.axis_columns import axis_columns
-from tuner.store.csv_files import csv_text
+from tuner.store.csv_files import cells, csv_text, read_lines
 from tuner.store.errors import FileError
 from tuner.store.files import write_atomically
 from tuner.store.foreign_spaces import Measured, measurements_in, parse_json
+from tuner.store.headings import SEPARATORS, Heading
+from tuner.store.numerals import Numerals, number_of
 from tuner.store.safe_text import plain
+from tuner.store.sheets import MOST_LINES_ABOVE, Remark, Remarks, read_sheet
 from tuner.store.trials import Outcome, Trial
 
 FORMAT_VERSION = 1  # a file without the column is of this version too
 MOST_ROWS = 2_000_000
-LARGEST_JSON = 1 << 30  # bytes, after unpacking
+LARGEST_TEXT = 1 << 30  # bytes of CSV, or of JSON after unpacking
 MOST_LEVELS = 1000  # distinct values, summed over all parameters
 ABSENT = -1  # the value of a parameter that the configuration's family does not have
 SUFFIXES = (".parquet", ".csv", ".tsv", ".json")  # a file with any other suffix is taken for Parquet
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _PREFIX, _WORDS = "param.", "word."
+_NEEDED = f"a space needs the columns {_PREFIX}<name> and time_ms"
+_NULLS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")  # how other tools write a number that is missing
 _SETTING_COLUMNS = ("op", "dtype", "accuracy", "device_name", "threads")
 _STATUS = {Outcome.OK: "ok", Outcome.BUILD_ERROR: "compile_error"}
 
@@ -89,7 +95,8 @@ def _encoded(table: pa.Table, suffix: str) -> bytes:
     return bytes(sink.getvalue())
 
 
-def read_space(path: Path) -> Recorded:
+def read_space(path: Path, remark: Remark | None = None) -> Recorded:
+    """`remark` is told of a row that is skipped, and of an ambiguous time, which is otherwise refused."""
     suffix = ".parquet"
     try:
         if not path.is_file():
@@ -100,7 +107,7 @@ def read_space(path: Path) -> Recorded:
             suffix = next((each for each in (*SUFFIXES, ".json.gz") if path.name.lower().endswith(each)), suffix)
         if suffix.startswith(".json"):
             return _read_json(path, is_packed=suffix.endswith(".gz"))
-        return _recorded(_decoded(path, suffix).to_pydict())
+        return _recorded(_parquet_columns(path) if suffix == ".parquet" else _csv_columns(path, Remarks(path, remark)))
     except (
         pa.ArrowException,
         OSError,
@@ -118,9 +125,9 @@ def read_space(path: Path) -> Recorded:
 
 def _read_json(path: Path, *, is_packed: bool) -> Recorded:
     with gzip.open(path) if is_packed else path.open("rb") as file:
-        content = file.read(LARGEST_JSON + 1)
-    if len(content) > LARGEST_JSON:
-        raise ValueError(f"it is larger than the limit of {LARGEST_JSON >> 20} MiB")
+        content = file.read(LARGEST_TEXT + 1)
+    if len(content) > LARGEST_TEXT:
+        raise ValueError(f"it is larger than the limit of {LARGEST_TEXT >> 20} MiB")
     rows = parse_json(content)
     if isinstance(rows, dict):
         return _from_another_tuner(measurements_in(rows))
@@ -139,22 +146,63 @@ def _from_another_tuner(rows: Sequence[Measured]) -> Recorded:
     return Recorded(columns, [time for _, time in rows])
 
 
-def _decoded(path: Path, suffix: str) -> pa.Table:
+def _parquet_columns(path: Path) -> dict[str, list[object]]:
     """Reads only the columns that `tuner replay` uses."""
-    if suffix == ".parquet":
-        with pq.ParquetFile(path) as file:
-            _check_length(file.metadata.num_rows)
-            return file.read(_wanted(file.schema_arrow.names))
-    table = pyarrow.csv.read_csv(
-        path,
-        parse_options=pyarrow.csv.ParseOptions(delimiter=_SEPARATORS[suffix]),
-        convert_options=pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True),
-    )
-    _check_length(table.num_rows)
-    names = _wanted(table.column_names)
-    if twice := [name for name in names if table.column_names.count(name) > 1]:
-        raise ValueError(f"two columns are named {twice[0]!r}")
-    return table.select(names)
+    with pq.ParquetFile(path) as file:
+        _check_length(file.metadata.num_rows)
+        columns: dict[str, list[object]] = file.read(_wanted(file.schema_arrow.names)).to_pydict()
+    return columns
+
+
+def _csv_columns(path: Path, remarks: Remarks) -> dict[str, list[object]]:
+    lines = read_lines(path, LARGEST_TEXT)
+    heading = _heading_in(lines)
+    words = [name for name in heading.places if name.startswith(_WORDS)]
+    counts = [name for name in heading.places if name.startswith(_PREFIX) or name == "format_version"]
+    rows, numerals = read_sheet(lines, heading, (), "time_ms", remarks, words=words, counts=counts)
+    columns: dict[str, list[object]] = {name: [] for name in heading.places}
+    value_of = functools.cache(functools.partial(_value_of, numerals))
+    for number, row in rows:
+        try:
+            time = row.pop("time_ms")
+            has_time = time.lower() not in _NULLS and row.get("status", "ok").lower() == "ok"
+            on_ambiguity = functools.partial(remarks.ambiguity, number)
+            columns["time_ms"].append(numerals.time(time, on_ambiguity) if has_time else None)
+            for name, cell in row.items():
+                columns[name].append(value_of(name, cell))
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+    _check_length(len(columns["time_ms"]))
+    return columns
+
+
+def _heading_in(lines: Iterator[tuple[int, str]]) -> Heading:
+    """Takes the lines up to the heading, above which anything may stand."""
+    for _, line in itertools.islice(lines, MOST_LINES_ABOVE):
+        for separator in SEPARATORS:
+            written = cells(line, separator)
+            names = [re.sub(r"^time\W+ms\W*$", "time_ms", cell.lower()).replace(" ", "_") for cell in written]
+            if "time_ms" in names and any(name.startswith(_PREFIX) for name in names):
+                # A parameter's name keeps its case, by which a prior's parameters are matched.
+                for place, name in enumerate(names):
+                    if name.startswith((_PREFIX, _WORDS)):
+                        names[place] = f"{name.partition('.')[0]}.{written[place].partition('.')[2]}"
+                if twice := [name for name in _wanted(names) if names.count(name) > 1]:
+                    raise ValueError(f"two columns are named {twice[0]!r}")
+                return Heading(separator, written, {name: names.index(name) for name in _wanted(names)})
+    raise ValueError(_NEEDED)
+
+
+def _value_of(numerals: Numerals, column: str, cell: str) -> object:
+    """A cell of any column but that of the times."""
+    if column in ("status", "setting") or column.startswith(_WORDS):
+        return cell or None
+    sign, digits = (-1, cell[1:]) if cell.startswith(("-", "\u2212")) else (1, cell)
+    if (text := numerals.size(column, digits)).isdecimal():
+        return sign * int(text)
+    if (fraction := number_of(digits, ".") or number_of(digits, ",")) is not None:
+        return sign * fraction
+    return None if cell.lower() in ("", "nan") else cell
 
 
 def _wanted(names: Iterable[str]) -> list[str]:
@@ -173,15 +221,15 @@ def _check_levels(columns: dict[str, list[int | str | None]]) -> None:
 
 
 def _recorded(found: dict[str, list[object]]) -> Recorded:
-    if newer := set(found.get("format_version", ())) - {FORMAT_VERSION}:
+    if newer := set(found.get("format_version", ())) - {FORMAT_VERSION, None}:
         raise ValueError(f"its format version is {newer.pop()}, and this package reads {FORMAT_VERSION}")
-    if len(settings := set(found.get("setting", ()))) > 1:
+    if len(settings := set(found.get("setting", ())) - {None}) > 1:
         raise ValueError(
             f"it mixes {len(settings)} shapes or devices: export one, with --shape, --device and --threads"
         )
     names = [name.removeprefix(_PREFIX) for name in found if name.startswith(_PREFIX)]
     if not names or "time_ms" not in found:
-        raise ValueError(f"a space needs the columns {_PREFIX}<name> and time_ms")
+        raise ValueError(_NEEDED)
     columns = {
         name: [_level(name, row, value) for row, value in enumerate(found.get(_WORDS + name) or found[_PREFIX + name])]
         for name in names

@@ -190,3 +190,47 @@ def test_the_files_of_other_tuners_are_replayed(cli, tmp_path, name):
 def test_a_malformed_file_of_another_tuner_is_named(cli, tmp_path, text, cause):
     (path := tmp_path / "space.json").write_text(text)
     assert cause in cli("replay", path, status=2)
+
+
+@pytest.mark.parametrize("objectives", [["Elapsed"], ["Energy", "Elapsed"], []])
+def test_t4_times_are_in_the_unit_that_their_measurement_states(tmp_path, objectives):
+    measurements = [
+        {"name": "Energy", "value": 3, "unit": "J"},
+        {"name": "Elapsed", "value": 500, "unit": "Microseconds"},
+    ]
+    result = {"configuration": {"tile": 1}, "invalidity": "correct", "times": {"runtimes": [500]}}
+    results = [result | {"objectives": objectives, "measurements": measurements}]
+    (path := tmp_path / "space.json").write_text(json.dumps({"results": results}))
+    assert read_space(path).times_ms == [0.5]
+
+
+SHEET = "word.op,param.op,param.Lanes,time_ms,status,format_version\n"
+SHEET += "sum,0,2048,0.512,ok,1\nmean,1,-1,1250.5,ok,1\ntotal,2,4,,compile_error,1\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SHEET.replace(",", ";").encode(),
+        SHEET.replace(",", ";").replace("0.5", "0,5").replace("2048", "2.048").encode(),
+        SHEET.replace(",", ", ").encode(),
+        SHEET.replace(",", "\t").encode("utf-16"),
+        SHEET.replace("1250.5", '"1,250.5"').replace("2048", '"2,048"').encode(),
+        SHEET.replace("time_ms", "Time (ms)").replace(",,", ",NaN,").encode(),
+        f"My space,,\n# a comment\n{SHEET},,,\n".encode(),
+        f"{SHEET},Total,,1251.012,,3\n".encode(),
+        f"{SHEET}Total,3,2051,1251.012,,3\n".encode(),
+        SHEET.replace("version\n", "version\n-,-,-,[ms],,-\n").encode(),
+    ],
+    ids=range(10),
+)
+def test_a_space_is_read_as_a_spreadsheet_saves_it(tmp_path, content):
+    (path := tmp_path / "space.csv").write_bytes(content)
+    recorded = read_space(path)
+    assert recorded.columns == {"op": ["sum", "mean", "total"], "Lanes": [2048, None, 4]}
+    assert recorded.times_ms == [0.512, 1250.5, None]
+
+
+def test_a_bad_cell_of_a_space_is_named_by_its_line(cli, tmp_path):
+    (path := tmp_path / "space.csv").write_text(SHEET.replace("1250.5", "slow"))
+    assert "line 3: time_ms is 'slow'" in cli("replay", path, status=2)

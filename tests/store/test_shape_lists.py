@@ -191,3 +191,62 @@ def test_repeats_and_recorded_workloads_are_not_held_to_the_limit(read, path, st
 
 def test_recording_a_workload_does_not_import_the_decoder():
     assert python("import sys, tuner.store.workloads; print('bs4' in sys.modules)") == "False"
+
+
+@pytest.mark.parametrize(
+    ("types", "cells"),
+    [
+        ("a_type,b_type,c_type,d_type", "f32_r,f32_r,f32_r,f32_r"),
+        ("A type,D type", "float32,float16"),
+        ("D_type", "f32_r"),
+    ],
+)
+def test_the_type_of_a_matrix_named_d_is_not_the_dtype(read, types, cells):
+    assert read(f"m,n,k,{types}\n8,16,4,{cells}\n", op_with("m", "n", "k")) == ["8x16x4"]
+
+
+def test_a_dtype_column_may_be_loosely_named(read):
+    assert read("batch,n,D-type\n8,16,float32\n4,4,float64\n", remark=len) == ["8x16"]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        *(
+            "Total,4104,2080,46250",
+            "GRAND TOTAL:,,,46250",
+            "Total (2),9,9,1",
+            "Summe,4104,2080,",
+            "Average,2052,1040,23125",
+        ),
+        *(",4104,2080,46250", ",,,46250", 'Razem,"4,104","2,080","46,250.0"', ",Total,,46250", "Mean,,,"),
+    ],
+)
+def test_a_row_that_sums_up_the_others_is_skipped_with_a_note(read, last):
+    notes, sheet = [], f"name,batch,n,time_us\nsmall,4096,32,1250\nlarge,8,2048,45000\n{last}\n"
+    assert read(sheet, remark=notes.append) == ["8x2048", "4096x32"]
+    assert ["line 4" in note for note in notes] == [True]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "shape,time_us\n1x2,9\n3x4,5\nTotal,14\n",
+        "1,2\n3,4\nTotal,4,6\n",
+        "layer,batch,n\nTotal,4,6\na,1,2\nb,3,4\n",
+        "layer,batch,n\na,1,2\na,3,4\na Total,4,6\nb,1,2\nb,1,2\nb Total,2,4\nGrand Total,6,10\n",
+    ],
+)
+def test_totals_in_other_layouts(read, content):
+    notes = []
+    assert (read(content, remark=notes.append), bool(notes)) == (["1x2", "3x4"], True)
+
+
+def test_a_shape_that_only_resembles_a_total_is_kept(read):
+    assert read("layer,batch,n\na,1,2\nb,3,4\nsum,5,5\ntotal loss,7,7\nc,16,18\n") == [
+        "1x2",
+        "3x4",
+        "5x5",
+        "7x7",
+        "16x18",
+    ]

@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 
 from tuner.cli.options import SEED, Commands, Options, command, whole
-from tuner.cli.output import print_json, print_table
+from tuner.cli.output import print_json, print_table, warn
 from tuner.cli.search import SAMPLERS
 from tuner.formatting import count
 
@@ -38,8 +38,8 @@ def run(options: Options) -> None:
     from tuner.search.sampling.replay import Replay
     from tuner.store.spaces import read_space
 
-    replay = Replay(read_space(options.space))
-    prior = read_space(options.prior) if options.prior else None
+    replay = Replay(read_space(options.space, warn))
+    prior = read_space(options.prior, warn) if options.prior else None
     seeds = range(options.seed, options.seed + options.seeds)
     runs = [replay.run(options.sampler, options.trials, seed, options.noise, prior) for seed in seeds]
     marks = [*(mark for mark in _MARKS if mark < len(runs[0])), len(runs[0])]
