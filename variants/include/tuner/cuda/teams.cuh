@@ -85,16 +85,16 @@ struct Transposed {
   }
 };
 
-// row −= the lane's row of left · rightᵀ.
-template <class T, int Edge, class Left>
-__device__ __forceinline__ void subtract_product(Scalars<T, Edge>& row, const Left& left, const Square<T, Edge>& right, int lane) {
+// row −= the lane's row of left · rightᵀ, from column `first` on.
+template <class T, int Count, int Edge, class Left>
+__device__ __forceinline__ void subtract_product(Scalars<T, Count>& row, const Left& left, const Square<T, Edge>& right, int lane, int first = 0) {
 #pragma unroll 1
   for (int k = 0; k < Edge; k += 4) {
     const Scalars<T, 4> own = left.quad(lane, k);
 #pragma unroll
-    for (int c = 0; c < Edge; ++c) {
+    for (int c = 0; c < Count; ++c) {
       if (Edge == kWarp && c % 8 == 0) __syncwarp();  // or ptxas would start all the loads first, and spill
-      const Scalars<T, 4> other = right.quad(c, k);
+      const Scalars<T, 4> other = right.quad(first + c, k);
 #pragma unroll
       for (int e = 0; e < 4; ++e) row.at[c] = multiply_add(-own.at[e], other.at[e], row.at[c]);
     }

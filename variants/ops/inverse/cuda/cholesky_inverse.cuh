@@ -1,5 +1,8 @@
-// X = (L·Lᵀ)⁻¹ as LAPACK forms it: Z = L⁻ᵀ by substitution, and then X = Z·Zᵀ. Each takes n³/3 flops, and each overwrites
-// the last in shared memory. The team of square (a, b) works out Z(b, a), and then X(a, b).
+// X = (L·Lᵀ)⁻¹ as LAPACK forms it: Y from Y·L = I by substitution, and then X = Yᵀ·Y. Solving L·Y = I instead would give X
+// several times the error. Each step takes n³/3 flops, and overwrites the last in shared memory.
+//
+// Number rows and columns from the last, and let M = Lᵀ, which is then lower triangular. So is W = M⁻¹ = Yᵀ, and X = W·Wᵀ.
+// The team of square (a, b) works out W(a, b), a column to a lane, and then X(a, b).
 #pragma once
 #include "resident.cuh"
 
@@ -16,7 +19,7 @@ template <class T, int Edge>
 __global__ void __launch_bounds__(most_threads(Edge)) inverse_kernel(const InverseWork<T> work) {
   const Team<T, Edge> team(work.packing, 0);
   const int n = work.packing.n, side = work.packing.side, lane = team.lane, a = team.row, b = team.column;
-  if (team.has_work) cuda::read_factor(team.own(), work.factor[team.matrix], a * Edge, b * Edge, n, lane);
+  if (team.has_work) cuda::read_factor(team.own(), work.factor[team.matrix].reversed(n).transposed(), a * Edge, b * Edge, n, lane);
   __syncthreads();  // the factor is whole
 
   Scalars<T, Edge> row;
@@ -25,20 +28,31 @@ __global__ void __launch_bounds__(most_threads(Edge)) inverse_kernel(const Inver
 #pragma unroll 1
   for (int m = 0; m < side; ++m) {
     if (team.has_work && a == m) cuda::solve_row(row, team.lower(m, m));
-    __syncthreads();  // row m of L's squares is used up
-    if (team.has_work && a == m) cuda::store(team.own().at[lane], row);
-    __syncthreads();  // column m of Z's squares has taken its place
-    if (team.has_work && a > m && b <= m) cuda::subtract_product(row, team.lower(m, b), team.lower(a, m), lane);
+    __syncthreads();  // row m of M's squares is used up
+    if (team.has_work && a == m) cuda::put_line(team.own(), row, false, lane);
+    __syncthreads();  // that of W's has taken its place
+    if (team.has_work && a > m && b <= m) cuda::subtract_product(row, cuda::Transposed<T, Edge>{team.lower(m, b)}, team.lower(a, m), lane);
   }
 
   // Mirrored elements of a diagonal square sum the same products in the same order, so they are equal.
   row = {};
 #pragma unroll 1
-  for (int m = a; team.has_work && m < side; ++m) cuda::subtract_product(row, team.lower(m, a), team.lower(m, b), lane);
-  __syncthreads();  // Z is used up
+  for (int m = 0; team.has_work && m <= b; ++m) {
+    // Each short sum starts from zero, which halves the error. A whole row of them would not fit in the registers.
+    constexpr int kPart = lesser(Edge, 8);
+#pragma unroll
+    for (int first = 0; first < Edge; first += kPart) {
+      Scalars<T, kPart> part = {};
+      cuda::subtract_product(part, team.lower(a, m), team.lower(b, m), lane, first);
+#pragma unroll
+      for (int c = 0; c < kPart; ++c) row.at[first + c] += part.at[c];
+    }
+  }
+  __syncthreads();  // W is used up
   if (team.has_work) cuda::store(team.own().at[lane], row);
   __syncwarp();  // the square of −X is whole
-  if (team.has_work) write_symmetric(team.own(), T{-1}, {work.result + team.matrix * n * n, 1, n}, a * Edge, b * Edge, n, lane);
+  const Matrix<T> result{work.result + team.matrix * n * n, 1, n};
+  if (team.has_work) write_symmetric(team.own(), T{-1}, result.reversed(n), a * Edge, b * Edge, n, lane);
 }
 
 template <class T, int Edge>
