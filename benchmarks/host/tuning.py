@@ -15,13 +15,13 @@ from tuner.search.run import device_type_of, open_pool, search_on
 from tuner.store.files import store_folder
 from tuner.store.trials import Trial, TrialLog
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import get_target
 
 if TYPE_CHECKING:
     from tuner.search.cluster.pool import Pool
 
 HANG_S = 10
-# A budget in seconds could end before nvcc does, and leave only torch timed.
-TRIALS = {"cuda": 24, "cpu": 2}
+FURTHER_TRIALS = 4  # on a GPU, after the starting points; a CPU gets two trials in all
 _open_pools = contextlib.ExitStack()  # never closed: the runner is ended together with its Ray
 
 
@@ -52,8 +52,13 @@ def shared_pool(device: str) -> "Pool":
 def tune(device: str, op_text: str, shape_text: str) -> None:
     op, pool, store = op_of(op_text), shared_pool(device), store_folder(None)
     shape, device_kind = Shape.parse(op.axes, shape_text), pool.device_kinds()[0]
-    request = Request(op, (shape,), store, device_type_of(device, None), trials=TRIALS[device], hang_s=HANG_S)
-    (result,) = search_on(pool, request, pool.progress).results
+    starts = op.starting_variants(shape, get_target(device_kind.fingerprint.target))
+    trials = 2 if device == "cpu" else len(starts) + FURTHER_TRIALS
+    request = Request(op, (shape,), store, device_type_of(device, None), trials=trials, hang_s=HANG_S)
+    found = search_on(pool, request, pool.progress)
+    if not found.results:
+        return report_fault("; ".join(map(str, (*found.errors, *found.undecided))))
+    (result,) = found.results
     contenders = [Contender("baseline", op.baseline_variant.id, None)]
     if result.row.variant != op.baseline_variant.id:
         contenders.append(Contender("published", result.row.variant, result.row.binary))

@@ -97,8 +97,9 @@ class Exploration:
         return self._lease.workers({trial.call.worker for trial in self._running.values()})
 
     def _time_left(self) -> float:
-        """The budget applies only once a trial has started, so that every study has at least one."""
-        if not (self._study.trials or self._study.untimed or self._running):
+        """The budget applies only once a trial of a kernel has started, or the baseline would win unopposed."""
+        begun = (*self._study.trials, *self._study.untimed, *(trial.variant for trial in self._running.values()))
+        if not any(map(has_binary, begun)):
             return math.inf
         return self._deadline - time.monotonic()
 
