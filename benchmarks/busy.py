@@ -96,8 +96,8 @@ def main() -> int:
     options = parser.parse_args()
     if options.searches < len(options.shape):
         parser.error("there must be a search for each shape")
-    verdicts = []
-    with open_pool(Device, options.threads) as pool:
+    verdicts, output = [], sys.stdout  # a session of Ray silences it
+    with open_pool(Device, options.threads) as pool, contextlib.redirect_stdout(output):
         quiet = {shape: quiet_value(pool, shape) for shape in options.shape}
         for busy in options.busy:
             start = time.monotonic()
