@@ -125,6 +125,23 @@ def test_trials_heats_and_races_use_only_the_quiet_moments(machine):
     assert [(set(each), len(each)) for each in samples] == [({900}, 40), ({180}, 40)]
 
 
+def test_a_short_call_is_not_judged_by_the_cold_call_that_follows_another_process(machine, monkeypatch):
+    state = SimpleNamespace(is_cold=True)
+
+    def watch(self):
+        state.is_cold = True
+        return lambda seconds: False
+
+    def call():
+        machine.now_s += 300e-6 if state.is_cold else 40e-6
+        state.is_cold = False
+
+    monkeypatch.setattr(Scheduler, "watch", watch)
+    monkeypatch.setattr(timing, "perf_counter_ns", lambda: machine.now_s * 1e9)
+    samples = timing.sample(Watched(timing.HostClock(), Scheduler()), call, give_up_us=60)
+    assert samples == pytest.approx([40] * timing.MOST_SAMPLES)
+
+
 def test_a_sample_that_is_taken_again_is_shorter(machine):
     timing.undisturbed(machine.watched(), taking(20, 0, 8000, 8000, 8000, 8000), repeats=100)
     assert machine.repeats == [100, 50, 25, 25, 25]

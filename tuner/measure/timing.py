@@ -131,7 +131,10 @@ class Watched:
         self.clock, self._scheduler, self._gpu_use = clock, scheduler, gpu_use
 
     def __call__(self, call: Call, repeats: int) -> float:
-        was_disturbed, start = self._scheduler.watch(), monotonic()
+        was_disturbed = self._scheduler.watch()
+        if repeats > 1 and isinstance(self.clock, HostClock):
+            call()  # another process may have had the caches, and a short call's threads may have gone to sleep
+        start = monotonic()
         time_us = self.clock(call, repeats)
         lacked_cores = was_disturbed(monotonic() - start)
         self.require_free_gpu(afresh=False)
@@ -206,6 +209,8 @@ def sample(
     On a busy machine there may be fewer. It raises Disturbed if there is none.
     """
     take = Sampler(clock, call, each_try, is_loaded=True)
+    if give_up_us < take.fastest_us < SAMPLE_S * 1e6:
+        take()  # the warm-up's single calls may all have been cold, if its quiet moments were few
     if take.fastest_us > give_up_us:
         return (take.fastest_us,)
     count = min(max(round(TRIAL_US / take.fastest_us), FEWEST_SAMPLES), MOST_SAMPLES)
