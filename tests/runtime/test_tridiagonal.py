@@ -201,6 +201,12 @@ def test_other_dtypes_pivot_too(dispatch):
     torch.testing.assert_close(dispatch.tridiagonal(*halves), dense(*(x.float() for x in halves)).bfloat16())
 
 
+def test_a_vectorised_jacobian(dispatch):
+    """It uses torch's older vmap, under which the baseline can read no value."""
+    inputs, jacobian = tuple(x.double() for x in not_dominant()), torch.autograd.functional.jacobian
+    torch.testing.assert_close(jacobian(dispatch.tridiagonal, inputs, vectorize=True), jacobian(dense, inputs))
+
+
 def test_a_trace_on_dominant_systems_solves_others_too(dispatch):
     traced = make_fx(lambda *inputs: OP.binding.baseline(*inputs)[0])(*(x[:, 0] for x in systems(4, 6, 1, CPU)))
     inputs = not_dominant()

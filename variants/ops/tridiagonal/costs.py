@@ -12,8 +12,8 @@ class TridiagonalCosts(Costs):
     precision: Precision
 
     def memory(self, shape: Shape) -> int:
-        """Most of it is the float64 solve, of the timing input and of nine systems in the gate."""
-        return 50 * self.precision.itemsize * shape["n"] * (self.problems(shape) + 9)
+        """Most of it is the float64 solve, of the timing input and of the gate's nine systems, which count as 12."""
+        return 50 * self.precision.itemsize * shape["n"] * (self.problems(shape) + 12)
 
     def flops(self, shape: Shape) -> float:
         return shape["batch"] * shape["n"] * (3 + 5 * shape["rhs"])

@@ -40,7 +40,7 @@ TRIDIAGONAL_INLINE auto is_finite(Number value) {
 
 // Whether a step of the Thomas algorithm takes less from a diagonal element than it holds. `ratio` is the upper element
 // of the row before, over its pivot. If every step does, then |L|·|U| ≤ 3|A|, and pivoting has nothing to gain. That is so
-// however rows and columns are scaled, for dominant and positive definite matrices. NaN and a zero pivot fail.
+// however rows and columns are scaled, for dominant and symmetric positive definite matrices. NaN and a zero pivot fail.
 template <class Scalar, class Number>
 TRIDIAGONAL_INLINE auto is_stable_step(Number lower, Number diagonal, Number ratio) {
   // A ratio that has underflowed counts as larger than it was.

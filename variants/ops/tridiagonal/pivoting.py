@@ -14,7 +14,7 @@ import math
 import torch
 from torch.nn.functional import pad
 
-from tuner.variants.ops.tridiagonal.systems import product
+from tuner.variants.ops.tridiagonal.systems import interleaved, product
 
 _REFINEMENTS = 2
 
@@ -41,11 +41,10 @@ def solve(*inputs: torch.Tensor) -> torch.Tensor:
     row is its element of |A|·|x| (Skeel), so each refinement takes that from the solution so far.
     """
     *matrix, rhs = map(_widened, inputs)
-    sizes = [each.detach().abs() for each in matrix]
+    sizes = [each.abs() for each in matrix]
     x = _reduced(torch.stack((*matrix, rhs)))
     limits = torch.finfo(x.dtype)
     for _ in range(_REFINEMENTS):
-        x = x.detach()  # the step below gives the solution from any x, and so its derivatives too
         # The floor keeps a row from overflowing where x is zero. A power of two scales without rounding.
         scales = product(*sizes, x.abs() + limits.tiny**0.8).clamp(limits.tiny, limits.max / 4).log2().floor().exp2()
         x = x + _reduced(torch.stack((*matrix, rhs - product(*matrix, x))) / scales)
@@ -64,7 +63,7 @@ def _reduced(rows: torch.Tensor) -> torch.Tensor:
     even, odd = rows[..., ::2], rows[..., 1::2]
     zeros = torch.zeros_like(even[:1])
     links = torch.stack((torch.cat((even[:3], zeros, even[3:])), torch.cat((zeros, odd))))
-    return _pairs(links).movedim(0, -1).flatten(-2)[..., 1 : n + 1]
+    return interleaved(*_pairs(links))[..., 1 : n + 1]
 
 
 def _pairs(links: torch.Tensor) -> torch.Tensor:
@@ -85,7 +84,7 @@ def _pairs(links: torch.Tensor) -> torch.Tensor:
     known = torch.cat((outer[..., :-1], outer[..., 1:]))
     second = (last[5] - (last[1:5] * known).sum(0)) / last[0]
     shared = torch.stack(((first[6] - (first[2:6] * known).sum(0) - first[1] * second) / first[0], second))
-    return torch.stack((outer, pad(shared, (0, 1))), -1).flatten(-2)[..., : count + 1]
+    return interleaved(outer, pad(shared, (0, 1)))[..., : count + 1]
 
 
 def _eliminated(equations: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import pad
 
 from tuner.variants.ops.tridiagonal import pivoting
-from tuner.variants.ops.tridiagonal.systems import dtype_of, size_of, without_corners
+from tuner.variants.ops.tridiagonal.systems import dtype_of, interleaved, size_of, without_corners
 from tuner.variants.spec.private_torch import (
     dispatch_modes,
     in_forward_mode,
@@ -71,4 +71,4 @@ def _reduced(lower: torch.Tensor, upper: torch.Tensor, rhs: torch.Tensor) -> tor
     sides = a * lower[before], c * upper[after], rhs[..., 1::2].addcmul(a, rhs[before]).addcmul(c, rhs[after])
     odd = pad(_reduced(*(each / pivot for each in sides)), (1, 1))
     even = rhs[..., ::2].addcmul(lower[..., ::2], odd[..., :-1]).addcmul(upper[..., ::2], odd[..., 1:])
-    return torch.stack((even, odd[..., 1:]), dim=-1).flatten(-2)[..., :n]
+    return interleaved(even, odd[..., 1:])[..., :n]

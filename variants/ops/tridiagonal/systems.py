@@ -39,6 +39,11 @@ def neighbours(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return padded[..., :-2], padded[..., 2:]
 
 
+def interleaved(even: torch.Tensor, odd: torch.Tensor) -> torch.Tensor:
+    """It avoids `flatten`, which torch's older vmap lacks."""
+    return torch.stack((even, odd), -1).reshape(*even.shape[:-1], -1)
+
+
 def product(lower: torch.Tensor, diagonal: torch.Tensor, upper: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """A·x, for finite corners."""
     before, after = neighbours(x)
