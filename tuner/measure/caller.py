@@ -28,6 +28,7 @@ from tuner.measure.timing import Call, Restoring
 from tuner.runtime.dispatch import call_of
 from tuner.variants.errors import KernelError
 from tuner.variants.load.kernel import Kernel
+from tuner.variants.spec.altered import is_sorted
 from tuner.variants.spec.gate import Case
 from tuner.variants.spec.signature import Tensors, as_tuple
 
@@ -57,7 +58,7 @@ class Caller:
             mixed = tuple(own if own.is_floating_point() else other for own, other in pairs)
             self.result_or_none(replace(self._timing, inputs=mixed))
             return
-        if _is_sorted(case.inputs[input_index]):
+        if is_sorted(case.inputs[input_index]):
             return
         flat = bits_of(in_memory_order(self._inputs[input_index].data))
         inner = range(1, len(flat) - 1) if len(flat) > 3 else range(len(flat))
@@ -124,25 +125,6 @@ class Caller:
     def _load(self, case: Case) -> None:
         for tensor, value in zip(self._inputs, case.inputs, strict=True):
             tensor.data.copy_(value)  # through `data`, not even the tensor's version changes
-
-
-def altered(x: torch.Tensor) -> torch.Tensor:
-    """Returns different values, such that sizes and indices stay in range and a sorted input stays sorted."""
-    values = _computable(x)
-    if not _is_sorted(x):
-        values = values.flip(tuple(range(x.dim())))
-    return (values / 2 + 0.25).to(x.dtype)
-
-
-def _computable(x: torch.Tensor) -> torch.Tensor:
-    """torch has almost no arithmetic in float8."""
-    return x.float() if x.element_size() == 1 else x
-
-
-def _is_sorted(x: torch.Tensor) -> bool:
-    """A sorted input may hold offsets, and even a correct kernel may crash if those are put out of order."""
-    x = _computable(x)
-    return x.dim() == 0 or (x.shape[-1] > 1 and bool((x[..., 1:] >= x[..., :-1]).all()))
 
 
 def _require_apart(outputs: Tensors, inputs: Tensors) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tuner.measure.conditions import under_extreme_conditions
 from tuner.measure.experiment import Experiment
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
@@ -31,7 +32,8 @@ class Cases:
     def towards(self, end: Shape, kernel: Kernel) -> Iterator[Case]:
         """What the kernel must pass to serve every shape from the experiment's to this end of its range."""
         shape, accuracy, device = self._experiment.shape, self._experiment.accuracy, self._device.torch_device
-        return map(self._filling_lanes, self._gate.range_cases(shape, end, kernel.supports, accuracy, device))
+        for case in self._gate.range_cases(shape, end, kernel.supports, accuracy, device):
+            yield from under_extreme_conditions(self._filling_lanes(case), kernel)
 
     def unseen(self, input_index: int) -> Case:
         """Typical input with values that no other check uses. Each of the op's inputs has a case of its own.

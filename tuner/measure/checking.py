@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
+from tuner.measure.watched_memory import WatchedMemory, can_watch
 from tuner.variants.load.kernel import Kernel
+from tuner.variants.spec.gate import Conditions
 from tuner.variants.spec.private_torch import is_lazy_zeros, watch_for_writes
 from tuner.variants.spec.signature import Scalars, Signature, Tensors
 
@@ -18,6 +20,7 @@ POISON = 0xFF  # repeated, this byte is NaN in every floating-point dtype, and â
 # Where NaN or âˆ’1 may be a right result, a further run fills with this byte. Repeated, it is a large number.
 OTHER_POISON = 0x5A
 GUARD_BYTES = 1 << 16
+_USUAL = Conditions()
 _SAMPLED_ELEMENTS = 256  # of each output
 # A kernel's result must have none of these traits.
 _FORBIDDEN_TRAITS: dict[str, Callable[[torch.Tensor], bool]] = {
@@ -38,23 +41,37 @@ class GuardedMemory:
 
     def __init__(self, byte: int = POISON) -> None:
         self._byte = byte
-        self._blocks: list[torch.Tensor] = []
+        self._guards: list[torch.Tensor] = []
+        self._watched: list[WatchedMemory] = []
 
     def __call__(
         self, size: Sequence[int], stride: Sequence[int], *, dtype: torch.dtype, device: torch.device
     ) -> torch.Tensor:
-        block = torch.full(
-            (math.prod(size) * dtype.itemsize + 2 * GUARD_BYTES,), self._byte, dtype=torch.uint8, device=device
-        )
-        self._blocks.append(block)
-        return block[GUARD_BYTES:-GUARD_BYTES].view(dtype).as_strided(size, stride)
+        block = self._block(GUARD_BYTES + math.prod(size) * dtype.itemsize, device)
+        return self._inside(block, GUARD_BYTES).view(dtype).as_strided(size, stride)
 
-    def copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+    def copy(self, tensor: torch.Tensor, offset: int = 0, *, watched: bool = False) -> torch.Tensor:
+        """The copy starts `offset` bytes after a well-aligned address."""
+        start = GUARD_BYTES + offset
+        block = self._block(start + tensor.nbytes, tensor.device)
+        block[start:-GUARD_BYTES].view(tensor.dtype).as_strided(tensor.shape, tensor.stride()).copy_(tensor)
+        if watched and tensor.is_cpu and can_watch():
+            self._watched.append(WatchedMemory(block))
+            block = self._watched[-1].bytes
+        return self._inside(block, start).view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
 
     def intact(self) -> bool:
-        guards = [side for block in self._blocks for side in (block[:GUARD_BYTES], block[-GUARD_BYTES:])]
-        return bool((torch.cat(guards) == self._byte).all())
+        return bool((torch.cat(self._guards) == self._byte).all())
+
+    def were_watched_written(self) -> bool:
+        return any(each.was_written() for each in self._watched)
+
+    def _block(self, end: int, device: torch.device) -> torch.Tensor:
+        return torch.full((end + GUARD_BYTES,), self._byte, dtype=torch.uint8, device=device)
+
+    def _inside(self, block: torch.Tensor, start: int) -> torch.Tensor:
+        self._guards += [block[:start], block[-GUARD_BYTES:]]
+        return block[start:-GUARD_BYTES]
 
 
 def mutated(signature: Signature, inputs: Tensors) -> Tensors:
@@ -65,13 +82,22 @@ def read_only(signature: Signature, inputs: Tensors) -> Tensors:
     return tuple(x for index, x in enumerate(inputs) if index not in signature.mutated)
 
 
-def run_guarded(kernel: Kernel, inputs: Tensors, scalars: Scalars = (), byte: int = POISON) -> Tensors:
+def run_guarded(
+    kernel: Kernel, inputs: Tensors, scalars: Scalars = (), byte: int = POISON, conditions: Conditions = _USUAL
+) -> Tensors:
     """Runs the kernel on guarded copies of the inputs, so a read past their ends brings NaN into the result.
 
     It returns the outputs, and then the mutated inputs.
     """
     memory, signature = GuardedMemory(byte), kernel.op.signature
-    copies = tuple(map(memory.copy, inputs))
+    copies = tuple(
+        memory.copy(
+            x,
+            signature.alignment if index in conditions.barely_aligned else 0,
+            watched=conditions.watches_writes and index not in signature.mutated,
+        )
+        for index, x in enumerate(inputs)
+    )
     were_written = watch_for_writes(read_only(signature, copies))
     with _emulated_launches_on_the_callers_stream(kernel):
         outputs = (*kernel.plan(*copies, allocate=memory)(*copies, *scalars), *mutated(signature, copies))
@@ -81,7 +107,7 @@ def run_guarded(kernel: Kernel, inputs: Tensors, scalars: Scalars = (), byte: in
     if not memory.intact():
         raise Misconduct("the kernel wrote outside its buffers")
     require_unchanged(signature, copies, inputs)
-    if were_written():
+    if were_written() or memory.were_watched_written():
         raise Misconduct("the kernel changed its input and put it back")
     return outputs
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tuner.measure.caller import Caller
 from tuner.measure.cases import Cases
 from tuner.measure.checking import OTHER_POISON, POISON, same_bits
+from tuner.measure.conditions import under_each_condition
 from tuner.measure.repeated_calls import fault_on_constant_input, fault_on_new_values
 from tuner.measure.supervisor import Supervisor
 from tuner.store.trials import Finding, Outcome
@@ -12,7 +13,7 @@ from tuner.variants.load.kernel import Kernel
 
 
 def run_gate(supervisor: Supervisor, cases: Cases, kernel: Kernel, hard_error: float | None = None) -> Finding:
-    """Tries the timing input, every hard case, repeated runs, and calls made as a program makes them.
+    """Tries the timing input, every hard case, repeated runs, and calls made in every way that a program may.
 
     The finding has a residual only if the kernel passes. The gate's limits come from the baseline's own errors,
     so the baseline is checked on the timing input alone. If the kernel has already passed these very hard cases, at
@@ -44,4 +45,6 @@ def run_gate(supervisor: Supervisor, cases: Cases, kernel: Kernel, hard_error: f
         for check in (fault_on_new_values, fault_on_constant_input):
             if fault := check(supervisor, cases, caller, input_index):
                 return fault
-    return passed
+    del caller
+    finding = supervisor.judge(kernel, under_each_condition(timing, kernel), poisoned=True)
+    return passed if finding.ok else finding

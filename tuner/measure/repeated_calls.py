@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from tuner.measure.caller import DECOY_SWAPS, MOST_REUSED_BUFFERS, Caller, altered
+from tuner.measure.caller import DECOY_SWAPS, MOST_REUSED_BUFFERS, Caller
 from tuner.measure.cases import Cases
 from tuner.measure.checking import poison, same_bits
 from tuner.measure.failures import Fatal
 from tuner.measure.supervisor import Supervisor
 from tuner.store.trials import Outcome
+from tuner.variants.spec.altered import altered
 from tuner.variants.spec.gate import Case
 
 

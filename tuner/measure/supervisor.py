@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tuner.measure.checking import POISON, mutated, poisoned_allocations, run_guarded, unwritten_share
+from tuner.measure.conditions import in_thread_of, settings_of
 from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Fatal, LoadError, Unsupported, out_of_memory
 from tuner.measure.side_effects import settings_kept
@@ -25,7 +26,7 @@ MEMORY_SHARE = 1 / 4  # a kernel may take this share of the device's memory, on 
 class Supervisor:
     def __init__(self, experiment: Experiment, device: Device, watchdog: Watchdog, typical: Case) -> None:
         """Runs the baseline once on the `typical` case, to learn how long a call may take."""
-        self.op, self.device = experiment.op, device
+        self.op, self.device, self._typical = experiment.op, device, typical
         self._watchdog, self._hang_s = watchdog, experiment.hang_s
         self._memory_limit = self.op.costs.memory(experiment.shape) + MEMORY_SHARE * device.memory()
         start = time.perf_counter()
@@ -49,8 +50,10 @@ class Supervisor:
     def run(self, kernel: Kernel, case: Case, *, poisoned: bool = False, byte: int = POISON) -> Tensors:
         """Calls the kernel once. With `poisoned`, whatever a Python function allocates for itself holds NaN."""
         allocations = poisoned_allocations() if poisoned and kernel.contents.function else contextlib.nullcontext()
-        with allocations, self.watching([kernel]):
-            return run_guarded(kernel, case.inputs, case.scalars, byte)
+        conditions = case.conditions
+        slowdown = math.ceil(self.device.threads() / conditions.threads) if conditions.threads else 1
+        with allocations, settings_of(conditions), self.watching([kernel], calls=slowdown):
+            return in_thread_of(conditions, lambda: run_guarded(kernel, case.inputs, case.scalars, byte, conditions))
 
     def judge(
         self,
@@ -70,12 +73,20 @@ class Supervisor:
             shape = flagged.op.signature.shape_of(*case.inputs)
             if not kernel.supports(shape):
                 return Unsupported(Outcome.LAUNCH_ERROR, f"the kernel does not support {shape}")
+            pinned = kernel.contents.pinned
+            launches = pinned.launches if pinned else 0
             try:
                 outputs = self.run(flagged, case, poisoned=poisoned)
             except Declined as error:
-                if may_decline:
+                if may_decline or case.may_refuse:
                     continue
                 return Unsupported(Outcome.LAUNCH_ERROR, f"on {case.name}, {error}")
+            except KernelError:
+                if case.may_refuse and not self.device.target.is_emulator:  # it raises where a GPU would be wrong
+                    continue
+                raise
+            if pinned and pinned.launches == launches and case is self._typical:
+                return Unsupported(Outcome.LAUNCH_ERROR, "the function did not launch the kernel with this config")
             verdict = case.judge(outputs)
             if verdict.fault:
                 message = f"on {case.name}, {verdict.fault}"

@@ -15,13 +15,18 @@ from tuner.variants.load.archive import has_op_file, has_shared_library
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.load.nvidia_driver import CudaVersion, cuda_of, why_too_new
+from tuner.variants.load.teams import checked_threads, thread_limit
 from tuner.variants.spec.family import Accuracy
+from tuner.variants.spec.gate import Standing
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 Match = Literal["exact", "nearest", "fallback"]
 STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the first and the last order in which it beat torch
+# Another such key, in a user's row: the thread counts that it was checked with. No axis can have this name.
+# A row without it is from a release whose gate varied no conditions.
+CHECKED_THREADS = "checked threads"
 LEAST_EXPECTED_GAIN = 1.2  # the speed-up over torch that a row needs, to serve a call that it was not timed on
 
 
@@ -96,8 +101,14 @@ class Lookup:
                 return fallback(op, f"torch won in {name}, the nearest")
             if op.signature.has_storage_orders and order not in json.loads(row.serves).get(STORAGE_ORDERS, (0, 1)):
                 return fallback(op, f"torch won in {name}, for matrices that are stored in this order")
+            if not op.is_built_in and thread_limit() < device.threads():
+                reasons.append(
+                    f"{name} was not checked with fewer threads than torch reports, as OMP_THREAD_LIMIT gives"
+                )
+                continue
+            standing = Standing.CHECKED if CHECKED_THREADS in json.loads(row.serves) else Standing.EARLIER
             try:
-                kernel = Kernel(op, row.binary, device)
+                kernel = Kernel(op, row.binary, device, standing)
             except (KernelError, MachineError) as error:
                 reasons.append(self._faults.setdefault(row, f"{name} is unusable: {error}"))
                 continue
@@ -140,6 +151,8 @@ class Lookup:
                 pass  # the baseline runs on any target, and needs no expected gain
             elif not target.runs(row.target):
                 why_unusable = f"is built for {row.target}, and this device is {target.name}"
+            elif not op.is_built_in and (unchecked := _why_unchecked(row, device_name, threads)):
+                why_unusable = unchecked
             elif not exact and (gain := expected_gain(op, row, tuned, shape, threads)) < LEAST_EXPECTED_GAIN:
                 why_unusable = f"covers {shape}, but can be counted on for only {gain:.2f}× torch"
             else:
@@ -163,6 +176,21 @@ class Lookup:
                 if set(op.axes.required) <= set(sizes) <= set(op.axes)
             ]
         return self._parsed[key]
+
+
+def checked_conditions(op: Op, threads: int) -> dict[str, list[int]]:
+    """What the `serves` of a row says, besides its ranges, once its kernel has passed the gate with these threads."""
+    return {} if op.is_built_in else {CHECKED_THREADS: checked_threads(threads)}
+
+
+def _why_unchecked(row: Row, device_name: str, threads: int) -> str | None:
+    """A user's kernel may count on its number of threads, or on a GPU's number of multiprocessors."""
+    counts = json.loads(row.serves).get(CHECKED_THREADS, [row.threads])
+    if threads not in counts:
+        return f"was checked only with threads={','.join(map(str, counts))}, and torch has {threads}"
+    if row.device == "cuda" and row.device_name != device_name:
+        return f"was not checked on {device_name}"
+    return None
 
 
 def _why_driver_cannot_run(row: Row, cuda: CudaVersion | None) -> str | None:

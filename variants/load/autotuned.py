@@ -1,12 +1,15 @@
 """Runs a Triton kernel that has `@triton.autotune` with one of its own configs, through its own launcher.
 
-The kernel object has to be changed for that, so it is done in a private copy of the modules that hold it. This module
-does not import Triton: it uses only the objects that the op file made.
+The kernel object has to be changed for that, so it is done in a private copy of the modules that hold it. A launch
+that reaches any other autotuned kernel is *steered*, so that Triton's own tuner never chooses an unchecked config.
 """
 
+import functools
 import importlib.util
+import os
 import re
 import sys
+import threading
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +18,7 @@ import torch
 
 from tuner.variants.errors import Declined, KernelError
 from tuner.variants.load import archive
+from tuner.variants.load.devices import Device
 from tuner.variants.load.op_module import PREFIX, OpSource, Run
 from tuner.variants.spec.family import Params, Value
 
@@ -58,9 +62,10 @@ class PrivateCopy:
     def __init__(self, source: OpSource, family: str) -> None:
         run = Run(source, archive.OP_FILE)
         entries = dict(run.names["FAMILIES"][family])
+        self.original = autotuner_of(entries["autotuned"])  # other installed modules still hold this one
         self.namespaces = [vars(module) for module in run.modules]
         # Installed modules are not run again with the op file, so those of the kernel and its launcher are copied here.
-        homes = (autotuner_of(entries["autotuned"]).base_fn.__module__, getattr(entries["function"], "__module__", ""))
+        homes = (self.original.base_fn.__module__, getattr(entries["function"], "__module__", ""))
         copies: dict[int, object] = {}  # by the id of the original
         for name in dict.fromkeys(homes):
             if name in sys.modules and not name.startswith(PREFIX):
@@ -90,15 +95,88 @@ def _run_again(module: types.ModuleType) -> types.ModuleType:
     return copy
 
 
-def launcher_with_config(source: OpSource, family: str, params: Params) -> Callable[..., Any]:
-    """The family's launcher, whose kernel now runs only the config with these parameters, and never tunes."""
-    copy = PrivateCopy(source, family)
-    autotuner = copy.autotuner
-    if params not in (points := params_of(autotuner.configs)):
-        raise KernelError(f"on this machine the kernel has no config with {dict(params)}")
-    config = autotuner.best_config = autotuner.configs[points.index(params)]
+class Pinned:
+    """A private copy of a family, whose kernel runs only the config with these parameters, and never tunes."""
+
+    def __init__(self, source: OpSource, family: str, params: Params) -> None:
+        self.copy, self.launches = PrivateCopy(source, family), 0
+        autotuner = self.copy.autotuner
+        if params not in (points := params_of(autotuner.configs)):
+            raise KernelError(f"on this machine the kernel has no config with {dict(params)}")
+        autotuner.best_config = autotuner.configs[points.index(params)]
+        run = _run_with(autotuner, autotuner.best_config)
+
+        def counted(*arguments: object, **keywords: object) -> object:
+            self.launches += 1
+            return run(*arguments, **keywords)
+
+        autotuner.run = counted
+
+
+class OwnTuning(Declined):
+    """A row of an earlier release would let Triton choose a config, so nothing is known about the one it would run."""
+
+
+class _Steered(threading.local):
+    by: "Steering | None" = None
+
+
+_steered = _Steered()
+
+
+class Steering:
+    """Decides the config of each autotuned kernel that one function launches, through whichever modules.
+
+    The original of the `copy` runs as the copy does. Any other kernel runs the first config that its pruning leaves.
+    """
+
+    def __init__(self, copy: PrivateCopy | None, *, may_choose: bool = True) -> None:
+        self._copy, self._may_choose = copy, may_choose
+        _intercept_autotuners()
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def steered(*arguments: object, **keywords: object) -> Any:
+            outer, _steered.by = _steered.by, self
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                _steered.by = outer
+
+        return steered
+
+    def run(self, autotuner: Any, arguments: Sequence[object], keywords: dict[str, object]) -> object:
+        if len(autotuner.configs) > 1 and not self._may_choose:
+            raise OwnTuning("Triton's own tuner would choose a config that was never checked: tune the op again")
+        if self._copy and autotuner is self._copy.original:
+            return self._copy.autotuner.run(*arguments, **keywords)
+        if not (left := survivors(autotuner, arguments, keywords)):
+            raise Declined("a kernel's early_config_prune drops every config for these arguments")
+        return _launch(autotuner, left[0], left[0].all_kwargs(), arguments, keywords)
+
+
+def uses_triton(packages: frozenset[str], device: Device) -> bool:
+    """Whether a function that imports these packages may launch a Triton kernel, perhaps through one of them."""
+    can_run = device.target.is_gpu or "TRITON_INTERPRET" in os.environ
+    return bool(can_run and packages - {"numpy"} and ("triton" in sys.modules or importlib.util.find_spec("triton")))
+
+
+@functools.cache
+def _intercept_autotuners() -> None:
+    """Only a thread that is inside a steered function notices the change."""
+    autotuner_class = importlib.import_module("triton.runtime.autotuner").Autotuner
+    tritons_own = autotuner_class.run
+
+    @functools.wraps(tritons_own)
+    def run(autotuner: Any, /, *arguments: object, **keywords: object) -> object:
+        if steering := _steered.by:
+            return steering.run(autotuner, arguments, keywords)
+        return tritons_own(autotuner, *arguments, **keywords)
+
+    autotuner_class.run = run
+
+
+def _run_with(autotuner: Any, config: Any) -> Callable[..., object]:
     settings = config.all_kwargs()
-    has_hooks = autotuner.reset_to_zero or autotuner.user_defined_pre_hook or config.pre_hook
     allowed: dict[tuple[object, ...], bool] = {}
 
     def require_not_pruned(arguments: Sequence[object], keywords: dict[str, object]) -> None:
@@ -115,16 +193,21 @@ def launcher_with_config(source: OpSource, family: str, params: Params) -> Calla
     def run(*arguments: object, **keywords: object) -> object:
         if autotuner.early_config_prune:
             require_not_pruned(arguments, keywords)
-        if has_hooks:
-            named = dict(zip(autotuner.arg_names, arguments, strict=False)) | keywords | settings
-            # This is `reset_to_zero`. Nothing is run twice, so `restore_value` has nothing to undo.
-            autotuner.pre_hook(named, reset_only=True)
-            if config.pre_hook:
-                config.pre_hook(named)
-        return autotuner.fn.run(*arguments, **keywords, **settings)
+        return _launch(autotuner, config, settings, arguments, keywords)
 
-    autotuner.run = run
-    return copy.launcher
+    return run
+
+
+def _launch(
+    autotuner: Any, config: Any, settings: dict[str, object], arguments: Sequence[object], keywords: dict[str, object]
+) -> object:
+    if autotuner.reset_to_zero or autotuner.user_defined_pre_hook or config.pre_hook:
+        named = dict(zip(autotuner.arg_names, arguments, strict=False)) | keywords | settings
+        # This is `reset_to_zero`. Nothing is run twice, so `restore_value` has nothing to undo.
+        autotuner.pre_hook(named, reset_only=True)
+        if config.pre_hook:
+            config.pre_hook(named)
+    return autotuner.fn.run(*arguments, **keywords, **settings)
 
 
 def _pruning_key(argument: object) -> object:

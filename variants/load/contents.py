@@ -7,7 +7,7 @@ from typing import Any
 
 from tuner.variants import faults
 from tuner.variants.load import archive
-from tuner.variants.load.autotuned import launcher_with_config
+from tuner.variants.load.autotuned import Pinned
 from tuner.variants.load.op_module import OpSource, run_source
 from tuner.variants.load.shared_library import SharedLibrary, load_shared_library
 
@@ -20,6 +20,7 @@ class Contents:
     driver: Callable[..., None] | None = None  # it may launch the shared library
     function: Callable[..., Any] | None = None  # the function of a family in a user's op file
     params: Mapping[str, Any] = field(default_factory=dict)  # the variant's parameters, for the driver or the function
+    pinned: Pinned | None = None  # the config of an autotuned Triton kernel that the function launches
 
 
 def contents_of(binary: bytes | None, gpu: int | None) -> Contents:
@@ -47,7 +48,8 @@ def _contents_of_archive(binary: bytes, gpu: int | None) -> Contents:
         source, family = OpSource.in_archive(members), manifest["family"]
         entries = run_source(source, archive.OP_FILE)["FAMILIES"][family]
         if "autotuned" in entries:
-            return Contents(function=launcher_with_config(source, family, manifest["params"]))
+            pinned = Pinned(source, family, manifest["params"])
+            return Contents(function=pinned.copy.launcher, pinned=pinned)
         return Contents(function=entries["function"], params=manifest["params"])
     except Exception as error:
         raise faults.error_for(f"the archive's Python does not load: {error!r}") from error

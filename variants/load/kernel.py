@@ -1,6 +1,7 @@
 """A variant that is ready to run: a shared library, a driver, an op file's function, or the baseline."""
 
 import copy
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,20 +10,29 @@ import torch
 from tuner.variants.errors import InputError
 from tuner.variants.load.contents import contents_of
 from tuner.variants.load.devices import Allocate, Device
+from tuner.variants.load.functions import function_plan
+from tuner.variants.load.isolation import OTHER_PACKAGES, in_turn, on_own_copy
 from tuner.variants.load.mutation import mutating_plan
-from tuner.variants.load.plans import Plan, driver_plan, function_plan, native_plan
-from tuner.variants.load.shared_library import int64_array
+from tuner.variants.load.plans import Plan, driver_plan, native_plan
+from tuner.variants.load.shared_library import SharedLibrary, int64_array
+from tuner.variants.load.teams import with_whole_team
 from tuner.variants.spec.family import family_of
+from tuner.variants.spec.gate import Standing
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Flags, alone_if_one
+from tuner.variants.spec.signature import Flags, Tensors, alone_if_one
+
+# The least alignment of new memory from torch on a CPU and from CUDA. Earlier releases checked kernels on no other.
+_ALIGNMENT_OF_NEW_MEMORY = {"cpu": 64, "cuda": 256}
+_THREAD_SAFE_PACKAGES = {"numpy", "triton"}
+_LINKS = re.compile(r"-l|-Wl|-Xlinker|-fvisibility|.*\.so\b")  # a flag that may give a library variables outside itself
 
 
 class Kernel:
     """Call it with the op's inputs to get the op's outputs. With no binary, it runs the baseline."""
 
-    def __init__(self, op: Op, binary: bytes | None, device: Device) -> None:
-        self.op, self.binary, self.device = op, binary, device
+    def __init__(self, op: Op, binary: bytes | None, device: Device, standing: Standing = Standing.UNDER_TEST) -> None:
+        self.op, self.binary, self.device, self._standing = op, binary, device, standing
         self.contents = contents_of(binary, device.index)
         self._variant = op.variant_in(binary)
 
@@ -63,11 +73,33 @@ class Kernel:
             raise InputError(f"the variant does not support shape {shape}")
         if contents.driver:
             return device.while_current(driver_plan(contents, op, device, inputs, allocate))
-        if contents.function:
-            plan = function_plan(contents, op, device, inputs)
+        if not op.is_built_in:
+            return self._plan_of_own_kernel(shape, inputs, allocate)
+        assert contents.shared_library is not None
+        return device.while_current(
+            native_plan(contents.shared_library, op, device, self._dims(shape), inputs, allocate)
+        )
+
+    def _plan_of_own_kernel(self, shape: Shape, inputs: Tensors, allocate: Allocate) -> Plan:
+        """A user's kernel runs only under conditions that it was checked for: see docs/checks.md."""
+        op, device, shared_library = self.op, self.device, self.contents.shared_library
+        if self._standing is Standing.EARLIER:
+            op = op.with_alignment(_ALIGNMENT_OF_NEW_MEMORY[device.torch_device.type])
+
+        def plan_for(library: SharedLibrary, like: Tensors) -> Plan:
+            return native_plan(library, op, device, self._dims(shape), like, allocate)
+
+        plain = self._variant and family_of(self._variant).plain
+        if shared_library is None:
+            owner = op.name if op.packages <= _THREAD_SAFE_PACKAGES else OTHER_PACKAGES
+            plan = in_turn(function_plan(self.contents, op, device, inputs, self._standing), owner, device)
+        elif plain and any(map(_LINKS.match, plain.flags)):
+            plan = in_turn(plan_for(shared_library, inputs), OTHER_PACKAGES, device)
+        elif device.kind == "cpu":
+            plan = on_own_copy(shared_library, plan_for, inputs)
         else:
-            plan = native_plan(contents, op, device, self._dims(shape), inputs, allocate)
-        plan = device.while_current(plan)
+            plan = in_turn(plan_for(shared_library, inputs), op.name, device)
+        plan = device.while_current(with_whole_team(plan, device.threads()))
         return mutating_plan(plan, op.signature, inputs) if op.signature.mutated else plan
 
     def _meets_constraints(self, shape: Shape) -> bool:

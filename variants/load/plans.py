@@ -5,7 +5,6 @@ The plans here must run while their device is current, which `Kernel.plan` sees 
 """
 
 import ctypes
-import math
 import operator
 import struct
 import threading
@@ -21,14 +20,13 @@ from tuner.variants.load.cuda_graphs import run_from_graph
 from tuner.variants.load.devices import Allocate, Device
 from tuner.variants.load.emulated_buffers import checked_run, span, spans_of
 from tuner.variants.load.host import Host, as_a_driver, float32_products_are_exact, half_products_work
-from tuner.variants.load.shared_library import int64_array
+from tuner.variants.load.shared_library import SharedLibrary, int64_array
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.private_torch import is_autocast_enabled, no_autocast, set_grad_enabled
-from tuner.variants.spec.signature import Tensors, apart_from, as_tuple
+from tuner.variants.spec.signature import Tensors
 
 Plan = Callable[..., Tensors]
-_TORCH_FAULTS = (torch.AcceleratorError, torch.OutOfMemoryError)
-_PASSED_ON = (KernelError, MachineError, *_TORCH_FAULTS)  # these reach the caller as they are
+TORCH_FAULTS = (torch.AcceleratorError, torch.OutOfMemoryError)
+PASSED_ON = (KernelError, MachineError, *TORCH_FAULTS)  # these reach the caller as they are
 _LARGEST_REUSED_WORKSPACE = 1 << 28  # bytes
 
 
@@ -50,17 +48,17 @@ _thread_workspace = _ThreadWorkspace()
 
 
 def native_plan(
-    contents: Contents, op: Op, device: Device, sizes: Sequence[int], inputs: Tensors, allocate: Allocate
+    shared_library: SharedLibrary, op: Op, device: Device, sizes: Sequence[int], inputs: Tensors, allocate: Allocate
 ) -> Plan:
     """Calls a shared library through the C interface. Each scalar takes the place of an address, after the outputs."""
-    shared_library, empty = contents.shared_library, device.allocator(allocate)
-    assert shared_library is not None
+    empty = device.allocator(allocate)
     operands = op.signature.operands(*inputs)
     reorder = operator.itemgetter(*op.signature.operand_order) if op.signature.operand_order else None
     pairs = zip(operands, reorder(inputs) if reorder else inputs, strict=True)
     # Operands that are views start at the inputs' own addresses, so a call need not make them.
     needs_operands = any(operand.data_ptr() != tensor.data_ptr() for operand, tensor in pairs)
-    alignment, zeroed, count = op.signature.alignment, op.signature.zeroed, len(inputs)
+    zeroed, count = op.signature.zeroed, len(inputs)
+    needs_copies = op.copy_test(inputs) if op.signature.alignment else None
     scalar_types = op.signature.form.scalar_types if op.signature.form else ()
     dims, threads = int64_array(sizes), device.threads()
     strides = int64_array(op.signature.strides(*operands) + op.signature.further_strides(*inputs))
@@ -79,7 +77,7 @@ def native_plan(
 
     def call(*given: Any) -> Tensors:
         given, scalars = given[:count], given[count:]
-        if needs_operands or (alignment and math.gcd(alignment, *map(address_of, given)) != alignment):
+        if needs_operands or (needs_copies and needs_copies(given)):
             given = op.signature.operands(*given)
         elif reorder:
             given = reorder(given)
@@ -135,59 +133,14 @@ def driver_plan(contents: Contents, op: Op, device: Device, inputs: Tensors, all
                 run_from_graph((driver, op.precision, *flags.values()), work, device, operands, views)
             else:
                 work(*operands, *views)
-        except _PASSED_ON:
+        except PASSED_ON:
             raise
         except (Exception, SystemExit) as error:
-            raise _wrapped("driver", error) from error
+            raise wrapped("driver", error) from error
         return outputs
 
     return call
 
 
-def function_plan(contents: Contents, op: Op, device: Device, inputs: Tensors) -> Plan:
-    """Calls a function from a user's op file, and checks the sizes, dtypes and devices of what it returns."""
-    function, params, signature, count = contents.function, contents.params, op.signature, len(inputs)
-    form, mutated = signature.form, signature.mutated
-    assert function is not None
-    assert form is not None
-    wanted = [(layout.size, layout.dtype, device.torch_device) for layout in signature.outputs(*inputs)]
-    order = form.in_declared_order(range(len(form.names)))
-    needs_operands = not all(x.is_contiguous() for x in inputs)
-    alignment, address_of = signature.alignment, torch.Tensor.data_ptr
-    is_reordered = order != sorted(order)
-
-    def call(*given: Any) -> Tensors:
-        if needs_operands or math.gcd(alignment, *map(address_of, given[:count])) != alignment:
-            given = signature.operands(*given[:count]) + given[count:]
-        arguments = [given[index] for index in order] if is_reordered else given
-        # Context managers would cost more than all the rest of this call, so they are entered only if they matter.
-        had_gradients = torch.is_grad_enabled()
-        set_grad_enabled(False)
-        try:
-            if not is_autocast_enabled():
-                returned = function(*arguments, **params)
-            else:
-                with no_autocast():
-                    returned = function(*arguments, **params)
-            outputs = tuple([x.contiguous() for x in as_tuple(returned)]) if wanted else ()
-        except (Exception, SystemExit) as error:
-            if isinstance(error, _TORCH_FAULTS if mutated else _PASSED_ON):
-                raise
-            if mutated:
-                # This has no cause and no special type, because a fallback could apply the update a second time.
-                raise KernelError(f"the function failed: {type(error).__name__}: {error}") from None
-            raise _wrapped("function", error) from error
-        finally:
-            set_grad_enabled(had_gradients)
-        if not wanted:
-            return ()
-        if (found := [(x.shape, x.dtype, x.device) for x in outputs]) != wanted:
-            shown = [(tuple(size), *rest) for size, *rest in found]
-            raise KernelError(f"the function returned {shown}, and the op's outputs are {wanted}")
-        return apart_from(outputs, [given[index] for index in mutated]) if mutated else outputs
-
-    return call
-
-
-def _wrapped(what: str, error: BaseException) -> KernelError | MachineError:
+def wrapped(what: str, error: BaseException) -> KernelError | MachineError:
     return faults.error_for(f"the {what} failed: {type(error).__name__}: {error}")

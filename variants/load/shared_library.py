@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from tuner.variants import faults
 from tuner.variants.errors import Declined, KernelError, MachineError
@@ -25,7 +26,8 @@ _load_numbers = itertools.count(1)
 class SharedLibrary:
     def __init__(self, binary: bytes, digest: str, gpu: int | None) -> None:
         pointer, integer = ctypes.c_void_p, ctypes.c_int
-        self._is_for_gpu = gpu is not None
+        self._origin, self._is_for_gpu = (binary, digest, gpu), gpu is not None
+        self.idle_copies = [self]  # see isolation.py
         try:
             shared_library = self.handle = _open(binary, digest)
             if (version := shared_library.tuner_abi_version()) != ABI_VERSION:
@@ -43,6 +45,10 @@ class SharedLibrary:
         self.is_emulated = hasattr(shared_library, "emulator_place_buffers")
         if hasattr(shared_library, "tuner_serve_one_device"):  # see tuner/remembered.h
             shared_library.tuner_serve_one_device()
+
+    def copy(self) -> "SharedLibrary":
+        """Loads the binary again, with static variables of its own."""
+        return SharedLibrary(*self._origin)
 
     def launch_error(self, status: int) -> KernelError | MachineError:
         if status == _UNSUPPORTED:
@@ -71,17 +77,21 @@ def _open(binary: bytes, digest: str) -> ctypes.CDLL:
 
 def _open_from_memory(binary: bytes) -> ctypes.CDLL:
     """For a temporary folder that is read-only, full or mounted `noexec`."""
-    # Some builds of Python lack os.memfd_create, although their machine's glibc has the function.
-    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"tuner", _CLOSE_ON_EXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    with os.fdopen(descriptor, "wb") as file:
+    with file_in_memory() as file:
         file.write(binary)
         file.flush()
         # The loader gives back an earlier library if the path is the same text, and descriptors are reused. So each
         # load spells the path differently, with its own number written in separators.
         separators = "".join("./" if bit == "1" else "/" for bit in f"{next(_load_numbers):b}")
-        return ctypes.CDLL(f"/proc/self/fd/{separators}{descriptor}")
+        return ctypes.CDLL(f"/proc/self/fd/{separators}{file.fileno()}")
+
+
+def file_in_memory() -> BinaryIO:
+    # Some builds of Python lack os.memfd_create, although their machine's glibc has the function.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"tuner", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return os.fdopen(descriptor, "wb")
 
 
 def load_shared_library(binary: bytes, gpu: int | None = None) -> SharedLibrary:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import torch
 
@@ -21,6 +22,25 @@ class Verdict:
 Judge = Callable[[Tensors], Verdict]
 
 
+class Standing(Enum):
+    """What is known about a user's kernel, which decides the conditions that it may run under."""
+
+    UNDER_TEST = auto()  # it is being checked or timed
+    CHECKED = auto()  # its row has passed the gate under every one of the `Conditions`
+    EARLIER = auto()  # its row passed an earlier release's gate, under the default conditions alone
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a kernel is called, apart from the values of its inputs."""
+
+    threads: int = 0  # 0 for the device's own number
+    barely_aligned: tuple[int, ...] = ()  # these inputs have the signature's alignment, and no more
+    in_new_thread: bool = False
+    default_dtype: torch.dtype = torch.float32
+    watches_writes: bool = False  # whether a write to a read-only input is noticed even if it is undone
+
+
 @dataclass(frozen=True)
 class Case:
     """Inputs, and the function that judges a kernel's *results* for them: its outputs, then its mutated inputs."""
@@ -30,6 +50,8 @@ class Case:
     judge: Judge
     flags: Flags = field(default_factory=dict)
     scalars: Scalars = ()
+    conditions: Conditions = Conditions()
+    may_refuse: bool = False  # whether a kernel may raise an error, because the input may not be valid
 
 
 def verdict_for(error: float) -> Verdict:

@@ -1,5 +1,6 @@
 """An op is identified by a name and a dtype. The rest of the package knows it only through the parts listed here."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -55,6 +56,11 @@ class Op:
         """The binary that a row holds if the baseline was the fastest."""
         return None
 
+    @property
+    def packages(self) -> frozenset[str]:
+        """The installed packages that a user's op file imports, besides torch and the standard library."""
+        return frozenset()
+
     @functools.cached_property
     def baseline_variant(self) -> Variant:
         firsts = (next(family.variants()) for family in self.families)
@@ -67,6 +73,16 @@ class Op:
         for flag in flags:
             choose(f"flag of {self.name}", flag, dict.fromkeys(self.flags))
         return replace(self, signature=self.signature.with_flags(flags), binding=self.binding.with_flags(flags))
+
+    def with_alignment(self, alignment: int) -> "Op":
+        """The same op, for a kernel whose inputs must be at multiples of this many bytes."""
+        signature = copy.copy(self.signature)
+        signature.alignment = alignment
+        return replace(self, signature=signature)
+
+    def copy_test(self, like: Tensors) -> Callable[[Tensors], bool]:
+        """A quick test of whether the addresses of inputs with these sizes make `signature.operands` copy one."""
+        return lambda inputs: False
 
     def accepts(self, binary: bytes | None) -> bool:
         """Whether a published row with this binary was made for the op's present version."""

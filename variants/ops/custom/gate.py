@@ -1,5 +1,6 @@
 """The gate of a user's op: its reference, run in float64, judges each kernel on the file's example inputs."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -17,6 +18,7 @@ from tuner.variants.ops.custom.op_file import OpFile
 from tuner.variants.ops.custom.range_shapes import shapes_towards
 from tuner.variants.ops.custom.tolerance import Tolerance
 from tuner.variants.ops.custom.trivial_answers import FIXED, ZEROS, Solved, Tightening, passes_anyway
+from tuner.variants.spec.altered import altered
 from tuner.variants.spec.costs import Costs
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.gate import Case, Gate, Verdict
@@ -26,8 +28,10 @@ from tuner.variants.spec.signature import Tensors
 
 EXTRA_SEEDS = 3  # how many further inputs a finalist must pass
 _POOLED_SEEDS = 6
+_REFERENCES_SHARE = 0.5  # of the tolerance, that the reference may use up on a scalar that the gate has made up
 _MOST_COMBINED_BOOLS = 4  # with more bools than this, each is flipped alone
 _LARGEST_DRY_RUN_BYTES = 1 << 24
+_ADVICE = "so no TOLERANCE could tell a right kernel from a wrong one: define example() to make inputs that matter"
 _ROUND_SIZE, _RAGGED_SIZES = 64, (37, 19, 11, 7, 5, 3, 2, 13)
 
 
@@ -71,6 +75,7 @@ class CustomGate(Gate):
                 yield self._case(
                     f"the input at {shape} with its bools flipped", replace(example, scalars=flipped), tuned
                 )
+        yield self._case(f"the input at {tuned}, after other sizes", self._examples.make(tuned, 0, device))
 
     def dry_run(self, shape: Shape) -> None:
         """Makes the timing case if it is small. That is quick, and it reveals most mistakes in an op file."""
@@ -92,20 +97,26 @@ class CustomGate(Gate):
                 yield case_with(**{name: not given[name] for name in flipped})
         truths = self._examples.truth(example)
         for index, (name, value) in enumerate(given.items()):
-            # An int that the example varies may have to agree with the tensors, so it is left alone.
-            if name in bools or (isinstance(value, int) and any(each[index] != value for each in seen)):
+            if name in bools:
                 continue
-            other = 0.75 * value or 0.5 if isinstance(value, float) else value - 1 if value > 1 else value + 1
-            try:
-                case = case_with(**{name: other})
-            except InputError:
-                continue  # the reference does not take this value
-            if case.judge(truths).fault:  # otherwise the reference ignores the scalar, and a kernel may rely on it
-                yield case
+            for other in _other_values(value, is_varied=any(each[index] != value for each in seen)):
+                with contextlib.suppress(InputError):  # the reference does not take this value
+                    case = case_with(**{name: other})
+                    # If the result is the same, the reference ignores the scalar, and a kernel may rely on it.
+                    if case.judge(truths).fault and self._is_fair(case, replace(example, scalars=case.scalars), truths):
+                        yield replace(case, may_refuse=True)
+
+    def _is_fair(self, case: Case, example: Example, usual: Tensors) -> bool:
+        """A scalar is out of the op's domain if it makes the reference itself inaccurate, NaN or infinite."""
+        rounded = self._examples.rounded(example)
+        verdict = case.judge(rounded)
+        pairs = zip(rounded, usual, strict=True)
+        is_finite = all(bool((x.double().isfinite() | ~before.isfinite()).all()) for x, before in pairs)
+        return is_finite and not verdict.fault and (verdict.error or 0) <= _REFERENCES_SHARE
 
     def _case(self, name: str, example: Example, tuned: Shape | None = None) -> Case:
         """A case in the range of a `tuned` shape may be trivial, as a sum of one term is."""
-        inputs, truths, tolerances = self._solved(example)
+        inputs, truths, tolerances, _ = self._solved(example)
         tightenings = self._tightenings_at(tuned or example.shape, inputs[0].device)
         tolerances = tuple(each.tightened(*how) for each, how in zip(tolerances, tightenings, strict=True))
         return Case(name, inputs, functools.partial(_judge, tolerances, truths), scalars=example.scalars)
@@ -116,14 +127,14 @@ class CustomGate(Gate):
         rounded = self._examples.rounded(example) if self._file.interface > 1 else ()
         if self._given:
             given = (Tolerance(each.name, each.dtype(self._dtype), *self._given) for each in declared.results)
-            return Solved(example.inputs, truths, tuple(given))
+            return Solved(example.inputs, truths, tuple(given), example.scalars)
         tolerances = []
         for index, result in enumerate(declared.results):
             pairs = [(rounded[index], truths[index])]
             if result.is_floating and truths[index].numel() < FEW_ELEMENTS:
                 pairs += self._pooled(example.shape, example.inputs[0].device)[index]
             tolerances.append(automatic_tolerance(declared, result, self._dtype, example.shape, pairs))
-        return Solved(example.inputs, truths, tuple(tolerances))
+        return Solved(example.inputs, truths, tuple(tolerances), example.scalars)
 
     def _small_results(self, shape: Shape, device: torch.device) -> list[list[tuple[torch.Tensor, torch.Tensor]]]:
         """For each result that is small, the reference's values and the truth for several seeds."""
@@ -146,24 +157,38 @@ class CustomGate(Gate):
             self._tightenings[shape] = (
                 self._tighten(shape, device, errors) if is_loose else [Tightening()] * len(errors)
             )
+            if FIXED not in errors[0] and not self._follows_its_inputs(self._examples.make(shape, 0, device)):
+                del self._tightenings[shape]
+                raise self._checks_nothing(FIXED, shape)
         return self._tightenings[shape]
+
+    def _follows_its_inputs(self, example: Example) -> bool:
+        """If every seed gives one example, a fixed output fails only where the gate alters an input or a scalar."""
+        judge = self._case("", example).judge
+        for index, x in enumerate(example.inputs):
+            if not x.is_floating_point():
+                continue
+            inputs = (*example.inputs[:index], altered(x), *example.inputs[index + 1 :])
+            with contextlib.suppress(InputError):  # the reference may refuse such values
+                if judge(self._examples.truth(replace(example, inputs=inputs))).fault:
+                    return True
+        fixed = self._examples.truth(example)
+        return any(case.judge(fixed).fault for case in self._with_other_scalars(example, ()))
+
+    def _checks_nothing(self, what: str, shape: Shape) -> InputError:
+        message = f"gives {what} for every input at {shape}, to within rounding, {_ADVICE}"
+        return self._file.error_about("reference", message)
 
     def _tighten(self, shape: Shape, device: torch.device, errors: list[dict[str, float]]) -> list[Tightening]:
         file, example = self._file, self._examples.make(shape, 0, device)
-        _, truths, tolerances = self._solved(example)
+        _, truths, tolerances, _ = self._solved(example)
         least = list(map(Tolerance.least_factor, tolerances, self._examples.rounded(example), truths))
-        advice = (
-            "so no TOLERANCE could tell a right kernel from a wrong one: define example() to make inputs that matter"
-        )
         for what in (ZEROS, FIXED):
             if all(map(functools.partial(passes_anyway, what), errors, least)):
-                message = f"gives {what} for every input at {shape}, to within rounding, {advice}"
-                if what == ZEROS or file.interface == 1:
-                    raise file.error_about("reference", message)
-                file.warn_about("reference", message)
+                raise self._checks_nothing(what, shape)
         for result, of_result, factor in zip(self._declared.results, errors, least, strict=True):
             if result.mutated and passes_anyway(trivial_answers.copy_of(result.name), of_result, factor):
-                message = f"leaves {result.name} as it was at {shape}, to within rounding, {advice}"
+                message = f"leaves {result.name} as it was at {shape}, to within rounding, {_ADVICE}"
                 raise file.error_about("reference", f"{message}, and update it in place")
         tightenings = list(map(trivial_answers.tightening_for, errors, least))
         for tolerance, how in zip(tolerances, tightenings, strict=True):
@@ -171,6 +196,21 @@ class CustomGate(Gate):
                 remark = f"{tolerance.tightened(*how).remark().removeprefix('TOLERANCE ')} at {shape}"
                 file.warn_about("TOLERANCE", remark if self._given else f"is not given, and {remark}")
         return tightenings
+
+
+def _other_values(value: float, *, is_varied: bool) -> list[float]:
+    """A near value, and those at which kernels take short cuts or overflow."""
+    if isinstance(value, float):
+        others = [0.75 * value or 0.5, 0.0, 1.0, -value or -1.0, 100 * value]
+    elif is_varied:  # it may have to agree with the tensors, as a length does
+        others = [0, 1]
+    else:
+        others = [value - 1 if value > 1 else value + 1, 0, 1, -value or -1, 2 * value]
+    return [
+        other
+        for other in dict.fromkeys(others)
+        if other != value and (isinstance(other, float) or abs(other) < 1 << 63)
+    ]
 
 
 def _judge(tolerances: tuple[Tolerance, ...], truths: Tensors, results: Tensors) -> Verdict:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import inspect
@@ -14,17 +15,27 @@ from tuner.variants.ops.custom.op_file import OpFile
 _CODE = (".py", ".so")
 
 
+@functools.lru_cache(maxsize=64)
+def imported_packages(file: OpFile) -> frozenset[str]:
+    """Those that the file or its local modules import themselves, besides torch and the standard library."""
+    names = {each.__name__ for each in file.names.values() if inspect.ismodule(each)}
+    for text in file.source.members.values():
+        with contextlib.suppress(SyntaxError, ValueError):
+            names |= _imported_by(text)
+    return frozenset(name.partition(".")[0] for name in names if not name.startswith(PREFIX)) - _never_followed(file)
+
+
+def _never_followed(file: OpFile) -> set[str]:
+    return {"torch", *sys.stdlib_module_names, *file.source.local_names}
+
+
 def imports_digest(file: OpFile) -> str:
     """Returns an empty string if the file imports only torch and the standard library. It imports nothing itself.
 
     The digest covers every file of each imported package. A package's own imports are followed only if it is the
     user's code, and not installed in site-packages. Local modules are left out, since they are part of the op's source.
     """
-    wanted = {each.__name__ for each in file.names.values() if inspect.ismodule(each)}
-    for text in file.source.members.values():
-        with contextlib.suppress(SyntaxError, ValueError):
-            wanted |= _imported_by(text)
-    seen = {"torch", *sys.stdlib_module_names, *file.source.local_names}
+    wanted, seen = set(imported_packages(file)), _never_followed(file)
     digests = {}
     while wanted:
         package = wanted.pop().partition(".")[0]

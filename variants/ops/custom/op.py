@@ -1,6 +1,7 @@
 """The ops that an op file declares: one for each of its dtypes."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from tuner.variants.ops.custom.declarations import Declarations
 from tuner.variants.ops.custom.examples import Examples
 from tuner.variants.ops.custom.families import families_of
 from tuner.variants.ops.custom.gate import CustomGate
-from tuner.variants.ops.custom.imports import imports_digest
+from tuner.variants.ops.custom.imports import imported_packages, imports_digest
 from tuner.variants.ops.custom.local_modules import read_source
 from tuner.variants.ops.custom.op_file import OpFile, run_file
 from tuner.variants.ops.custom.signature import CustomSignature
 from tuner.variants.spec.family import Family, Variant
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.signature import Tensors
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +43,14 @@ class CustomOp(Op):
     @property
     def baseline_binary(self) -> bytes:
         return archive.pack({archive.MANIFEST: archive.manifest(), **self.file.source.members}, None)
+
+    @property
+    def packages(self) -> frozenset[str]:
+        return imported_packages(self.file)
+
+    def copy_test(self, like: Tensors) -> Callable[[Tensors], bool]:
+        assert isinstance(self.signature, CustomSignature)
+        return self.signature.copy_test(like)
 
     def accepts(self, binary: bytes | None) -> bool:
         """A row that was tuned for another definition of the op may compute something else, so it is refused."""

@@ -39,7 +39,8 @@ def _sizes(tuned: int, end: int, draw: random.Random) -> list[int]:
     sizes = [end - step * distance for distance in range(_NEIGHBOURS)]
     sizes += [tuned + step * distance for distance in range(1, _NEIGHBOURS + 1)]
     sizes += [draw.randint(low, high) for _ in range(_DRAWN)]
-    sizes.append(1 << (high.bit_length() - 1))  # a kernel may have other code for whole tiles
+    # A kernel may have other code for whole tiles, and a limit that is a power of two.
+    sizes += [(1 << (high.bit_length() - 1)) + beside for beside in (0, -1, 1)]
     return [min(max(size, low), high) for size in sizes]
 
 

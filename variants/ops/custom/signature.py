@@ -1,5 +1,9 @@
 """The signature of a user's op in one of its dtypes."""
 
+import itertools
+import math
+from collections.abc import Callable
+
 import torch
 
 from tuner.variants.ops.custom.declarations import Declarations
@@ -15,6 +19,8 @@ class CustomSignature(Signature):
         self.axes, self.form, self.mutated = declared.axes, declared.form, declared.form.mutated
         self.zeroed = tuple(index for index, each in enumerate(declared.outputs) if each.zeroed)
         self.input_dtypes = tuple(each.dtype(dtype) for each in declared.inputs)
+        read_only = (index for index, each in enumerate(declared.inputs) if not each.mutated)
+        self._read_only_pairs = list(itertools.combinations(read_only, 2))
 
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
         return self._declared.shape_of(*inputs)
@@ -23,8 +29,30 @@ class CustomSignature(Signature):
         return self._declared.dtype_of(*inputs)
 
     def operands(self, *inputs: torch.Tensor) -> Tensors:
-        """A user's kernel is checked only on contiguous, aligned inputs, so any other input is copied."""
-        return tuple(x if self._is_ready(x) else x.clone(memory_format=torch.contiguous_format) for x in inputs)
+        """A user's kernel is checked only on contiguous, aligned inputs that share no memory, so others are copied."""
+        operands = [x if self._is_ready(x) else _copy(x) for x in inputs]
+        for one, other in self._read_only_pairs:
+            if -operands[one].nbytes < operands[one].data_ptr() - operands[other].data_ptr() < operands[other].nbytes:
+                smaller = min(other, one, key=lambda index: operands[index].nbytes)
+                operands[smaller] = _copy(operands[smaller])
+        return tuple(operands)
+
+    def copy_test(self, like: Tensors) -> Callable[[Tensors], bool]:
+        alignment, address_of = self.alignment, torch.Tensor.data_ptr
+        pairs = [(one, other, -like[one].nbytes, like[other].nbytes) for one, other in self._read_only_pairs]
+
+        def needs_copies(inputs: Tensors) -> bool:
+            starts = [*map(address_of, inputs)]
+            for one, other, least, greatest in pairs:
+                if least < starts[one] - starts[other] < greatest:
+                    return True
+            return math.gcd(alignment, *starts) != alignment
+
+        return needs_copies
+
+    def strides(self, *operands: torch.Tensor) -> list[int]:
+        """A contiguous tensor's own stride along a size of 1 may be anything."""
+        return [stride for x in operands for stride in Layout.contiguous(x.shape, x.dtype).stride]
 
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         shape = self.shape_of(*inputs)
@@ -32,3 +60,7 @@ class CustomSignature(Signature):
 
     def _is_ready(self, x: torch.Tensor) -> bool:
         return x.is_contiguous() and x.data_ptr() % self.alignment == 0
+
+
+def _copy(x: torch.Tensor) -> torch.Tensor:
+    return x.clone(memory_format=torch.contiguous_format)

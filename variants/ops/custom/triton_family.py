@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tuner.variants.errors import KernelError
-from tuner.variants.load.autotuned import PrivateCopy, autotuner_of, params_of, survivors
+from tuner.variants.load.autotuned import PrivateCopy, Steering, autotuner_of, params_of, survivors
 from tuner.variants.ops.custom.family_entries import FamilyEntry
 from tuner.variants.spec.family import Constraint, Family, Params
 from tuner.variants.spec.private_torch import tensors_without_data
@@ -113,4 +113,4 @@ class _Pruner:
         with tensors_without_data():
             tensors = [torch.empty(x.size_at(shape), dtype=x.dtype(dtype), device=device) for x in declared.inputs]
             scalars = [kind(1) for kind in declared.scalars.values()]
-            self._copy.launcher(*declared.form.in_declared_order(tensors + scalars))
+            Steering(self._copy).around(self._copy.launcher)(*declared.form.in_declared_order(tensors + scalars))

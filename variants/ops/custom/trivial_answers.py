@@ -8,7 +8,7 @@ import torch
 
 from tuner.variants.ops.custom.declarations import Declarations
 from tuner.variants.ops.custom.tolerance import MARGIN, Tolerance
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.signature import Scalars, Tensors
 
 ZEROS, FIXED = "zeros", "one fixed output"
 
@@ -17,6 +17,7 @@ class Solved(NamedTuple):
     inputs: Tensors
     truths: Tensors
     tolerances: tuple[Tolerance, ...]
+    scalars: Scalars
 
 
 class Tightening(NamedTuple):
@@ -33,7 +34,9 @@ def trivial_errors(declared: Declarations, examples: Iterable[Solved]) -> list[d
     errors: list[dict[str, float]] = [{} for _ in declared.results]
     first = None
     for example in examples:
-        is_new = first is not None and not all(map(_are_equal, example.inputs, first.inputs))
+        is_new = first is not None and not (
+            example.scalars == first.scalars and all(map(_are_equal, example.inputs, first.inputs))
+        )
         for index, (tolerance, truth) in enumerate(zip(example.tolerances, example.truths, strict=True)):
             # Under interface 2, knowing where the truth is infinite or NaN is not enough to count as work.
             counted = truth.isfinite() if declared.form.interface > 1 else torch.ones_like(truth, dtype=torch.bool)
@@ -48,7 +51,7 @@ def trivial_errors(declared: Declarations, examples: Iterable[Solved]) -> list[d
             for what, answer in answers.items():
                 error = float(tolerance.shares(answer, truth).masked_fill_(~counted, 0).max())
                 errors[index][what] = max(errors[index].get(what, 0), error)
-        if first and all(error > 1 for each in errors for error in each.values()):
+        if is_new and all(error > 1 for each in errors for error in each.values()):
             break
         first = first or example
     return errors
