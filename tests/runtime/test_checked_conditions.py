@@ -103,7 +103,9 @@ def test_the_gate_rejects_a_native_kernel_and_its_earlier_row_stays_right(tmp_pa
     dispatch, x = served(store, op, "native"), torch.randn(68)
     for threads in (2, 1, 3):
         torch.set_num_threads(threads)
-        assert dispatch.select("combine", n=64).match == ("exact" if threads == 2 else "fallback")
+        assert dispatch.select("combine", n=64).match == (
+            "exact" if threads == 2 else "fallback" if body is TWO_PARTS else "nearest"
+        )
         assert_right(dispatch, w=x[4:])
         assert_right(dispatch, x[:64], x[:64])
 
@@ -145,6 +147,20 @@ def test_a_checked_row_serves_the_thread_counts_and_alignment_that_the_gate_trie
         assert_right(dispatch, torch.randn(68)[4:])
     assert kept_by(op)["seen"] == {(threads, 16) for threads in (1, 2, 3, 4)}
     assert {threads for threads, _ in tried} == {1, 2, 3, 4}
+
+
+def test_an_earlier_row_that_starts_no_threads_serves_any_number(tmp_path, store, launches):
+    """The native kernel is right only if it is told the number that it was checked with."""
+    serial = native(tmp_path / "serial", f"  scale *= omp_get_max_threads() == 2;\n{LOOP}")
+    dispatches = [served(store, serial, "native")]
+    Releases(store).publish([row(op_in(tmp_path, {"op.py": OP, "k.cpp": SOURCE}), "python")])
+    dispatches.append(load_dispatch())
+    for threads in (1, 5):
+        torch.set_num_threads(threads)
+        for dispatch in dispatches:
+            assert_right(dispatch)
+        assert torch.get_num_threads() == threads
+    assert len(launches) == 4
 
 
 @pytest.mark.full

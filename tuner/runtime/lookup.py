@@ -15,6 +15,7 @@ from tuner.variants.load.archive import has_op_file, has_shared_library
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.load.nvidia_driver import CudaVersion, cuda_of, why_too_new
+from tuner.variants.load.reach import may_use_threads
 from tuner.variants.load.teams import checked_threads, thread_limit
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.gate import Standing
@@ -107,8 +108,10 @@ class Lookup:
                 )
                 continue
             standing = Standing.CHECKED if CHECKED_THREADS in json.loads(row.serves) else Standing.EARLIER
+            # With any other number, only a kernel that starts no threads gets here. It is told its row's own number.
+            threads = 0 if device.threads() in _threads_of(row) else row.threads
             try:
-                kernel = Kernel(op, row.binary, device, standing)
+                kernel = Kernel(op, row.binary, device, standing, threads)
             except (KernelError, MachineError) as error:
                 reasons.append(self._faults.setdefault(row, f"{name} is unusable: {error}"))
                 continue
@@ -151,7 +154,7 @@ class Lookup:
                 pass  # the baseline runs on any target, and needs no expected gain
             elif not target.runs(row.target):
                 why_unusable = f"is built for {row.target}, and this device is {target.name}"
-            elif not op.is_built_in and (unchecked := _why_unchecked(row, device_name, threads)):
+            elif not op.is_built_in and (unchecked := _why_unchecked(op, row, device_name, threads)):
                 why_unusable = unchecked
             elif not exact and (gain := expected_gain(op, row, tuned, shape, threads)) < LEAST_EXPECTED_GAIN:
                 why_unusable = f"covers {shape}, but can be counted on for only {gain:.2f}× torch"
@@ -183,10 +186,18 @@ def checked_conditions(op: Op, threads: int) -> dict[str, list[int]]:
     return {} if op.is_built_in else {CHECKED_THREADS: checked_threads(threads)}
 
 
-def _why_unchecked(row: Row, device_name: str, threads: int) -> str | None:
+def _threads_of(row: Row) -> list[int]:
+    return list(json.loads(row.serves).get(CHECKED_THREADS, [row.threads]))
+
+
+def _why_unchecked(op: Op, row: Row, device_name: str, threads: int) -> str | None:
     """A user's kernel may count on its number of threads, or on a GPU's number of multiprocessors."""
-    counts = json.loads(row.serves).get(CHECKED_THREADS, [row.threads])
-    if threads not in counts:
+    counts = _threads_of(row)
+    try:
+        is_unchecked = threads not in counts and may_use_threads(op, row.binary or b"")
+    except KernelError as error:
+        return f"is unusable: {error}"
+    if is_unchecked:
         return f"was checked only with threads={','.join(map(str, counts))}, and torch has {threads}"
     if row.device == "cuda" and row.device_name != device_name:
         return f"was not checked on {device_name}"

@@ -91,9 +91,9 @@ def _settings_test(
     if standing is Standing.UNDER_TEST:
         return lambda: None
     dtypes = default_dtypes(op) if standing is Standing.CHECKED else {torch.float32}
-    results = (*op.signature.outputs(*inputs), *(inputs[index] for index in op.signature.mutated))
+    results = [each.dtype for each in op.signature.outputs(*inputs)] + [inputs[at].dtype for at in op.signature.mutated]
     # Triton's own products ignore torch's setting.
-    needs_exact_products = any(x.dtype == torch.float32 for x in results) and not has_triton
+    needs_exact_products = torch.float32 in results and not has_triton
 
     def why_unchecked() -> str | None:
         if torch.get_default_dtype() not in dtypes:

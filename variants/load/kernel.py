@@ -1,7 +1,6 @@
 """A variant that is ready to run: a shared library, a driver, an op file's function, or the baseline."""
 
 import copy
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from tuner.variants.load.functions import function_plan
 from tuner.variants.load.isolation import OTHER_PACKAGES, in_turn, on_own_copy
 from tuner.variants.load.mutation import mutating_plan
 from tuner.variants.load.plans import Plan, driver_plan, native_plan
+from tuner.variants.load.reach import uses_other_code
 from tuner.variants.load.shared_library import SharedLibrary, int64_array
 from tuner.variants.load.teams import with_whole_team
 from tuner.variants.spec.family import family_of
@@ -24,14 +24,16 @@ from tuner.variants.spec.signature import Flags, Tensors, alone_if_one
 
 # The least alignment of new memory from torch on a CPU and from CUDA. Earlier releases checked kernels on no other.
 _ALIGNMENT_OF_NEW_MEMORY = {"cpu": 64, "cuda": 256}
-_THREAD_SAFE_PACKAGES = {"numpy", "triton"}
-_LINKS = re.compile(r"-l|-Wl|-Xlinker|-fvisibility|.*\.so\b")  # a flag that may give a library variables outside itself
 
 
 class Kernel:
     """Call it with the op's inputs to get the op's outputs. With no binary, it runs the baseline."""
 
-    def __init__(self, op: Op, binary: bytes | None, device: Device, standing: Standing = Standing.UNDER_TEST) -> None:
+    def __init__(
+        self, op: Op, binary: bytes | None, device: Device, standing: Standing = Standing.UNDER_TEST, threads: int = 0
+    ) -> None:
+        """A user's library is told that it has `threads`, if those are given, and otherwise the device's."""
+        self._threads = threads
         self.op, self.binary, self.device, self._standing = op, binary, device, standing
         self.contents = contents_of(binary, device.index)
         self._variant = op.variant_in(binary)
@@ -77,7 +79,7 @@ class Kernel:
             return self._plan_of_own_kernel(shape, inputs, allocate)
         assert contents.shared_library is not None
         return device.while_current(
-            native_plan(contents.shared_library, op, device, self._dims(shape), inputs, allocate)
+            native_plan(contents.shared_library, op, device, self._dims(shape), inputs, allocate, device.threads())
         )
 
     def _plan_of_own_kernel(self, shape: Shape, inputs: Tensors, allocate: Allocate) -> Plan:
@@ -86,20 +88,20 @@ class Kernel:
         if self._standing is Standing.EARLIER:
             op = op.with_alignment(_ALIGNMENT_OF_NEW_MEMORY[device.torch_device.type])
 
-        def plan_for(library: SharedLibrary, like: Tensors) -> Plan:
-            return native_plan(library, op, device, self._dims(shape), like, allocate)
+        threads = (shared_library and self._threads) or device.threads()
 
-        plain = self._variant and family_of(self._variant).plain
+        def plan_for(library: SharedLibrary, like: Tensors) -> Plan:
+            return native_plan(library, op, device, self._dims(shape), like, allocate, threads)
+
+        is_shared = uses_other_code(op, self.binary)
+        owner = OTHER_PACKAGES if is_shared else op.name
         if shared_library is None:
-            owner = op.name if op.packages <= _THREAD_SAFE_PACKAGES else OTHER_PACKAGES
             plan = in_turn(function_plan(self.contents, op, device, inputs, self._standing), owner, device)
-        elif plain and any(map(_LINKS.match, plain.flags)):
-            plan = in_turn(plan_for(shared_library, inputs), OTHER_PACKAGES, device)
-        elif device.kind == "cpu":
-            plan = on_own_copy(shared_library, plan_for, inputs)
+        elif is_shared or device.kind != "cpu":
+            plan = in_turn(plan_for(shared_library, inputs), owner, device)
         else:
-            plan = in_turn(plan_for(shared_library, inputs), op.name, device)
-        plan = device.while_current(with_whole_team(plan, device.threads()))
+            plan = on_own_copy(shared_library, plan_for, inputs)
+        plan = device.while_current(with_whole_team(plan, threads))
         return mutating_plan(plan, op.signature, inputs) if op.signature.mutated else plan
 
     def _meets_constraints(self, shape: Shape) -> bool:

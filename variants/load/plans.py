@@ -48,7 +48,13 @@ _thread_workspace = _ThreadWorkspace()
 
 
 def native_plan(
-    shared_library: SharedLibrary, op: Op, device: Device, sizes: Sequence[int], inputs: Tensors, allocate: Allocate
+    shared_library: SharedLibrary,
+    op: Op,
+    device: Device,
+    sizes: Sequence[int],
+    inputs: Tensors,
+    allocate: Allocate,
+    threads: int,
 ) -> Plan:
     """Calls a shared library through the C interface. Each scalar takes the place of an address, after the outputs."""
     empty = device.allocator(allocate)
@@ -60,7 +66,7 @@ def native_plan(
     zeroed, count = op.signature.zeroed, len(inputs)
     needs_copies = op.copy_test(inputs) if op.signature.alignment else None
     scalar_types = op.signature.form.scalar_types if op.signature.form else ()
-    dims, threads = int64_array(sizes), device.threads()
+    dims = int64_array(sizes)
     strides = int64_array(op.signature.strides(*operands) + op.signature.further_strides(*inputs))
     layouts = op.signature.outputs(*inputs)
     workspace_bytes = shared_library.workspace(dims, threads)
