@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import func
 from torch.autograd import gradcheck, gradgradcheck
+from torch.overrides import BaseTorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from tests.support.dense import FLAGS, SOLVES, SYMMETRIC, factor, serving_row
@@ -169,6 +170,27 @@ def test_transforms_of_a_program_that_uses_every_op(dispatch, launches, unasked,
         ours = TRANSFORMS[transform](partial(program, Torch if patched else dispatch))(*inputs)
     torch.testing.assert_close(ours, theirs)
     assert len(launches) >= 4
+
+
+def under_compiled_autograd(loss, inputs, backend):
+    torch.compiler.reset()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend=backend, fullgraph=True)):
+        loss.backward()
+    return [x.grad for x in inputs]
+
+
+@pytest.mark.parametrize(("way", "backend"), [("patched", "aot_eager"), ("watched", "eager")])
+def test_compiled_autograd_takes_a_whole_eager_forward_pass(dispatch, launches, unasked, way, backend):
+    def loss(on, a, b):
+        return program(on, a, b) + on.cholesky_solve(b, a.triu(), upper=True).sum()
+
+    inputs = leaves()
+    theirs = torch.autograd.grad(loss(Torch, *inputs), inputs)
+    with dispatch.patch_torch() if way == "patched" else BaseTorchFunctionMode():
+        ours = loss(Torch if way == "patched" else dispatch, *inputs)
+    launches.clear()
+    torch.testing.assert_close(under_compiled_autograd(ours, inputs, backend), theirs)
+    assert len(launches) == 4
 
 
 def test_a_backward_pass_after_the_patch_has_closed_and_a_result_changed_in_place(dispatch):

@@ -5,11 +5,15 @@ import gc
 import pytest
 import torch
 
-from tests.support.commands import python
+from tests.support import interface_2
+from tests.support.commands import ROOT, python
 from tests.support.own_ops import own_op, row_of
 from tests.support.parts import row_for, spd
 from tuner import load_dispatch
 from tuner.runtime import torch_op
+from tuner.variants.errors import InputError
+from tuner.variants.ops.custom.definition import digests_in_every_python
+from tuner.variants.ops.custom.op import read_ops
 from tuner.variants.spec.shape import Shape
 
 ELSEWHERE = 1_000_000  # the number of a strict table in another process
@@ -89,3 +93,69 @@ def test_a_strict_graph_never_gets_a_relaxed_row(publish, scaled_row, launches):
         torch_op.call("cholesky", number, [spd(4, 48)])
         assert len(launches) == count
     assert torch_op.call("scaled", ELSEWHERE, [torch.ones(5, 3), torch.ones(3)])[0].sum() == 15
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def test_a_program_whose_op_has_changed_is_refused_unless_another_table_has_its_op(publish, tmp_path):
+    def row(*changes):
+        op = own_op(tmp_path, ("INTERFACE", "IN_NO_OTHER_TABLE = True\nINTERFACE"), *changes)
+        return row_of(op, "whole/order=left", Shape.parse(op.axes, "5x3"))
+
+    first, inputs = publish(row()), (torch.ones(5, 3), torch.full((3,), 2.0))
+    program = torch.export.export(Calling(lambda x, s: first.call("scaled", x, s)), inputs).module()
+    publish(row(("(1, 4)", "(1, 2)"), ("import torch", "import torch  # a comment")))
+    assert (first.reload(), program(*inputs).sum()) == (True, 60)
+    second = load_dispatch()
+    publish(row(("row * s * s", "row * s"), ("x * s * s if", "x * s if")))
+    assert (first.reload(), first.call("scaled", *inputs).sum(), program(*inputs).sum()) == (True, 30, 60)
+    del second
+    gc.collect()
+    with pytest.raises(InputError, match="export the program again"):
+        program(*inputs)
+    with pytest.raises(InputError, match="export the program again"):
+        program(inputs[0].requires_grad_(), inputs[1])
+
+
+def test_so_is_one_whose_op_mutates(store, tmp_path):
+    def published(name):
+        op = interface_2.add_rows(tmp_path, ("import torch", f"import torch\n{name} = True"))
+        return interface_2.publish(store, op, "library/method=reference", "5x3x7")
+
+    dispatch = published("IN_NO_OTHER_TABLE")
+    inputs = torch.arange(5), torch.ones(7, 3), torch.zeros(5, 3)
+    program = torch.export.export(Calling(lambda picks, *rest: dispatch.call("add_rows", picks, 0.5, *rest)), inputs)
+    assert program.module()(*inputs).tolist() == [1.5] * 5
+    published("CHANGED")
+    dispatch.reload()
+    with pytest.raises(InputError, match="export the program again"):
+        program.module()(*inputs)
+    assert inputs[2].unique().tolist() == [0.5]
+
+
+# What the first release put in a graph for the op `scaled`, under Python 3.11, 3.12 and 3.13.
+RELEASED_VERSIONS = (
+    "1de929bea74fd2f92b32e5fedffe2946e0ee81995a5ef986f74ad5a20f5a60c1",
+    "f3f63a70ad74f773c7c1a9e7bdcf2e7266ab9fd949f0358bab85fad4a0cabf21",
+    "4650f5f9bdb073dc5f3654b1b7298694f77e19e6abfe26fd1a312f7340732c2b",
+)
+
+
+@pytest.mark.parametrize("version", RELEASED_VERSIONS)
+def test_an_unchanged_op_runs_whichever_python_and_packages_exported_it(publish, scaled_row, launches, version):
+    publish(scaled_row)
+    for packages in ("", "0" * 64):
+        torch_op.call("scaled", ELSEWHERE, [torch.ones(5, 3), torch.ones(3)], version + packages)
+    assert len(launches) == 2
+
+
+def test_the_digests_of_other_pythons_include_this_ones():
+    files = [read_ops(path)[0].file for path in ROOT.glob("examples/**/*.py") if "INTERFACE =" in path.read_text()]
+    assert {file.definition_digest in digests_in_every_python(file.source) for file in files} == {True}

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.func import jacfwd, jacrev
 
+from tests.runtime.test_dense_derivatives import under_compiled_autograd
 from tests.support.interface_2 import add_rows, op_in, publish
 from tuner.runtime import schema
 from tuner.variants.errors import InputError
@@ -144,6 +145,34 @@ def test_an_unusual_tensor_never_takes_the_route_of_the_call_before(updating, la
 def test_a_mutated_input_that_overlaps_another_goes_to_the_reference(updating):
     table = torch.randn(7, 3)
     check_update(updating, table[:5], table=table)
+
+
+@pytest.mark.parametrize(
+    ("table", "total", "runs"),
+    [
+        (np.s_[:7, :3], np.s_[:5, 3:6], True),
+        (np.s_[:7, 1:7:2], np.s_[:5, :6:2], True),
+        (np.s_[::2, :3], np.s_[1:11:2, :3], True),
+        (np.s_[:7, :3], np.s_[:5, 2:5], False),
+        (np.s_[::2, :3], np.s_[8:13, 2:5], False),
+    ],
+    ids=["columns", "alternate columns", "alternate rows", "a shared column", "a shared corner"],
+)
+def test_slices_of_one_tensor_run_the_kernel_unless_they_share_an_element(store, tmp_path, table, total, runs):
+    whole = torch.randn(14, 8)
+    expected = whole.clone()
+    expected[total] += 0.5 * expected[table][PICKS]
+    dispatch = publish(store, add_rows(tmp_path), "loop/STEP=4", "5x3x7")
+    with dispatch.record() as workload:
+        dispatch.call("add_rows", PICKS, 0.5, whole[table], whole[total])
+    torch.testing.assert_close(whole, expected)
+    assert [use.match for use in workload.uses] == ["exact" if runs else "fallback"]
+
+
+def test_compiled_autograd_differentiates_the_reference(gathering):
+    table = torch.randn(7, dtype=torch.float64, requires_grad=True)
+    expected = torch.autograd.grad(-3 * (table[PICKS] ** 3).sum(), table)
+    torch.testing.assert_close(under_compiled_autograd(gathering(table)[0].sum(), [table], "aot_eager"), expected)
 
 
 def test_autograd_learns_of_the_mutation(updating):

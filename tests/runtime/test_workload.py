@@ -82,14 +82,15 @@ def test_threads_lose_no_count(dispatch):
     assert [use.calls for use in workload.uses] == [2000]
 
 
-def test_memory_is_bounded(dispatch, monkeypatch):
-    monkeypatch.setattr(recording, "MOST_SHAPES", 3)
+def test_memory_is_bounded_and_the_costliest_shapes_are_kept(dispatch, monkeypatch):
+    monkeypatch.setattr(recording, "MOST_SHAPES", 4)
+    monkeypatch.setattr(recording, "time", SimpleNamespace(perf_counter=itertools.count().__next__))  # 1 s a call
     workload = dispatch.record()
     assert workload.histogram() == ""
-    for n in range(1, 9):
+    for n in (1, 2, 2, 2, *range(3, 9), *[9] * 5, *range(10, 15), *[1] * 4):
         dispatch.cholesky(spd(n))
-    assert len(workload.uses) == 3
-    assert "and 5 calls" in str(workload)
+    assert [(use.shape, use.calls) for use in workload.uses] == [("1x9", 5), ("1x1", 4), ("1x2", 3)]
+    assert "and 12 calls" in str(workload)
 
 
 def test_on_a_gpu_calls_are_sampled_and_none_waits(monkeypatch):

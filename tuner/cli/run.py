@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import os
-import secrets
+import re
 import signal
 import sys
 import tempfile
@@ -22,6 +22,11 @@ from tuner.store.workloads import write_workload
 from tuner.variants.errors import InputError
 
 _SHARED_MEMORY = Path("/dev/shm")
+# A Python that ignores $PYTHONPATH, or a launcher that replaces it or takes it away.
+_HIDES_THE_RUN = re.compile(
+    r"\bpython[\d.]*( -[A-Za-z]+(?<![cm]))* -[bBdOPqsSu]*[EI]\w*"
+    r"|\bPYTHONPATH=(?!\S*(PYTHONPATH|runtime/startup))\S*|(\bunset|\benv -u) PYTHONPATH\b|\benv -i\b"
+)
 _EXAMPLES = (
     "tuner run -- python train.py",
     "tuner run --record shapes.csv -- python train.py --epochs 1",
@@ -56,6 +61,8 @@ def command_of(options: Options) -> list[str]:
     words: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not words:
         raise InputError("name a command to run, as in: -- python train.py")
+    if found := _HIDES_THE_RUN.search(" ".join(words)):
+        warn(f"{found[0]!r} hides the table from Python, which gets it through the first folder of $PYTHONPATH")
     return words
 
 
@@ -96,7 +103,7 @@ def _with_recording(settings: Settings, options: Options) -> Settings:
     if options.record is None:  # the recording of an outer run, if there is one, goes on
         outer = Settings.read(os.environ)
         return replace(settings, record=outer.record, journals=outer.journals)
-    journals = _writable_folder() / f"tuner-{secrets.token_hex(8)}"  # made by the first call that is recorded
+    journals = _writable_folder() / f"tuner-{os.urandom(8).hex()}"  # made by the first call that is recorded
     record = _checked_daemon(options.record) if is_url(options.record) else _emptied_file(settings, options)
     return replace(settings, record=record, journals=str(journals))
 
@@ -116,7 +123,7 @@ def _checked_daemon(url: str) -> str:
     from tuner.runtime.http import upload_workload
 
     try:
-        upload_workload(url, None, secrets.token_hex(8), [], UPLOAD_LIMIT_S)
+        upload_workload(url, None, os.urandom(8).hex(), [], UPLOAD_LIMIT_S)
     except ConnectionError as error:
         warn(f"{error}; the workload is uploaded once the daemon answers")
     return url

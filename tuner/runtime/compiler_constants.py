@@ -1,4 +1,6 @@
-"""Facts about a user's op that torch.compile treats as constants, until the router's `compile_key` changes.
+"""The functions that torch.compile must not read: facts about a user's op, and the ops' backward passes.
+
+The facts are constants until the router's `compile_key` changes.
 
 Marking a function in this way imports the compiler, which takes seconds. So import this module only while compiling.
 """
@@ -7,8 +9,12 @@ from typing import Any
 
 import torch
 
+from tuner.runtime import torch_op
 from tuner.runtime.router import ROUTERS
 from tuner.variants.spec.op import Op
+
+# Compiled autograd reads the Python of a backward pass, and refuses some of ours. It traces this one by running it.
+gradients = torch.compiler.allow_in_graph(torch_op.gradients)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

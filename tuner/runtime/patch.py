@@ -10,6 +10,7 @@ Our kernels are hidden from torch.compile, which would try to compile them even 
 """
 
 import contextlib
+import os
 import sys
 import threading
 import warnings
@@ -35,9 +36,18 @@ from tuner.variants.spec.private_torch import (
 from tuner.variants.spec.signature import Tensors
 
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
-_lock = threading.Lock()
+_lock = threading.RLock()  # a signal's handler may open a patch too
 _routers: list[Router] = []  # the latest patch that is still open serves every call
 _installed: dict[str, torch.library.Library] = {}  # by the name of the op whose aten operators each replaces
+
+
+def _new_lock() -> None:
+    """The thread that held the lock at a fork is not there to release it."""
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_new_lock)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from tuner.runtime.workload import Both, Counter, Workload
 from tuner.variants.errors import Declined, InputError, MachineError
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.load.kernel import Kernel
+from tuner.variants.load.openmp import can_start_threads
 from tuner.variants.load.plans import Plan
 from tuner.variants.ops.catalog import built_in
 from tuner.variants.spec.call import Call
@@ -109,7 +110,7 @@ class Router:
     def record(self) -> Workload:
         if self._workload is not None:
             raise RuntimeError("this dispatch is recording already: stop that workload first")
-        self._workload = Workload(self._stop)
+        self._workload = Workload(self._stop, self.clear_caches)
         self.clear_caches()
         return self._workload
 
@@ -172,6 +173,8 @@ class Router:
             device = self._open(torch_device)
         except InputError as error:
             return fallback(op, str(error))
+        if self._lookup.may_fall_back and device.kind == "cpu" and _threads() > 1 and not can_start_threads():
+            return fallback(op, "our kernels cannot start threads in a process that was forked before it loaded them")
         return self._lookup(op, shape, device, order)
 
     def _new_route(self, call: Call) -> Route:
@@ -251,12 +254,12 @@ def record_all(find_counter: FindCounter | None) -> None:
     """Counts the calls of every router in the process, besides any workload of its own. None stops that."""
     global _process_counter
     _process_counter = find_counter
-    _clear_all_caches()
+    clear_all_caches()
 
 
-def _clear_all_caches() -> None:
+def clear_all_caches() -> None:
     for router in list(ROUTERS.values()):
         router.clear_caches()
 
 
-os.register_at_fork(after_in_child=_clear_all_caches)  # plans hold a thread count, which is 1 after a fork
+os.register_at_fork(after_in_child=clear_all_caches)  # routes hold the parent's tallies

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 _registrations = torch.library.Library("tuner", "DEF")
-# Saved programs name these arguments, so a new one comes last and has a default. No kernel reads `version`: it is there
-# because torch's cache of compiled graphs is keyed by an operator's arguments, and misses a change to its backward.
+# Saved programs name these arguments, so a new one comes last and has a default. `version` ties a graph to one
+# definition of a user's op. It also keys torch's cache of compiled graphs, which would miss a change to the backward.
 for _schema in (
     'call(str op, int router, Tensor[] inputs, str version="", bool transposed=False, str checked_as="") -> Tensor[]',
     'call_with(str op, int router, Tensor[] inputs, Scalar[] scalars, str version="") -> Tensor[]',

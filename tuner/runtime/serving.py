@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 from tuner.runtime import schema
@@ -164,6 +164,7 @@ class _ReverseMode(torch.autograd.Function):
         outputs = tuple(x.detach() if may_be_view(x) else x for x in serve(router, call.plain(inputs), way="kernel"))
         ctx.set_materialize_grads(False)
         ctx.router, ctx.binding = router, router.ops[call.op][0].binding
+        ctx.op, ctx.transposed = call.op, call.transposed
         ctx.save_for_backward(*ctx.binding.saved(inputs, outputs))
         return outputs
 
@@ -171,11 +172,17 @@ class _ReverseMode(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Derivatives:
         if cotangents[0] is None:  # only the first output of a built-in op has a gradient
             return (None,) * len(ctx.needs_input_grad)
+        saved, wanted = tuple(ctx.saved_tensors), ctx.needs_input_grad[2:]
+        if is_dynamo_compiling():
+            from tuner.runtime.compiler_constants import gradients
+
+            return None, None, *gradients(ctx.op, ctx.router.number, "", (), ctx.transposed, saved, cotangents, wanted)
 
         def call_op(op: str, /, *inputs: torch.Tensor, **flags: bool) -> Tensors:
             return tuple(serve(ctx.router, Call(built_in(op, **flags), inputs)))
 
-        return None, None, *ctx.binding.gradients(call_op, ctx.saved_tensors, cotangents, ctx.needs_input_grad[2:])
+        binding = ctx.binding.for_transposes() if ctx.transposed else ctx.binding
+        return None, None, *binding.gradients(call_op, saved, cotangents, wanted)
 
 
 def _through_operator(router: Router, call: Call) -> Tensors:

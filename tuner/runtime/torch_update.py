@@ -3,49 +3,45 @@
 Under autograd, autocast and vmap it runs the op's reference, which torch can see into.
 """
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from tuner.runtime import schema, torch_op
-from tuner.runtime.torch_op import Inputs
+from tuner.runtime.torch_op import Inputs, Operator
 from tuner.variants.spec.private_torch import below_autograd, in_forward_mode
 from tuner.variants.spec.signature import MOST_OUTPUTS_WITH_MUTATION, Scalars, Tensors
 
 
-def compute(op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, *_: object) -> Tensors:
-    return _padded(
-        torch_op.compute(schema.call_with, op, router, _merged(op, router, mutated, others), scalars), mutated
-    )
+def compute(op: str, router: int, mutated: Inputs, others: Inputs, *rest: Any) -> Tensors:
+    return _as_call_with(torch_op.compute, op, router, mutated, others, *rest)
 
 
-def on_torch(op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, *_: object) -> Tensors:
-    inputs = _merged(op, router, mutated, others)
-    return _padded(torch_op.on_torch(schema.call_with, op, router, inputs, scalars), mutated)
+def on_torch(op: str, router: int, mutated: Inputs, others: Inputs, *rest: Any) -> Tensors:
+    return _as_call_with(torch_op.on_torch, op, router, mutated, others, *rest)
 
 
 autocast = on_torch
 
 
-def fake(op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, *_: object) -> Tensors:
-    return _padded(torch_op.fake(schema.call_with, op, router, _merged(op, router, mutated, others), scalars), mutated)
+def fake(op: str, router: int, mutated: Inputs, others: Inputs, *rest: Any) -> Tensors:
+    return _as_call_with(torch_op.fake, op, router, mutated, others, *rest)
 
 
-def differentiate(op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, *rest: object) -> Tensors:
+def differentiate(op: str, router: int, mutated: Inputs, others: Inputs, *rest: Any) -> Tensors:
     needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in (*mutated, *others))
     if needs_gradient or in_forward_mode() or below_autograd is None:
-        return on_torch(op, router, mutated, others, scalars)
+        return on_torch(op, router, mutated, others, *rest)
     with below_autograd():
-        return tuple(schema.update(op, router, mutated, others, scalars, *rest))
+        return tuple(schema.update(op, router, mutated, others, *rest))
 
 
-def _merged(op: str, router: int, mutated: Inputs, others: Inputs) -> list[torch.Tensor]:
-    """All the tensors, in their declared order."""
+def _as_call_with(
+    kernel: Operator, op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, version: str = ""
+) -> Tensors:
+    """Gives a kernel of `tuner::call_with` all the tensors in their declared order, and pads its outputs."""
     inputs = list(others)
-    for index, x in zip(torch_op.op_named(op, router).signature.mutated, mutated, strict=True):
+    for index, x in zip(torch_op.op_named(op, router, version).signature.mutated, mutated, strict=True):
         inputs.insert(index, x)
-    return inputs
-
-
-def _padded(outputs: Sequence[torch.Tensor], like: Inputs) -> Tensors:
-    return (*outputs, *(like[0].new_empty(0) for _ in range(MOST_OUTPUTS_WITH_MUTATION - len(outputs))))
+    outputs = kernel(schema.call_with, op, router, inputs, scalars, version)
+    return (*outputs, *(mutated[0].new_empty(0) for _ in range(MOST_OUTPUTS_WITH_MUTATION - len(outputs))))

@@ -2,12 +2,11 @@
 
 import ctypes
 import os
-import secrets
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
 
@@ -16,8 +15,9 @@ from tuner.variants.load.devices import Gpu
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors
 
-MOST_SHAPES = 10_000  # calls at any further shapes are counted together, so that memory stays bounded
+MOST_SHAPES = 10_000  # beyond these, the cheaper half is dropped, so that memory stays bounded
 _LONGEST_BAR = 40  # characters
+K = TypeVar("K")
 
 
 class Counter(Protocol):
@@ -67,6 +67,10 @@ class Tally:
         """The total, without waiting for a GPU."""
         return self.timed_us
 
+    def latest_us(self) -> float:
+        """The same, with whatever a GPU has finished since the last call."""
+        return self.known_us()
+
 
 class GpuTally(Tally):
     """Times a sample of the calls with CUDA events. The events are read later, so that no call waits for the GPU.
@@ -104,6 +108,11 @@ class GpuTally(Tally):
         """A call that was not timed counts as the mean of the samples, or until there is one, as the fastest call."""
         typical_us = self._samples_us / self._samples if self._samples else min(self._warm_us, default=0.0)
         return self.timed_us + (self.calls - self._timed) * typical_us
+
+    def latest_us(self) -> float:
+        if not Gpu.cuda.is_current_stream_capturing():
+            self._collect(wait=False)
+        return self.known_us()
 
     def abandon_events(self) -> None:
         """In a forked child, asking about an event of the parent's raises, and destroying one aborts the process."""
@@ -156,10 +165,10 @@ os.register_at_fork(after_in_child=_abandon_all_events)
 class Workload:
     """What `dispatch.record()` returns. Print it to see a table of its shapes, the costliest first."""
 
-    def __init__(self, on_stop: "Callable[[Workload], None]") -> None:
-        self._on_stop, self._id = on_stop, secrets.token_hex(8)
+    def __init__(self, on_stop: "Callable[[Workload], None]", on_drop: Callable[[], None]) -> None:
+        self._on_stop, self._on_drop, self._id = on_stop, on_drop, os.urandom(8).hex()
         self._tallies: dict[tuple[str, str, str, str, str], Tally] = {}
-        self._overflow = Tally()
+        self._dropped_calls = 0
 
     def __enter__(self) -> Self:
         return self
@@ -204,15 +213,23 @@ class Workload:
             for use in self.uses
         ]
         lines = _aligned([("op", "dtype", "device", "shape", "match", "calls", "ms"), *rows])
-        if self._overflow.calls:
-            lines.append(f"and {self._overflow.calls:,} calls at shapes past the first {MOST_SHAPES:,}")
+        if self._dropped_calls:
+            lines.append(f"and {self._dropped_calls:,} calls at cheaper shapes, which were dropped")
         return "\n".join(lines)
 
     def _tally(self, op: str, like: torch.Tensor, shape: Shape, match: str) -> Tally:
         key = describe(op, like, shape, match)
         if key not in self._tallies and len(self._tallies) >= MOST_SHAPES:
-            return self._overflow
+            for cheap in cheaper_half(self._tallies):
+                self._dropped_calls += self._tallies.pop(cheap, Tally()).calls  # another thread may have been first
+            self._on_drop()
         return self._tallies.setdefault(key, new_tally(like))
+
+
+def cheaper_half(tallies: Mapping[K, Tally]) -> list[K]:
+    """Dropping so many at once gives each new shape thousands of others' time to show what it costs."""
+    ranked = sorted(tallies.items(), key=lambda item: item[1].latest_us())
+    return [key for key, _ in ranked[: (len(ranked) + 1) // 2]]
 
 
 def describe(op: str, like: torch.Tensor, shape: Shape, match: str) -> tuple[str, str, str, str, str]:

@@ -1,7 +1,6 @@
 """The CPU, the GPUs and the CUDA emulator behind one interface: their tensors, threads, streams and memory."""
 
 import contextlib
-import os
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from tuner.variants.errors import InputError
-from tuner.variants.load import nvidia_driver
+from tuner.variants.load import nvidia_driver, openmp
 from tuner.variants.load.host_limits import usable_memory
 from tuner.variants.load.nvidia_driver import CudaVersion
 from tuner.variants.spec import private_torch
@@ -22,7 +21,6 @@ Empty = Callable[
     [tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor
 ]  # from plain tuples of sizes and strides
 
-_IMPORTED_IN = os.getpid()
 _CAPTURING = -1  # the side stream that graphs are captured on
 _DELAYED = -2  # the side stream of `on_delayed_stream`
 _DELAY_PASSES = 256  # passes over a buffer; they take some milliseconds, in which the host can queue a whole call
@@ -61,8 +59,7 @@ class Device:
         return 0
 
     def threads(self) -> int:
-        # OpenMP's threads do not survive a fork, and the child would wait for them for ever.
-        return torch.get_num_threads() if os.getpid() == _IMPORTED_IN else 1
+        return torch.get_num_threads() if openmp.can_start_threads() else 1
 
     def stream(self) -> int:
         return 0

@@ -1,5 +1,6 @@
 """How an op relates to torch: torch's own way to compute it, and its derivatives. None of it depends on the dtype."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol, Self
@@ -21,6 +22,7 @@ class CallOp(Protocol):
 class Binding(ABC):
     has_tangents = False  # whether `tangents` is defined; if not, forward mode runs the baseline
     may_raise = False  # whether the baseline raises an error for some values, which the op has no `info` to report
+    transposed = False  # see `for_transposes`
 
     @abstractmethod
     def baseline(self, *inputs: Any) -> Tensors:
@@ -37,8 +39,18 @@ class Binding(ABC):
         """Outputs with the right sizes and strides, for the tensors without data that torch.compile traces with."""
         return self.baseline(*inputs)
 
+    def is_defined_as(self, version: str) -> bool:
+        """Whether this is the op that a graph was traced with, given the `Op.version` that the graph holds."""
+        return True
+
     def with_flags(self, flags: Flags) -> Self:
         return self
+
+    def for_transposes(self) -> Self:
+        """The binding for a program that passed its matrix's transpose, and expects torch's strides in the gradient."""
+        bound = copy.copy(self)
+        bound.transposed = True
+        return bound
 
     def with_scalars(self, scalars: Scalars) -> Self:
         """The binding for calls with these scalars, whose methods then take only the tensors."""

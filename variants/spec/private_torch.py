@@ -205,6 +205,10 @@ _allow_one_level = _find("torch._functorch.utils.enable_single_level_autograd_fu
 _has_one_level = bool(_one_level and _allow_one_level)
 # A Function that serves one level of torch.func, as the Autograd kernels of torch's own operators do.
 OneLevelFunction: Any = _one_level if _has_one_level else torch.autograd.Function
+_compiled_autograd_key = _find("torch.autograd.Function._compiled_autograd_key")
+if _has_one_level and _compiled_autograd_key:  # compiled autograd asks it of every Function
+    _members = {_compiled_autograd_key.__name__: staticmethod(_compiled_autograd_key)}
+    OneLevelFunction = type(_one_level)("OneLevelFunction", (_one_level,), _members)
 allowing_one_level: Callable[[], Context] = _allow_one_level if _has_one_level else contextlib.nullcontext
 
 _get_forward = _find("torch._C._is_fwd_grad_enabled", _gives(bool))

@@ -3,8 +3,8 @@
 The file is mapped into memory, so a count costs no system call, and is kept however the process ends. A pool of
 workers, for one, is usually ended by a signal. Journals are temporary, and only the release that wrote one reads it.
 
-The file is a list of slots. The first holds the process's seconds. Each other one holds the calls and the time of one
-key, then a `Saved`, and then the key as JSON.
+The file is a list of slots. The first holds the process's seconds, and the time of the keys that it has dropped.
+Each other one holds the calls and the time of one key, then a `Saved`, and then the key as JSON.
 """
 
 import contextlib
@@ -12,9 +12,8 @@ import fcntl
 import json
 import mmap
 import os
-import secrets
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -22,8 +21,10 @@ from typing import BinaryIO, NamedTuple
 MOST_KEYS = 10_000
 _SLOT = 512  # bytes
 _SECONDS, _COUNTS, _SAVED = struct.Struct("d"), struct.Struct("qd"), struct.Struct("5q")
+_HEAD = struct.Struct("dd")
 _KEY_AT = _COUNTS.size + _SAVED.size
 _SUFFIX = ".journal"
+_FAULT = "fault"  # the file in which a process says why it could not record
 
 
 class Key(NamedTuple):
@@ -64,25 +65,30 @@ class Entry(NamedTuple):
 class Journal:
     """The writing side. It holds a lock on its file for as long as the process lives."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / f"{secrets.token_hex(8)}-{os.getpid()}{_SUFFIX}"
-        self._keys = 0
+    def __init__(
+        self, folder: Path, name: str = "", counts: Sequence[tuple[Key, int, float]] = (), dropped_us: float = 0.0
+    ) -> None:
+        """With the name of another journal, it replaces that one at a stroke. `counts` fill the slots from 1 on."""
+        self.path = folder / (name or f"{os.urandom(8).hex()}-{os.getpid()}{_SUFFIX}")
+        self._keys, self.dropped_us = len(counts), dropped_us
         draft = self.path.with_suffix(".part")  # a reader would take a journal that is not yet locked for a dead one
         with _create(draft) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(bytes(_SLOT))
+            file.write(_HEAD.pack(0.0, dropped_us).ljust(_SLOT, b"\0"))
+            file.writelines(_slot(*each) for each in counts)
             file.truncate((1 + MOST_KEYS) * _SLOT)
             self._memory = mmap.mmap(file.fileno(), 0)
         draft.rename(self.path)
 
-    def add(self, key: Key) -> int | None:
-        """Returns the key's slot, or None if there is no room for it."""
-        text = json.dumps(key).encode()
-        if self._keys == MOST_KEYS or len(text) > _SLOT - _KEY_AT:
-            return None
+    @property
+    def is_full(self) -> bool:
+        return self._keys == MOST_KEYS
+
+    def add(self, key: Key) -> int:
+        """Returns the key's slot."""
         # On a full disk this raises an error, whereas the first write through the memory would kill the process.
         with self.path.open("r+b") as file:
-            os.pwrite(file.fileno(), bytes(_KEY_AT) + text, (self._keys + 1) * _SLOT)
+            os.pwrite(file.fileno(), _slot(key, 0, 0.0), (self._keys + 1) * _SLOT)
         self._keys += 1
         return self._keys
 
@@ -94,6 +100,11 @@ class Journal:
         self._memory[: _SECONDS.size] = _SECONDS.pack(seconds)
 
 
+def _slot(key: Key, calls: int, time_us: float) -> bytes:
+    """Any key fits, because an op's name and its number of axes are limited."""
+    return (_COUNTS.pack(calls, time_us).ljust(_KEY_AT, b"\0") + json.dumps(key).encode()).ljust(_SLOT, b"\0")
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """What a journal held when it was read."""
@@ -101,6 +112,7 @@ class Snapshot:
     path: Path
     has_ended: bool  # whether its process is gone, so that the counts are final
     seconds: float
+    dropped_us: float
     entries: list[Entry]
 
     def unsaved(self, total: int) -> Iterator[tuple[Key, int, int]]:
@@ -125,10 +137,33 @@ def read_journals(folder: Path) -> list[Snapshot]:
         _check_owner(folder)
         for path in [path for path in folder.iterdir() if path.suffix == _SUFFIX]:
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-                has_ended = _is_unlocked(file)
-                (seconds,) = _SECONDS.unpack_from(file.read(_SLOT))
-                snapshots.append(Snapshot(path, has_ended, seconds, list(_entries(file))))
+                # One that has just been replaced is unlocked too.
+                has_ended = _is_unlocked(file) and os.path.samestat(os.fstat(file.fileno()), path.stat())
+                seconds, dropped_us = _HEAD.unpack_from(file.read(_SLOT))
+                snapshots.append(Snapshot(path, has_ended, seconds, dropped_us, list(_entries(file))))
     return snapshots
+
+
+def make_room_for_fault(folder: Path) -> None:
+    """The room is taken beforehand, because the usual fault is a full disk."""
+    (folder / _FAULT).write_bytes(bytes(_SLOT))
+
+
+def note_fault(folder: Path, cause: str) -> None:
+    with contextlib.suppress(OSError):
+        try:
+            with (folder / _FAULT).open("r+b") as file:
+                file.write(cause.encode(errors="replace")[:_SLOT].ljust(_SLOT, b"\0"))
+        except OSError:  # some file systems need room even to overwrite
+            (folder / _FAULT).unlink()
+
+
+def noted_fault(folder: Path) -> str:
+    """Why a process could not record, or an empty string."""
+    try:
+        return (folder / _FAULT).read_bytes().rstrip(b"\0").decode(errors="replace")
+    except FileNotFoundError:
+        return "the folder is full, or its files were removed"
 
 
 def _entries(file: BinaryIO) -> Iterator[Entry]:
@@ -156,7 +191,7 @@ def _create(path: Path) -> BinaryIO:
             path.parent.mkdir(mode=0o700)
         with contextlib.suppress(FileNotFoundError):
             _check_owner(path.parent)
-            return path.open("x+b", buffering=0)
+            return path.open("w+b")
 
 
 def _check_owner(folder: Path) -> None:

@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.runtime.commands.journal import Entry, Key, read_journals
+from tuner.runtime.commands.journal import Entry, Key, make_room_for_fault, noted_fault, read_journals
 from tuner.runtime.commands.processes import POLL_S, ProcessTree, start
 from tuner.runtime.commands.settings import Settings
 from tuner.store.files import TABLE_NAME
-from tuner.variants.errors import InputError
+from tuner.variants.errors import InputError, MachineError
 
 GRACE_S = 10.0  # for an interrupted program to end by itself
 TERMINATION_S = 3.0  # between SIGTERM and SIGKILL
@@ -31,7 +31,7 @@ class Recorded:
     dtype: str
     device: str  # such as cpu or cuda:0
     shape: str  # as people type it, such as 8x2048
-    threads: int  # torch's thread count at the calls, or 1 in a forked child
+    threads: int  # torch's thread count at the calls
     match: str  # exact, nearest or fallback
     calls: int
     time_us: float  # the total of all the calls
@@ -47,24 +47,33 @@ class Recording:
     status: int  # the command's exit status, negative for a signal
     interrupted: bool  # by Ctrl-C
     processes: int  # those that imported torch and used the table, and their forked children that called an op
+    dropped_us: float = 0.0  # the time at shapes that were dropped for costlier ones
 
     @property
     def share_in_ops(self) -> float:
-        return sum(use.time_us for use in self.uses) / 1e6 / self.seconds if self.seconds else 0
+        time_us = sum(use.time_us for use in self.uses) + self.dropped_us
+        return min(time_us / 1e6 / self.seconds, 1) if self.seconds else 0
 
 
 def record_command(command: Sequence[str], store: Path, *, output_to_stderr: bool) -> Recording:
     """Runs the command with the store's table in use, and leaves none of its processes running.
 
     Ctrl-C interrupts the command, and the calls until then are returned. SIGTERM ends the
-    command, and then goes to this process's own handler. Raises InputError if the command cannot be started.
+    command, and then goes to this process's own handler. Raises InputError if the command cannot be started, and
+    MachineError if a process could not record its calls.
     """
     if not command:
         raise InputError("there is no command to run")
     with _held_signals() as signals, tempfile.TemporaryDirectory(prefix="tuner-") as folder:
         settings = Settings(str(store.absolute() / TABLE_NAME), optional="yes", journals=folder)
+        make_room_for_fault(Path(folder))
         status = _run(command, settings, output_to_stderr, signals)
-        journals = read_journals(Path(folder))
+        journals, fault = read_journals(Path(folder)), noted_fault(Path(folder))
+    if fault:
+        raise MachineError(
+            f"the command's calls could not be recorded in {Path(folder).parent}, so nothing is tuned: {fault}. "
+            "$TMPDIR can name another folder"
+        )
     entries: dict[Key, list[Entry]] = defaultdict(list)
     for entry in (entry for journal in journals for entry in journal.entries if entry.calls):
         entries[entry.key].append(entry)
@@ -80,6 +89,7 @@ def record_command(command: Sequence[str], store: Path, *, output_to_stderr: boo
         status=status,
         interrupted=signal.SIGINT in signals,
         processes=len(journals),
+        dropped_us=sum(journal.dropped_us for journal in journals),
     )
 
 

@@ -7,12 +7,9 @@ from pathlib import Path
 from tuner.runtime.commands.journal import Journal, Snapshot, read_journals
 from tuner.runtime.commands.settings import Settings
 from tuner.runtime.startup.sitecustomize import say
-from tuner.store.errors import StoreError
 from tuner.store.workloads import Use, locked_workload, merged, write_workload
-from tuner.variants.errors import InputError
 
 UPLOAD_LIMIT_S = 5.0  # a program waits for an upload when it exits
-FAULTS = (OSError, StoreError, InputError)
 
 
 def is_daemon(record: str) -> bool:
@@ -34,7 +31,7 @@ def save_at_exit(settings: Settings, own: Journal | None) -> None:
     folder = Path(settings.journals)
     try:
         save(settings, own)
-    except FAULTS as error:
+    except Exception as error:  # noqa: BLE001 - no fault of ours may reach the program
         say(f"the workload was not saved: {error}")
     with contextlib.suppress(OSError):
         if own is not None:

@@ -60,6 +60,38 @@ class Clock:
         timed.__code__ = timed.__code__.replace(co_filename="<frozen importlib._bootstrap>")
 
 
+class StandardModules:
+    """Inside, the name of a standard module means that module, even if the program has its own `secrets.py`.
+
+    Afterwards it means the program's again.
+    """
+
+    def __enter__(self) -> None:
+        standard = os.path.dirname(os.__file__)
+        first = sys.path.index(standard) if standard in sys.path else 0
+        self._find, self._path = sys.modules["_frozen_importlib_external"].PathFinder.find_spec, sys.path[first:]
+        self._names = set()
+        for name in getattr(sys, "stdlib_module_names", ()):
+            own = getattr(self._find(name, sys.path[:first]), "origin", None)
+            if own and (name not in sys.modules or getattr(sys.modules[name], "__file__", None) == own):
+                self._names.add(name)
+        self._programs = self._take_out()
+        if self._names:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        return self._find(name, self._path) if name in self._names else None
+
+    def __exit__(self, *_: object) -> None:
+        if self._names:
+            sys.meta_path.remove(self)
+        self._take_out()
+        sys.modules.update(self._programs)
+
+    def _take_out(self) -> "dict[str, Any]":
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in self._names}
+
+
 class Hook:
     """An import finder that finds nothing itself, but sees torch and our own modules being imported."""
 
@@ -115,8 +147,9 @@ class Hook:
             return
         self._is_waiting = False
         try:
-            instrument = self._import("tuner.runtime.commands.instrument")
-            instrument.start(self._variables, self._clock)
+            with StandardModules():
+                instrument = self._import("tuner.runtime.commands.instrument")
+                instrument.start(self._variables, self._clock)
             self._instrument = instrument
         except Exception as error:  # noqa: BLE001 - whatever is wrong, the program must run
             say(f"{sys.executable} runs on torch alone, without the table: {error}")
@@ -155,7 +188,8 @@ class Hook:
             self._instrument.finish()
         elif self._variables.get(PREFIX + "RECORD") and os.path.isdir(self._variables[PREFIX + "JOURNALS"]):
             try:
-                self._import("tuner.runtime.commands.saving").save_for_others(self._variables)
+                with StandardModules():
+                    self._import("tuner.runtime.commands.saving").save_for_others(self._variables)
             except ImportError:
                 return
 
@@ -165,11 +199,24 @@ def _is_ours(spec: "Any") -> bool:
     return any(os.path.exists(os.path.join(folder, "runtime", "startup", "sitecustomize.py")) for folder in folders)
 
 
-def _main() -> None:
+def join_late() -> None:
+    """For a Python whose launcher put another `sitecustomize` first, so that this folder is still on the path."""
+    if _FOLDER in sys.path:
+        entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        if _FOLDER in entries:  # spawned workers get this process's `sys.path`, so they must join as they start
+            os.environ["PYTHONPATH"] = os.pathsep.join(sorted(entries, key=lambda entry: entry != _FOLDER))
+        _join()
+
+
+def _join() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     sys.path_importer_cache.pop(_FOLDER, None)
     if PREFIX + "TABLE" in os.environ:
         Hook({name: value for name, value in os.environ.items() if name.startswith(PREFIX)}).install()
+
+
+def _main() -> None:
+    _join()
     # The user's own module takes this one's place. If there is none, Python expects the ImportError and ignores it.
     del sys.modules["sitecustomize"]
     __import__("sitecustomize")

@@ -19,6 +19,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import tuner
 from tuner.search.cluster import ray_cleanup
@@ -158,12 +159,17 @@ def _init(explain: Callable[[Exception], str], **options: Any) -> None:
     config = OwnPath(_py_driver_sys_path=package_path())
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        with (
+            # Ray's handlers of SIGTERM would replace ours. One exits with no message, and the other prints a stack.
+            mock.patch("ray._private.utils.set_sigterm_handler", create=True),
+            mock.patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True, create=True),
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
             ray.init(job_config=config, log_to_driver=False, logging_level=logging.ERROR, **options)
     except Exception as error:
         raise SearchError(explain(error)) from error
     finally:
-        with contextlib.suppress(ValueError):  # Ray replaced the handler. Only the main thread may restore it.
+        with contextlib.suppress(ValueError):  # for a Ray that sets one in another way; only the main thread may
             signal.signal(signal.SIGTERM, handler)
 
 

@@ -38,7 +38,8 @@ class CholeskyBinding(Binding):
         return outputs[:1]
 
     def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
-        return call("cholesky_backward", saved[0], cotangents[0])
+        (symmetric,) = call("cholesky_backward", saved[0], cotangents[0])
+        return (symmetric if self.transposed else symmetric.mT,)  # torch's is column-major
 
     def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
         return factor_tangent(call, saved[0], tangents[0]), None

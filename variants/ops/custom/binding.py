@@ -1,12 +1,14 @@
 """The baseline of a user's op is the `reference` function in its file. Autograd finds the derivatives from that."""
 
 import copy
+import functools
 from typing import Any, Self
 
 import torch
 
 from tuner.variants.errors import InputError
 from tuner.variants.ops.custom.declarations import Declarations
+from tuner.variants.ops.custom.definition import digests_in_every_python
 from tuner.variants.ops.custom.op_file import OpFile
 from tuner.variants.spec.binding import Binding
 from tuner.variants.spec.signature import Scalars, Tensors, apart_from, as_tuple
@@ -19,6 +21,11 @@ class CustomBinding(Binding):
         self._order = self._form.in_declared_order(range(len(self._form.names)))
         self._dtypes = [precision.dtype for precision in file.precisions]
         self._scalars: Scalars = ()
+        self._file = file
+
+    @functools.cached_property
+    def _digests(self) -> tuple[str, ...]:
+        return self._file.definition_digest, *digests_in_every_python(self._file.source)
 
     def reference(self, *inputs: Any) -> tuple[Any, ...]:
         """Takes the tensors and then the scalars. What the reference of an op with no outputs returns is ignored."""
@@ -32,6 +39,10 @@ class CustomBinding(Binding):
         if self._form.mutated:
             return apart_from(outputs, [inputs[index] for index in self._form.mutated])
         return outputs
+
+    def is_defined_as(self, version: str) -> bool:
+        """The rest of a version is the digest of the packages that the file imports, which are no part of a table."""
+        return version.startswith(self._digests)
 
     def with_scalars(self, scalars: Scalars) -> Self:
         bound = copy.copy(self)

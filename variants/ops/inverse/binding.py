@@ -5,7 +5,7 @@ import math
 import torch
 
 from tuner.variants.ops.cholesky.binding import factor_tangent
-from tuner.variants.ops.factor_gradients import differentiated_part
+from tuner.variants.ops.factor_gradients import differentiated_part, factor_gradient
 from tuner.variants.ops.products import product
 from tuner.variants.spec.binding import Binding, CallOp, Derivatives
 from tuner.variants.spec.signature import Tensors
@@ -32,7 +32,7 @@ class InverseBinding(Binding):
     def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
         (factor, inverse), (cotangent,) = saved, cotangents
         inner = product(inverse, product(cotangent + cotangent.mT, inverse))
-        return (_factor_part(-product(inner, _factor_part(factor))),)
+        return (factor_gradient(torch.cholesky_inverse, -inner, _factor_part(factor), self.transposed),)
 
     def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
         (factor, inverse), (moved,) = saved, tangents

@@ -5,7 +5,7 @@ from typing import Self
 
 import torch
 
-from tuner.variants.ops.factor_gradients import differentiated_part
+from tuner.variants.ops.factor_gradients import differentiated_part, factor_gradient
 from tuner.variants.ops.products import product
 from tuner.variants.spec.binding import Binding, CallOp, Derivatives
 from tuner.variants.spec.signature import Flags, Tensors
@@ -67,9 +67,11 @@ class CholeskySolveBinding(Binding):
         (n, k), factor = x.shape[-2:], _factor_part(factor)
         if 4 * k < n and x.shape[:-2] == factor.shape[:-2]:  # thin factors, so multiplying by L first saves work
             one, other = torch.cat((for_b, x), dim=-1), torch.cat((x, for_b), dim=-1)
-            return for_b, _factor_part(product(-one, product(other.mT, factor)))
+            # The order of the operands decides the strides of the second derivative.
+            thin = product(factor.mT, other).mT if self.transposed else product(other.mT, factor)
+            return for_b, factor_gradient(_solve_for_ones, -one, thin, self.transposed)
         half = _summed_products(-for_b, x, factor)
-        return for_b, _factor_part(product(half + half.mT, factor))
+        return for_b, factor_gradient(_solve_for_ones, half + half.mT, factor, self.transposed)
 
     def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
         (factor, x), (moved_b, moved_factor) = saved, tangents

@@ -5,9 +5,10 @@ import itertools
 import torch
 
 from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.torch_arguments import OneResult, are_dense_matrices, can_fill
+from tuner.variants.ops.torch_arguments import OneResult, are_dense_matrices, can_fill, fill
 from tuner.variants.ops.triangular.signature import leading_sizes
 from tuner.variants.spec.call import Call
+from tuner.variants.spec.signature import Tensors
 
 _SOLVE_TRIANGULAR = {
     (upper, left, unit): built_in("solve_triangular", upper=upper, left=left, unitriangular=unit)
@@ -35,8 +36,16 @@ def cholesky_solve(
     b: torch.Tensor, factor: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
 ) -> Call | None:
     if isinstance(upper, bool) and _is_usual(factor, b, -2, out):
-        return OneResult(_CHOLESKY_SOLVE, (b, factor.mT if upper else factor), out, transposed=upper)
+        return _CholeskySolve(_CHOLESKY_SOLVE, (b, factor.mT if upper else factor), out, transposed=upper)
     return None
+
+
+class _CholeskySolve(OneResult):
+    def result(self, outputs: Tensors) -> torch.Tensor:
+        """Unlike torch's other functions, this one makes an empty `out` row-major."""
+        if self._out is not None and self._out.shape != outputs[0].shape:
+            self._out.resize_(outputs[0].shape)
+        return fill(self._out, outputs[0])
 
 
 def _is_usual(a: torch.Tensor, b: torch.Tensor, solved_dim: int, out: torch.Tensor | None) -> bool:
