@@ -15,7 +15,7 @@ from tuner.measure.evaluator import TooBusy
 from tuner.measure.failures import Disqualified, Unloadable, Unsupported
 from tuner.measure.noise import spread
 from tuner.measure.timing import Samples
-from tuner.runtime.lookup import STORAGE_ORDERS
+from tuner.runtime.lookup import STORAGE_ORDERS, checked_conditions
 from tuner.search import promotion, storage_orders
 from tuner.search.cluster.build_task import is_lost
 from tuner.search.cluster.calls import CheckRange, Race, RunGate, WorkerCall
@@ -181,7 +181,9 @@ class Finals:
         only_order = orders[0] if has_orders and len(orders) == 1 else None
         if own_row and own_row.binary == best.binary and not self._wrong.among([own_row]):
             has_noisy_figures = UndecidedLog(study.request.store).noisy_rows([own_row])
-            if has_noisy_figures or (has_orders and orders != storage_orders.orders_of(own_row)):
+            unrecorded = checked_conditions(study.request.op, own_row.threads).keys() - json.loads(own_row.serves)
+            is_outdated = has_noisy_figures or (unrecorded and winner != BASELINE)
+            if is_outdated or (has_orders and orders != storage_orders.orders_of(own_row)):
                 # It gets a new time, because a merge keeps the later of two rows.
                 row = replace(own_row, **figures, serves=self._served_ranges(best, only_order), tuned_at=timestamp())
                 return Decision(row, True, self._field.slowdowns)
@@ -345,7 +347,8 @@ class Finals:
         ranges = costs.served_ranges(*ends)
         if only_order is not None:
             ranges[STORAGE_ORDERS] = (only_order, only_order)
-        return json.dumps(ranges, sort_keys=True, separators=(",", ":"))
+        checked = checked_conditions(self._study.request.op, self._study.setting.threads)
+        return json.dumps(ranges | checked, sort_keys=True, separators=(",", ":"))
 
     def _is_wrong_in_range(self, contender: Contender) -> bool:
         return bool(self._faults_in_range(contender))
