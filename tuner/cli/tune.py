@@ -59,7 +59,13 @@ def run(options: Options) -> int:
         _print_recording(recording)
 
     tuned = None
-    if recording.share_in_ops < LEAST_SHARE:
+    if not recording.processes:
+        print(
+            "tuner: nothing is tuned, because no process of the command imported torch with the table in use. A Python "
+            "is left out if it lacks this package, is started with -I or -E, or has had its $PYTHONPATH replaced",
+            file=sys.stderr,
+        )
+    elif recording.share_in_ops < LEAST_SHARE:
         print(
             f"Under {LEAST_SHARE:.0%} of the time is in ops that can be tuned, so nothing is tuned.",
             file=sys.stderr if options.json else sys.stdout,
@@ -111,8 +117,6 @@ def _require_usable(recording: "Recording") -> None:
     if recording.status and not recording.interrupted:
         how = f"signal {-recording.status}" if recording.status < 0 else f"exit status {recording.status}"
         raise SearchError(f"the command failed with {how}, so nothing is tuned")
-    if not recording.processes:
-        print("tuner: no process of the command imported torch in a Python that has this package", file=sys.stderr)
 
 
 def _print_recording(recording: "Recording") -> None:

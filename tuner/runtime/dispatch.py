@@ -1,7 +1,6 @@
 """The object that a program calls."""
 
 import contextlib
-import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from torch.compiler import is_compiling
 
 from tuner.runtime import torch_op
 from tuner.runtime.arguments import own_call
+from tuner.runtime.guest import in_background
 from tuner.runtime.lookup import Choice, Lookup, OneKernel
 from tuner.runtime.patch import install_what_is_needed, patched
 from tuner.runtime.router import MOST_CACHED, Router
@@ -181,9 +181,7 @@ def opened(source: Source, loaded: Loaded | None, number: int | None = None) -> 
     torch_op.register(router)
     if source.refresh_s:
         router.reloads_in_background = True
-        threading.Thread(
-            target=_reload_periodically, args=(weakref.ref(dispatch), source.refresh_s), name="tuner", daemon=True
-        ).start()
+        in_background(partial(_reload_periodically, weakref.ref(dispatch), source.refresh_s))
     return dispatch
 
 

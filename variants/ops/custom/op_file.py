@@ -13,6 +13,7 @@ from typing import Any
 
 from tuner.variants.errors import InputError, OpFileWarning, choose
 from tuner.variants.load.op_module import OpSource, located_error, run_source
+from tuner.variants.ops.custom.definition import defining_statements
 from tuner.variants.ops.custom.lines import line_of
 from tuner.variants.ops.custom.local_modules import tree_of
 from tuner.variants.ops.custom.sizes import Size
@@ -159,9 +160,7 @@ class OpFile:
     @functools.cached_property
     def definition_digest(self) -> str:
         """A digest that is equal for files that differ only in comments, layout and FAMILIES."""
-        kept = [node for node in ast.parse(self.source.text).body if not re.match(r"FAMILIES\b", ast.unparse(node))]
-        kept += [node for _, text in self.source.modules for node in tree_of(text).body]
-        return hashlib.sha256("".join(map(ast.dump, kept)).encode()).hexdigest()
+        return hashlib.sha256("".join(map(ast.dump, defining_statements(self.source))).encode()).hexdigest()
 
 
 @functools.lru_cache(maxsize=64)
