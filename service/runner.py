@@ -110,6 +110,8 @@ class Runner(threading.Thread):
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+        if (self._jobs.get(job.id) or job).state is State.QUEUED:
+            return  # the queue was moved aside or restored meanwhile, so its job of this number has yet to run
         if process.returncode == 0:
             self._jobs.finish(job.id, State.DONE)
         elif self.stopping.is_set():

@@ -93,7 +93,7 @@ def _with_table(options: Options) -> Settings:
     for warning in caught:
         warn(str(warning.message))
     if loaded is None:
-        warn(f"nothing is published at {source.name}, so every call goes to torch: run tuner tune")
+        warn(source.why_empty("tune", "--", "COMMAND"))
     return Settings(str(source.where), optional="yes" if source.optional else "")
 
 

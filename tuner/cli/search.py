@@ -10,6 +10,7 @@ from tuner.cli.rows import print_rows
 from tuner.formatting import count
 from tuner.search.defaults import budget_for
 from tuner.search.packages import require_tuning_packages
+from tuner.store.advice import command_for
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
 
@@ -80,9 +81,9 @@ def _print(report: "Report", request: "Request") -> None:
     print_rows([each.row for each in report.results])
     ran, reused = sum(each.trials_run for each in report.results), sum(each.trials_reused for each in report.results)
     failed = sum(each.trials_failed for each in report.results)
-    failures = f", {failed:,} failed: see tuner trials --failed" if failed else ""
+    failures = f", {failed:,} failed: see {command_for(request.store, 'trials', '--failed')}" if failed else "."
     if report.results:
-        print(f"{count(ran, 'trial')} run, {reused:,} reused{failures}.")
+        print(f"{count(ran, 'trial')} run, {reused:,} reused{failures}")
     print_undecided(report.undecided)
     if request.publish:
         print_release(report, request.store)

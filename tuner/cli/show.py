@@ -9,6 +9,7 @@ from tuner.cli.options import Commands, Options, command
 from tuner.cli.output import plain, print_json, warn
 from tuner.cli.rows import print_rows
 from tuner.formatting import count, device_text, shape_text
+from tuner.store.advice import command_for
 from tuner.store.errors import StoreError
 from tuner.store.files import store_folder
 
@@ -39,7 +40,7 @@ def run(options: Options) -> None:
         print_json({"release": table.release, "rows": [row.document() for row in rows], "undecided": waiting})
         return
     if not table.rows:
-        print(f"Nothing is published at {path}. Try: tuner search --shape 8x2048")
+        print(f"Nothing is published at {path}. Try: {command_for(releases.store, 'search', '--shape', '8x2048')}")
     elif not rows:
         print(f"No row matches. Release {table.release} has {count(len(table.rows), 'row')}: {path}")
     else:

@@ -12,6 +12,7 @@ from tuner.cli.run import add_command, command_of
 from tuner.formatting import count, device_text, time_text
 from tuner.search.defaults import DEFAULT_TOTAL_S
 from tuner.search.errors import SearchError
+from tuner.store.advice import command_for
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import is_file_name
@@ -159,9 +160,10 @@ def _print_outcome(tuned: "Tuned", store: Path) -> None:
     if report.errors and not report.results:
         return
     print(
-        f"Estimate: under tuner run, the command will be {tuned.estimated_speedup:.2f}× as fast as on torch alone, "
+        f"Estimate: with the table, the command will be {tuned.estimated_speedup:.2f}× as fast as on torch alone, "
         "not counting start-up and imports."
     )
+    print(plain(f"To use the table, run {command_for(store, 'run', '--', 'COMMAND')}"))
 
 
 def _document(recording: "Recording", tuned: "Tuned | None") -> dict[str, Any]:

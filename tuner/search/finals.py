@@ -25,6 +25,7 @@ from tuner.search.field import Field
 from tuner.search.promotion import BASELINE, MOST_RACES
 from tuner.search.study import Study
 from tuner.search.wrong_kernels import WrongKernels, covers
+from tuner.store.advice import command_for
 from tuner.store.database import timestamp
 from tuner.store.races import Dropout, Entrant, RaceLog, RaceRecord, Reason, Role
 from tuner.store.safe_text import plain
@@ -251,7 +252,8 @@ class Finals:
             if isinstance(finding, Unloadable) and row == self._own_row:
                 raise SearchError(
                     f"the published kernel for {study.shape} cannot be raced here, so its row stays: "
-                    f"{finding.message}; to give it up, go back to a release without it with tuner rollback"
+                    f"{finding.message}; to give it up, go back to a release without it with "
+                    f"{command_for(study.request.store, 'rollback')}"
                 )
             if isinstance(finding, Unsupported) and row != self._own_row:
                 continue  # a call would pass over this row too
