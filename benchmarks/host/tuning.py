@@ -57,7 +57,8 @@ def tune(device: str, op_text: str, shape_text: str) -> None:
     request = Request(op, (shape,), store, device_type_of(device, None), trials=trials, hang_s=HANG_S)
     found = search_on(pool, request, pool.progress)
     if not found.results:
-        return report_fault("; ".join(map(str, (*found.errors, *found.undecided))))
+        report_fault("; ".join(map(str, (*found.errors, *found.undecided))))
+        return
     (result,) = found.results
     contenders = [Contender("baseline", op.baseline_variant.id, None)]
     if result.row.variant != op.baseline_variant.id:

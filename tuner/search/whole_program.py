@@ -33,7 +33,7 @@ from tuner.variants.spec.shape import Shape
 NEGLIGIBLE_SHARE = 0.001  # a group of shapes is not tuned for a saving below this share of the program's time
 _NOTHING_PAYS = (
     f"no shape is expected to save {NEGLIGIBLE_SHARE:.1%} of the command's time, beyond what the table saves already; "
-    "to tune one all the same, name it to tuner search"
+    "to tune one all the same, search that shape"
 )
 _NOTHING_TUNABLE = "none of the recorded calls can be tuned; the warnings give the cause and the remedy for each op"
 

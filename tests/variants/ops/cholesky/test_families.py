@@ -274,9 +274,6 @@ def test_tiny_huge_and_infinite_rows_side_by_side(kernel):
     expected[1, n - 9, n - 9] = math.inf
     low, info = factor(kernel, a * scales * scales.mT)
     assert info.tolist() == [0, 0]
-    # A row's error is bounded relative to the root of its diagonal element, and so in the infinite row not at all.
-    assert low[1, n - 9, : n - 9].isfinite().all()
-    low[1, n - 9, : n - 9] = expected[1, n - 9, : n - 9] = 0
     torch.testing.assert_close(low / scales, expected, atol=1e-4, rtol=0)
 
 
