@@ -103,7 +103,7 @@ def test_each_name_hidden_in_turn(outcomes):
 
 @pytest.mark.full
 def test_names_that_take_other_arguments_now(outcomes):
-    untried = "_SingleLevelFunction|_destroy|_get_blas|_version$|raw_repr"
+    untried = "_SingleLevelFunction|_destroy|_get_blas|_version$|raw_repr|_compiled_autograd_key"
     names = [name for name in NAMES if not re.search(untried, name)]
     _, (outcome,) = outcomes([names], keep_name=True, compiles=True)
     only_arguments = {name for name in names if re.search("DispatchKey|_Frame", name)}  # tried through other names

@@ -14,7 +14,8 @@ from tuner.variants.spec.private_torch import mark_written
 from tuner.variants.spec.signature import Signature, Tensors
 
 _Layout = tuple[int, tuple[int, ...], tuple[int, ...]]  # the bytes of an element, the sizes and the strides
-_MOST_WORK = 100_000  # in general the test is NP-complete, but slices of one tensor take a few steps
+# In general the test is NP-complete, but slices of one tensor take a few steps. numpy's stubs allow only 0 and -1.
+_MOST_WORK: Any = 100_000
 
 
 def mutating_plan(plan: Plan, signature: Signature, inputs: Tensors) -> Plan:
