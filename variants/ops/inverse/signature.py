@@ -57,5 +57,5 @@ class BackwardSignature(_SymmetricSignature):
     input_names = ("L", "grad")
 
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
-        """Row-major, as A usually is, so that autograd need not copy it into A's layout."""
+        """Row-major. The result is symmetric, so its transpose serves where torch's gradient is column-major."""
         return (Layout.contiguous(self._size(inputs), self.input_dtypes[0]),)
