@@ -131,9 +131,16 @@ __global__ void __launch_bounds__(kLevelThreads) halve_kernel(const Levels<Fuse,
 template <int Threads, int Fuse, class Scalar>
 using SharedRows = Scalar[Row<Fuse, Scalar>::kNumbers][2 * Threads];
 
+// From sm_100 on, ptxas would set itself a limit on registers, and spill. Zero names no number of blocks.
+#if __CUDA_ARCH__ >= 1000
+constexpr int kLeastBlocks = 1;
+#else
+constexpr int kLeastBlocks = 0;
+#endif
+
 // Solves the highest level. A block takes as many systems as fit, side by side in slots of 2^left rows.
 template <int Threads, int Fuse, class Scalar>
-__global__ void __launch_bounds__(Threads) solve_kernel(const Levels<Fuse, Scalar> levels) {
+__global__ void __launch_bounds__(Threads, kLeastBlocks) solve_kernel(const Levels<Fuse, Scalar> levels) {
   using Equation = Row<Fuse, Scalar>;
   constexpr int kRows = 2 * Threads;
   const Systems<Fuse, Scalar>& systems = levels.systems;
