@@ -36,7 +36,7 @@ def true_factor(a: Wide) -> Wide:
 
 def true_gradient(factor: Wide, cotangent: Wide) -> Wide:
     half = np.tril(factor.T @ cotangent)
-    x = (half + np.tril(half, -1).T) / 2
+    x: Wide = (half + np.tril(half, -1).T) / 2
     for _ in range(2):  # each pass solves with Lᵀ, and transposes
         for i in reversed(range(len(x))):
             x[i] = (x[i] - factor[i + 1 :, i] @ x[i + 1 :]) / factor[i, i]
@@ -48,7 +48,8 @@ def matrix_of(kind: str, n: int, seed: int, precision: Precision) -> torch.Tenso
     if kind != "RBF kernel":
         return matrix(kind, n, torch.device("cpu"), seed, precision)
     points = torch.rand(n, generator=torch.Generator().manual_seed(seed), dtype=precision.dtype)
-    return (-4 * (points[:, None] - points) ** 2).exp() + torch.eye(n, dtype=precision.dtype) * 1e-4**precision.hardness
+    damping: float = 1e-4**precision.hardness
+    return torch.exp(-4 * (points[:, None] - points) ** 2) + damping * torch.eye(n, dtype=precision.dtype)
 
 
 def ratios(op: Op, kernels: list[Callable[..., Any]], a: torch.Tensor, seed: int) -> Iterator[tuple[float, float]]:

@@ -104,10 +104,10 @@ def general_cases(n: int, device: torch.device, precision: Precision = DEFAULT_P
 
 def backward_error(inputs: Tensors, x: torch.Tensor) -> float:
     """The worst system's largest residual, over ε times the largest term of A·x. Pivoting keeps that small."""
-    lower, diagonal, upper, _ = widened = _widened(inputs)
+    lower, diagonal, upper, rhs = _widened(inputs)
     columns = lower.roll(-1, -1).abs().maximum(diagonal.abs()).maximum(upper.roll(1, -1).abs())
     unit = torch.finfo(inputs[-1].dtype).eps * (columns * x.abs()).amax(-1).clamp(min=1e-280)
-    return float((_exact_residual(*widened, x.double()).abs().amax(-1) / unit).max())
+    return float((_exact_residual(lower, diagonal, upper, rhs, x.double()).abs().amax(-1) / unit).max())
 
 
 def measure_for(inputs: Tensors) -> Callable[[torch.Tensor], float]:

@@ -40,13 +40,13 @@ def solve(*inputs: torch.Tensor) -> torch.Tensor:
     The choice of pivots does not depend on how the columns are scaled, but it does on the rows. The best scale for a
     row is its element of |A|·|x| (Skeel), so each refinement takes that from the solution so far.
     """
-    *matrix, rhs = map(_widened, inputs)
-    sizes = [each.abs() for each in matrix]
+    lower, diagonal, upper, rhs = map(_widened, inputs)
+    matrix, sizes = (lower, diagonal, upper), (lower.abs(), diagonal.abs(), upper.abs())
     x = _reduced(torch.stack((*matrix, rhs)))
     limits = torch.finfo(x.dtype)
     for _ in range(_REFINEMENTS):
         # The floor keeps a row from overflowing where x is zero. A power of two scales without rounding.
-        scales = product(*sizes, x.abs() + limits.tiny**0.8).clamp(limits.tiny, limits.max / 4).log2().floor().exp2()
+        scales = 2 ** product(*sizes, x.abs() + limits.tiny**0.8).clamp(limits.tiny, limits.max / 4).log2().floor()
         x = x + _reduced(torch.stack((*matrix, rhs - product(*matrix, x))) / scales)
     return x
 

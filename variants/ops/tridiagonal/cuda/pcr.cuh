@@ -158,7 +158,8 @@ __global__ void __launch_bounds__(Threads, kLeastBlocks) solve_kernel(const Leve
     return;
   }
 #pragma unroll
-  for (int e = 0; e < 2; ++e) (rows ? levels.row(index, item, levels.level, own + e * half) : Equation{}).store(shared(slot + own + e * half), kRows);
+  for (int e = 0; e < 2; ++e)
+    (rows ? levels.row(index, item, levels.level, own + e * half) : Equation{}).store(shared(slot + own + e * half), kRows);
 
   for (int distance = 1; distance <= last; distance *= 2) {
     __syncthreads();  // the rows of this step are there
@@ -243,10 +244,13 @@ template <int Threads, int Fuse, class Scalar>
 struct Pcr : cuda::Family {
   using Problem = Systems<Fuse, Scalar>;
 
-  static bool supports(const int64_t* dims) { return Problem::fit(dims) && Problem::count(dims) * ceil_div(dims[1], 2 * kLevelThreads) <= cuda::kMostBlocks; }
+  static bool supports(const int64_t* dims) {
+    return Problem::fit(dims) && Problem::count(dims) * ceil_div(dims[1], 2 * kLevelThreads) <= cuda::kMostBlocks;
+  }
 
   static int64_t workspace(const int64_t* dims, int) {
-    return dims[1] > 2 * Threads ? tuner::round_up(Problem::count(dims) * dims[1], Levels<Fuse, Scalar>::kPitch) * sizeof(Row<Fuse, Scalar>) : 0;
+    if (dims[1] <= 2 * Threads) return 0;
+    return tuner::round_up(Problem::count(dims) * dims[1], Levels<Fuse, Scalar>::kPitch) * sizeof(Row<Fuse, Scalar>);
   }
 
   static int run(const tuner::Call& call) {
