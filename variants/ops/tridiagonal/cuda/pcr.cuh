@@ -131,9 +131,16 @@ __global__ void __launch_bounds__(kLevelThreads) halve_kernel(const Levels<Fuse,
 template <int Threads, int Fuse, class Scalar>
 using SharedRows = Scalar[Row<Fuse, Scalar>::kNumbers][2 * Threads];
 
+// From sm_100 on, ptxas would set itself a limit on registers, and spill. Zero names no number of blocks.
+#if __CUDA_ARCH__ >= 1000
+constexpr int kLeastBlocks = 1;
+#else
+constexpr int kLeastBlocks = 0;
+#endif
+
 // Solves the highest level. A block takes as many systems as fit, side by side in slots of 2^left rows.
 template <int Threads, int Fuse, class Scalar>
-__global__ void __launch_bounds__(Threads) solve_kernel(const Levels<Fuse, Scalar> levels) {
+__global__ void __launch_bounds__(Threads, kLeastBlocks) solve_kernel(const Levels<Fuse, Scalar> levels) {
   using Equation = Row<Fuse, Scalar>;
   constexpr int kRows = 2 * Threads;
   const Systems<Fuse, Scalar>& systems = levels.systems;
@@ -151,7 +158,8 @@ __global__ void __launch_bounds__(Threads) solve_kernel(const Levels<Fuse, Scala
     return;
   }
 #pragma unroll
-  for (int e = 0; e < 2; ++e) (rows ? levels.row(index, item, levels.level, own + e * half) : Equation{}).store(shared(slot + own + e * half), kRows);
+  for (int e = 0; e < 2; ++e)
+    (rows ? levels.row(index, item, levels.level, own + e * half) : Equation{}).store(shared(slot + own + e * half), kRows);
 
   for (int distance = 1; distance <= last; distance *= 2) {
     __syncthreads();  // the rows of this step are there
@@ -236,10 +244,13 @@ template <int Threads, int Fuse, class Scalar>
 struct Pcr : cuda::Family {
   using Problem = Systems<Fuse, Scalar>;
 
-  static bool supports(const int64_t* dims) { return Problem::fit(dims) && Problem::count(dims) * ceil_div(dims[1], 2 * kLevelThreads) <= cuda::kMostBlocks; }
+  static bool supports(const int64_t* dims) {
+    return Problem::fit(dims) && Problem::count(dims) * ceil_div(dims[1], 2 * kLevelThreads) <= cuda::kMostBlocks;
+  }
 
   static int64_t workspace(const int64_t* dims, int) {
-    return dims[1] > 2 * Threads ? tuner::round_up(Problem::count(dims) * dims[1], Levels<Fuse, Scalar>::kPitch) * sizeof(Row<Fuse, Scalar>) : 0;
+    if (dims[1] <= 2 * Threads) return 0;
+    return tuner::round_up(Problem::count(dims) * dims[1], Levels<Fuse, Scalar>::kPitch) * sizeof(Row<Fuse, Scalar>);
   }
 
   static int run(const tuner::Call& call) {
