@@ -87,7 +87,7 @@ class Dispatch:
     def tridiagonal(
         self, lower: Coefficient, diagonal: Coefficient, upper: Coefficient, rhs: torch.Tensor
     ) -> torch.Tensor:
-        """Solves diagonally dominant systems. All broadcast to (..., n); lower[..., 0], upper[..., -1] are unused."""
+        """Solves any nonsingular systems. All broadcast to (..., n); lower[..., 0], upper[..., -1] are unused."""
         return arguments.solve(partial(serve, self._router), (lower, diagonal, upper), rhs)
 
     def call(self, op: str, /, *inputs: Any, **named: Any) -> Any:

@@ -29,6 +29,7 @@ STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the first and the
 # A row without it is from a release whose gate varied no conditions.
 CHECKED_THREADS = "checked threads"
 LEAST_EXPECTED_GAIN = 1.2  # the speed-up over torch that a row needs, to serve a call that it was not timed on
+_OUTDATED = "has a kernel from an earlier release, which is wrong for some inputs (tune this shape again)"
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class Lookup:
                 continue
             if why_unusable:
                 reasons.append(f"{name} {why_unusable}")
-                if why_unusable == _why_driver_cannot_run(row, cuda):  # its owner can mend this one, so it is reported
+                # Their owner can mend these, so they are reported.
+                if why_unusable in (_OUTDATED, _why_driver_cannot_run(row, cuda)):
                     self._faults[row] = reasons[-1]
                 continue
             if row.binary is None or row.variant == op.baseline_variant.id:
@@ -149,7 +151,7 @@ class Lookup:
             if row.accuracy not in self._accuracies:
                 why_unusable = f"has {row.accuracy} accuracy, which was not asked for"
             elif not op.accepts(row.binary):
-                why_unusable = "was tuned for another version of the op's file"
+                why_unusable = _OUTDATED if op.is_built_in else "was tuned for another version of the op's file"
             elif row.binary is None or row.variant == op.baseline_variant.id:
                 pass  # the baseline runs on any target, and needs no expected gain
             elif not target.runs(row.target):
