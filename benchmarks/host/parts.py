@@ -52,7 +52,7 @@ def ops(device: str) -> list[Step]:
     on_gpu = device == "cuda"
     others = OTHER_SHAPES if on_gpu else (("solve_triangular:float64", "64x16x4"), (EMBEDDING_BAG, "16x4x100x16"))
     return [
-        Step("tuner tune", "benchmarks.host.programs:tune", ("45s" if on_gpu else "1s",)),
+        Step("tuner tune", "benchmarks.host.programs:tune", ("30s" if on_gpu else "1s",)),
         Step("tuner run", "benchmarks.host.programs:run", ()),
         *(_tuning(device, op, shape) for op, shape in others),
     ]
