@@ -47,6 +47,8 @@ class Scheduler:
     def watch(self) -> Callable[[float], bool]:
         """Call this before a sample, and its result afterwards with the sample's seconds: whether it was disturbed."""
         own = threading.get_native_id()
+        if not self._accounts([own]):  # where there are no statistics, looking for each thread's is slow
+            return lambda seconds: False
         threads = self._threads()
         # The calling thread is read closest to the sample, so that its waits while it reads the others do not count.
         before = self._accounts([*(each for each in threads if each != own), own])
