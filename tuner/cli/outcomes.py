@@ -25,8 +25,8 @@ def print_release(report: "Report", store: Path) -> None:
     if report.release is not None:
         print(plain(f"Published release {report.release}: {store / TABLE_NAME}"))
     elif report.results:
-        others = " at the shapes that were decided" if report.errors or report.undecided else ""
-        print(f"Nothing was published: no new kernel beat what serves these shapes now{others}.")
+        shapes = "the decided shapes" if report.errors or report.undecided else "these shapes"
+        print(f"Nothing was published: no new kernel beat what serves {shapes} now.")
     elif report.errors:
         print("Nothing was published, because the tuning failed.")
     elif report.undecided:
