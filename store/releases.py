@@ -147,6 +147,15 @@ class Releases:
             previous = (Note.of(wanted) or Note()).previous
             return self._release(current, wanted.whole, Note(f"rollback to {number}", previous, holds))
 
+    def withdraw(self, rows: Sequence[Row]) -> int | None:
+        """Makes a release without these rows, whose kernels are wrong. It returns None if they have gone already."""
+        wrong = {(row.key, row.binary_sha256) for row in rows}
+        with self._locked():
+            current = self.current()
+            kept = filtered(current.whole, lambda entry: (entry.key, entry.binary_sha256) not in wrong)
+            note = Note("withdrawal", current.release, self.note(current).holds)
+            return self._release(current, kept, note) if len(kept) < len(current.whole) else None
+
     def lift_holds(self) -> int | None:
         with self._locked():
             current = self.current()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.cli.options import Commands, Options, add_config, add_store, add_work, command, op_of, shapes_to_tune, whole
+from tuner.cli.outcomes import UNDECIDED
 from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import job_detail, job_work, shape_text
 from tuner.store.files import store_folder
@@ -92,6 +93,8 @@ def submit(options: Options) -> int:
         time.sleep(1)
         job = client("GET", f"/v1/jobs/{job['id']}")
     _print_job(job, options)
+    if options.wait and job["state"] == "done" and (job["result"] or {}).get("undecided"):
+        return UNDECIDED
     return int(options.wait and job["state"] != "done")
 
 
