@@ -15,7 +15,8 @@ from tuner.store.table import REPLACED, Entry, Key, Row, Table, entries_of, join
 MOST_REPLACED = 50  # the kernels that one row remembers
 
 Hold = tuple[Key, str]  # this variant is not to be published under this key
-Reason = Literal["held", "earlier", "torch", "slower"]
+Withdrawal = tuple[Key, str | None, str]  # the key, the binary's digest and the `tuned_at` of a row that was wrong
+Reason = Literal["withdrawn", "held", "earlier", "torch", "slower"]
 IsOutdated = Callable[[Row, Row], bool]  # whether the first row must give way to the second, whatever their times
 
 
@@ -44,8 +45,18 @@ def with_lineage(rows: pa.Table, current: pa.Table) -> pa.Table:
     return rows.append_column(REPLACED, pa.array(lineage, pa.string())) if any(lineage) else rows
 
 
+def is_withdrawn(entry: Entry, withdrawals: Collection[Withdrawal]) -> bool:
+    """A later row may have the same kernel, because a search has checked it again and narrowed its range."""
+    own = entry.key, entry.binary_sha256
+    return any((key, digest) == own and (entry.tuned_at or "") <= until for key, digest, until in withdrawals)
+
+
 def choose_rows(
-    current: Table, tables: Sequence[Table], holds: Collection[Hold], is_outdated: IsOutdated
+    current: Table,
+    tables: Sequence[Table],
+    holds: Collection[Hold],
+    withdrawals: Collection[Withdrawal],
+    is_outdated: IsOutdated,
 ) -> tuple[pa.Table, list[LeftOut]]:
     """Returns the rows that are to enter the current table, one for each key, and those that are not, with reasons."""
     best: dict[Key, _Offer] = {}
@@ -57,7 +68,9 @@ def choose_rows(
             continue
         # As in a search, a hold never keeps torch from replacing a kernel that no longer passes the gate.
         is_rescue = known and entry.binary_sha256 is None and _kernel_id(known.entry) in offer.replaced
-        if (entry.key, entry.variant) in holds and not (offer.is_live or is_rescue):
+        if is_withdrawn(entry, withdrawals):
+            losers.append(("withdrawn", offer))
+        elif (entry.key, entry.variant) in holds and not (offer.is_live or is_rescue):
             losers.append(("held", offer))
         elif known and (reason := _objection(known, offer, is_outdated)):
             losers.append((reason, offer))

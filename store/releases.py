@@ -16,7 +16,7 @@ with no receipt, and only their notes tell whether they ever became current.
 import contextlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -27,7 +27,7 @@ from tuner.store.database import timestamp
 from tuner.store.errors import StoreError, TableError
 from tuner.store.files import TABLE_NAME, make_folder, move_durably, sync_folder, write_atomically
 from tuner.store.merging import Hold as Hold
-from tuner.store.merging import IsOutdated, LeftOut, choose_rows, with_lineage
+from tuner.store.merging import IsOutdated, LeftOut, Withdrawal, choose_rows, is_withdrawn, with_lineage
 from tuner.store.table import (
     LARGEST_TABLE,
     Key,
@@ -51,9 +51,10 @@ class Note:
     previous: int | None = None  # where a rollback goes by default
     holds: frozenset[Hold] = frozenset()
     created: str = field(default_factory=timestamp)
+    withdrawals: frozenset[Withdrawal] = frozenset()  # all so far: no merge or rollback brings these rows back
 
     def text(self) -> str:
-        return json.dumps({**vars(self), "holds": sorted(self.holds, key=str)})
+        return json.dumps(vars(self), default=lambda members: sorted(members, key=str))
 
     @classmethod
     def of(cls, table: Table) -> "Note | None":
@@ -67,7 +68,8 @@ class Note:
             if not isinstance(found["previous"], int | None):
                 return None
             holds = frozenset((Key(*key), variant) for key, variant in found["holds"])
-            return cls(found["action"], found["previous"], holds, found["created"])
+            withdrawals = frozenset((Key(*key), digest, at) for key, digest, at in found.get("withdrawals", ()))
+            return cls(found["action"], found["previous"], holds, found["created"], withdrawals)
         except (ValueError, TypeError, LookupError):
             return None
 
@@ -116,7 +118,8 @@ class Releases:
         """Makes a release with the rows that `merging.choose_rows` takes, unless it takes none."""
         with self._locked():
             current = self.current()
-            rows, left_out = choose_rows(current, tables, self.note(current).holds, is_outdated)
+            note = self.note(current)
+            rows, left_out = choose_rows(current, tables, note.holds, note.withdrawals, is_outdated)
             for each in left_out:
                 on_left_out(each)
             return self._add(current, rows, "merge")
@@ -138,22 +141,26 @@ class Releases:
                 advice = f"; to empty it, run {command_for(self.store, 'rollback', 0)}" if current.rows else ""
                 raise TableError(f"{self.current_path}: there is no earlier release to go back to{advice}")
             wanted = self.read(number)
-            now, then = entries_of(current.whole), entries_of(wanted.whole)
+            rows = filtered(wanted.whole, lambda entry: not is_withdrawn(entry, note.withdrawals))
+            now, then = entries_of(current.whole), entries_of(rows)
             if set(now) == set(then) and not damaged:
                 return None
             removed = {(each.key, each.variant) for each in now}
             restored = {(each.key, each.variant) for each in then}
             holds = (note.holds | removed) - restored
             previous = (Note.of(wanted) or Note()).previous
-            return self._release(current, wanted.whole, Note(f"rollback to {number}", previous, holds))
+            return self._release(current, rows, Note(f"rollback to {number}", previous, holds))
 
     def withdraw(self, rows: Sequence[Row]) -> int | None:
         """Makes a release without these rows, whose kernels are wrong. It returns None if they have gone already."""
-        wrong = {(row.key, row.binary_sha256) for row in rows}
         with self._locked():
-            current = self.current()
-            kept = filtered(current.whole, lambda entry: (entry.key, entry.binary_sha256) not in wrong)
-            note = Note("withdrawal", current.release, self.note(current).holds)
+            current, wrong = self.current(), {(row.key, row.binary_sha256) for row in rows}
+            entries = (each for each in entries_of(current.whole) if (each.key, each.binary_sha256) in wrong)
+            withdrawals = frozenset((each.key, each.binary_sha256, each.tuned_at or "") for each in entries)
+            kept = filtered(current.whole, lambda entry: not is_withdrawn(entry, withdrawals))
+            # A rollback goes where it would have gone, since the release before this one differs only by these rows.
+            before = self.note(current)
+            note = Note("withdrawal", before.previous, before.holds, withdrawals=withdrawals)
             return self._release(current, kept, note) if len(kept) < len(current.whole) else None
 
     def lift_holds(self) -> int | None:
@@ -188,6 +195,7 @@ class Releases:
 
     def _release(self, current: Table, table: pa.Table, note: Note) -> int:
         number = max([current.release or 0, *self.numbers()]) + 1
+        note = replace(note, withdrawals=note.withdrawals | self.note(current).withdrawals)
         content = encode(table, number, note.text())
         if len(content) > LARGEST_TABLE:
             raise StoreError(f"{self.current_path} would pass the limit of {LARGEST_TABLE >> 20} MiB")

@@ -221,3 +221,21 @@ def test_copying_an_old_table_back_loses_no_release(two_releases):
     releases = two_releases("copy")
     shutil.copyfile(releases.path(1), releases.current_path)
     assert (releases.publish([named("c")]), releases.numbers()) == (3, [1, 2, 3])
+
+
+def test_no_rollback_or_merge_brings_a_withdrawn_row_back(releases):
+    first, wrong, left_out = named("first", "1x8"), named("wrong"), []
+    releases.publish([first])
+    releases.publish([wrong])
+    staged = releases.current()
+    assert (releases.withdraw([wrong]), releases.withdraw([wrong])) == (3, None)
+    assert releases.merge([staged], on_left_out=left_out.append) is None
+    assert [(each.reason, each.entry.variant) for each in left_out] == [("withdrawn", "wrong")]
+    releases.publish([named("later", "1x9")])
+    for number in (None, 2, None):
+        releases.rollback(number)
+        assert variants(releases) == ["first"]
+    releases.publish([replace(wrong, tuned_at="2026-02-01T00:00:00+00:00")])  # a search has checked it again
+    releases.rollback()
+    releases.rollback(releases.current().release - 1)
+    assert variants(releases) == ["first", "wrong"]

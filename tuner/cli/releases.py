@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 NUMBER = whole(0, 10**9)
 _KEY_HEADINGS = ("op", "dtype", "accuracy", ">shape", "device")
 _WHY_LEFT_OUT = {
+    "withdrawn": "a search found its kernel wrong",
     "held": "a rollback holds it back",
     "earlier": "it was not tuned later",
     "torch": "torch won, but not against this kernel",
