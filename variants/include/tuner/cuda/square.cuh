@@ -72,12 +72,22 @@ struct alignas(16) Square {
   __device__ __forceinline__ void write(const View<T>& factor, int i, int j, int size, int lane) const {
     if (i + lane >= size) return;
     T* to = factor.data + j * factor.column_stride + i + lane;
+    const int last = i + lane - j, columns = size - j;  // `last` is the column of the lane's diagonal element
+    if (columns >= Edge) {
 #pragma unroll 2
-    for (int first = 0; first < lesser(Edge, size - j); first += 4) {
+      for (int first = 0; first < Edge; first += 8) {
+        const Scalars<T, 8> run = load<8>(&at[lane][first]);
+#pragma unroll
+        for (int c = 0; c < 8; ++c, to += factor.column_stride) *to = first + c <= last ? run.at[c] : T{0};
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int first = 0; first < columns; first += 4) {
       const Scalars<T, 4> quad = load<4>(&at[lane][first]);
 #pragma unroll
       for (int c = 0; c < 4; ++c, to += factor.column_stride)
-        if (first + c < size - j) *to = j + first + c <= i + lane ? quad.at[c] : T{0};
+        if (first + c < columns) *to = first + c <= last ? quad.at[c] : T{0};
     }
   }
 };

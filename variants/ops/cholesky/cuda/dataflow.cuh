@@ -4,6 +4,9 @@
 // tickets, and a block takes a ticket only once it runs. So the lowest unfinished tile can always go on,
 // however few blocks the GPU has room for, and the launch need not be cooperative.
 //
+// After the tiles on the chain, the rest of a column goes matrix by matrix. Tiles that multiply by the same row of
+// operands then run together, and find it in the L2 cache however large the batch is.
+//
 // In the merged order, a diagonal tile needs nothing from the column just left of it, and that column's first tile
 // needs it. So it comes one column early, and the first has a ticket of its own before all others.
 #pragma once
@@ -47,6 +50,7 @@ struct Flow {
 template <class Tiles, class Update, int Blocks>
 __global__ void __launch_bounds__(Update::kThreads, Blocks) dataflow_kernel(const Flow<Tiles> flow) {
   const int batch = flow.tiles.problem.batch, down = flow.tiles.layout.down;
+  constexpr int kOnTheChain = 1 + Update::kMerged;  // of a column's tiles
   Update update;
   update.open();
   int j = 0, first = 0;  // a column, and the number of its diagonal tile
@@ -54,9 +58,13 @@ __global__ void __launch_bounds__(Update::kThreads, Blocks) dataflow_kernel(cons
   while (true) {
     const uint32_t ticket = from_first_thread<Update>([&] { return atomicAdd(flow.tickets, 1u); });
     __syncthreads();  // the mailbox is free again
-    const int number = ticket / batch - Update::kMerged, matrix = ticket % batch;
+    int number = ticket / batch - Update::kMerged, matrix = ticket % batch;
     if (ticket / batch >= static_cast<uint32_t>(flow.tiles.layout.tiles() + Update::kMerged)) break;
     for (; number - first >= down - j; ++j) first += down - j;
+    if (const int first_rest = first + kOnTheChain; number >= first_rest) {
+      const unsigned in_rest = (number - first_rest) * batch + matrix, tiles = down - j - kOnTheChain;
+      matrix = in_rest / tiles, number = first_rest + in_rest % tiles;
+    }
     Place at{j + number - first, j};
     if (Update::kMerged && number <= first) at = number < 0 ? Place{0, 0} : Place{j + 1, j + 1};
     if (at.column == flow.tiles.layout.across) continue;

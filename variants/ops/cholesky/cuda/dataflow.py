@@ -22,8 +22,12 @@ def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iter
         # Many matrices keep the blocks busy, and the chain then matters less than the blocks on an SM.
         is_crowded = shape["batch"] * n > 8192
         yield setting(precision, target, 64, blocks=2, merged=1)
-        yield setting(precision, target, 64, "widest", blocks=2, merged=1)
+        # A block that has its SM to itself is quickest along the chain. Only warpgroups leave registers for more.
+        for blocks in (2, 3 if target.has("wgmma") else 2) if is_crowded else (1, 2):
+            yield setting(precision, target, 64, "widest", blocks=blocks, merged=1)
         yield setting(precision, target, 64, blocks=3 if is_crowded else 2)
+        if is_crowded and target.has("wgmma"):
+            yield setting(precision, target, 64, "widest", stages=2, blocks=4)
     if n >= 1024:
         yield from (setting(precision, target, 128, "widest", blocks=1, merged=merged) for merged in (1, 0))
         yield setting(precision, target, 128, blocks=1)
@@ -36,7 +40,7 @@ def family(precision: Precision) -> Family:
         __file__,
         precision,
         "cholesky::Dataflow<{rank}, {blocks}, cholesky::Update<UPDATE, {merged}>>",
-        {"blocks": BLOCKS, "merged": (0, 1)},
+        {"blocks": (*BLOCKS, 4), "merged": (0, 1)},
         launches=lambda p, shape: 1,
         starting_params=partial(_starting_params, precision),
         defaults={"merged": 0},

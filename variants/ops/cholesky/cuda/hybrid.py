@@ -19,14 +19,19 @@ def _can_replay(precision: Precision, shape: Shape) -> bool:
 def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     if shape["n"] < 4096:
         return
-    width = 2048 if shape["n"] > 16384 else 1024
-    # Shallow products and no look-ahead are the safe start. Deep ones are faster, if the gate takes them.
-    for tile, depth, lookahead, merged in ((64, 512, 0, 0), (64, 512, 0, 1), (64, 2048, 1, 1), (128, 2048, 0, 0)):
-        if tile not in spans(precision):
-            continue
-        params = setting(precision, target, tile, width=width, depth=depth, lookahead=lookahead)
-        replay = int(lookahead and _can_replay(precision, shape))
-        yield {**params, "access": "async", "replay": replay, "merged": merged if precision == FLOAT32 else 0}
+    engine = "wgmma_f16" if target.has("wgmma") else "mma_f16"
+    # Shallow products are the safe start, and deep ones are faster. On an H200, looking ahead seldom paid.
+    for tile, width, depth, lookahead in (
+        (64, 1024, 512, 0),
+        (64, 2048, 2048, 1),
+        (128, 1024, 4096, 0),
+        (128, 2048, 4096, 0),
+    ):
+        if tile in spans(precision):
+            params = setting(precision, target, tile, engine, width=width, depth=depth, lookahead=lookahead)
+            replay, merged = lookahead and _can_replay(precision, shape), tile == 64 and precision == FLOAT32
+            access = "bulk" if target.has("wgmma") and precision == FLOAT32 else "async"
+            yield {**params, "access": access, "replay": int(replay), "merged": int(merged)}
 
 
 def family(precision: Precision) -> Family:
@@ -48,7 +53,7 @@ def family(precision: Precision) -> Family:
             "split_tf32": (0,),
             "access": ("async", "bulk"),
             "width": (64, 128, 512, 1024, 2048),
-            "depth": (512, 2048, 8192),
+            "depth": (512, 2048, 4096, 8192),
             "lookahead": (0, 1),
             "replay": (0, 1),
             "merged": (0, 1),
@@ -69,6 +74,8 @@ def family(precision: Precision) -> Family:
             ),
         ),
         starting_params=partial(_starting_params, precision),
+        # Tensor cores truncate as they add. At the greatest depth, that took an H200 to 1.5 times the strict limit.
+        accuracy=lambda p: "relaxed" if p["depth"] > 4096 and p["engine"] != "fma" else "strict",
         footprint=lambda p, shape: Footprint(
             math.ceil(shape["n"] / p["width"]), 2 * p["tile"], shared_bytes(precision, p)
         ),

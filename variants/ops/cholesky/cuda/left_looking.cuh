@@ -23,7 +23,7 @@ struct LeftLooking {
   static constexpr int kSpan = Update::kSpan, kThreads = Update::kThreads;
   static constexpr int kSquares = triangle(Update::kEdge), kChunks = kSpan / Update::kDepth;
   // Tiles in one sum. One long sum would lose accuracy. The cuts are fixed, so timing changes no bit.
-  static constexpr int kLongestSum = 512 / kSpan;
+  static constexpr int kLongestSum = 16;
 
   // For each matrix: the factored diagonal tiles, then the operands of each row of tiles as one run.
   // Nothing reads the last column's operands, and only merged.cuh the last row's diagonal tile.
@@ -79,12 +79,13 @@ struct LeftLooking {
   __device__ __forceinline__ void read_updated(const Tile<T>& tile, Update& update, Order order, int matrix, int count) const {
     const int size = problem.size, i = tile.i / kSpan, j = tile.j / kSpan;
     const bool has_leading = problem.done == 0;
-    tile.read(problem.input.matrix(matrix), size);
     Update::find_units(tile, problem, matrix);
+    tile.read(problem.input.matrix(matrix), size);
     if (i == j) tile.keep_diagonal(problem.input.matrix(matrix), size);
     extra_steps.before(tile, problem, matrix);
+    int finished = 0;  // as far as is known: asking again costs a trip to the L2 cache
     if (has_leading && count > 0) {
-      order.finished(i, j, 0);
+      finished = order.finished(i, j, 0);
       update.subtract_leading(tile, operands(matrix, i, 0), operands(matrix, j, 0));
     }
 #pragma unroll 1
@@ -92,7 +93,8 @@ struct LeftLooking {
       typename Update::Sums sums;
 #pragma unroll 1
       for (const int last = lesser(count, k + kLongestSum); k < last;) {
-        const int ready = lesser(last, order.finished(i, j, k));
+        if (finished < last) finished = order.finished(i, j, k);
+        const int ready = lesser(last, finished);
         update.add(sums, operands(matrix, i, 0), operands(matrix, j, 0), has_leading && k == 0 ? kLeading : k * kSpan, ready * kSpan);
         k = ready;
       }

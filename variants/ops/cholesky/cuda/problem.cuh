@@ -52,8 +52,16 @@ struct Problem {
 // Zeroes the mirror image of the square at (i, j), which lies below the diagonal.
 template <class T>
 __device__ __forceinline__ void clear_mirror(const View<T>& factor, int i, int j, int size, int lane) {
-  T* to = factor.data + i * factor.column_stride + j + lane;
+  constexpr int kWide = 16 / sizeof(T), kLanes = kWarp / kWide;  // so many lanes take a column, 16 bytes each
+  T* to = factor.data + i * factor.column_stride + j;
+  if (size - i >= kWarp && factor.column_stride % kWide == 0 && reinterpret_cast<uintptr_t>(to) % 16 == 0) {
+    to += lane / kLanes * factor.column_stride + lane % kLanes * kWide;
 #pragma unroll 8
+    for (int c = 0; c < kWarp; c += kWide, to += kWide * factor.column_stride) cuda::store(to, Scalars<T, kWide>{});
+    return;
+  }
+  to += lane;
+#pragma unroll 2
   for (int c = 0; c < lesser(kWarp, size - i); ++c, to += factor.column_stride) *to = 0;
 }
 

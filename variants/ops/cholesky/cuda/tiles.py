@@ -53,7 +53,8 @@ def _needs(parameter: str, values: tuple[str, ...], feature: str, since: str) ->
 
 def _block_registers(precision: Precision, p: Params) -> int:
     """The registers that a block needs if its threads are not to spill."""
-    each_thread = 168 if span(p) * precision.itemsize <= 256 else 255
+    is_lean = p.get("engine") == "wgmma_f16" and not p.get("merged")  # its operands never pass through registers
+    each_thread = 255 if span(p) * precision.itemsize > 256 else 128 if is_lean else 168
     return 2 * span(p) * each_thread
 
 

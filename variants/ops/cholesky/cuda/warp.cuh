@@ -37,8 +37,9 @@ __global__ void __launch_bounds__(Warps * kWarp, lesser(resident_warps<T>(Rank, 
   Square<T, Edge>* squares = cuda::shared_memory<Square<T, Edge>[kMatrices][kSquares]>()[cuda::team_index<Edge>()];
   // Lanes past the batch go along with their warp, on a matrix of no rows.
   const auto matrix = [] { return blockIdx.x * kMatrices + cuda::team_index<Edge>(); };  // afresh each time
-  const int rows = matrix() < static_cast<unsigned>(problem.batch) ? size : 0;
-  if (Edge == kWarp && rows == 0) return;
+  const bool has_matrix = matrix() < static_cast<unsigned>(problem.batch);
+  if (Edge == kWarp && !has_matrix) return;
+  const int rows = has_matrix ? size : 0;
   const View<T> input = problem.input.matrix(matrix());
 
 #pragma unroll 1
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(Warps * kWarp, lesser(resident_warps<T>(Rank, 
       __syncwarp();  // the second diagonal square is ready
     }
   }
-  if (const unsigned own = matrix(); lane == 0 && rows) problem.report(own, 0, failed);
+  if (const unsigned own = matrix(); lane == 0 && has_matrix) problem.report(own, 0, failed);
 }
 
 template <class T, int Rank, int Warps>
