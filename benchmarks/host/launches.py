@@ -24,13 +24,13 @@ from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.spec.family import Variant, has_binary, why_illegal
+from tuner.variants.spec.family import Variant, family_of, has_binary, why_illegal
 from tuner.variants.spec.gate import Case
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
-HANG_S = 40  # for one launch, which racecheck slows a thousandfold
+HANG_S = 40  # for one launch, which racecheck slows greatly
 # By an op's axes. They reach several tiles and so the tensor cores, bulk copies and hand-overs between blocks, with
 # aligned rows and with ragged ones. Each of the kernels for small matrices has its largest size, and a ragged one.
 SHAPES = {
@@ -40,6 +40,7 @@ SHAPES = {
 }
 WIDE = "1x2200"  # for a variant whose block columns are wider than all of those
 _LAUNCHING = "launching "
+_COMPLAINT = re.compile(r"=+ (?!COMPUTE-SANITIZER|\w+ SUMMARY|Target application returned)(\w.*)")
 
 
 def shapes_for(op: Op) -> list[Shape]:
@@ -76,21 +77,33 @@ def launch_all(device_name: str, tool: str, *op_texts: str) -> None:
         if not starts:
             report_fault(f"{op_text}: no family is legal on {target.name}")
         for variant in starts:
+            # racecheck takes minutes over cuSOLVER's kernels, and these variants have none of their own.
+            if tool == "racecheck" and not family_of(variant).template:
+                continue
             families[op_text, variant.family].append(variant.id)
 
     def launch_family(op_text: str, variant_ids: list[str]) -> None:
-        command = [*prefix, sys.executable, "-m", __name__, device_name, op_text, *variant_ids]
-        done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        print(done.stdout, file=sys.stderr)
-        if done.returncode:
-            before, *complaint = re.split(r"(?m)^=+ (?!COMPUTE-SANITIZER|\w+ SUMMARY: 0)(.+)", done.stdout, maxsplit=1)
-            launch = re.findall(f"(?m)^{_LAUNCHING}(.*)", before)[-1:] or [op_text]
-            ending = f"its process crashed, or hung for {HANG_S} s: {before.strip().splitlines()[-1:]}"
-            report_fault(f"{launch[0]}: {complaint[0] if complaint else ending}")
+        _watch([*prefix, sys.executable, "-m", __name__, device_name, op_text, *variant_ids], environment, op_text)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         list(threads.map(launch_family, [op_text for op_text, _ in families], families.values()))
     report(results={"variants": sum(map(len, families.values()))})
+
+
+def _watch(command: list[str], environment: dict[str, str], launch: str) -> None:
+    """Reports a sanitizer's first complaint about each launch as it comes, and then a crash or a hang."""
+    blamed = None
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as child:
+        for line in child.stdout or ():
+            print(line, end="", file=sys.stderr)
+            if line.startswith(_LAUNCHING):
+                launch = line.removeprefix(_LAUNCHING).strip()
+            elif (complaint := _COMPLAINT.match(line)) and blamed != launch:
+                report_fault(f"{(blamed := launch)}: {complaint[1]}")
+    if child.returncode and not blamed:
+        report_fault(f"{launch}: its process crashed, or hung for {HANG_S} s")
 
 
 def main(device_name: str, op_text: str, *variant_ids: str) -> None:

@@ -143,6 +143,20 @@ def test_a_family_that_crashes_or_is_wrong_does_not_hide_the_others(tmp_path):
     assert found["kernels"] > len(found["faults"])
 
 
+def test_a_sanitizers_complaint_names_its_launch(monkeypatch):
+    said = """========= COMPUTE-SANITIZER
+launching first
+launching second
+========= Invalid __global__ write of size 4 bytes
+=========     at kernel+0x70
+========= Program hit cudaErrorLaunchFailure
+========= ERROR SUMMARY: 2 errors"""
+    monkeypatch.setattr(launches, "report_fault", (faults := []).append)
+    for text, status in ((said, 1), ("launching third\n========= RACECHECK SUMMARY: 0 hazards displayed", 0)):
+        launches._watch([sys.executable, "-c", f"print({text!r}); exit({status})"], dict(os.environ), "an op")
+    assert faults == ["second: Invalid __global__ write of size 4 bytes"]
+
+
 def test_the_store_comes_back_as_a_store_in_files_that_are_small_enough(store, tmp_path, monkeypatch):
     row, log = row_for(), TrialLog(store)
     Releases(store).publish([row])

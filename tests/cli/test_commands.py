@@ -17,7 +17,7 @@ from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
 def test_a_new_store(cli, store):
     assert "Nothing is published" in cli("show")
     assert "no release" in cli("releases")
-    assert cli("show", "--json") == {"release": None, "rows": []}
+    assert cli("show", "--json") == {"release": None, "rows": [], "undecided": []}
     assert cli("trials", "--json") == {"trials": []}
     assert not store.exists()
 

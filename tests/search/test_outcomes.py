@@ -68,9 +68,9 @@ def test_trials_hold_and_count_reused_ones(search):
     assert [(each.trials_run, each.trials_reused) for each in counts] == [(1, 0), (3, 1), (0, 4)]
 
 
-def test_a_budget_too_short_for_anything_allows_one_trial_and_publishes(search, store):
+def test_a_budget_too_short_for_anything_still_tries_one_kernel_and_publishes(search, store):
     report = search(delays=tuple(range(1, 30)), budget_s=0.001)
-    assert (report.results[0].trials_run, report.release) == (1, 1)
+    assert (sum("delay" in trial.params for trial in TrialLog(store).find()), report.release) == (1, 1)
 
 
 @pytest.mark.full

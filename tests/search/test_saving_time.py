@@ -127,7 +127,7 @@ def test_hard_cases_are_run_once_for_the_shapes_that_share_them(search, pool, mo
 def test_a_wait_for_the_first_device_is_taken_from_the_first_shapes_budget(search, pool, monkeypatch):
     monkeypatch.setattr(pool, "waited_s", 1000)
     report = search(shapes=(shape("4x40"), shape("4x41")), delays=(1, 100), budget_s=1000)
-    assert [result.trials_run for result in report.results] == [1, 3]
+    assert [result.trials_run for result in report.results] == [2, 3]  # the baseline, and one kernel
 
 
 def test_a_range_with_one_winner_is_served_by_its_ends(search, store):

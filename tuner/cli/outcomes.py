@@ -18,9 +18,7 @@ def print_undecided(undecided: Sequence["Undecided"]) -> None:
     for each in undecided:
         print(plain(f"Undecided: {each}."))
     if undecided:
-        print(
-            "Run the command again when the machine is quieter. The next tuning of the program, or night, also tries again."
-        )
+        print("Run the command again when the machine is quieter. Tuning a program, or a night, also tries again.")
 
 
 def print_release(report: "Report", store: Path) -> None:
