@@ -36,6 +36,7 @@ GPU_TESTS = (
     "tests/search/test_examples.py",
     "tests/variants",
 )
+GPU_TO_ITSELF = "tests/measure/test_gpu_use.py"
 
 
 def cholesky(device: str) -> list[Step]:
@@ -68,6 +69,7 @@ def checks(device: str) -> list[Step]:
     return [
         _launches(device, "", *every, RMS_NORM),
         Step("tests", "benchmarks.host.testing:run", ("gpu", *GPU_TESTS)),
+        Step("test that needs the GPU to itself", "benchmarks.host.testing:run", ("gpu", "-n0", GPU_TO_ITSELF)),
         _launches(device, "memcheck", *every),
         _launches(device, "racecheck", *every),
     ]

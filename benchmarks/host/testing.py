@@ -15,9 +15,9 @@ HANG_S = SILENCE_S - 10  # a test that hangs must be named before its step is ta
 _IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ  # their outcomes are reported by the process that started them
 
 
-def run(marks: str, *paths: str) -> None:
+def run(marks: str, *arguments: str) -> None:
     options = ["-v", "--tb=short", "--durations=20", "--maxprocesses=12", "--continue-on-collection-errors"]
-    command = [sys.executable, "-m", "pytest", "-p", __name__, *options, "-m", f"({marks}) and not full", *paths]
+    command = [sys.executable, "-m", "pytest", "-p", __name__, *options, "-m", f"({marks}) and not full", *arguments]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST_")}
     if status := subprocess.run(command, env=environment).returncode:
         report_fault(f"pytest ended with exit status {status}")

@@ -37,7 +37,7 @@ FAULTS = {
     "no wait for wgmma": (FUSED, "engines/wgmma.cuh", "cuda::wgmma_end(d);", ""),
     "no swizzle": (FUSED, "tuner/cuda/descriptors.cuh", "(p ^ (row & 7))", "p"),
     "one accumulator in tensor memory": (PERSISTENT, "engines/tcgen05.cuh", "(turn_ ^ 1) * Span", "turn_ * Span"),
-    "no grid barrier": (PERSISTENT, "persistent.cuh", "grid_barrier();  // the panel", "//"),
+    "no grid barrier": (PERSISTENT, "persistent.cuh", "grid_barrier(done, 1);  // the panel", "//"),
     "no wait for the diagonal": (DATAFLOW, "left_looking.cuh", "order.finished(j, j, j);", "__syncthreads();"),
     "no wait for a tile's own row": (DATAFLOW, "dataflow.cuh", "return i == j ?", "return true ?"),
     "a release before the block has written": (DATAFLOW, "dataflow.cuh", "__syncthreads();  // the whole", "//"),

@@ -140,3 +140,12 @@ def test_no_access_strays_outside_a_buffer_or_shared_memory(chosen, tmp_path):
     recipe, main = recipe_for(chosen, get_target("emulator")), Path(__file__).with_name("sanitized_main.cpp")
     command = sanitized(recipe, tmp_path, 12, main)
     assert run([*command, chosen.id, largest_n(chosen), op_of(chosen).precision.itemsize]).stdout == "done\n"
+
+
+def test_where_products_may_be_rounded_a_blocked_cholesky_solve_is_torchs_own(monkeypatch):
+    """On a GPU, two of torch's triangular solves would then use TF32."""
+    chosen = variant("cholesky_solve/blocked/kernel=tiled,width=32,passes=2,replay=0")
+    inputs, _, expected = call_for(op_of(chosen), 2, 70, 5)
+    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+    monkeypatch.delattr(torch.linalg, "solve_triangular")
+    assert_agrees(load_variant(chosen, device="emulator")(*inputs), expected)

@@ -12,13 +12,11 @@ struct Phases {
 
 template <class Step, class Update, int Blocks>
 __global__ void __launch_bounds__(Update::kThreads, Blocks) persistent_kernel(const Phases<Step> phases) {
-  uint32_t expected = 0;
   // Each piece of work ends in a barrier of the block, so thread 0 releases what the whole block wrote.
-  const auto grid_barrier = [&] {
-    expected += gridDim.x;
+  const auto grid_barrier = [&](int done, int phase) {
     if (threadIdx.x == 0) {
       cuda::release_increment(phases.arrivals);
-      cuda::acquire_above(phases.arrivals, expected - 1);
+      cuda::acquire_above(phases.arrivals, (done / Step::kWidth * 2 + phase) * gridDim.x - 1);
     }
     __syncthreads();  // passes on what thread 0 has acquired
   };
@@ -30,10 +28,10 @@ __global__ void __launch_bounds__(Update::kThreads, Blocks) persistent_kernel(co
 #pragma unroll 1
     for (unsigned piece = blockIdx.x; piece < step.panel_pieces(); piece += gridDim.x) step.panel(piece), __syncthreads();
     if (step.is_last()) break;
-    grid_barrier();  // the panel is solved
+    grid_barrier(done, 1);  // the panel is solved
 #pragma unroll 1
     for (unsigned piece = blockIdx.x; piece < step.update_pieces(); piece += gridDim.x) step.trailing(piece, update), __syncthreads();
-    grid_barrier();  // the rest is updated
+    grid_barrier(done, 2);  // the rest is updated
   }
   update.close();
 }

@@ -40,14 +40,6 @@ __device__ __forceinline__ void solve_symmetric(Square<T, Edge>& w, Square<T, Ed
   }
 }
 
-// For sm_120, ptxas would by itself fit three blocks of this one kernel on an SM, and spill. Zero names no number.
-template <class T, int Edge>
-#if __CUDA_ARCH__ >= 1200
-constexpr int kLeastBlocks = sizeof(T) == 8 && Edge == 16 ? 2 : 0;
-#else
-constexpr int kLeastBlocks = 0;
-#endif
-
 template <class T, int Edge>
 __global__ void __launch_bounds__(most_threads(Edge), kLeastBlocks<T, Edge>) backward_kernel(const BackwardWork<T> work) {
   const int n = work.packing.n, side = work.packing.side;

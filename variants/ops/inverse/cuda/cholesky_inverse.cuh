@@ -16,7 +16,7 @@ struct InverseWork {
 };
 
 template <class T, int Edge>
-__global__ void __launch_bounds__(most_threads(Edge)) inverse_kernel(const InverseWork<T> work) {
+__global__ void __launch_bounds__(most_threads(Edge), kLeastBlocks<T, Edge>) inverse_kernel(const InverseWork<T> work) {
   const Team<T, Edge> team(work.packing, 0);
   const int n = work.packing.n, side = work.packing.side, lane = team.lane, a = team.row, b = team.column;
   if (team.has_work) cuda::read_factor(team.own(), work.factor[team.matrix].reversed(n).transposed(), a * Edge, b * Edge, n, lane);

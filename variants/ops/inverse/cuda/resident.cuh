@@ -11,9 +11,17 @@ using tuner::Matrices, tuner::Matrix, tuner::ceil_div, tuner::lesser, tuner::rou
 
 constexpr int kMostSide = 4;  // squares along the edge of a matrix
 
-// A block never has more threads than this. The kernels name no least number of blocks for an SM: given one, ptxas
-// fills every register that it allows, and then spills.
+// A block never has more threads than this.
 constexpr int most_threads(int edge) { return edge == kWarp ? triangle(kMostSide) * kWarp : 256; }
+
+// The blocks that an SM is to hold. Zero names no number: given one, ptxas fills every register that it allows, and
+// then spills. But for small squares in float64 it would by itself fit three or four blocks, and spill for that.
+template <class T, int Edge>
+#if __CUDA_ARCH__ >= 1200
+constexpr int kLeastBlocks = sizeof(T) == 8 && Edge <= 16 ? 2 : 0;
+#else
+constexpr int kLeastBlocks = sizeof(T) == 8 && Edge == 8 ? 2 : 0;
+#endif
 
 struct Packing {
   int64_t batch;
