@@ -35,7 +35,7 @@ FAULTS = {
     "a tile is used before it is solved": (TILED, "tiled.cuh", "__syncthreads();  // this level", "//"),
     "the second pass starts early": (TILED, "tiled.cuh", "__syncthreads();  // shared memory is free", "//"),
     "elements are used before they are solved": (VECTOR, "vector.cuh", "__syncthreads();  // this level", "//"),
-    "Z is overwritten while in use": (INVERSE, "cholesky_inverse.cuh", "__syncthreads();  // Z is", "//"),
+    "W is overwritten while in use": (INVERSE, "cholesky_inverse.cuh", "__syncthreads();  // W is", "//"),
     "a row of W is read before it is whole": (BACKWARD, "cholesky_backward.cuh", "__syncwarp();  // row j", "//"),
 }
 
@@ -146,6 +146,6 @@ def test_where_products_may_be_rounded_a_blocked_cholesky_solve_is_torchs_own(mo
     """On a GPU, two of torch's triangular solves would then use TF32."""
     chosen = variant("cholesky_solve/blocked/kernel=tiled,width=32,passes=2,replay=0")
     inputs, _, expected = call_for(op_of(chosen), 2, 70, 5)
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+    monkeypatch.setattr("tuner.variants.load.host.float32_products_are_exact", lambda device: False)
     monkeypatch.delattr(torch.linalg, "solve_triangular")
     assert_agrees(load_variant(chosen, device="emulator")(*inputs), expected)
