@@ -249,9 +249,10 @@ def test_where_the_error_is_probed_and_sums_are_cut(variant):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("variant", [DATAFLOW, MERGED], ids=str)
+@pytest.mark.parametrize("variant", [DATAFLOW, MERGED, tiled("dataflow", 128, engine="wgmma_f16", merged=1)], ids=str)
 def test_a_sum_that_is_cut_gives_the_same_bits_on_any_schedule(variant):
-    kernel, a = load_variant(variant, device="emulator"), spd(650)
+    recipe = edited(recipe_for(variant, Emulator().target), "left_looking.cuh", "kLongestSum = 16", "kLongestSum = 3")
+    kernel, a = Kernel(CHOLESKY, build(recipe), Emulator()), spd(750)
     first, *others = (kernel(a)[0] for _ in range(3))
     torch.testing.assert_close(first, torch.linalg.cholesky(a))
     assert all(torch.equal(first, other) for other in others)
