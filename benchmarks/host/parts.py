@@ -63,7 +63,11 @@ def checks(device: str) -> list[Step]:
     if device == "cpu":
         return [
             _launches(device, "", "tridiagonal:float64", EMBEDDING_BAG),
-            Step("tests", "benchmarks.host.testing:run", ("device and not gpu", "tests/variants/ops/tridiagonal")),
+            Step(
+                "tests",
+                "benchmarks.host.testing:run",
+                ("device and not gpu", "-ktridiagonal", "tests/variants/ops/test_conformance.py"),
+            ),
         ]
     every = (*AXES, STENCIL, *(f"{name}:float64" for name in AXES))
     return [
