@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import OP, TUNER, input_for, medians_us, shape_of
+from benchmarks.common import OP, TUNER, medians_us, shape_of
 from benchmarks.host.reports import report, report_fault, report_kernels
 from benchmarks.host.tuning import report_trial
 from tuner import load_dispatch
@@ -33,14 +33,14 @@ def search(shape: str, *options: str) -> None:
 def serve(device_name: str, shape_text: str) -> None:
     """Times `torch.linalg.cholesky`, which waits for `info`, beside the two ways in which a program gets ours."""
     dispatch, device, shape = load_dispatch(), open_device(device_name), shape_of(shape_text)
-    a = input_for(shape, device)
+    case = OP.gate.timing_case(shape, "strict", device.torch_device)
+    (a,) = case.inputs
     with dispatch.record() as workload:
         factors = [dispatch.cholesky(a)]
         with dispatch.patch_torch():
             factors.append(torch.linalg.cholesky(a))
-    judge = OP.gate.timing_case(shape, "strict", device.torch_device).judge
     for factor in factors:
-        if fault := judge((factor, torch.zeros(len(a), dtype=torch.int32))).fault:
+        if fault := case.judge((factor, torch.zeros(len(a), dtype=torch.int32))).fault:
             report_fault(fault)
     choice = dispatch.select("cholesky", device=device.torch_device, dtype=a.dtype, **shape)
     if choice.variant != OP.baseline_variant.id:
