@@ -28,7 +28,7 @@ from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.pool import Pool
+    from tuner.workers.pool import Pool
 
 TRIALS = 4
 QUIET_SEARCHES = 3

@@ -24,7 +24,7 @@ from tuner.formatting import time_text
 from tuner.variants.build.disassembly import KernelReport
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Device, open_device
-from tuner.variants.ops.cuda_squares import edge_for
+from tuner.variants.ops.dense.cuda_squares import edge_for
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.family import Variant, family_of
 from tuner.variants.spec.op import Op

@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.common import OP, ROOT, TUNER, shape_of
 from benchmarks.overhead import scratch_rows
 from tuner.cli.output import print_table
-from tuner.runtime.http import exchange
+from tuner.http_client import exchange
 from tuner.store.races import Entrant, RaceLog, RaceRecord, Reason
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from benchmarks.common import OP, shape_of
 from tuner.measure.experiment import Experiment
-from tuner.search.cluster.calls import Race
-from tuner.search.cluster.lease import Lease
 from tuner.search.request import Progress, Request
 from tuner.search.run import open_pool
 from tuner.search.study import Study
 from tuner.store.trials import Finding, TrialLog
 from tuner.variants.load.devices import Device
+from tuner.workers.calls import Race
+from tuner.workers.lease import Lease
 
 SHAPE, NEIGHBOURS = "64x256", ("256x128", "16x512")
 TRIALS, WITHIN = 24, 1.05

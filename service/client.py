@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tuner.runtime.http import ask_daemon
+from tuner.http_client import ask_daemon
 from tuner.service.tokens import TOKEN_FILES
 from tuner.store.advice import command_for
 from tuner.variants.errors import InputError

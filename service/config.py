@@ -21,8 +21,8 @@ from pydantic import (
 )
 
 from tuner.formatting import seconds_of
+from tuner.search.planning.shapes import MOST_SHAPES, TOO_MANY, Wanted
 from tuner.search.run import first_shapes
-from tuner.search.shapes import MOST_SHAPES, TOO_MANY, Wanted
 from tuner.variants.errors import InputError, choose
 from tuner.variants.ops.catalog import DEFAULT_OP
 from tuner.variants.ops.registry import OPS, in_dtype, named_ops

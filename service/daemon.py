@@ -12,7 +12,7 @@ from types import FrameType
 import uvicorn
 from filelock import FileLock, Timeout
 
-from tuner.runtime.http import is_loopback
+from tuner.http_client import is_loopback
 from tuner.service.app import make_app
 from tuner.service.client import ADDRESS_FILE
 from tuner.service.config_file import read_config

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from tuner.search.cluster.terms import Terms
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress, Request, Result, Undecided
 from tuner.search.run import device_type_of, open_pool
@@ -25,6 +24,7 @@ from tuner.store.trials import TrialLog
 from tuner.store.undecided import UndecidedLog
 from tuner.variants.build.ninja import prune_cache
 from tuner.variants.errors import BuildError, InputError, MachineError
+from tuner.workers.terms import Terms
 
 
 @dataclass

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.search.device_kind import DeviceKind
-from tuner.search.planner import UNDECIDED, Named, Planner, TimeSpent, undecided_shapes
+from tuner.search.planning.planner import UNDECIDED, Named, Planner, TimeSpent, undecided_shapes
+from tuner.search.planning.shapes import MOST_SHAPES, TOO_MANY, gather, rows_in
 from tuner.search.run import first_shapes
-from tuner.search.shapes import MOST_SHAPES, TOO_MANY, gather, rows_in
 from tuner.service.config import Config
 from tuner.store.errors import FileError
 from tuner.store.shape_lists import Listed, Remark

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tuner.search.cluster.ray_session import package_path
 from tuner.service.schedule import Schedule
 from tuner.service.tokens import TOKEN_FILES
 from tuner.store.errors import DamageError, StoreError
 from tuner.store.jobs import Job, Jobs, State
+from tuner.workers.ray_session import package_path
 
 POLL_S = 0.25
 RETRY_S = 10.0  # the wait after the queue has raised an error

@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from tuner.program.startup.sitecustomize import join_late as _join_late
 from tuner.runtime.import_hook import import_after as _import_after
-from tuner.runtime.startup.sitecustomize import join_late as _join_late
 
 if TYPE_CHECKING:
     from tuner.runtime.loading import load_dispatch
@@ -15,7 +15,7 @@ __all__ = ["TableError", "load_dispatch"]
 _HOMES = {"TableError": "tuner.store.errors", "load_dispatch": "tuner.runtime.loading"}
 
 # An exported program names our operator, and must load after no more than `import tuner`.
-_import_after("torch", "tuner.runtime.schema")
+_import_after("torch", "tuner.runtime.operators.schema")
 _join_late()  # torch would do so too, but perhaps halfway through a module of ours, or in one of our commands
 
 

@@ -17,8 +17,8 @@ import torch
 
 from benchmarks.common import op_of
 from benchmarks.host.reports import report, report_fault, report_kernels
+from tuner.inspection.covering import covering_sample
 from tuner.measure.checking import mutated
-from tuner.search.covering import covering_sample
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cuda_tool

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.host.reports import REPORTS
-from tuner.search.cluster import ray_cleanup
 from tuner.store.files import TABLE_NAME, write_atomically
+from tuner.workers import ray_cleanup
 
 ROOT = Path(__file__).parents[2]
 SILENCE_S = 60.0  # a step that says nothing for so long has hung

@@ -8,8 +8,8 @@ from benchmarks.common import op_of
 from benchmarks.host.reports import report, report_fault, report_kernels
 from tuner.cli.progress import Lines
 from tuner.formatting import first_line
+from tuner.inspection.bench import bench_on
 from tuner.measure.contenders import Comparison, Contender
-from tuner.search.bench import bench_on
 from tuner.search.request import Request
 from tuner.search.run import device_type_of, open_pool, search_on
 from tuner.store.files import store_folder
@@ -18,7 +18,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.pool import Pool
+    from tuner.workers.pool import Pool
 
 HANG_S = 10
 FURTHER_TRIALS = 4  # on a GPU, after the starting points; a CPU gets two trials in all

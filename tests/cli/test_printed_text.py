@@ -10,7 +10,7 @@ import pytest
 from tests.store.test_trials import SETTING, TRIAL
 from tests.support.parts import CHOLESKY, row_for
 from tuner.cli import main, parser
-from tuner.search.shapes import gather
+from tuner.search.planning.shapes import gather
 from tuner.service.config_file import read_config
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog

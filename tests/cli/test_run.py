@@ -15,7 +15,7 @@ from tests.support.daemon import TOKEN, idle_daemon
 from tests.support.parts import row_for
 from tuner.cli import parser
 from tuner.cli.run import command_of
-from tuner.runtime.commands.settings import PERIOD_VARIABLE
+from tuner.program.settings import PERIOD_VARIABLE
 from tuner.store.releases import Releases
 from tuner.store.uploads import Uploads
 
@@ -169,7 +169,7 @@ before = is_patched(), threading.active_count(), "_TUNER_RUN_TABLE" in os.enviro
 while "1x3" not in open("shapes.csv").read():
     time.sleep(0.05)
 import tuner.measure
-print(*before, "_TUNER_RUN_TABLE" in os.environ, tuner.runtime.patch._routers, flush=True)
+print(*before, "_TUNER_RUN_TABLE" in os.environ, tuner.runtime.operators.patch._routers, flush=True)
 time.sleep(600)
 """
     with Running("run", "--record", "shapes.csv", "--", sys.executable, "-c", code) as running:

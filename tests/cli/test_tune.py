@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.commands import Running, tuner, wait_until
 from tests.support.parts import row_for
-from tuner.runtime.commands.recording import Recorded, Recording
+from tuner.program.recording import Recorded, Recording
 from tuner.search import whole_program
 from tuner.search.device_kind import DeviceKind
 from tuner.store.releases import Releases
@@ -57,9 +57,7 @@ def test_what_a_person_is_told(store):
 
 def test_a_program_that_spends_its_time_elsewhere_is_left_alone(cli, store, monkeypatch):
     use = Recorded("cholesky", "float32", "cpu", "1x4", 1, "fallback", 1, 19_000, True)
-    monkeypatch.setattr(
-        "tuner.runtime.commands.recording.record_command", lambda *_, **__: Recording([use], 1, 0, False, 1)
-    )
+    monkeypatch.setattr("tuner.program.recording.record_command", lambda *_, **__: Recording([use], 1, 0, False, 1))
     said = cli("tune", "--", "true")
     assert ("1.9% of it in our ops" in said, "nothing is tuned" in said) == (True, True)
     document = cli("tune", "--json", "--", "true")

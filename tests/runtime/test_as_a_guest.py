@@ -12,9 +12,10 @@ from tests.cli.test_run import counts
 from tests.support.commands import environment, python, run, tuner
 from tuner.cli import parser
 from tuner.cli.run import command_of
-from tuner.runtime import guest, patch
-from tuner.runtime.commands.recording import record_command
+from tuner.program.recording import record_command
+from tuner.runtime import guest
 from tuner.runtime.guest import in_background
+from tuner.runtime.operators import patch
 from tuner.variants.errors import MachineError
 
 LAUNCHER = ["sh", "-c", 'PYTHONPATH="$PWD/agent:$PYTHONPATH" exec "$@"', "launcher"]
@@ -80,7 +81,7 @@ DISTURBS_THE_RECORDER = """
 import csv, os, signal, torch
 print("imported")
 import secrets
-from tuner.runtime.commands import journal
+from tuner.program import journal
 journal.MOST_KEYS = 2
 factor = lambda n: torch.linalg.cholesky(torch.eye(n))
 for n in (1, 2, 3, 4, 5, 1):
@@ -113,7 +114,7 @@ def test_tune_keeps_the_costliest_shapes_and_the_time_of_the_rest(store, capfd):
     code = """
 import itertools, time, types, torch
 from tuner.runtime import workload
-from tuner.runtime.commands import journal
+from tuner.program import journal
 journal.MOST_KEYS, workload.time = 4, types.SimpleNamespace(perf_counter=itertools.count().__next__)  # 1 s a call
 for n in (1, 2, 2, 2, *range(3, 9), *[9] * 5, *range(10, 15), *[1] * 4, 2, 2, 2):
     torch.linalg.cholesky(torch.eye(n))
@@ -239,7 +240,7 @@ def test_sigterm_while_ray_starts_is_as_at_any_other_moment(step):
     code = """
 import os, pkgutil, signal, sys
 from tuner import cli
-from tuner.search.cluster import ray_session
+from tuner.workers import ray_session
 confine = ray_session.confine_to_loopback
 def confine_and_arm():
     confine()

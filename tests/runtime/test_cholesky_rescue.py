@@ -131,7 +131,7 @@ def test_on_a_gpu_the_patch_knows_that_cholesky_checks_errors():
     """In a process of its own, because a patch may stay installed. The emulated GPU's tensors have the CPU's keys."""
     code = """
 from tests.runtime.test_cholesky_rescue import *
-from tuner.runtime import patch
+from tuner.runtime.operators import patch
 patch._GPUS = ("CPU",)
 dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda _: EmulatedGpu()))
 for form in sorted(set(FORMS) - {"compile"}):
@@ -159,7 +159,7 @@ def reads_of_info(dispatch, device):
 def test_on_a_gpu_info_is_read_once_and_the_error_is_torchs():
     code = """
 from tests.runtime.test_cholesky_rescue import *
-from tuner.runtime import patch
+from tuner.runtime.operators import patch
 patch._GPUS = ("CPU",)
 dispatch = Dispatch(Router(TableOps(()), Lookup([timid_row(EmulatedGpu())], "strict"), lambda _: EmulatedGpu()))
 def error(**options):

@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from tests.support.dense import FLAGS, SOLVES, SYMMETRIC, factor, serving_row
 from tests.support.parts import spd
 from tuner.runtime import router
-from tuner.variants.ops import factor_gradients
 from tuner.variants.ops.cholesky.matrices import matrix
+from tuner.variants.ops.dense import factor_gradients
 
 DOUBLE = torch.float64
 

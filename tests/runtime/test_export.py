@@ -10,7 +10,7 @@ from tests.support.commands import ROOT, python
 from tests.support.own_ops import own_op, row_of
 from tests.support.parts import row_for, spd
 from tuner import load_dispatch
-from tuner.runtime import torch_op
+from tuner.runtime.operators import torch_op
 from tuner.variants.errors import InputError
 from tuner.variants.ops.custom.definition import digests_in_every_python
 from tuner.variants.ops.custom.op import read_ops

@@ -11,7 +11,8 @@ import pytest
 
 from tests.support.parts import row_for
 from tuner import TableError, load_dispatch
-from tuner.runtime import fetch, http
+from tuner import http_client as http
+from tuner.runtime.source import fetch
 from tuner.store.releases import Releases
 
 

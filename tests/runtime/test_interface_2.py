@@ -9,7 +9,7 @@ from torch.func import jacfwd, jacrev
 
 from tests.runtime.test_dense_derivatives import under_compiled_autograd
 from tests.support.interface_2 import add_rows, op_in, publish
-from tuner.runtime import schema
+from tuner.runtime.operators import schema
 from tuner.variants.errors import InputError
 
 GATHER = {

@@ -49,7 +49,7 @@ dispatch = tuner.load_dispatch()
 with dispatch.record() as workload:
     print(dispatch.cholesky(4 * torch.eye(48).expand(4, 48, 48)).sum().item(), workload.uses[0].match)
 print([name for name in ("ray", "optuna", "tuner.search", "tuner.service", "scipy") if name in sys.modules])
-print([name for name in ("urllib3", "pydantic", "tuner.runtime.http") if name in sys.modules])
+print([name for name in ("urllib3", "pydantic", "tuner.http_client") if name in sys.modules])
 print(sum("libgomp" in line and "r-xp" in line for line in open("/proc/self/maps")))
 """
     (temporary := tmp_path / "tmp").mkdir()

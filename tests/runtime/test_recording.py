@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 from tests.support.commands import environment, is_alive, wait_until
-from tuner.runtime.commands import recording, saving
-from tuner.runtime.commands.journal import Journal, Key, read_journals
-from tuner.runtime.commands.recording import record_command
-from tuner.runtime.commands.saving import save
-from tuner.runtime.commands.settings import Settings
+from tuner.program import recording, saving
+from tuner.program.journal import Journal, Key, read_journals
+from tuner.program.recording import record_command
+from tuner.program.saving import save
+from tuner.program.settings import Settings
 from tuner.store.workloads import locked_workload
 from tuner.variants.errors import InputError
 
@@ -96,7 +96,7 @@ def test_a_program_that_ignores_ctrl_c_is_ended(store, monkeypatch):
 
 CALLER = """
 import json, pathlib, signal, sys
-from tuner.runtime.commands import recording
+from tuner.program import recording
 recording.GRACE_S = 600
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(77))

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.support.parts import blocked, row_for, spd
-from tuner.runtime import torch_op
+from tuner.runtime.operators import torch_op
 from tuner.variants.load.devices import Gpu
 
 

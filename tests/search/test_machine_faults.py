@@ -14,7 +14,6 @@ from tests.support.searches import Told, asking_for, published
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.measure.post_mortem import PostMortem, oom_kills
-from tuner.search.cluster.calls import RunTrial
 from tuner.search.errors import SearchError
 from tuner.search.request import Progress
 from tuner.search.study import Study
@@ -26,6 +25,7 @@ from tuner.variants.errors import MachineError
 from tuner.variants.load import shared_library
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
+from tuner.workers.calls import RunTrial
 
 AT_ONCE = "def at_once(x, s, order):\n"
 SHORTAGES = {
@@ -177,7 +177,7 @@ def test_nothing_runs_while_another_search_has_the_device_and_the_wait_says_so(s
                 self.warnings.append(TrialLog(store).find())
                 other.stdin.close()
 
-    monkeypatch.setattr("tuner.search.cluster.pool.POLL_S", 0.05)
+    monkeypatch.setattr("tuner.workers.pool.POLL_S", 0.05)
     with asking_for("cpu") as other:
         pid = int(other.stdout.readline())
         assert search(progress=(told := Impatient())).release == 1

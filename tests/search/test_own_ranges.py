@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.interface_2 import op_in
 from tests.support.searches import Told
 from tuner import load_dispatch
-from tuner.search.ranges import RangePlan
+from tuner.search.planning.ranges import RangePlan
 from tuner.variants.errors import InputError
 from tuner.variants.ops.custom.range_shapes import shapes_towards
 from tuner.variants.spec.shape import Axes, Shape

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from tests.support.own_ops import own_op
 from tests.support.parts import CHOLESKY, row_for, shape
 from tuner.search.device_kind import DeviceKind
-from tuner.search.planner import Named, Planner, TimeSpent
-from tuner.search.ranges import RangePlan
+from tuner.search.planning.planner import Named, Planner, TimeSpent
+from tuner.search.planning.ranges import RangePlan
+from tuner.search.planning.shapes import gather
 from tuner.search.request import Result
-from tuner.search.shapes import gather
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import get_op

@@ -10,7 +10,6 @@ from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import CHOLESKY, RESIDENT, row_for, shape
 from tests.support.searches import published
 from tuner.search import stopping
-from tuner.search.cluster.calls import RunGate
 from tuner.search.request import Progress, Request
 from tuner.search.run import search_on
 from tuner.search.sampling.transfer import nearby_winners, priors_for
@@ -20,6 +19,7 @@ from tuner.store.trials import Finding, Outcome, TrialLog
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.shape_range import ShapeRange
+from tuner.workers.calls import RunGate
 
 LEVEL = tuple(range(100_000, 100_008))  # delays that are all as good as one another
 

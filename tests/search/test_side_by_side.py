@@ -10,11 +10,11 @@ from tests.support.clocks import StatedClock
 from tests.support.commands import wait_until
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.own_ops import own_op
-from tuner.search.cluster.terms import Terms
-from tuner.search.cluster.turns import Turns
 from tuner.search.request import Request
 from tuner.search.run import open_pool, search
 from tuner.variants.spec.shape import Shape
+from tuner.workers.terms import Terms
+from tuner.workers.turns import Turns
 
 
 @dataclass

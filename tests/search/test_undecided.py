@@ -14,11 +14,12 @@ from tests.support.planted import planted_family
 from tests.support.searches import Told, published
 from tuner.cli import main
 from tuner.formatting import job_detail
+from tuner.inspection import bench
 from tuner.measure.experiment import Experiment
-from tuner.runtime.commands.recording import Recorded, Recording
-from tuner.search import bench, exploration, run, whole_program
+from tuner.program.recording import Recorded, Recording
+from tuner.search import exploration, run, whole_program
 from tuner.search.errors import SearchError
-from tuner.search.planner import UNDECIDED, TimeSpent
+from tuner.search.planning.planner import UNDECIDED, TimeSpent
 from tuner.search.request import Progress, Request
 from tuner.service import nightly
 from tuner.store.races import RaceLog
@@ -161,7 +162,7 @@ def test_tune_gives_the_cause_and_a_remedy_if_it_tuned_nothing(monkeypatch, caps
 
     recording = Recording([Recorded(*use, "cpu", "4x40", 1, "fallback", 2, 8e5, use[0] == "cholesky")], 1, 0, False, 1)
     monkeypatch.setattr(run, "session", session)
-    monkeypatch.setattr("tuner.runtime.commands.recording.record_command", lambda *_, **__: recording)
+    monkeypatch.setattr("tuner.program.recording.record_command", lambda *_, **__: recording)
     assert main(["tune", "--", "true"]) == status
     said = "".join(capsys.readouterr())
     assert ([each in said for each in words], "no new kernel beat" in said) == ([True, True], False)

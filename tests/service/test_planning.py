@@ -7,7 +7,7 @@ from tests.support.commands import ROOT
 from tests.support.own_ops import write_op
 from tests.support.parts import CHOLESKY, PACKED, row_for, shape
 from tuner.search.device_kind import DeviceKind
-from tuner.search.planner import TimeSpent
+from tuner.search.planning.planner import TimeSpent
 from tuner.service.config import Config
 from tuner.service.planning import Demand, demand_of, plan
 from tuner.store.uploads import Uploads

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.commands import python
 from tests.support.parts import CHOLESKY
-from tuner.search.shapes import MOST_SHAPES, gather, rows_in
+from tuner.search.planning.shapes import MOST_SHAPES, gather, rows_in
 from tuner.service.config import Config
 from tuner.service.planning import demand_of
 from tuner.store import shape_lists

@@ -26,7 +26,7 @@ from tuner.cli import (
 )
 from tuner.cli.options import Parser, examples_text
 from tuner.cli.output import op_file_warnings_in_one_line, plain
-from tuner.runtime.commands.settings import set_aside
+from tuner.program.settings import set_aside
 from tuner.search.errors import SearchError
 from tuner.store.errors import FileError, StoreError, TableError
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError

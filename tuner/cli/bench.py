@@ -12,7 +12,7 @@ from tuner.cli.output import plain, print_json, print_table
 from tuner.formatting import device_text, first_line, time_text
 
 if TYPE_CHECKING:
-    from tuner.search.bench import Benchmark
+    from tuner.inspection.bench import Benchmark
 
 _BINS, _EMPTY_BIN, _BARS = 24, "·", "▁▂▃▄▅▆▇█"
 
@@ -26,7 +26,7 @@ def add_to(commands: Commands) -> None:
 
 def run(options: Options) -> int:
     from tuner.cli.progress import Lines
-    from tuner.search.bench import bench
+    from tuner.inspection.bench import bench
 
     device, comparisons = comparisons_of(options)
     used, benchmarks, undecided = bench(comparisons, type(device), options.threads, Lines())

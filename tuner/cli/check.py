@@ -39,7 +39,7 @@ def add_to(commands: Commands) -> None:
 
 def run(options: Options) -> int:
     from tuner.cli.progress import Lines
-    from tuner.search.checks import check_variants
+    from tuner.inspection.checks import check_variants
     from tuner.variants.load.devices import open_device
 
     op, device = op_of(options), open_device(options.device)
@@ -98,7 +98,7 @@ def _named_variants(options: Options, op: "Op", shapes: Sequence[Shape], device:
 
 
 def _sampled_variants(options: Options, op: "Op", shapes: Sequence[Shape], device: "Device") -> list[Variant]:
-    from tuner.search.covering import covering_sample
+    from tuner.inspection.covering import covering_sample
 
     legal = dict.fromkeys(variant for shape in shapes for variant in op.legal(shape, device.target))
     if options.family:

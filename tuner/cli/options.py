@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from tuner.cli.output import plain, warn
 from tuner.formatting import seconds_of
 from tuner.search.defaults import DEFAULT_BUDGET_S
-from tuner.search.shapes import Wanted, gather
+from tuner.search.planning.shapes import Wanted, gather
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP, RESERVED_NAMES, is_file_name

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from tuner.cli.options import Commands, Options, Parser, add_store, examples_text, outside_store
 from tuner.cli.output import plain, warn
-from tuner.runtime.commands.settings import Settings
+from tuner.program.settings import Settings
 from tuner.store.errors import StoreError
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.store.workloads import write_workload
@@ -25,7 +25,7 @@ _SHARED_MEMORY = Path("/dev/shm")
 # A Python that ignores $PYTHONPATH, or a launcher that replaces it or takes it away.
 _HIDES_THE_RUN = re.compile(
     r"\bpython[\d.]*( -[A-Za-z]+(?<![cm]))* -[bBdOPqsSu]*[EI]\w*"
-    r"|\bPYTHONPATH=(?!\S*(PYTHONPATH|runtime/startup))\S*|(\bunset|\benv -u) PYTHONPATH\b|\benv -i\b"
+    r"|\bPYTHONPATH=(?!\S*(PYTHONPATH|program/startup))\S*|(\bunset|\benv -u) PYTHONPATH\b|\benv -i\b"
 )
 _EXAMPLES = (
     "tuner run -- python train.py",
@@ -67,7 +67,7 @@ def command_of(options: Options) -> list[str]:
 
 
 def run(options: Options) -> int:
-    from tuner.runtime.commands.processes import CannotStart, find_program, start
+    from tuner.program.processes import CannotStart, find_program, start
 
     command = command_of(options)
     try:
@@ -119,8 +119,8 @@ def _writable_folder() -> Path:
 
 def _checked_daemon(url: str) -> str:
     """An empty upload stores nothing, but shows a wrong address or token. A daemon that is down may come back."""
-    from tuner.runtime.commands.saving import UPLOAD_LIMIT_S
-    from tuner.runtime.http import upload_workload
+    from tuner.http_client import upload_workload
+    from tuner.program.saving import UPLOAD_LIMIT_S
 
     try:
         upload_workload(url, None, os.urandom(8).hex(), [], UPLOAD_LIMIT_S)

@@ -18,7 +18,7 @@ from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import is_file_name
 
 if TYPE_CHECKING:
-    from tuner.runtime.commands.recording import Recording
+    from tuner.program.recording import Recording
     from tuner.search.whole_program import Tuned
     from tuner.variants.spec.op import Op
 
@@ -46,8 +46,8 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> int:
-    from tuner.runtime.commands.processes import find_program
-    from tuner.runtime.commands.recording import record_command
+    from tuner.program.processes import find_program
+    from tuner.program.recording import record_command
 
     words, store = command_of(options), store_folder(options.store)
     find_program(words[0])

@@ -14,7 +14,7 @@ from tuner.store.safe_text import one_line
 from tuner.variants.errors import InputError
 
 if TYPE_CHECKING:
-    from tuner.search.verify import Verified
+    from tuner.inspection.verify import Verified
     from tuner.store.table import Table
 
 _NO_KERNEL_HERE = "no kernel of this table would serve on this machine"
@@ -36,8 +36,8 @@ def add_to(commands: Commands) -> None:
 
 def run(options: Options) -> int:
     from tuner.cli.progress import Lines
-    from tuner.search.serving_rows import ServingRows
-    from tuner.search.verify import FAILING, devices_here, verify
+    from tuner.inspection.serving_rows import ServingRows
+    from tuner.inspection.verify import FAILING, devices_here, verify
 
     table, passes = _table(options), key_filter(options)
     rows = [row for row in table.rows if passes(row.key)]

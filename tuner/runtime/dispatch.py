@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch.compiler import is_compiling
 
-from tuner.runtime import torch_op
 from tuner.runtime.arguments import own_call
 from tuner.runtime.guest import in_background
 from tuner.runtime.lookup import Choice, Lookup, OneKernel
-from tuner.runtime.patch import install_what_is_needed, patched
+from tuner.runtime.operators import torch_op
+from tuner.runtime.operators.patch import install_what_is_needed, patched
 from tuner.runtime.router import MOST_CACHED, Router
 from tuner.runtime.serving import serve
 from tuner.runtime.source import Loaded, Source
@@ -101,7 +101,7 @@ class Dispatch:
                 raise InputError(f"call takes the inputs of the built-in op {op} by position, not by name")
             return alone_if_one(serve(router, Call(reference, inputs)))
         if is_compiling():
-            from tuner.runtime.compiler_constants import form_of
+            from tuner.runtime.operators.compiler_constants import form_of
 
             fields = form_of(op, router.compile_key)
             form = CallForm(*fields) if fields else None

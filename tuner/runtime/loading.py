@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tuner.runtime.commands.settings import Settings
+from tuner.program.settings import Settings
+from tuner.program.startup.sitecustomize import Clock
 from tuner.runtime.dispatch import Dispatch, opened
 from tuner.runtime.source import source_of
-from tuner.runtime.startup.sitecustomize import Clock
 
 
 class Run(NamedTuple):

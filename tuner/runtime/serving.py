@@ -10,7 +10,7 @@ import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import has_torch_function
 
-from tuner.runtime import schema
+from tuner.runtime.operators import schema
 from tuner.runtime.router import PLAIN_TYPES, Route, Router
 from tuner.runtime.table_ops import BUILT_IN
 from tuner.runtime.workload import Counter
@@ -174,7 +174,7 @@ class _ReverseMode(torch.autograd.Function):
             return (None,) * len(ctx.needs_input_grad)
         saved, wanted = tuple(ctx.saved_tensors), ctx.needs_input_grad[2:]
         if is_dynamo_compiling():
-            from tuner.runtime.compiler_constants import gradients
+            from tuner.runtime.operators.compiler_constants import gradients
 
             return None, None, *gradients(ctx.op, ctx.router.number, "", (), ctx.transposed, saved, cotangents, wanted)
 
@@ -200,7 +200,7 @@ def _through_operator(router: Router, call: Call) -> Tensors:
 def _version_of(router: Router, op: str) -> str:
     if not is_compiling():
         return router.ops[op][0].version
-    from tuner.runtime.compiler_constants import version_of
+    from tuner.runtime.operators.compiler_constants import version_of
 
     version: str = version_of(op, router.compile_key)
     return version

@@ -194,7 +194,7 @@ class Workload:
 
         The token defaults to $TUNER_TOKEN. Raises ConnectionError if the daemon is down, ValueError if it refuses.
         """
-        from tuner.runtime.http import upload_workload  # urllib3 is slow to import
+        from tuner.http_client import upload_workload  # urllib3 is slow to import
 
         upload_workload(url, token, f"{self._id}-{os.getpid()}", self.uses)
 

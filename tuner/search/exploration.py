@@ -8,9 +8,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.measure.evaluator import TooBusy
-from tuner.search.cluster.build_task import Built, is_lost
-from tuner.search.cluster.calls import RunTrial
-from tuner.search.cluster.lease import Lease
 from tuner.search.errors import SearchError
 from tuner.search.sampling.proposer import Proposer
 from tuner.search.sampling.space import Space
@@ -20,11 +17,14 @@ from tuner.search.study import Study
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import InputError
 from tuner.variants.spec.family import Variant, has_binary
+from tuner.workers.build_task import Built, is_lost
+from tuner.workers.calls import RunTrial
+from tuner.workers.lease import Lease
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.builds import Build
-    from tuner.search.cluster.pool import StartedCall, Ticket
-    from tuner.search.cluster.supply import Worker
+    from tuner.workers.builds import Build
+    from tuner.workers.pool import StartedCall, Ticket
+    from tuner.workers.supply import Worker
 
 CLEARLY_SLOW = 1.5  # a variant that takes this many times the best time so far gets only one sample
 MOST_TOO_BUSY = 6  # the trials stop once this many in a row have found no quiet moment

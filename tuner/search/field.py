@@ -7,13 +7,13 @@ the fastest therefore enters the *field*, and heats decide the order.
 from collections.abc import Iterator
 
 from tuner.measure.evaluator import TooBusy
-from tuner.search.cluster.calls import RunHeats
-from tuner.search.cluster.lease import Lease
 from tuner.search.errors import SearchError, UndecidedError
 from tuner.search.promotion import MOST_RACES
 from tuner.search.study import Study
 from tuner.store.trials import Finding
 from tuner.variants.spec.family import Variant, has_binary
+from tuner.workers.calls import RunHeats
+from tuner.workers.lease import Lease
 
 WITHIN_REACH = 2.0  # an entrant's best sample took at most this many times as long as the best of all
 FEWEST_ENTRANTS, MOST_ENTRANTS = 4, 40  # as many enter as time and memory allow, within these bounds

@@ -17,9 +17,6 @@ from tuner.measure.noise import spread
 from tuner.measure.timing import Samples
 from tuner.runtime.lookup import STORAGE_ORDERS, checked_conditions
 from tuner.search import promotion, storage_orders
-from tuner.search.cluster.build_task import is_lost
-from tuner.search.cluster.calls import CheckRange, Race, RunGate, WorkerCall
-from tuner.search.cluster.lease import Lease
 from tuner.search.errors import SearchError, UndecidedError
 from tuner.search.field import Field
 from tuner.search.promotion import BASELINE, MOST_RACES
@@ -36,6 +33,9 @@ from tuner.variants.load.archive import kind_of
 from tuner.variants.spec.family import Variant, has_binary
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
+from tuner.workers.build_task import is_lost
+from tuner.workers.calls import CheckRange, Race, RunGate, WorkerCall
+from tuner.workers.lease import Lease
 
 _WRONG_IN_RANGE = "it is wrong at an end of the range that this shape stands for"
 

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 
 from tuner.formatting import count
 from tuner.measure.preflight import require_fit, require_fit_here
-from tuner.search.cluster.ray_session import session
-from tuner.search.cluster.terms import Terms
 from tuner.search.errors import SearchError
-from tuner.search.planner import Named, Planner
-from tuner.search.ranges import RangePlan
+from tuner.search.planning.planner import Named, Planner
+from tuner.search.planning.ranges import RangePlan
 from tuner.search.request import Progress, Report, Request
 from tuner.search.winners import Winners
 from tuner.search.work import Work
@@ -24,9 +22,11 @@ from tuner.variants.load.host_limits import default_threads, thread_advice, usab
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
+from tuner.workers.ray_session import session
+from tuner.workers.terms import Terms
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.pool import Pool
+    from tuner.workers.pool import Pool
 
 _TIMED_OUT = re.compile(r"(Ray|a device worker) did not (start|grant).*(timed? ?out|within|deadline)", re.I | re.S)
 
@@ -76,7 +76,7 @@ def open_pool(
     with contextlib.ExitStack() as stack:
         with _advice_on_time_outs():
             stack.enter_context(session(device_type.gpu_count() if device_type else 0, address))
-        from tuner.search.cluster.pool import Pool  # only inside the session: see cluster/ray_session.py
+        from tuner.workers.pool import Pool  # only inside the session: see cluster/ray_session.py
 
         if not threads and address is None:
             threads = default_threads()

@@ -9,13 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tuner.runtime.commands.recording import Recording
+from tuner.program.recording import Recording
 from tuner.runtime.expected_gain import expected_gain
 from tuner.runtime.lookup import Lookup
-from tuner.search.cluster.terms import Terms
 from tuner.search.device_kind import DeviceKind
 from tuner.search.errors import SearchError
-from tuner.search.planner import UNDECIDED, Named, Planner, TimeSpent, undecided_shapes
+from tuner.search.planning.planner import UNDECIDED, Named, Planner, TimeSpent, undecided_shapes
 from tuner.search.request import Progress, Report, Request
 from tuner.search.run import device_type_of, open_pool
 from tuner.search.winners import Winners
@@ -29,6 +28,7 @@ from tuner.variants.load.devices import open_device
 from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.workers.terms import Terms
 
 NEGLIGIBLE_SHARE = 0.001  # a group of shapes is not tuned for a saving below this share of the program's time
 _NOTHING_PAYS = (

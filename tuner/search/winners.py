@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.formatting import first_line, shape_text
-from tuner.search.cluster.lease import Lease
-from tuner.search.cluster.ray_session import uninterrupted
 from tuner.search.errors import SearchError, UndecidedError
 from tuner.search.finals import Finals, HardErrors
 from tuner.search.request import Progress, Request, Result
@@ -23,10 +21,12 @@ from tuner.variants.errors import InputError
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.workers.lease import Lease
+from tuner.workers.ray_session import uninterrupted
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.pool import Pool
     from tuner.search.device_kind import DeviceKind
+    from tuner.workers.pool import Pool
 
 
 class Winners:

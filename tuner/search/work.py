@@ -9,16 +9,16 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from tuner.measure.preflight import require_fit
-from tuner.search.cluster.turns import LONGEST_WAIT_S
 from tuner.search.device_kind import DeviceKind
 from tuner.search.errors import SearchError, UndecidedError
-from tuner.search.planner import RECORDED, UNDECIDED, Planner, Task
+from tuner.search.planning.planner import RECORDED, UNDECIDED, Planner, Task
 from tuner.search.request import Progress, Request, Result, Undecided
 from tuner.search.winners import Winners
 from tuner.variants.errors import InputError
+from tuner.workers.turns import LONGEST_WAIT_S
 
 if TYPE_CHECKING:
-    from tuner.search.cluster.pool import Pool
+    from tuner.workers.pool import Pool
 
 EXPLORATION_SHARE = 0.6  # under a deadline, a shape explores for this part of its time, and the rest is for its finals
 # A recorded shape explores for at least this long, since trying its starting points beats tuning more shapes badly.

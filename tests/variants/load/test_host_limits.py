@@ -6,9 +6,9 @@ import psutil
 import pytest
 import torch
 
-from tuner.search.cluster.ray_session import _builds_at_once
 from tuner.variants.load import cgroups
 from tuner.variants.load.host_limits import default_threads, thread_advice, usable_cores, usable_memory
+from tuner.workers.ray_session import _builds_at_once
 
 GIB = 1 << 30
 V1 = "5:memory:/slurm/job_7/step_0\n3:cpu,cpuacct:/slurm/job_7\n1:name=systemd:/\n"

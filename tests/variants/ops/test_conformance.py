@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from tests.support.parts import launched
+from tuner.inspection.covering import covering_sample
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
-from tuner.search.covering import covering_sample
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tests.support.dense import DTYPES, SOLVES, SYMMETRIC, factor
-from tuner.variants.ops import exact
 from tuner.variants.ops.cholesky.residuals import probed_error, residual
+from tuner.variants.ops.dense import exact
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.shape import Shape
 

@@ -5,7 +5,7 @@ From dA = dL·Lᵀ + L·dLᵀ follows L⁻¹·dA·L⁻ᵀ = X + Xᵀ, where X = 
 
 import torch
 
-from tuner.variants.ops.products import product
+from tuner.variants.ops.dense.products import product
 from tuner.variants.spec.binding import Binding, CallOp, Derivatives
 from tuner.variants.spec.signature import Tensors
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.torch_arguments import are_dense_matrices, can_fill, fill
+from tuner.variants.ops.dense.torch_arguments import are_dense_matrices, can_fill, fill
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.private_torch import in_forward_mode
 from tuner.variants.spec.signature import Tensors

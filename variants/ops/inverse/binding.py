@@ -5,8 +5,8 @@ import math
 import torch
 
 from tuner.variants.ops.cholesky.binding import factor_tangent
-from tuner.variants.ops.factor_gradients import differentiated_part, factor_gradient
-from tuner.variants.ops.products import product
+from tuner.variants.ops.dense.factor_gradients import differentiated_part, factor_gradient
+from tuner.variants.ops.dense.products import product
 from tuner.variants.spec.binding import Binding, CallOp, Derivatives
 from tuner.variants.spec.signature import Tensors
 

@@ -3,7 +3,7 @@
 import torch
 
 from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.torch_arguments import OneResult, are_dense_matrices, can_fill
+from tuner.variants.ops.dense.torch_arguments import OneResult, are_dense_matrices, can_fill
 from tuner.variants.spec.call import Call
 
 _OP = built_in("cholesky_inverse")

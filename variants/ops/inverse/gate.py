@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from tuner.variants.ops.factors import ILL_CONDITIONED, factors, in_other_order, normal, with_nan_above
+from tuner.variants.ops.dense.factors import ILL_CONDITIONED, factors, in_other_order, normal, with_nan_above
 from tuner.variants.ops.inverse.binding import BackwardBinding, InverseBinding
 from tuner.variants.ops.inverse.residuals import backward_error, inverse_error
 from tuner.variants.spec.family import Accuracy

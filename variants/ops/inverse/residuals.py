@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from tuner.variants.ops import exact
 from tuner.variants.ops.cholesky.matrices import random_signs
+from tuner.variants.ops.dense import exact
 
 LARGEST_FORMED = 128  # above this n, a residual is probed or sampled, and not formed whole
 _PROBES, _SAMPLED_COLUMNS = 4, 32

@@ -5,7 +5,7 @@ import itertools
 import torch
 
 from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.torch_arguments import OneResult, are_dense_matrices, can_fill, fill
+from tuner.variants.ops.dense.torch_arguments import OneResult, are_dense_matrices, can_fill, fill
 from tuner.variants.ops.triangular.signature import leading_sizes
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.signature import Tensors

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from tuner.variants.ops.factors import ILL_CONDITIONED, factors, in_other_order, normal, with_nan_above
+from tuner.variants.ops.dense.factors import ILL_CONDITIONED, factors, in_other_order, normal, with_nan_above
 from tuner.variants.ops.triangular.residuals import backward_error
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.gate import Case, Gate, Judge, Verdict, verdict_for

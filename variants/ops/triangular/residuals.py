@@ -2,8 +2,8 @@
 
 import torch
 
-from tuner.variants.ops import exact
 from tuner.variants.ops.cholesky.matrices import random_signs
+from tuner.variants.ops.dense import exact
 
 MOST_COLUMNS = 96  # of a system that are judged one by one
 _ELEMENTS_AT_A_TIME = 1 << 19

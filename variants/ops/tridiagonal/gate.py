@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from tuner.variants.ops import exact
+from tuner.variants.ops.dense import exact
 from tuner.variants.ops.tridiagonal.pivoting import with_lapack
 from tuner.variants.ops.tridiagonal.reduction import solve
 from tuner.variants.ops.tridiagonal.systems import neighbours, without_corners

@@ -20,7 +20,7 @@ from tests.support.parts import (
     shape,
     tiled,
 )
-from tuner.search.covering import covering_sample
+from tuner.inspection.covering import covering_sample
 from tuner.variants.build.disassembly import inspect, opcodes
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cuda_tool

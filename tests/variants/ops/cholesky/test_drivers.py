@@ -24,7 +24,7 @@ from tuner.variants.load import archive, cuda_graphs, devices
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops.cholesky import gate, matrices
 from tuner.variants.ops.cholesky.cuda import hybrid_driver
-from tuner.variants.ops.products import product
+from tuner.variants.ops.dense.products import product
 from tuner.variants.ops.registry import get_op
 
 ON_STREAMS = variant_of("library", method="streams", streams=2)

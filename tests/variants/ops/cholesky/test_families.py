@@ -35,10 +35,10 @@ from tests.support.parts import (
     tiled,
     unchecked_binary,
 )
+from tuner.inspection.covering import covering_sample
 from tuner.measure.checking import run_guarded
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
-from tuner.search.covering import covering_sample
 from tuner.variants import load_variant
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from tuner.variants.ops.cholesky.cuda.tiles import RANKS
-from tuner.variants.ops.cuda_squares import square_bytes, triangle
+from tuner.variants.ops.dense.cuda_squares import square_bytes, triangle
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import FLOAT32, Precision
 from tuner.variants.spec.shape import Shape

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from tuner.variants.ops.cuda_squares import square_bytes, triangle
+from tuner.variants.ops.dense.cuda_squares import square_bytes, triangle
 from tuner.variants.spec.family import Accuracy, Constraint, Family, Footprint, Params, Value
 from tuner.variants.spec.precision import FLOAT32, Precision
 from tuner.variants.spec.shape import Shape

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from tuner.variants.ops.cholesky.cuda.tiles import RANKS
-from tuner.variants.ops.cuda_squares import edge_for, square_bytes
+from tuner.variants.ops.dense.cuda_squares import edge_for, square_bytes
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tuner.variants.ops import cpu_spaces
+from tuner.variants.ops.dense import cpu_spaces
 from tuner.variants.spec.family import Constraint, Family, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from tuner.variants.ops.cuda_squares import EDGES, edge_for, problems_per_block, square_bytes, triangle, whole_warps
+from tuner.variants.ops.dense.cuda_squares import (
+    EDGES,
+    edge_for,
+    problems_per_block,
+    square_bytes,
+    triangle,
+    whole_warps,
+)
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape

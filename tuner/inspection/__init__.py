@@ -1,0 +1,1 @@
+"""The commands that examine kernels and search nothing: `bench`, `check`, `verify` and `profile`."""

@@ -1,0 +1,54 @@
+"""Puts the table behind torch in a process of `tuner run`. `startup/sitecustomize.py` calls it after torch's import."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tuner.program.settings import Settings
+from tuner.program.startup.sitecustomize import Clock, say
+from tuner.runtime import loading
+from tuner.runtime.dispatch import opened
+from tuner.runtime.operators.patch import close_patch, open_patch
+from tuner.runtime.router import record_all
+from tuner.runtime.source import source_of
+from tuner.store.errors import TableError
+
+# Exported programs find a table by its number, so the program's own first table must still get 0. Even means strict.
+_ROUTER_NUMBER = -2
+_undo, _at_exit = contextlib.ExitStack(), contextlib.ExitStack()
+
+
+def start(variables: Mapping[str, str], clock: Clock) -> None:
+    settings = Settings.read(variables)
+    with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as undo:
+        source = replace(source_of(settings.table), optional=bool(settings.optional))
+        try:
+            loaded = source.read()
+        except TableError as error:  # it was usable when the command started
+            loaded = None
+            say(f"calls go to torch: {error}")
+        dispatch = opened(source, loaded, _ROUTER_NUMBER)
+        dispatch._router.warn = functools.cache(say)  # once for each text
+        if settings.journals:
+            from tuner.program.recorder import Recorder
+
+            recorder = Recorder(settings, clock)
+            _at_exit.callback(recorder.finish)
+            record_all(recorder.counter)
+            undo.callback(record_all, None)
+        loading.use_run(loading.Run(settings, clock, dispatch))
+        undo.callback(loading.use_run, None)
+        undo.callback(close_patch, dispatch._router)
+        open_patch(dispatch._router)
+        _undo.push(undo.pop_all())
+
+
+def stop() -> None:
+    """Gives torch its own kernels back."""
+    _undo.close()
+
+
+def finish() -> None:
+    _at_exit.close()

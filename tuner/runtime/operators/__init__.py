@@ -1,0 +1,1 @@
+"""Our operators in torch's dispatcher, and our kernels behind torch's own."""

@@ -1,0 +1,1 @@
+"""Chooses which shapes to tune, and in what order."""

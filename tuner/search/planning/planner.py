@@ -1,0 +1,157 @@
+"""Decides what to tune next on one kind of device, and what share of the time left it deserves.
+
+Shapes that were *named* are all tuned, and get a row each. A named range is tuned at as few shapes as it takes
+(ranges.py). Recorded shapes are tuned in groups, starting where the most time can still be saved (groups.py).
+"""
+
+import contextlib
+import itertools
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tuner.runtime.lookup import Lookup
+from tuner.search.device_kind import DeviceKind
+from tuner.search.planning.groups import Groups
+from tuner.search.planning.ranges import RangePlan
+from tuner.search.request import Result
+from tuner.store.table import Key, Row
+from tuner.variants.errors import InputError
+from tuner.variants.load.archive import has_op_file
+from tuner.variants.spec.family import Accuracy
+from tuner.variants.spec.op import Op
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.shape_range import ShapeRange
+
+EVEN_SHARE = 0.25  # this part of a budget is divided equally among the named shapes, and the rest follows the savings
+MOST_RECORDED = 200  # only this many of each op's costliest shapes are considered
+LISTED, RECORDED = "listed", "recorded"
+UNDECIDED = "it was left undecided"
+
+OpShape = tuple[Op, Shape]
+
+
+class Named(NamedTuple):
+    op: Op
+    wanted: Shape | ShapeRange
+    why: str = LISTED  # or what has changed since its row was tuned, in which case it goes first
+
+
+class TimeSpent(NamedTuple):
+    op: Op
+    shape: Shape
+    time_us: float
+
+
+class Task(NamedTuple):
+    op: Op
+    shape: Shape
+    why: str  # RECORDED, or as it was named
+    share: float  # of the time left for this task and for all that are still waiting
+
+
+class Planner:
+    def __init__(
+        self,
+        device_kind: DeviceKind,
+        accuracy: Accuracy,
+        rows: Iterable[Row],
+        named: Iterable[Named] = (),
+        recorded: Iterable[TimeSpent] = (),
+        negligible_us: float = 0,
+    ) -> None:
+        """A group is left alone unless it could save more than `negligible_us`."""
+        self.device_kind, self._accuracy, self._negligible_us = device_kind, accuracy, negligible_us
+        self._named: dict[OpShape, str] = {}  # those that are waiting, each with its reason
+        self._ranges: list[RangePlan] = []
+        for op, wanted, why in named:
+            if isinstance(wanted, ShapeRange):
+                self._ranges.append(RangePlan(op, wanted))
+                self._named |= {(op, shape): why for shape in self._ranges[-1].first_shapes}
+            else:
+                self._named[op, wanted] = why
+        self._running: list[OpShape] = []
+        self._taken: set[OpShape] = set()
+        self._groups = {op: Groups(op, device_kind, times_us) for op, times_us in _costliest(recorded).items()}
+        self._savings_us: dict[Op, dict[Shape, float]] = {}
+        self._regroup(list(self._groups), rows)
+
+    @property
+    def under_way(self) -> int:
+        """How many tasks have been taken and have not ended. Their results may call for more."""
+        return len(self._running)
+
+    def ranges_of(self, op: Op) -> tuple[ShapeRange, ...]:
+        return tuple(plan.wanted for plan in self._ranges if plan.op is op)
+
+    def waiting(self) -> list[Task]:
+        """The tasks that are planned now, in order."""
+        # Twice the time does not buy twice the gain, so the shares follow the square roots of the savings.
+        roots = {
+            (op, shape): math.sqrt(saving_us)
+            for op, savings_us in self._savings_us.items()
+            for shape, saving_us in savings_us.items()
+            if saving_us > self._negligible_us and (op, shape) not in self._taken
+        }
+        weights, all_roots = dict.fromkeys(self._named, EVEN_SHARE / max(len(self._named), 1)), sum(roots.values())
+        for each, root in roots.items():
+            weights[each] = weights.get(each, 0) + (1 - EVEN_SHARE) * root / all_roots
+        total = sum(weights.values())
+        tasks = [Task(*each, self._named.get(each, RECORDED), weight / total) for each, weight in weights.items()]
+        return sorted(tasks, key=lambda task: (task.why in (LISTED, RECORDED), -task.share))
+
+    def take(self) -> Task | None:
+        task = next(iter(self.waiting()), None)
+        if task:
+            self._named.pop((task.op, task.shape), None)
+            self._running.append((task.op, task.shape))
+            self._taken.add((task.op, task.shape))
+        return task
+
+    def drop(self, task: Task) -> None:
+        """Ends a task that was not begun. No other shape of its group takes its place."""
+        self._running.remove((task.op, task.shape))
+
+    def finish(self, task: Task, result: Result | None, rows: Iterable[Row]) -> None:
+        """`result` is None if the shape could not be tuned. `rows` include the winners that wait to be published."""
+        op = task.op
+        self._running.remove((op, task.shape))
+        for plan in self._ranges:
+            if result and plan.op is op:
+                further = [(op, shape) for shape in plan.further_shapes(result)]
+                self._named |= {each: task.why for each in further if each not in self._taken}
+        if op in self._groups:
+            self._groups[op].mark_tuned(task.shape)
+            self._regroup([op], rows)
+
+    def _regroup(self, ops: Sequence[Op], rows: Iterable[Row]) -> None:
+        lookup = Lookup(rows, self._accuracy)
+        for op in ops:
+            planned = [shape for each, shape in (*self._running, *self._named) if each is op]
+            self._savings_us[op] = self._groups[op].savings(lookup, planned)
+
+
+def undecided_shapes(
+    ops: Iterable[Op], device_kind: DeviceKind, accuracy: Accuracy, undecided: Iterable[Key], rows: Iterable[Row]
+) -> list[OpShape]:
+    """Those of the `undecided` keys that are of these ops on this kind of device."""
+    device, shapes = device_kind.fingerprint, []
+    is_built_in = {row.key: not has_op_file(row.binary) for row in rows}  # a user's op may have a built-in op's name
+    for op, key in itertools.product(ops, undecided):
+        own = Key(op.name, key.shape, op.precision.name, accuracy, device.kind, device.name, device.threads)
+        if key == own and is_built_in.get(key, op.is_built_in) == op.is_built_in:
+            with contextlib.suppress(InputError):  # it has the axes of another op of that name
+                shapes.append((op, Shape.of(op.axes, json.loads(key.shape))))
+    return shapes
+
+
+def _costliest(recorded: Iterable[TimeSpent]) -> dict[Op, dict[Shape, float]]:
+    times_us: dict[Op, dict[Shape, float]] = defaultdict(lambda: defaultdict(float))
+    for op, shape, time_us in recorded:
+        times_us[op][shape] += max(time_us, 1)  # a list of shapes may give no times
+    return {
+        op: dict(sorted(by_shape.items(), key=lambda pair: -pair[1])[:MOST_RECORDED])
+        for op, by_shape in times_us.items()
+    }

@@ -1,0 +1,1 @@
+"""What the dense linear algebra ops share."""
