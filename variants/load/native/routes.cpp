@@ -1,0 +1,333 @@
+// Repeats Python's decisions: a call whose key has a route is launched, or passed to torch, without Python.
+//
+// Calls come in two ways: from torch's dispatcher to a hook, and from a method of Dispatch to `repeat`. Any call that
+// has no route, or whose route cannot finish it, goes to the Python that would have served it without this module.
+#include <array>
+#include <atomic>
+#include <string>
+
+#include "cache.h"
+
+namespace tuner {
+namespace {
+
+// Our kernel for one operator and dispatch key.
+struct Hook {
+  std::string kinds;     // of the arguments: T for a tensor and b for a bool
+  bool for_gradients;    // whether calls that need no gradient go straight to torch
+  torch::Kernel python;  // decides
+  torch::Kernel torch;   // was there before
+  void* library;
+};
+
+constexpr int kMostHooks = 128;
+Hook* const hooks = new Hook[kMostHooks]();
+std::atomic<int64_t> patched_cache;  // 0 while no patch is open
+
+// The order of `Route.objects`.
+enum { kFunction, kWrap, kEnter, kLeave, kFailed };
+PyObject *tensor_type, *parameter_type, *forward_ad, *level_name, *cache_name, *mark_written;
+
+void replace_arguments(const Route& route, Values& values, int arguments, torch::Stack& stack) {
+  const size_t first = stack.size() - arguments;
+  torch::Value results[kMostValues];
+  int count = 0;
+  for (int64_t index : route.results) {
+    if (index < arguments) torch::share(values.at[index].tensor, &values.owned[index].handle);
+    results[count++] = {{values.owned[index].give()}, stack[first].tag};  // the first argument is a tensor
+  }
+  for (int index = 0; index < arguments; ++index) {
+    if (values.at[index].tensor) torch::Tensor().take(stack[first + index].tensor);
+  }
+  stack.resize(first);
+  stack.insert(stack.end(), results, results + count);
+}
+
+void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
+  const Hook& hook = hooks[site];
+  const auto pass_to = [&](const torch::Kernel& kernel) { kernel.boxed(kernel.functor, op, keys, stack); };
+  const int count = hook.kinds.size();
+  const torch::Value* arguments = stack->data() + stack->size() - count;
+  const int64_t cache = patched_cache.load(std::memory_order_relaxed);
+  bool matters = !hook.for_gradients;
+  for (int at = 0; at < count && !matters; ++at) {
+    matters = hook.kinds[at] == 'T' && Key::needs_gradient(&arguments[at].tensor);
+  }
+  if (!cache || !matters) return pass_to(hook.torch);
+
+  Key key(cache, site);
+  Values values;
+  bool has_key = true;
+  for (int at = 0; at < count && has_key; ++at) {
+    const torch::Value& each = arguments[at];
+    has_key = hook.kinds[at] == 'T' ? key.add_tensor(&each.tensor, values) : key.add_flag(each.flag, values);
+  }
+  if (const auto route = has_key ? Cache::get().find(key) : nullptr; route && applies(*route, values)) {
+    if (!route->run) {
+      const Running running(*route);
+      pass_to(hook.torch);
+      return running.count();
+    }
+    if (int status; launch(*route, values, status)) return replace_arguments(*route, values, count, *stack);
+    Cache::get().erase(key);  // so calls that keep failing run the kernel once, and not twice
+  }
+  pass_to(hook.python);
+}
+
+template <int... kSites>
+constexpr std::array<torch::Boxed*, kMostHooks> entries(std::integer_sequence<int, kSites...>) {
+  return {[](void*, const void* op, uint64_t keys, torch::Stack* stack) { serve(kSites, op, keys, stack); }...};
+}
+
+bool add_object(Key& key, PyObject* object, Values& values) {
+  PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
+  if (type == tensor_type || type == parameter_type) return key.add_tensor(torch::handle_of(object), values);
+  if (PyBool_Check(object)) return key.add_flag(object == Py_True, values);
+  if (PyFloat_CheckExact(object)) return key.add_value('f', {nullptr, nullptr, 0, PyFloat_AS_DOUBLE(object)}, values);
+  if (PyLong_CheckExact(object)) {
+    int overflow;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    return !overflow && key.add_value('i', {nullptr, nullptr, integer, static_cast<double>(integer)}, values);
+  }
+  if (PyTuple_CheckExact(object)) {
+    key.add('('), key.add(PyTuple_GET_SIZE(object));
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(object); ++at) {
+      PyObject* item = PyTuple_GET_ITEM(object, at);
+      if (PyTuple_Check(item) || !add_object(key, item, values)) return false;
+    }
+    return true;
+  }
+  if (PyUnicode_CheckExact(object)) key.add('h'), key.add(PyObject_Hash(object));
+  return (object == Py_None || PyUnicode_CheckExact(object)) && key.add_value('n', {}, values);
+}
+
+// Adds a method's arguments, and the state of the thread that torch's dispatcher would have acted on.
+bool add_call(Key& key, PyObject* const* arguments, Py_ssize_t count, PyObject* names, Values& values) {
+  PyObject* level = PyDict_GetItem(forward_ad, level_name);
+  key.add(torch::thread_keys()[0]), key.add(torch::thread_keys()[1]);
+  key.add(torch::in_function_mode()), key.add(level ? PyObject_Hash(level) : 0), key.add(count);
+  for (Py_ssize_t at = 0; names && at < PyTuple_GET_SIZE(names); ++at, ++count) {
+    key.add(PyObject_Hash(PyTuple_GET_ITEM(names, at)));
+  }
+  return std::all_of(arguments, arguments + count, [&](PyObject* each) { return add_object(key, each, values); });
+}
+
+// Returns false if it has raised. The hook may be None.
+template <class... Objects>
+bool notify(const Route& route, int hook, Objects... arguments) {
+  PyObject* function = PyTuple_GET_ITEM(route.objects, hook);
+  if (function == Py_None) return true;
+  PyObject* result = PyObject_CallFunctionObjArgs(function, arguments..., nullptr);
+  Py_XDECREF(result);
+  return result && result != Py_False;
+}
+
+PyObject* tuple_of(const Integers& indices, const Values& values) {
+  PyObject* tuple = PyTuple_New(indices.size());
+  for (size_t at = 0; tuple && at < indices.size(); ++at) {
+    PyObject* tensor = torch::to_python(values.at[indices[at]].tensor);
+    if (tensor) PyTuple_SET_ITEM(tuple, at, tensor);
+    if (!tensor) Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+PyObject* call_with(PyObject* function, PyObject* owned) {
+  PyObject* result = owned ? PyObject_CallOneArg(function, owned) : nullptr;
+  Py_XDECREF(owned);
+  return result;
+}
+
+// Returns null with no error set if Python must serve the call.
+PyObject* launch_from_python(const Route& route, const Key& key, Values& values) {
+  if (!notify(route, kEnter, Py_False)) return nullptr;
+  int status = 0;
+  PyThreadState* thread = PyEval_SaveThread();
+  const bool is_done = launch(route, values, status);
+  PyEval_RestoreThread(thread);
+  if (!notify(route, kLeave)) return nullptr;
+  if (!is_done) {
+    Cache::get().erase(key);
+    if (PyObject* failed = PyTuple_GET_ITEM(route.objects, kFailed); status && failed != Py_None) {
+      Py_XDECREF(call_with(failed, PyLong_FromLong(status)));
+    }
+    return nullptr;
+  }
+  if (!route.written.empty()) {
+    PyObject* marked = call_with(mark_written, tuple_of(route.written, values));
+    if (!marked) return nullptr;
+    Py_DECREF(marked);
+  }
+  PyObject* wrap = PyTuple_GET_ITEM(route.objects, kWrap);
+  if (wrap != Py_None) return call_with(wrap, tuple_of(route.results, values));
+  if (route.results.size() == 1) return torch::to_python(values.at[route.results[0]].tensor);
+  return route.results.empty() ? Py_NewRef(Py_None) : tuple_of(route.results, values);
+}
+
+Key key_for(PyObject* router, PyObject* method) {
+  PyObject* cache = PyObject_GetAttr(router, cache_name);
+  const int64_t number = cache ? PyLong_AsLongLong(cache) : 0;
+  Py_XDECREF(cache);
+  return Key(number, reinterpret_cast<intptr_t>(method));
+}
+
+// Each function below is described where __init__.py declares it.
+
+PyObject* repeat(PyObject*, PyObject* const* given, Py_ssize_t count, PyObject* names) {
+  if (count < 2) return PyErr_Format(PyExc_TypeError, "repeat takes a method and a router");
+  Key key = key_for(given[1], given[0]);
+  Values values;
+  const bool has_key = add_call(key, given + 2, count - 2, names, values);
+  if (const auto route = has_key ? Cache::get().find(key) : nullptr; route && applies(*route, values)) {
+    if (route->run) {
+      if (PyObject* result = launch_from_python(*route, key, values)) return result;
+    } else {
+      const Running running(*route);
+      PyObject* result = PyObject_Vectorcall(PyTuple_GET_ITEM(route->objects, kFunction), given + 2, count - 2, names);
+      if (result) running.count();
+      return result;
+    }
+  }
+  return PyErr_Occurred() ? nullptr : PyObject_Vectorcall(given[0], given + 1, count - 1, names);
+}
+
+PyObject* packed(const Key& key, bool has_key) {
+  if (PyErr_Occurred()) return nullptr;
+  if (!has_key || !key.is_whole()) Py_RETURN_NONE;
+  const char* bytes = reinterpret_cast<const char*>(key.begin());
+  return Py_BuildValue("Ky#", key.hash(), bytes, (key.end() - key.begin()) * sizeof(int64_t));
+}
+
+PyObject* key_of_call(PyObject*, PyObject* const* given, Py_ssize_t count, PyObject* names) {
+  if (count < 2) return PyErr_Format(PyExc_TypeError, "key_of_call takes a method and a router");
+  Key key = key_for(given[1], given[0]);
+  Values values;
+  return packed(key, add_call(key, given + 2, count - 2, names, values));
+}
+
+PyObject* key_at_hook(PyObject*, PyObject* given) {
+  long long site, cache;
+  PyObject* arguments;
+  if (!PyArg_ParseTuple(given, "LLO!", &site, &cache, &PyTuple_Type, &arguments)) return nullptr;
+  Key key(cache, site);
+  Values values;
+  PyObject** first = PySequence_Fast_ITEMS(arguments);
+  const auto add = [&](PyObject* each) { return add_object(key, each, values); };
+  return packed(key, std::all_of(first, first + PyTuple_GET_SIZE(arguments), add));
+}
+
+// Converters for PyArg_ParseTuple's O&.
+int read(PyObject* object, int64_t* integer) { return (*integer = PyLong_AsLongLong(object)) != -1 || !PyErr_Occurred(); }
+int read(PyObject* object, Layout* layout);
+int read(PyObject* object, Copy* copy);
+
+template <class T>
+int read_all(PyObject* object, std::vector<T>* all) {
+  PyObject* items = PySequence_Fast(object, "a route holds sequences");
+  if (!items) return 0;
+  all->resize(PySequence_Fast_GET_SIZE(items));
+  size_t done = 0;
+  while (done < all->size() && read(PySequence_Fast_GET_ITEM(items, done), &(*all)[done])) ++done;
+  Py_DECREF(items);
+  return done == all->size();
+}
+constexpr auto integers = read_all<int64_t>;
+
+int read(PyObject* object, Layout* x) {
+  return PyArg_ParseTuple(object, "O&O&iL", integers, &x->sizes, integers, &x->strides, &x->dtype, &x->bytes);
+}
+int read(PyObject* object, Copy* x) {
+  return PyArg_ParseTuple(object, "LLO&O&", &x->target, &x->source, integers, &x->sizes, integers, &x->strides);
+}
+
+PyObject* remember(PyObject*, PyObject* given) {
+  unsigned long long hash;
+  const int64_t* words;
+  Py_ssize_t bytes;
+  PyObject *objects, *checked_layout;
+  const auto r = std::make_shared<Route>();
+  if (!PyArg_ParseTuple(given, "(Ky#)(O!iKiKO&O&iLiiiO&O&O&O&O&O&O&O&iO)", &hash, &words, &bytes, &PyTuple_Type, &objects,
+                        &r->flags, &r->tally, &r->sampled, &r->run, integers, &r->dims, integers, &r->strides,
+                        &r->threads, &r->workspace_bytes, &r->device_type, &r->gpu, &r->alignment, read_all<Layout>,
+                        &r->allocated, integers, &r->buffers, integers, &r->reals, integers, &r->zeroed, integers,
+                        &r->written, integers, &r->extents, read_all<Copy>, &r->copies, integers, &r->results,
+                        &r->checked, &checked_layout) ||
+      (r->checked >= 0 && !read(checked_layout, &r->checked_layout))) {
+    return nullptr;
+  }
+  r->key.assign(words, words + bytes / sizeof(int64_t));
+  r->objects = Py_NewRef(objects);
+  Cache::get().insert(hash, r);
+  Py_RETURN_NONE;
+}
+
+PyObject* forget(PyObject*, PyObject* cache) {
+  Cache::get().erase_all_of(PyLong_AsLongLong(cache));
+  Py_RETURN_NONE;
+}
+
+PyObject* count_routes(PyObject*, PyObject*) { return PyLong_FromSize_t(Cache::get().size()); }
+
+PyObject* set_patched(PyObject*, PyObject* cache) {
+  patched_cache = PyLong_AsLongLong(cache);
+  Py_RETURN_NONE;
+}
+
+PyObject* flags_address(PyObject*, PyObject*) { return PyLong_FromVoidPtr(&thread_flags); }
+
+PyObject* hook(PyObject*, PyObject* given) {
+  int site, for_gradients;
+  const char *name, *key, *kinds;
+  const torch::Kernel *python, *torch;
+  if (!PyArg_ParseTuple(given, "issspKK", &site, &name, &key, &kinds, &for_gradients, &python, &torch)) return nullptr;
+  if (site < 0 || site >= kMostHooks) return PyErr_Format(PyExc_ValueError, "there is no hook %d", site);
+  Hook& hook = hooks[site];
+  hook = {kinds, for_gradients != 0, {python->functor, python->boxed, {}}, {torch->functor, torch->boxed, {}}, nullptr};
+  torch::Kernel kernel = {nullptr, entries(std::make_integer_sequence<int, kMostHooks>())[site], {}};
+  void *function[64], *no_schema = nullptr;
+  if (torch::open_library("aten", key, "tuner", 0, &hook.library)) return PyErr_Format(PyExc_ValueError, "no key %s", key);
+  torch::make_function(function, &kernel, {}, &no_schema);
+  torch::add_kernel(hook.library, name, function, 0);
+  torch::destroy_function(function);
+  Py_RETURN_NONE;
+}
+
+PyObject* unhook(PyObject*, PyObject* site) {
+  torch::close_library(std::exchange(hooks[PyLong_AsLong(site)].library, nullptr));
+  Py_RETURN_NONE;
+}
+
+PyObject* start(PyObject*, PyObject* given) {
+  void* library;
+  if (!PyArg_ParseTuple(given, "KnKOOO!UO", &library, &torch::keys_offset, &unusual_keys, &tensor_type, &parameter_type,
+                        &PyDict_Type, &forward_ad, &level_name, &mark_written)) {
+    return nullptr;
+  }
+  Py_INCREF(given);  // the globals borrow from it
+  cache_name = PyUnicode_InternFromString("cache");
+  Cache::get();
+  const char* missing = torch::load(library);
+  return missing ? PyErr_Format(PyExc_AttributeError, "torch has no %s", missing) : Py_NewRef(Py_None);
+}
+
+#define TUNER_METHOD(name, flags) {#name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(name)), flags, nullptr}
+PyMethodDef methods[] = {
+    TUNER_METHOD(start, METH_VARARGS),
+    TUNER_METHOD(repeat, METH_FASTCALL | METH_KEYWORDS),
+    TUNER_METHOD(key_of_call, METH_FASTCALL | METH_KEYWORDS),
+    TUNER_METHOD(key_at_hook, METH_VARARGS),
+    TUNER_METHOD(remember, METH_VARARGS),
+    TUNER_METHOD(forget, METH_O),
+    TUNER_METHOD(count_routes, METH_NOARGS),
+    TUNER_METHOD(set_patched, METH_O),
+    TUNER_METHOD(flags_address, METH_NOARGS),
+    TUNER_METHOD(hook, METH_VARARGS),
+    TUNER_METHOD(unhook, METH_O),
+    {},
+};
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "_routes", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+}  // namespace tuner
+
+PyMODINIT_FUNC PyInit__routes() { return PyModule_Create(&tuner::module); }

@@ -1,0 +1,127 @@
+// What the route cache uses of torch. It includes no header of torch's, so that one build serves every release.
+//
+// Tensors are read and made through torch's stable C interface. That interface cannot call the kernel that ours
+// replaces, nor pass a Scalar, so kernels are registered through C++ functions. Their mangled names spell out their
+// arguments, and so a changed one is missing and never miscalled. `__init__.py` checks the layouts before any use.
+#pragma once
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <dlfcn.h>
+#include <stdint.h>
+
+#include <utility>
+#include <vector>
+
+namespace torch {
+
+struct TensorImpl;
+using Handle = TensorImpl* const*;  // the address of an at::Tensor, which is one pointer
+
+struct Value {  // c10::IValue
+  union {
+    TensorImpl* tensor;
+    bool flag;
+  };
+  uint32_t tag;
+};
+using Stack = std::vector<Value>;
+using Boxed = void(void* functor, const void* op, uint64_t keys, Stack* stack);
+
+struct Kernel {  // c10::KernelFunction
+  void* functor;
+  Boxed* boxed;
+  void* unused[14];  // more than torch has, and all null
+};
+
+struct NoSignature {  // an empty std::optional<CppSignature>
+  void* words[2];
+};
+
+// Each line has our name for a function, its symbol and its type. The C functions return 0 on success.
+// clang-format off
+#define TUNER_TORCH_FUNCTIONS(X)                                                                                     \
+  X(get_dim, "aoti_torch_get_dim", int(Handle, int64_t*))                                                            \
+  X(get_sizes, "aoti_torch_get_sizes", int(Handle, int64_t**))                                                       \
+  X(get_strides, "aoti_torch_get_strides", int(Handle, int64_t**))                                                   \
+  X(get_dtype, "aoti_torch_get_dtype", int(Handle, int32_t*))                                                        \
+  X(get_device_type, "aoti_torch_get_device_type", int(Handle, int32_t*))                                            \
+  X(get_device_index, "aoti_torch_get_device_index", int(Handle, int32_t*))                                          \
+  X(get_data, "torch_get_const_data_ptr", int(Handle, void**))                                                       \
+  X(get_data_to_write, "torch_get_mutable_data_ptr", int(Handle, void**))                                            \
+  X(get_threads, "torch_get_num_threads", int(uint32_t*))                                                            \
+  X(is_grad_enabled, "aoti_torch_grad_mode_is_enabled", bool())                                                      \
+  X(empty, "aoti_torch_empty_strided", int(int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t, Handle*)) \
+  X(view, "aoti_torch__reinterpret_tensor", int(Handle, int64_t, const int64_t*, const int64_t*, int64_t, Handle*))  \
+  X(share, "aoti_torch_new_tensor_handle", int(Handle, Handle*))                                                     \
+  X(copy, "aoti_torch_copy_", int(Handle, Handle, int32_t))                                                          \
+  X(zero, "aoti_torch_zero_", int(Handle))                                                                           \
+  X(release, "aoti_torch_delete_tensor_object", int(Handle))                                                         \
+  X(open_library, "aoti_torch_library_init_impl", int(const char*, const char*, const char*, uint32_t, void**))      \
+  X(close_library, "aoti_torch_delete_library_object", int(void*))                                                   \
+  X(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv", bool(TensorImpl*))                                       \
+  X(in_function_mode, "_ZN2at4impl27torch_function_mode_enabledEv", bool())                                          \
+  X(to_python, "_Z16THPVariable_WrapRKN2at10TensorBaseE", PyObject*(Handle))                                         \
+  X(make_function, "_ZN5torch11CppFunctionC1EN3c1014KernelFunctionESt8optionalINS1_4impl12CppSignatureEESt10unique_" \
+                   "ptrINS1_14FunctionSchemaESt14default_deleteIS8_EE", void(void*, Kernel*, NoSignature, void**))   \
+  X(destroy_function, "_ZN5torch11CppFunctionD1Ev", void(void*))                                                     \
+  X(add_kernel, "_ZNR5torch7Library5_implEPKcONS_11CppFunctionENS_17_RegisterOrVerifyE",                             \
+    void*(void*, const char*, void*, int))
+// A build of torch for the CPU lacks these.
+#define TUNER_TORCH_CUDA_FUNCTIONS(X)                                    \
+  X(enter_gpu, "aoti_torch_create_cuda_guard", int(int32_t, void**))     \
+  X(leave_gpu, "aoti_torch_delete_cuda_guard", int(void*))               \
+  X(get_stream, "aoti_torch_get_current_cuda_stream", int(int32_t, void**))
+// clang-format on
+
+#define TUNER_DECLARE(name, symbol, ...) inline std::add_pointer_t<__VA_ARGS__> name;
+TUNER_TORCH_FUNCTIONS(TUNER_DECLARE)
+TUNER_TORCH_CUDA_FUNCTIONS(TUNER_DECLARE)
+
+inline void* library;
+inline Py_ssize_t keys_offset;  // of the dispatch keys in a TensorImpl
+constexpr char kThreadKeys[] = "_ZN3c104impl26raw_local_dispatch_key_setE";
+
+// Returns the first symbol that the library and its dependencies lack, if there is one.
+inline const char* load(void* handle) {
+  library = handle;
+#define TUNER_FIND(name, symbol, ...) name = reinterpret_cast<decltype(name)>(dlsym(handle, symbol));
+#define TUNER_REQUIRE(name, symbol, ...) \
+  if (!name) return symbol;
+  TUNER_TORCH_FUNCTIONS(TUNER_FIND)
+  TUNER_TORCH_CUDA_FUNCTIONS(TUNER_FIND)
+  TUNER_TORCH_FUNCTIONS(TUNER_REQUIRE)
+  return dlsym(handle, kThreadKeys) ? nullptr : kThreadKeys;
+}
+
+inline uint64_t keys_of(Handle tensor) {
+  return *reinterpret_cast<const uint64_t*>(reinterpret_cast<const char*>(*tensor) + keys_offset);
+}
+
+// The keys that this thread includes and excludes. Autocast, tracers, torch.func and dispatch modes all change them.
+inline const uint64_t* thread_keys() {
+  thread_local const void* keys = dlsym(library, kThreadKeys);
+  return static_cast<const uint64_t*>(keys);
+}
+
+inline Handle handle_of(PyObject* tensor) { return reinterpret_cast<Handle>(tensor + 1); }
+
+// Owns one reference to a tensor.
+struct Tensor {
+  Handle handle = nullptr;
+
+  Tensor() = default;
+  Tensor(const Tensor&) = delete;
+  ~Tensor() {
+    if (handle) release(handle);
+  }
+
+  // These two move the reference from and to a Value.
+  void take(TensorImpl* tensor) { handle = new TensorImpl*(tensor); }
+  TensorImpl* give() {
+    TensorImpl* tensor = *handle;
+    delete std::exchange(handle, nullptr);
+    return tensor;
+  }
+};
+
+}  // namespace torch
