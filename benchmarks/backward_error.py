@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from tuner.cli.output import print_table
 from tuner.variants import load_variant
 from tuner.variants.load.devices import Device
-from tuner.variants.ops.cholesky.matrices import matrix
-from tuner.variants.ops.dense.factors import ILL_CONDITIONED, normal
+from tuner.variants.ops.dense.matrices import ILL_CONDITIONED, matrix, normal
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.op import Op

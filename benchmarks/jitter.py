@@ -16,8 +16,8 @@ from benchmarks.common import OP
 from tuner.cli.output import print_table
 from tuner.variants import load_variant
 from tuner.variants.load.devices import Device, open_device
-from tuner.variants.ops.cholesky.matrices import matrix
 from tuner.variants.ops.cholesky.residuals import residual
+from tuner.variants.ops.dense.matrices import matrix
 from tuner.variants.spec.family import why_illegal
 from tuner.variants.spec.precision import FLOAT32
 from tuner.variants.spec.shape import Shape

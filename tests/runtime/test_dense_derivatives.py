@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from tests.support.dense import FLAGS, SOLVES, SYMMETRIC, factor, serving_row
 from tests.support.parts import spd
 from tuner.runtime import router
-from tuner.variants.ops.cholesky.matrices import matrix
-from tuner.variants.ops.dense import factor_gradients
+from tuner.variants.ops.dense import derivatives
+from tuner.variants.ops.dense.matrices import matrix
 
 DOUBLE = torch.float64
 
@@ -109,9 +109,9 @@ def test_derivatives_follow_torchs_conventions_with_broadcasting_and_a_full_matr
 @pytest.fixture
 def unasked():
     """torch has not yet been asked how it differentiates, and its answers in this test are forgotten."""
-    factor_gradients._has_gradient_above_diagonal.cache_clear()
+    derivatives._has_gradient_above_diagonal.cache_clear()
     yield
-    factor_gradients._has_gradient_above_diagonal.cache_clear()
+    derivatives._has_gradient_above_diagonal.cache_clear()
 
 
 @pytest.mark.parametrize("k", [1, 9])

@@ -144,3 +144,11 @@ def test_a_users_op_keeps_its_name_beside_a_built_in_op_of_that_name(publish, la
     assert dispatch.select("cholesky_inverse", batch=5, n=3).variant == own_row.variant
     assert_right(dispatch.cholesky_inverse(lower), torch.cholesky_inverse(lower))
     assert launches == [(5, 3), (5, 3), (5, 3, 3)]
+
+
+def test_a_users_op_keeps_its_gradient_for_complex_inputs(publish, tmp_path):
+    op = own_op_named("squared", tmp_path)
+    dispatch = publish(row_of(op, "loop/unroll=4", Shape.parse(op.axes, "5x3")))
+    x, s = (torch.randn(size, dtype=torch.complex64, requires_grad=True) for size in ((5, 3), (3,)))
+    ours, theirs = (torch.autograd.grad(y.abs().sum(), (x, s)) for y in (dispatch.call("squared", x=x, s=s), x * s * s))
+    torch.testing.assert_close(ours, theirs)

@@ -10,7 +10,7 @@ from tests.support.commands import ROOT, python
 from tests.support.own_ops import own_op, row_of
 from tests.support.parts import row_for, spd
 from tuner import load_dispatch
-from tuner.runtime.operators import torch_op
+from tuner.runtime.operators import schema
 from tuner.variants.errors import InputError
 from tuner.variants.ops.custom.definition import digests_in_every_python
 from tuner.variants.ops.custom.op import read_ops
@@ -76,13 +76,22 @@ def test_the_operator_is_there_if_torch_was_imported_first():
 def test_the_latest_table_serves_even_if_the_program_dropped_it(publish, launches):
     publish(row_for())
     gc.collect()
-    torch_op.call("cholesky", ELSEWHERE, [spd(4, 48)])
+    schema.call("cholesky", ELSEWHERE, [spd(4, 48)])
     assert len(launches) == 1
+
+
+def test_flags_in_a_name_and_the_transposed_argument_mean_what_they_did_in_released_graphs():
+    a, b = spd(2, 4).requires_grad_(), torch.randn(2, 3, 4)
+    (x,) = schema.call("tuner.solve_triangular,left=0,unitriangular=1,upper=1", ELSEWHERE, [a, b])
+    assert torch.equal(x, torch.linalg.solve_triangular(a, b, upper=True, left=False, unitriangular=True))
+    ours = schema.call("cholesky", ELSEWHERE, [a.mT], "", True, "linalg.cholesky")[0].mT
+    gradients = (torch.autograd.grad(x.sin().sum(), a) for x in (ours, torch.linalg.cholesky(a, upper=True)))
+    torch.testing.assert_close(*gradients, check_stride=True)
 
 
 def test_a_graph_keeps_its_own_table_while_that_is_there(publish, launches):
     first, _ = publish(row_for("1x8")), publish(row_for())
-    torch_op.call("cholesky", first._router.number, [spd(4, 48)])
+    schema.call("cholesky", 2 * first._router.number, [spd(4, 48)])
     assert launches == []
 
 
@@ -90,9 +99,9 @@ def test_a_strict_graph_never_gets_a_relaxed_row(publish, scaled_row, launches):
     publish(row_for("1x8"))
     publish(row_for(accuracy="relaxed"), scaled_row, accuracy="relaxed")
     for number, count in ((ELSEWHERE, 0), (ELSEWHERE + 1, 1)):
-        torch_op.call("cholesky", number, [spd(4, 48)])
+        schema.call("cholesky", number, [spd(4, 48)])
         assert len(launches) == count
-    assert torch_op.call("scaled", ELSEWHERE, [torch.ones(5, 3), torch.ones(3)])[0].sum() == 15
+    assert schema.call("scaled", ELSEWHERE, [torch.ones(5, 3), torch.ones(3)])[0].sum() == 15
 
 
 class Calling(torch.nn.Module):
@@ -152,7 +161,7 @@ RELEASED_VERSIONS = (
 def test_an_unchanged_op_runs_whichever_python_and_packages_exported_it(publish, scaled_row, launches, version):
     publish(scaled_row)
     for packages in ("", "0" * 64):
-        torch_op.call("scaled", ELSEWHERE, [torch.ones(5, 3), torch.ones(3)], version + packages)
+        schema.call("scaled", ELSEWHERE, [torch.ones(5, 3), torch.ones(3)], version + packages)
     assert len(launches) == 2
 
 

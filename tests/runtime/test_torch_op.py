@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.support.parts import blocked, row_for, spd
-from tuner.runtime.operators import torch_op
+from tuner.runtime.operators import schema
 from tuner.variants.load.devices import Gpu
 
 
@@ -22,7 +22,7 @@ def symmetric(a):
 @pytest.mark.parametrize("gradient", [False, True])
 def test_opcheck(dispatch, size, gradient):
     report = torch.library.opcheck(
-        torch_op.call, ("cholesky", dispatch._router.number, [spd(*size).requires_grad_(gradient)])
+        schema.call, ("cholesky", 2 * dispatch._router.number, [spd(*size).requires_grad_(gradient)])
     )
     assert set(report.values()) == {"SUCCESS"}
 
@@ -118,7 +118,7 @@ def test_a_trace_stays_right(dispatch):
 
 def test_a_graph_with_no_table_stays_right(dispatch):
     a = spd(4)
-    assert torch.equal(torch_op.call("cholesky", -1, [a])[0], torch.linalg.cholesky(a))
+    assert torch.equal(schema.call("cholesky", -1, [a])[0], torch.linalg.cholesky(a))
 
 
 def test_threads(dispatch):
@@ -168,6 +168,12 @@ def test_a_pickled_dispatch_keeps_its_accuracy(publish):
     strict, relaxed = publish(row_for(accuracy="relaxed")), publish(row_for("1x2"), accuracy="relaxed")
     matches = [pickle.loads(pickle.dumps(each)).select("cholesky", batch=4, n=48).match for each in (strict, relaxed)]
     assert matches == ["fallback", "exact"]
+
+
+def test_a_pickle_that_names_the_earlier_function_loads(dispatch):
+    pickled = pickle.dumps(dispatch, protocol=0)
+    assert pickled.count(b"\nmake_dispatch\n") == 1
+    assert pickle.loads(pickled.replace(b"\nmake_dispatch\n", b"\nopened\n")).release == dispatch.release
 
 
 @pytest.mark.gpu

@@ -21,6 +21,7 @@ from tuner.store.releases import Releases
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Device
+from tuner.variants.ops import tridiagonal
 from tuner.variants.ops.tridiagonal.gate import systems
 from tuner.variants.spec.precision import FLOAT64
 from tuner.variants.spec.shape import Shape
@@ -134,7 +135,7 @@ def test_derivatives_run_on_our_kernel(dispatch, launches, make, transform):
 
 @pytest.mark.parametrize("make", [lambda: systems(2, 4, 2, CPU), broadcast], ids=["full", "broadcast"])
 def test_gradcheck_and_gradgradcheck_pass_on_our_kernel(dispatch64, launches, monkeypatch, make):
-    monkeypatch.setattr(type(OP64.binding), "baseline", lambda *_: pytest.fail("a solve fell back to torch"))
+    monkeypatch.setattr(tridiagonal, "solve", lambda *_: pytest.fail("a solve fell back to torch"))
     inputs = [x.double().requires_grad_() for x in make()]
     assert torch.autograd.gradcheck(dispatch64.tridiagonal, inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(dispatch64.tridiagonal, inputs, check_fwd_over_rev=True)

@@ -1,49 +1,49 @@
-"""Turns the arguments of `dispatch.call` into a call of a user's op. torch.compile traces through this."""
+"""Turns the arguments of `dispatch.call` into a call of an op. torch.compile traces through this."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tuner.variants.errors import InputError
-from tuner.variants.spec.call import Call
-from tuner.variants.spec.signature import CallForm, Tensors
+from tuner.variants.ops.registry import OPS
+from tuner.variants.spec.call import Call, OpKey
+from tuner.variants.spec.signature import CallForm, Flags, Tensors
+
+WITH_SCALARS = tuple(op.name for op in OPS if op.signature.scalar_types)
+# The number of tensors, the types of the scalars and the names of the flags, as constants that torch.compile can read.
+_FORMS = {op.name: (len(op.signature.input_dtypes), op.signature.scalar_types, tuple(op.signature.flags)) for op in OPS}
 
 
-def own_call(op: str, form: CallForm, given: Sequence[Any], named: Mapping[str, Any]) -> Call:
+def built_in_call(op: str, given: tuple[Any, ...], flags: Flags) -> Call:
+    """`given` are the tensors and then the scalars."""
+    count, types, known = _FORMS[op]
+    if flags and any(name not in known for name in flags):
+        raise InputError(f"call takes the inputs of the built-in op {op} by position, not by name")
+    if len(given) != count + len(types):
+        raise InputError(f"{op} takes {count} tensors, and then {len(types)} numbers, not {len(given)} inputs")
+    call = Call(OpKey(op, True, tuple(flags.items())), given[:count])
+    for kind in types:
+        call.add_scalar(given[count + len(call.scalars)], kind)
+    return call
+
+
+def own_call(key: OpKey, form: CallForm, given: Sequence[Any], named: Mapping[str, Any]) -> Call:
     interface, names, tensors, scalars, scalar_types, _, _ = form
     if named or len(given) != len(names):
-        given = _in_order(op, form, given, named)
+        given = _in_order(key.name, form, given, named)
     inputs: Tensors = ()
     for position in tensors:
         x = given[position]
         if type(x) is not Tensor and not isinstance(x, Tensor):  # the first test is far quicker
-            raise InputError(f"{op} takes a tensor as {names[position]}, not {type(x).__name__}")
+            raise InputError(f"{key.name} takes a tensor as {names[position]}, not {type(x).__name__}")
         inputs += (x,)
-    call = Call(op, inputs)
+    call = Call(key, inputs)
     if interface > 1:
         call.form = form
     for position in scalars:
-        value, kind = given[position], scalar_types[len(call.scalars)]
-        if not (kind == "float" and type(value) is float):
-            value = _converted(value, kind)
-        if value is None:
-            call.has_unusual_scalar, value = True, given[position]
-        call.scalars += (value,)
+        call.add_scalar(given[position], scalar_types[len(call.scalars)])
     return call
-
-
-def _converted(value: Any, kind: str) -> float | int | bool | None:
-    """None if the value is not a number of this kind, as a tensor is not. The call then goes to the reference."""
-    if kind == "bool":
-        return value if isinstance(value, bool) else None
-    if isinstance(value, torch.SymInt | torch.SymFloat):
-        return value if kind == "float" or isinstance(value, torch.SymInt) else None  # type: ignore[return-value]
-    if kind == "float":
-        return float(value) if isinstance(value, (int, float, Real)) else None
-    return int(value) if isinstance(value, (int, Integral)) and -(1 << 63) <= int(value) < 1 << 63 else None
 
 
 def _in_order(op: str, form: CallForm, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.compiler import is_compiling
 
-from tuner.runtime.arguments import own_call
+from tuner.runtime.arguments import WITH_SCALARS, built_in_call, own_call
 from tuner.runtime.guest import in_background
 from tuner.runtime.lookup import Choice, Lookup, OneKernel
 from tuner.runtime.operators import torch_op
@@ -23,12 +23,12 @@ from tuner.runtime.workload import Workload
 from tuner.store.errors import TableError
 from tuner.variants.errors import InputError
 from tuner.variants.load.kernel import Kernel
+from tuner.variants.ops import inverse
 from tuner.variants.ops.cholesky import calls as cholesky_calls
-from tuner.variants.ops.inverse import calls as inverse_calls
 from tuner.variants.ops.triangular import calls as solve_calls
 from tuner.variants.ops.tridiagonal import arguments
 from tuner.variants.ops.tridiagonal.arguments import Coefficient
-from tuner.variants.spec.call import Call, Translator
+from tuner.variants.spec.call import Call, OpKey, Translator
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import CallForm, Scalars, Tensors, alone_if_one
 
@@ -81,8 +81,8 @@ class Dispatch:
         self, L: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
     ) -> torch.Tensor:
         """As `torch.cholesky_inverse`."""
-        inverse: torch.Tensor = self._serve(inverse_calls.cholesky_inverse, torch.cholesky_inverse, out, L, upper)
-        return inverse
+        x: torch.Tensor = self._serve(inverse.cholesky_inverse, torch.cholesky_inverse, out, L, upper)
+        return x
 
     def tridiagonal(
         self, lower: Coefficient, diagonal: Coefficient, upper: Coefficient, rhs: torch.Tensor
@@ -93,23 +93,23 @@ class Dispatch:
     def call(self, op: str, /, *inputs: Any, **named: Any) -> Any:
         """Calls any op by name. It returns a tuple if the op has several outputs, and None if it has none.
 
-        The inputs of a user's op may also be given by name.
+        The inputs of a user's op may also be given by name. A built-in op takes only its flags by name.
         """
         router = self._router
-        if reference := router.ops.references.get(op):
-            if named:
-                raise InputError(f"call takes the inputs of the built-in op {op} by position, not by name")
-            return alone_if_one(serve(router, Call(reference, inputs)))
+        key = router.ops.keys.get(op) or OpKey(op, is_built_in=False)
+        if key.is_built_in:
+            call = built_in_call(op, inputs, named) if named or op in WITH_SCALARS else Call(key, inputs)
+            return alone_if_one(serve(router, call))
         if is_compiling():
             from tuner.runtime.operators.compiler_constants import form_of
 
             fields = form_of(op, router.compile_key)
             form = CallForm(*fields) if fields else None
         else:
-            form = router.ops[op][0].signature.form
+            form = router.ops[key][0].signature.form
         if form is None or (form.interface == 1 and not named):
-            return alone_if_one(serve(router, Call(op, inputs)))
-        return alone_if_one(serve(router, own_call(op, form, inputs, named)))
+            return alone_if_one(serve(router, Call(key, inputs)))
+        return alone_if_one(serve(router, own_call(key, form, inputs, named)))
 
     def select(
         self, op: str, *, device: str | torch.device = "cpu", dtype: torch.dtype | None = None, **axes: int
@@ -162,7 +162,7 @@ class Dispatch:
 
     def __reduce__(self) -> tuple[object, ...]:
         """An unpickled dispatch gets the same table that is in use here, and does not read the source."""
-        return opened, (self._source, self._loaded)
+        return make_dispatch, (self._source, self._loaded)
 
     def _serve(
         self, translate: Translator, function: Callable[..., Any], out: object, *arguments: object, **options: object
@@ -173,16 +173,19 @@ class Dispatch:
         return serve(self._router, translate(*arguments, **options), partial(function, *arguments, **options))
 
 
-def opened(source: Source, loaded: Loaded | None, number: int | None = None) -> Dispatch:
+def make_dispatch(source: Source, loaded: Loaded | None, number: int | None = None) -> Dispatch:
     """Makes the dispatch for a table that has been read. Users' pickles name this function, so it must not move."""
     rows = loaded.table.rows if loaded else ()
-    router = Router(TableOps(rows), Lookup(rows, source.accuracy), relaxed=source.accuracy == "relaxed", number=number)
+    router = Router(TableOps(rows), Lookup(rows, source.accuracy), number=number)
     dispatch = Dispatch(router, source, loaded)
     torch_op.register(router)
     if source.refresh_s:
         router.reloads_in_background = True
         in_background(partial(_reload_periodically, weakref.ref(dispatch), source.refresh_s))
     return dispatch
+
+
+opened = make_dispatch  # the name in earlier pickles
 
 
 def call_of(kernel: Kernel, inputs: Tensors, scalars: Scalars = ()) -> Callable[[], object]:
@@ -194,9 +197,8 @@ def call_of(kernel: Kernel, inputs: Tensors, scalars: Scalars = ()) -> Callable[
         return partial(kernel.op.binding.baseline, *inputs, *scalars)
     router = Router(OneOp(kernel.op), OneKernel(kernel), lambda _: kernel.device)
     form = kernel.op.signature.form
-    return partial(
-        Dispatch(router).call, kernel.op.name, *(form.in_declared_order(inputs + scalars) if form else inputs)
-    )
+    given = inputs + scalars
+    return partial(Dispatch(router).call, kernel.op.name, *(form.in_declared_order(given) if form else given))
 
 
 def _reload_periodically(reference: "weakref.ref[Dispatch]", seconds: float) -> None:

@@ -60,7 +60,7 @@ class Lookup:
 
     def __init__(self, rows: Iterable[Row], accuracy: Accuracy) -> None:
         self._rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
-        self._accuracies = {"strict", accuracy}
+        self.accuracy = accuracy
         self._parsed: dict[tuple[str, str, str, bool], list[tuple[Row, Shape, list[list[int]]]]] = {}
         self._candidate_of: weakref.WeakKeyDictionary[Kernel, Candidate] = weakref.WeakKeyDictionary()
         self._faults: dict[Row, str] = {}  # why each row that cannot run on this machine is out of use
@@ -148,7 +148,7 @@ class Lookup:
             name = f"the row for {tuned} on {row.device_name}" + (f" with threads={row.threads}" if row.threads else "")
             exact = (tuned, row.device_name, row.threads) == (shape, device_name, threads)
             why_unusable = None
-            if row.accuracy not in self._accuracies:
+            if row.accuracy not in ("strict", self.accuracy):
                 why_unusable = f"has {row.accuracy} accuracy, which was not asked for"
             elif not op.accepts(row.binary):
                 why_unusable = _OUTDATED if op.is_built_in else "was tuned for another version of the op's file"
@@ -159,7 +159,10 @@ class Lookup:
             elif not op.is_built_in and (unchecked := _why_unchecked(op, row, device_name, threads)):
                 why_unusable = unchecked
             elif not exact and (gain := expected_gain(op, row, tuned, shape, threads)) < LEAST_EXPECTED_GAIN:
-                why_unusable = f"covers {shape}, but can be counted on for only {gain:.2f}× torch"
+                why_unusable = (
+                    f"is not used at {shape}: its estimated speed-up is {gain:.2f}×, "
+                    f"and {LEAST_EXPECTED_GAIN}× is needed"
+                )
             else:
                 why_unusable = _why_driver_cannot_run(row, cuda)
             yield Candidate(row, name, exact, why_unusable)

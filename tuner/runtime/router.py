@@ -20,12 +20,11 @@ from tuner.variants.load.devices import Device, open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.load.openmp import can_start_threads
 from tuner.variants.load.plans import Plan
-from tuner.variants.ops.catalog import built_in
-from tuner.variants.spec.call import Call
+from tuner.variants.spec.call import Call, OpKey
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.private_torch import is_unusual, likeness
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Layout, Tensors
+from tuner.variants.spec.signature import Alarm, Tensors
 
 # Our derivatives beat torch's compiled ones only for calls that read and write at least this many bytes.
 LEAST_DIFFERENTIATED_BYTES = 1 << 18
@@ -33,11 +32,10 @@ MOST_CACHED = 4096  # the most routes that a router caches, and also the most ch
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 ROUTERS: "weakref.WeakValueDictionary[int, Router]" = weakref.WeakValueDictionary()
+BY_COMPILE_KEY: "weakref.WeakValueDictionary[str, Router]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
-FindCounter = Callable[
-    [Op, torch.Tensor, Shape, str], Counter | None
-]  # from the op, a tensor in its dtype, shape and match
+FindCounter = Callable[[Op, torch.Tensor, Shape, str], Counter | None]  # the op, a tensor in its dtype, shape, match
 _process_counter: FindCounter | None = None  # set while `tuner run` records the calls of every router
 
 
@@ -51,8 +49,8 @@ class Route(NamedTuple):
     tally: Counter | None = None  # counts and times the calls while a workload is being recorded
     kernel: Kernel | None = None
     plan: Plan | None = None  # None if the calls go to torch
-    gave_up: Callable[[Tensors], bool] | None = None  # reads the outputs, and says if torch must redo any of the call
-    always_checked: bool = True  # false on a GPU, where calling `gave_up` would add a wait that torch does not have
+    alarm: Alarm | None = None
+    gave_up: Callable[[Tensors], bool] = bool  # reads the alarm in the outputs, if there is one
     has_faster_backward: bool = False  # whether our backward pass gains more than its Python costs
 
 
@@ -70,23 +68,27 @@ class Router:
         lookup: Lookup,
         opener: Callable[[torch.device], Device] = open_device,
         *,
-        relaxed: bool = False,
         number: int | None = None,
     ) -> None:
         self.ops, self._lookup, self._open = ops, lookup, opener
         self._workload: Workload | None = None
         self.warn: Callable[[str], None] = partial(warnings.warn, stacklevel=2)
         self.clear_caches()
-        # Compiled and exported graphs hold this number. It is odd for a relaxed table, so it also gives the accuracy.
-        self.number = 2 * next(_numbers) + relaxed if number is None else number
+        # Compiled and exported graphs hold these two.
+        self.number, self.accuracy = next(_numbers) if number is None else number, lookup.accuracy
         ROUTERS[self.number] = self
-        # The number, with a + for each reload that changed a user's op. torch.compile traces again when it changes.
-        self.compile_key = str(self.number)
+        self._expire_traces()
+
+    def _expire_traces(self) -> None:
+        """torch.compile traces again when the key changes. It is text, because a number would be made symbolic."""
+        key = os.urandom(8).hex()
+        BY_COMPILE_KEY[key] = self
+        self.compile_key = key
 
     def clear_caches(self) -> None:
         """Makes new dictionaries, so that a thread that is still planning writes to the old ones."""
         self._routes: dict[tuple[object, ...], _Remembered] = {}
-        self._latest: dict[str, _Remembered] = {}  # by op
+        self._latest: dict[OpKey, _Remembered] = {}
         self.choices: dict[tuple[object, ...], Choice] = {}
 
     def switch(self, ops: TableOps, lookup: Lookup) -> None:
@@ -95,13 +97,13 @@ class Router:
         self.ops, self._lookup = ops, lookup
         self.clear_caches()
         if redefined:
-            self.compile_key += "+"
+            self._expire_traces()
 
     def has_use_for(self, op: Op) -> bool:
         """Whether calls of the op are being recorded, or may find a kernel for it or for its backward pass."""
         if self._is_recorded or self.reloads_in_background:
             return True
-        return any(map(self._lookup.has_kernels, (op.name, op.backward_op)))
+        return any(map(self._lookup.has_kernels, (op.name, op.binding.backward_op)))
 
     @property
     def _is_recorded(self) -> bool:
@@ -181,8 +183,9 @@ class Router:
         ops, inputs, may_fall_back = self.ops[call.op], call.inputs, self._lookup.may_fall_back
         try:
             shape, order = ops[0].signature.shape_of(*inputs), ops[0].signature.storage_order(*inputs)
-            choice, kernel = self.find(ops, shape, inputs[0].device, ops[0].signature.dtype_of(*inputs), order)
-            faster_backward = may_fall_back and self._has_faster_backward(ops[0], shape, inputs[0])
+            torch_device, dtype = inputs[0].device, ops[0].signature.dtype_of(*inputs)
+            choice, kernel = self.find(ops, shape, torch_device, dtype, order)
+            faster_backward = may_fall_back and self._has_faster_backward(ops[0], shape, torch_device, dtype)
             self._warn()
             if kernel is None:
                 if not may_fall_back:
@@ -194,20 +197,16 @@ class Router:
                 raise
             return self.route_to_torch(call)
         op, on_host = kernel.op, kernel.device.kind != "cuda"
-        route = Route(op, self._tally(op, inputs, choice.match), kernel, plan, has_faster_backward=faster_backward)
-        if may_fall_back and op.signature.has_info:
-            info_layout = op.signature.outputs(*inputs)[-1]
-            return route._replace(gave_up=_info_reader(info_layout, on_host), always_checked=on_host)
-        if may_fall_back and op.binding.may_raise:
-            return route._replace(gave_up=op.binding.shows_failure)
-        return route
+        alarm = op.signature.alarm(*inputs, on_host=on_host) if may_fall_back else None
+        gave_up = _reader_of(alarm, on_host) if alarm else bool
+        return Route(op, self._tally(op, inputs, choice.match), kernel, plan, alarm, gave_up, faster_backward)
 
-    def _has_faster_backward(self, op: Op, shape: Shape, like: torch.Tensor) -> bool:
+    def _has_faster_backward(self, op: Op, shape: Shape, torch_device: torch.device, dtype: torch.dtype) -> bool:
         """A recording must see the backward pass too, or it would never be tuned."""
-        if op.backward_op:
-            _, kernel = self.find(self.ops[built_in(op.backward_op)], shape, like.device, like.dtype)
+        if op.binding.backward_op:
+            _, kernel = self.find(self.ops[OpKey(op.binding.backward_op)], shape, torch_device, dtype)
             return kernel is not None or self._is_recorded
-        return op.is_built_in and op.costs.traffic(shape) >= LEAST_DIFFERENTIATED_BYTES
+        return op.binding.gradients is not None and op.costs.traffic(shape) >= LEAST_DIFFERENTIATED_BYTES
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Counter | None:
         workload, process_counter = self._workload, _process_counter
@@ -240,14 +239,16 @@ def _cannot_run_here(error: Exception) -> bool:
     return isinstance(error, MachineError) or isinstance(error.__cause__, ImportError | MachineError)
 
 
-def _info_reader(layout: Layout, on_host: bool) -> Callable[[Tensors], bool]:
-    """A function that tells whether the last output, which has this layout, holds anything but zeros."""
+def _reader_of(alarm: Alarm, on_host: bool) -> Callable[[Tensors], bool]:
+    index, dtype, problems, stride, _ = alarm
+    if dtype.is_floating_point:
+        return lambda outputs: not math.isfinite(outputs[index].as_strided((problems,), (stride,)).sum())
     if not on_host:
-        return lambda outputs: bool(outputs[-1].any())
+        return lambda outputs: bool(outputs[index].any())
     # Its bytes are compared directly, because any operator of torch's would take over a microsecond.
-    zeros = bytes(math.prod(layout.size) * layout.dtype.itemsize)
+    zeros = bytes(problems * stride * dtype.itemsize)
     bytes_at = (ctypes.c_char * len(zeros)).from_address
-    return lambda outputs: bytes_at(outputs[-1].data_ptr()).raw != zeros
+    return lambda outputs: bytes_at(outputs[index].data_ptr()).raw != zeros
 
 
 def record_all(find_counter: FindCounter | None) -> None:

@@ -10,14 +10,14 @@ import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import has_torch_function
 
-from tuner.runtime.operators import schema
+from tuner.runtime.arguments import built_in_call
+from tuner.runtime.operators.encoding import encode, run_operator
 from tuner.runtime.router import PLAIN_TYPES, Route, Router
-from tuner.runtime.table_ops import BUILT_IN
 from tuner.runtime.workload import Counter
 from tuner.variants.errors import KernelError, MachineError
 from tuner.variants.load.host import bypass
-from tuner.variants.ops.catalog import built_in
-from tuner.variants.spec.binding import Derivatives
+from tuner.variants.ops.registry import OPS
+from tuner.variants.spec.binding import Derivatives, Point
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import PRECISIONS
@@ -30,7 +30,7 @@ from tuner.variants.spec.private_torch import (
     is_jit_tracing,
     may_be_view,
 )
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.signature import Flag, Tensors
 
 # The ways in which a call can be served:
 # kernel:   run the kernel of the row that serves the call, if there is one.
@@ -42,7 +42,8 @@ Way = Literal["kernel", "autograd", "operator", "torch", "traced"]
 OnTorch = Callable[[], Any]
 T = TypeVar("T")
 
-DIFFERENTIABLE = tuple(precision.dtype for precision in PRECISIONS)
+_DIFFERENTIABLE = tuple(precision.dtype for precision in PRECISIONS)
+_INPUT_DTYPES = {op.name: (*_DIFFERENTIABLE, *op.signature.input_dtypes) for op in OPS}  # with any integer ones
 
 
 class _ThreadFlag(threading.local):
@@ -67,15 +68,15 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
         assert on_torch is not None
         return on_torch()
     way = way or _way(call)
-    if way == "kernel":
+    if way == "kernel" and not call.has_unusual_scalar:
         route = router.route(call)
-    elif way == "torch":
+    elif way in ("kernel", "torch"):
         route = router.route_to_torch(call)
     elif way == "autograd":
         differentiable = partial(_ReverseMode.apply, router, call, *call.inputs)
         return call.result(checked(differentiable, call.checked_as) if call.checked_as else differentiable())
     elif way == "operator":
-        outputs = _through_operator(router, call)
+        outputs = run_operator(call, router.number, router.accuracy, _version_of(router, call))
         result = call.result(outputs)
         if call.checked_as:  # last, because torch fills `out` before it raises
             check_info(outputs[-1], call.checked_as)
@@ -83,25 +84,43 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
     else:
         return _ask_torch(router.ops[call.op][0], call, on_torch)
 
-    op, tally, _, plan, gave_up, always_checked, _ = route
-    if plan is not None:
-        try:
-            given: tuple[Any, ...] = call.inputs + call.scalars
-            outputs = plan(*given) if tally is None else _recorded(tally, plan, given)
-        except (KernelError, MachineError) as error:
-            router.retire(route, error)
-            tally = router.route_to_torch(call).tally
-        else:
-            # Reading `info` on a GPU waits for it, so that is done only if the program is going to wait anyway.
-            if not (gave_up and (always_checked or call.checked_as or _checking.active)):
-                return call.result(outputs)
-            if gave_up(outputs):
-                return _rescued(route, call, on_torch, outputs)
+    op, tally, _, plan, alarm, gave_up, _ = route
+    if plan is None:
+        return _fall_back(op, call, on_torch) if tally is None else _recorded(tally, _fall_back, (op, call, on_torch))
+    try:
+        given: tuple[Any, ...] = call.inputs + call.scalars
+        outputs = plan(*given) if tally is None else _recorded(tally, plan, given)
+    except (KernelError, MachineError) as error:
+        router.retire(route, error)
+    else:
+        if not (alarm and (alarm.always or call.checked_as or _checking.active)):
+            return call.result(outputs)
+        if not gave_up(outputs):
             result = call.result(outputs)
             if _checking.active:
                 _checking.clean = result[-1]
             return result
-    return _fall_back(op, call, on_torch) if tally is None else _recorded(tally, _fall_back, (op, call, on_torch))
+        return redo(router, route, call, on_torch, outputs)
+    return redo(router, route, call, on_torch, None)
+
+
+def redo(router: Router, route: Route, call: Call, on_torch: OnTorch | None, outputs: Tensors | None) -> Any:
+    """Has torch finish a call that a kernel did not: by its status, which leaves no `outputs`, or by its alarm.
+
+    In the second case the kernel's launch has been counted, and torch's time is added to it.
+    """
+    if outputs is None:
+        return serve(router, call, on_torch, "torch")
+    start, is_nested, binding = time.perf_counter(), _timing.active, route.op.binding
+    _timing.active = is_nested or route.tally is not None
+    try:
+        if binding.redo and _unpatched(binding.redo, binding.baseline, call.inputs, outputs):
+            return call.result(outputs)
+        return _fall_back(route.op, call, on_torch)
+    finally:
+        _timing.active = is_nested
+        if route.tally is not None and not is_nested:
+            route.tally.add_rescue((time.perf_counter() - start) * 1e6)
 
 
 def checked(call: Callable[[], Tensors], function: str) -> Tensors:
@@ -145,14 +164,22 @@ def _way(call: Call) -> Way:
             return "traced"
         if in_forward_mode() or in_transform() or has_torch_function(call.inputs) or dispatch_modes():
             watched = True
-        elif call.op not in BUILT_IN and (needs_gradient or is_autocast_enabled()):
+        elif not call.op.is_built_in and (needs_gradient or is_autocast_enabled()):
             watched = True  # the operator knows what autocast and autograd must do with a user's reference
         if not (watched or needs_gradient):
-            return "torch" if call.has_unusual_scalar else "kernel"
-    has_dtypes = call.form is not None or all(x.dtype in DIFFERENTIABLE for x in call.inputs)
-    if has_dtypes and not call.has_unusual_scalar and all(x.layout == torch.strided for x in call.inputs):
+            return "kernel"
+    if is_differentiable(call):
         return "operator" if watched else "autograd"
     return "traced" if compiling else "torch"
+
+
+def is_differentiable(call: Call) -> bool:
+    """Whether our derivatives and operators can take the call."""
+    dtypes = _INPUT_DTYPES[call.op.name] if call.op.is_built_in else _DIFFERENTIABLE
+    for x in call.inputs:
+        if x.layout != torch.strided or (call.form is None and x.dtype not in dtypes):
+            return False
+    return not call.has_unusual_scalar
 
 
 class _ReverseMode(torch.autograd.Function):
@@ -160,87 +187,53 @@ class _ReverseMode(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, router: Router, call: Call, *inputs: torch.Tensor) -> Tensors:
+        plain = Call(call.op, inputs)
+        plain.scalars = call.scalars
         # A baseline may return a view, which autograd would not let the program change in place.
-        outputs = tuple(x.detach() if may_be_view(x) else x for x in serve(router, call.plain(inputs), way="kernel"))
+        outputs = tuple(x.detach() if may_be_view(x) else x for x in serve(router, plain, way="kernel"))
         ctx.set_materialize_grads(False)
-        ctx.router, ctx.binding = router, router.ops[call.op][0].binding
-        ctx.op, ctx.transposed = call.op, call.transposed
-        ctx.save_for_backward(*ctx.binding.saved(inputs, outputs))
+        ctx.router, ctx.key, ctx.op, ctx.scalars = router, call.op, router.ops[call.op][0], call.scalars
+        ctx.save_for_backward(*ctx.op.binding.saved(inputs, outputs))
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Derivatives:
-        if cotangents[0] is None:  # only the first output of a built-in op has a gradient
-            return (None,) * len(ctx.needs_input_grad)
-        saved, wanted = tuple(ctx.saved_tensors), ctx.needs_input_grad[2:]
+        router, saved, wanted = ctx.router, tuple(ctx.saved_tensors), ctx.needs_input_grad[2:]
         if is_dynamo_compiling():
             from tuner.runtime.operators.compiler_constants import gradients
 
-            return None, None, *gradients(ctx.op, ctx.router.number, "", (), ctx.transposed, saved, cotangents, wanted)
+            encoded = encode(ctx.key, router.number, router.accuracy)
+            return None, None, *gradients(*encoded, ctx.scalars, "", saved, cotangents, wanted)
 
-        def call_op(op: str, /, *inputs: torch.Tensor, **flags: bool) -> Tensors:
-            return tuple(serve(ctx.router, Call(built_in(op, **flags), inputs)))
+        def call(name: str, /, *inputs: Any, **flags: Flag) -> Tensors:
+            return tuple(serve(router, built_in_call(name, inputs, flags)))
 
-        binding = ctx.binding.for_transposes() if ctx.transposed else ctx.binding
-        return None, None, *binding.gradients(call_op, saved, cotangents, wanted)
-
-
-def _through_operator(router: Router, call: Call) -> Tensors:
-    version = "" if call.op in BUILT_IN else _version_of(router, call.op)
-    if form := call.form:
-        inputs, scalars = list(call.inputs), [_guarded(each) for each in call.scalars]
-        if not form.mutated:
-            return tuple(schema.call_with(call.op, router.number, inputs, scalars, version))
-        mutated = [inputs[index] for index in form.mutated]
-        others = [x for index, x in enumerate(inputs) if index not in form.mutated]
-        return tuple(schema.update(call.op, router.number, mutated, others, scalars, version)[: form.outputs])
-    return tuple(schema.call(call.op, router.number, list(call.inputs), version, call.transposed, call.checked_as))
+        at = Point(call, saved, ctx.scalars, ctx.op.signature.flags, wanted)
+        return None, None, *ctx.op.binding.backward(at, cotangents)
 
 
-def _version_of(router: Router, op: str) -> str:
+def _version_of(router: Router, call: Call) -> str:
+    if call.op.is_built_in:
+        return ""
     if not is_compiling():
-        return router.ops[op][0].version
+        return router.ops[call.op][0].version
     from tuner.runtime.operators.compiler_constants import version_of
 
-    version: str = version_of(op, router.compile_key)
+    version: str = version_of(call.op.name, router.compile_key)
     return version
-
-
-def _guarded(scalar: Any) -> Any:
-    """Makes torch.compile trace again for each new value of a float.
-
-    It puts a float that an operator of ours takes into the graph as a constant. If the program also does arithmetic
-    with that float, it does not guard the constant by itself, and later calls would get the old value.
-    """
-    if is_compiling() and isinstance(scalar, (float, torch.SymFloat)):
-        return torch.fx.experimental.symbolic_shapes.guard_scalar(scalar)
-    return scalar
-
-
-def _rescued(route: Route, call: Call, on_torch: OnTorch | None, outputs: Tensors) -> Any:
-    """torch redoes the problems that the kernel gave up on, or else the whole call."""
-    start, is_nested = time.perf_counter(), _timing.active
-    _timing.active = is_nested or route.tally is not None
-    try:
-        if _unpatched(route.op.binding.rescue, call.inputs, outputs, call.transposed):
-            return call.result(outputs)
-        return _fall_back(route.op, call, on_torch)
-    finally:
-        _timing.active = is_nested
-        if route.tally is not None and not is_nested:
-            route.tally.add_rescue((time.perf_counter() - start) * 1e6)
 
 
 def _fall_back(op: Op, call: Call, on_torch: OnTorch | None) -> Any:
     """Calls torch past any open `patch_torch()`, which would count the call again and might rerun a failed kernel."""
-    return _unpatched(_ask_torch, op, call, on_torch) if op.aten_operators else _ask_torch(op, call, on_torch)
+    if not op.binding.aten_operators:
+        return _ask_torch(op, call, on_torch)
+    if on_torch:
+        return _unpatched(on_torch)
+    return call.result(_unpatched(op.binding.baseline, *call.inputs + call.scalars))
 
 
 def _ask_torch(op: Op, call: Call, on_torch: OnTorch | None) -> Any:
-    if on_torch:
-        return on_torch()
-    baseline = op.binding.transposed_baseline if call.transposed else op.binding.baseline
-    return call.result(baseline(*call.inputs, *call.scalars))
+    return on_torch() if on_torch else call.result(op.binding.baseline(*call.inputs, *call.scalars))
 
 
 def _unpatched(function: Callable[..., T], *arguments: object) -> T:

@@ -1,38 +1,19 @@
-"""The ops that a program can call through one table: the built-in ones, and the users' ops that its rows carry.
-
-The runtime names an op by a *reference*, a string that compiled and exported graphs hold. A user's op is referred to by
-its name, and a built-in op by `catalog.built_in`, which also holds the call's flags. So both can be called even if
-they share a name.
-"""
+"""The ops that a program can call through one table: the built-in ones, and the users' ops that its rows carry."""
 
 import functools
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from tuner.store.table import Row
 from tuner.variants.errors import InputError, KernelError, MachineError, choose
 from tuner.variants.load.archive import has_op_file
-from tuner.variants.ops.catalog import built_in
 from tuner.variants.ops.registry import BY_NAME
+from tuner.variants.spec.call import OpKey
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.signature import Flags
-
-
-def _every_setting(flags: tuple[str, ...]) -> Iterator[Flags]:
-    """Yields every way to set the flags. Each may be false, true or left out."""
-    for values in itertools.product((None, False, True), repeat=len(flags)):
-        yield {flag: value for flag, value in zip(flags, values, strict=True) if value is not None}
-
-
-BUILT_IN = {
-    built_in(name, **flags): (name, flags) for name, ops in BY_NAME.items() for flags in _every_setting(ops[0].flags)
-}
 
 
 @functools.cache
-def _built_in_ops(reference: str) -> tuple[Op, ...]:
-    name, flags = BUILT_IN[reference]
-    return tuple(op.with_flags(flags) for op in BY_NAME[name])
+def _built_in_ops(key: OpKey) -> tuple[Op, ...]:
+    return tuple(op.with_flags(dict(key.flags)) for op in BY_NAME[key.name])
 
 
 class TableOps:
@@ -43,43 +24,40 @@ class TableOps:
                 self._defining_rows[row.op] = row
         self._loaded: dict[str, tuple[Op, ...]] = {}
         # What a name means in `call` and `select`. A user's op hides a built-in op that a later release has added.
-        self.references = {name: built_in(name) for name in BY_NAME if name not in self._defining_rows}
+        self.keys = {name: OpKey(name, name not in self._defining_rows) for name in (*BY_NAME, *self._defining_rows)}
 
-    def __getitem__(self, reference: str) -> tuple[Op, ...]:
+    def __getitem__(self, key: OpKey) -> tuple[Op, ...]:
         """The op in each dtype that it has, the default first."""
-        if reference in BUILT_IN:
-            return _built_in_ops(reference)
-        if ops := self._loaded.get(reference):
-            return ops
-        if reference not in self._defining_rows:
-            choose("op", reference, dict.fromkeys([*self.references, *self._defining_rows]))
-            raise InputError(f"the table has no user's op named {reference!r}")
-        from tuner.variants.ops.custom.op import ops_in_binary  # imported late, so that loading a table stays quick
+        return _built_in_ops(key) if key.is_built_in else self._loaded.get(key.name) or self._load(key.name)
 
-        return self._loaded.setdefault(reference, ops_in_binary(self._defining_rows[reference].binary))
-
-    def __contains__(self, reference: str) -> bool:
-        return reference in BUILT_IN or reference in self._defining_rows
+    def __contains__(self, key: OpKey) -> bool:
+        return key.name in (BY_NAME if key.is_built_in else self._defining_rows)
 
     def named(self, name: str) -> tuple[Op, ...]:
-        return self[self.references.get(name, name)]
+        return self[choose("op", name, self.keys)]
 
     def redefines(self, earlier: "TableOps") -> bool:
         """Whether a user's op that was called through the earlier table is different in this one, or missing."""
         try:
-            return any(self[name][0].version != ops[0].version for name, ops in list(earlier._loaded.items()))
+            return any(self._load(name)[0].version != ops[0].version for name, ops in list(earlier._loaded.items()))
         except (InputError, KernelError, MachineError):
             return True
 
+    def _load(self, name: str) -> tuple[Op, ...]:
+        if name not in self._defining_rows:
+            choose("op", name, self.keys)
+            raise InputError(f"the table has no user's op named {name!r}")
+        from tuner.variants.ops.custom.op import ops_in_binary  # imported late, so that loading a table stays quick
+
+        return self._loaded.setdefault(name, ops_in_binary(self._defining_rows[name].binary))
+
 
 class OneOp(TableOps):
-    """Every reference means the same op, so that its kernel can be measured as a program would call it."""
+    """Every key means the same op, so that its kernel can be measured as a program would call it."""
 
     def __init__(self, op: Op) -> None:
         super().__init__(())
-        self._op = op
-        if not op.is_built_in:
-            self.references = {}
+        self._op, self.keys = op, {op.name: OpKey(op.name, op.is_built_in)}
 
-    def __getitem__(self, reference: str) -> tuple[Op, ...]:
+    def __getitem__(self, key: OpKey) -> tuple[Op, ...]:
         return (self._op,)

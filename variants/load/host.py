@@ -20,6 +20,7 @@ from tuner.variants.load.devices import Device, Empty
 from tuner.variants.load.emulated_buffers import checked_run, spans_of
 from tuner.variants.load.shared_library import SharedLibrary, int64_array
 from tuner.variants.spec.private_torch import no_autocast, set_grad_enabled
+from tuner.variants.spec.signature import Flags, Scalars
 
 T = TypeVar("T")
 
@@ -67,12 +68,13 @@ class Host:
     def __init__(
         self,
         params: Mapping[str, Any],
-        flags: Mapping[str, bool],
+        flags: Flags,
+        scalars: Scalars,
         shared_library: SharedLibrary | None,
         device: Device,
         empty: Empty,
     ) -> None:
-        self.params, self.flags = params, flags
+        self.params, self.flags, self.scalars = params, flags, scalars
         self.exact_products = float32_products_are_exact(device.torch_device)  # float64 products always are
         self._shared_library, self._device, self._empty = shared_library, device, empty
         self._sides: set[int] = set()

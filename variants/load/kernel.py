@@ -20,7 +20,7 @@ from tuner.variants.spec.family import family_of
 from tuner.variants.spec.gate import Standing
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Flags, Tensors, alone_if_one
+from tuner.variants.spec.signature import Flag, Flags, Tensors, alone_if_one
 
 # The least alignment of new memory from torch on a CPU and from CUDA. Earlier releases checked kernels on no other.
 _ALIGNMENT_OF_NEW_MEMORY = {"cpu": 64, "cuda": 256}
@@ -38,9 +38,10 @@ class Kernel:
         self.contents = contents_of(binary, device.index)
         self._variant = op.variant_in(binary)
 
-    def __call__(self, *inputs: torch.Tensor, **flags: bool) -> Any:
-        inputs = tuple(tensor.resolve_neg() for tensor in inputs)
-        return alone_if_one(self.with_flags(flags).plan(*inputs)(*inputs))
+    def __call__(self, *inputs: Any, **flags: Flag) -> Any:
+        count = len(inputs) - len(self.op.signature.scalar_types)
+        tensors = tuple(tensor.resolve_neg() for tensor in inputs[:count])
+        return alone_if_one(self.with_flags(flags).plan(*tensors)(*tensors, *inputs[count:]))
 
     def with_flags(self, flags: Flags) -> "Kernel":
         flagged = copy.copy(self)

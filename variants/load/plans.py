@@ -9,7 +9,8 @@ import operator
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,7 +23,7 @@ from tuner.variants.load.emulated_buffers import checked_run, span, spans_of
 from tuner.variants.load.host import Host, as_a_driver, float32_products_are_exact, half_products_work
 from tuner.variants.load.shared_library import SharedLibrary, int64_array
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.signature import Layout, Scalars, Signature, Tensors
 
 Plan = Callable[..., Tensors]
 TORCH_FAULTS = (torch.AcceleratorError, torch.OutOfMemoryError)
@@ -47,6 +48,40 @@ class _ThreadWorkspace(threading.local):
 _thread_workspace = _ThreadWorkspace()
 
 
+class Launch(NamedTuple):
+    """A call of the C interface for inputs of certain sizes and strides. It is plain data, which C++ could repeat.
+
+    `buffers` holds the addresses of the operands and the outputs, and then each scalar as a double or an int64.
+    """
+
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+    order: tuple[int, ...]  # which input each operand is
+    needs_operands: bool  # false if they are views, which start at the inputs' own addresses and so need not be made
+    outputs: tuple[Layout, ...]
+    zeroed: tuple[int, ...]  # the outputs that must hold zeros
+    scalar_types: tuple[str, ...]
+    workspace_bytes: int
+    threads: int
+
+    @classmethod
+    def of(
+        cls, library: SharedLibrary, signature: Signature, dims: Sequence[int], inputs: Tensors, threads: int
+    ) -> "Launch":
+        operands, order = signature.operands(*inputs), signature.operand_order or tuple(range(len(inputs)))
+        return cls(
+            dims=tuple(dims),
+            strides=(*signature.strides(*operands), *signature.further_strides(*inputs)),
+            order=order,
+            needs_operands=any(x.data_ptr() != inputs[at].data_ptr() for x, at in zip(operands, order, strict=True)),
+            outputs=signature.outputs(*inputs),
+            zeroed=signature.zeroed,
+            scalar_types=signature.scalar_types,
+            workspace_bytes=library.workspace(int64_array(dims), threads),
+            threads=threads,
+        )
+
+
 def native_plan(
     shared_library: SharedLibrary,
     op: Op,
@@ -56,25 +91,18 @@ def native_plan(
     allocate: Allocate,
     threads: int,
 ) -> Plan:
-    """Calls a shared library through the C interface. Each scalar takes the place of an address, after the outputs."""
-    empty = device.allocator(allocate)
-    operands = op.signature.operands(*inputs)
-    reorder = operator.itemgetter(*op.signature.operand_order) if op.signature.operand_order else None
-    pairs = zip(operands, reorder(inputs) if reorder else inputs, strict=True)
-    # Operands that are views start at the inputs' own addresses, so a call need not make them.
-    needs_operands = any(operand.data_ptr() != tensor.data_ptr() for operand, tensor in pairs)
-    zeroed, count = op.signature.zeroed, len(inputs)
+    """Calls a shared library through the C interface."""
+    launch = Launch.of(shared_library, op.signature, sizes, inputs, threads)
+    _, _, order, needs_operands, layouts, zeroed, scalar_types, workspace_bytes, _ = launch
+    dims, strides, count = int64_array(launch.dims), int64_array(launch.strides), len(inputs)
+    empty, reorder = device.allocator(allocate), operator.itemgetter(*order) if list(order) != sorted(order) else None
     needs_copies = op.copy_test(inputs) if op.signature.alignment else None
-    scalar_types = op.signature.form.scalar_types if op.signature.form else ()
-    dims = int64_array(sizes)
-    strides = int64_array(op.signature.strides(*operands) + op.signature.further_strides(*inputs))
-    layouts = op.signature.outputs(*inputs)
-    workspace_bytes = shared_library.workspace(dims, threads)
     scalar_formats = "".join("d" if each == "float" else "q" for each in scalar_types)
     pack = struct.Struct(f"{count + len(layouts)}P{scalar_formats}").pack
     run: Callable[..., int] = shared_library.run
     if shared_library.is_emulated:
-        spans = spans_of("input", operands) | {f"output {number}": span(*each) for number, each in enumerate(layouts)}
+        spans = spans_of("input", op.signature.operands(*inputs))
+        spans |= {f"output {number}": span(*each) for number, each in enumerate(layouts)}
         run = checked_run(shared_library, spans, workspace_bytes)
     address_of, on_host = torch.Tensor.data_ptr, device.kind != "cuda"
     pointer, current_stream = ctypes.c_void_p, device.stream
@@ -114,31 +142,32 @@ def driver_plan(contents: Contents, op: Op, device: Device, inputs: Tensors, all
     driver, torch_device = contents.driver, device.torch_device
     assert driver is not None
     layouts, operand_layouts = op.signature.outputs(*inputs), op.signature.output_operands(*inputs)
-    flags, empty = op.signature.kernel_flags, device.allocator(allocate)
+    flags, empty, count = op.signature.kernel_flags, device.allocator(allocate), len(inputs)
     # This is decided here and not in the driver, because published rows hold their own copies of that.
     multiplies_halves = str(contents.params.get("engine")).endswith("_f16")
     multiplies_float32 = op.precision.dtype == torch.float32 and not multiplies_halves
     replays = bool(contents.params.get("replay"))
 
-    def work(*tensors: torch.Tensor) -> None:
-        host = Host(contents.params, flags, contents.shared_library, device, empty)
+    def work(scalars: Scalars, *tensors: torch.Tensor) -> None:
+        host = Host(contents.params, flags, scalars, contents.shared_library, device, empty)
         try:
             as_a_driver(driver, host, *tensors)
         finally:
             host.join()
 
-    def call(*given: torch.Tensor) -> Tensors:
+    def call(*given: Any) -> Tensors:
         if multiplies_halves and not half_products_work():
             return as_a_driver(op.binding.baseline, *given)
         outputs = tuple([empty(*layout) for layout in layouts])
         views = [x.as_strided(layout.size, layout.stride) for x, layout in zip(outputs, operand_layouts, strict=True)]
         try:
-            operands = op.signature.operands(*given)
+            operands, scalars = op.signature.operands(*given[:count]), given[count:]
             # A driver that cannot trust its products calls torch's own routine, which a graph may be unable to hold.
             if replays and (not multiplies_float32 or float32_products_are_exact(torch_device)):
-                run_from_graph((driver, op.precision, *flags.values()), work, device, operands, views)
+                key = driver, op.precision, *flags.values(), *scalars
+                run_from_graph(key, partial(work, scalars), device, operands, views)
             else:
-                work(*operands, *views)
+                work(scalars, *operands, *views)
         except PASSED_ON:
             raise
         except (Exception, SystemExit) as error:

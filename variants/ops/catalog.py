@@ -3,7 +3,7 @@
 from tuner.variants.spec.shape import Axes
 
 _MATRICES, _SYSTEMS = Axes(("batch", "n")), Axes(("batch", "n", "k"))
-AXES = {
+AXES = {  # each op's folder declares the rest
     "cholesky": _MATRICES,
     "cholesky_backward": _MATRICES,
     "cholesky_inverse": _MATRICES,
@@ -14,12 +14,6 @@ AXES = {
 DEFAULT_OP = "cholesky"
 # No op file may take these names. The list must not grow, because existing op files may have any other name.
 RESERVED_NAMES = ("cholesky", "tridiagonal")
-
-
-def built_in(name: str, **flags: bool) -> str:
-    """How the runtime refers to a built-in op, so that a user's op of the same name cannot be taken for it."""
-    settings = "".join(f",{flag}={int(flags[flag])}" for flag in sorted(flags))
-    return name if name in RESERVED_NAMES else f"tuner.{name}{settings}"
 
 
 def may_be_shared(name: str) -> bool:

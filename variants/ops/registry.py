@@ -1,18 +1,43 @@
 """The ops that ship with the package, found by name and dtype."""
 
+import importlib
+import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
+from tuner.variants import ops as folders
 from tuner.variants.errors import InputError, choose
-from tuner.variants.ops import cholesky, inverse, triangular, tridiagonal
 from tuner.variants.ops.catalog import is_file_name
-from tuner.variants.spec.family import Variant
+from tuner.variants.ops.dense.costs import DeclaredCosts
+from tuner.variants.ops.dense.gate import DeclaredGate
+from tuner.variants.ops.dense.signature import Batched
+from tuner.variants.spec.declaration import Declaration
+from tuner.variants.spec.family import Family, Variant
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.precision import DEFAULT_PRECISION, dtype_name
+from tuner.variants.spec.precision import DEFAULT_PRECISION, PRECISIONS, Precision, dtype_name
 
-OPS: tuple[Op, ...] = (*cholesky.OPS, *inverse.OPS, *triangular.OPS, *tridiagonal.OPS)
-BY_NAME = {op.name: tuple(each for each in OPS if each.name == op.name) for op in OPS}  # the op in each of its dtypes
+
+def _declarations() -> Iterator[Declaration]:
+    """Those in the `DECLARATIONS` of each folder."""
+    for folder in pkgutil.iter_modules(folders.__path__, f"{folders.__name__}."):
+        if folder.ispkg:
+            yield from getattr(importlib.import_module(folder.name), "DECLARATIONS", ())
+
+
+def _op(declared: Declaration, precision: Precision) -> Op:
+    name, signature = declared.name, (declared.signature or Batched)(declared, precision)
+    gate, costs = DeclaredGate(declared, precision), DeclaredCosts(declared, precision)
+    baseline = Family(name, "library", {"method": (declared.method,)}, precision=precision)
+    families = (*declared.families(name, precision), baseline)
+    op = Op(name, precision, signature, gate, costs, declared, families, declared.suites, declared.marker)
+    return op.with_flags(signature.flags)
+
+
+# Each op in each of its dtypes.
+BY_NAME = {each.name: tuple(_op(each, precision) for precision in PRECISIONS) for each in _declarations()}
+OPS = tuple(op for ops in BY_NAME.values() for op in ops)
 
 
 def get_op(name: str, dtype: torch.dtype | str = DEFAULT_PRECISION.name) -> Op:

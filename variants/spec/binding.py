@@ -1,98 +1,89 @@
-"""How an op relates to torch: torch's own way to compute it, and its derivatives. None of it depends on the dtype."""
+"""How an op relates to torch: torch's own way to compute it, its derivatives and its operators. No dtype matters."""
 
-import copy
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
+from tuner.variants.spec.call import Translator
 from tuner.variants.spec.private_torch import has_saved_tensor_hooks, in_transform, no_autocast, requiring_grad
 from tuner.variants.spec.signature import Flags, Scalars, Tensors
 
 Derivatives = tuple[torch.Tensor | None, ...]
 
 
-class CallOp(Protocol):
-    """Given to a derivative. It runs any built-in op on the table's kernels, and is itself differentiable."""
+class Point(NamedTuple):
+    """Where a derivative is taken. It is the first argument of an op's `gradients` and `tangents`."""
 
-    def __call__(self, op: str, /, *inputs: torch.Tensor, **flags: bool) -> Tensors: ...
+    # `call(name, *tensors, *scalars, **flags)` runs a built-in op on the table's kernels, and is differentiable.
+    call: Callable[..., Tensors]
+    saved: Tensors
+    scalars: Scalars
+    flags: Flags
+    wanted: tuple[bool, ...] = ()  # in reverse mode, whether each input needs a gradient
 
 
-class Binding(ABC):
-    has_tangents = False  # whether `tangents` is defined; if not, forward mode runs the baseline
-    may_raise = False  # whether the baseline raises an error for some values, which the op has no `info` to report
-    transposed = False  # see `for_transposes`
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Binding:
+    # The op in torch's own operators, which kernels race against and calls fall back to. It takes the tensors, the
+    # scalars and the flags, and returns a tuple. In an `Op`, the flags are already bound.
+    baseline: Callable[..., Tensors]
+    # Takes the tensors and scalars, and makes outputs without reading any data. It is needed if the baseline does.
+    fake: Callable[..., Tensors] | None = None
+    # Takes the bound baseline, the inputs and the outputs of a call in which a kernel gave up. It may overwrite those
+    # problems' results with torch's, and return True. Otherwise torch redoes the whole call.
+    redo: Callable[[Callable[..., Tensors], Tensors, Tensors], bool] | None = None
 
-    @abstractmethod
-    def baseline(self, *inputs: Any) -> Tensors:
-        """The op in torch's own operators. Kernels race against this, and calls fall back to it.
+    # Picks the tensors that the derivatives need, from the inputs and the outputs.
+    saved: Callable[[Tensors, Tensors], Tensors] = lambda inputs, outputs: inputs
+    # Reverse mode: takes a Point and each output's cotangent, and returns each input's gradient. A cotangent is None
+    # if the loss does not use that output. Without it, autograd differentiates the baseline at the saved inputs.
+    gradients: Callable[..., Derivatives] | None = None
+    # Forward mode: takes a Point and each input's tangent, and returns each output's. Without it, the baseline runs.
+    tangents: Callable[..., Derivatives] | None = None
+    backward_op: str = ""  # the op, with the same axes, that computes this one's whole backward pass, if there is one
 
-        It takes the op's tensors, and then any scalars.
-        """
-
-    def transposed_baseline(self, *inputs: Any) -> Tensors:
-        """The baseline's outputs, rounded as torch rounds them for a program that passed the inputs' transposes."""
-        return self.baseline(*inputs)
-
-    def fake(self, *inputs: torch.Tensor) -> Tensors:
-        """Outputs with the right sizes and strides, for the tensors without data that torch.compile traces with."""
-        return self.baseline(*inputs)
+    # The aten operators that `patch_torch` routes to this op, by name.
+    aten_operators: Mapping[str, Translator] = field(default_factory=dict)
+    # The aten operators that call one of those and then read its `info`, to raise an error. Each has a function that
+    # takes its arguments, and returns its results and then that `info`.
+    checking_operators: Mapping[str, Callable[..., Tensors]] = field(default_factory=dict)
 
     def is_defined_as(self, version: str) -> bool:
         """Whether this is the op that a graph was traced with, given the `Op.version` that the graph holds."""
         return True
 
-    def with_flags(self, flags: Flags) -> Self:
-        return self
+    def backward(self, at: Point, cotangents: Derivatives) -> Derivatives:
+        if cotangents[0] is None and all(x is None for x in cotangents):
+            return (None,) * len(at.wanted)
+        return self.gradients(at, *cotangents) if self.gradients else _of_baseline(self.baseline, at, cotangents)
 
-    def for_transposes(self) -> Self:
-        """The binding for a program that passed its matrix's transpose, and expects torch's strides in the gradient."""
-        bound = copy.copy(self)
-        bound.transposed = True
-        return bound
 
-    def with_scalars(self, scalars: Scalars) -> Self:
-        """The binding for calls with these scalars, whose methods then take only the tensors."""
-        return self
+def has_derivatives(x: torch.Tensor) -> bool:
+    return x.is_floating_point() or x.is_complex()
 
-    def shows_failure(self, outputs: Tensors) -> bool:
-        """Whether a kernel's outputs suggest that torch would have raised an error. Used only if `may_raise`."""
-        return False
 
-    def rescue(self, inputs: Tensors, outputs: Tensors, transposed: bool) -> bool:
-        """Overwrites the results that a kernel gave up on with torch's. Returns False if torch must redo the call."""
-        return False
+def _of_baseline(baseline: Callable[..., Tensors], at: Point, given: Derivatives) -> Derivatives:
+    # An output that holds integers has no cotangent, or else one of its own dtype.
+    used = {index: x for index, x in enumerate(given) if x is not None and has_derivatives(x)}
+    # Views separate two inputs that are the same tensor, and drop the wrappers of a finished torch.func call.
+    with torch.inference_mode(False), torch.enable_grad():
+        saved = tuple(x.view_as(x) for x in at.saved)
+    floating = [index for index, x in enumerate(saved) if has_derivatives(x)]
 
-    def saved(self, inputs: Tensors, outputs: Tensors) -> Tensors:
-        """The tensors that `gradients` and `tangents` need."""
-        return inputs
+    def of_floating(*values: torch.Tensor) -> Tensors:
+        moved = dict(zip(floating, values, strict=True))
+        outputs = baseline(*(moved.get(index, x) for index, x in enumerate(saved)), *at.scalars)
+        return tuple(outputs[index] for index in used)
 
-    def gradients(self, call: CallOp, saved: Tensors, cotangents: Tensors, wanted: tuple[bool, ...]) -> Derivatives:
-        """Reverse mode: a gradient for each wanted input, from differentiable calls. By default, the baseline's."""
-        # Views separate two inputs that are the same tensor, and drop the wrappers of a finished torch.func call.
-        with torch.inference_mode(False), torch.enable_grad():
-            saved = tuple(x.view_as(x) for x in saved)
-        floating = [index for index, x in enumerate(saved) if x.is_floating_point()]
-        # An output that holds integers has no cotangent, or else one of its own dtype.
-        used = [index for index, each in enumerate(cotangents) if each is not None and each.is_floating_point()]
-
-        def of_floating(*values: torch.Tensor) -> Tensors:
-            given = dict(zip(floating, values, strict=True))
-            outputs = self.baseline(*(given.get(index, x) for index, x in enumerate(saved)))
-            return tuple(outputs[index] for index in used)
-
-        inputs, cotangents = tuple(saved[index] for index in floating), tuple(cotangents[index] for index in used)
-        with no_autocast():  # as in the forward pass
-            if in_transform() and not has_saved_tensor_hooks():
-                found = torch.func.vjp(of_floating, *inputs)[1](cotangents)
-            else:
-                found = _vjp_under_hooks(of_floating, inputs, cotangents)
-        return tuple(map(dict(zip(floating, found, strict=True)).get, range(len(saved))))
-
-    def tangents(self, call: CallOp, saved: Tensors, tangents: Tensors) -> Derivatives:
-        """Forward mode: a tangent for each output. It is called only if `has_tangents` is set."""
-        raise NotImplementedError
+    inputs, cotangents = tuple(saved[index] for index in floating), tuple(used.values())
+    with no_autocast():  # as in the forward pass
+        if in_transform() and not has_saved_tensor_hooks():
+            found = torch.func.vjp(of_floating, *inputs)[1](cotangents)
+        else:
+            found = _vjp_under_hooks(of_floating, inputs, cotangents)
+    return tuple(map(dict(zip(floating, found, strict=True)).get, range(len(saved))))
 
 
 def _vjp_under_hooks(function: Callable[..., Tensors], inputs: Tensors, cotangents: Tensors) -> Tensors:

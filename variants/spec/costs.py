@@ -2,13 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 
-from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.shape import LARGEST_SIZE, Shape
 
 Ranges = dict[str, tuple[int, int]]  # the least and the greatest size on each axis
 
 
 class Costs(ABC):
+    independent: Mapping[str, int] = MappingProxyType({})  # see `Declaration.independent`
+
     @abstractmethod
     def flops(self, shape: Shape) -> float:
         """The floating-point operations that a call needs."""
@@ -22,16 +26,23 @@ class Costs(ABC):
         """The bytes of device memory that checking and timing a kernel need."""
 
     @abstractmethod
+    def reach(self, axis: str, size: int) -> tuple[int, int]:
+        """The least and the greatest size that a row tuned at this one may serve, unless the axis is independent."""
+
     def problems(self, shape: Shape) -> int:
         """How many independent problems a call holds, and so how many threads it is sure to keep busy."""
+        return math.prod(shape[axis] for axis in self.independent)
 
-    @abstractmethod
     def range_ends(self, shape: Shape) -> tuple[Shape, Shape]:
         """The two ends of the range that a row tuned at `shape` may serve, if its kernel passes at both."""
+        free = self.independent
+        ends = [(1, free[axis]) if axis in free else self.reach(axis, shape[axis]) for axis in shape.axes]
+        lows, highs = tuple(low for low, _ in ends), tuple(min(high, LARGEST_SIZE) for _, high in ends)
+        return Shape(shape.axes, lows), Shape(shape.axes, highs)
 
-    @abstractmethod
     def served_ranges(self, low: Shape, high: Shape) -> Ranges:
         """The sizes that a kernel may serve once it has passed at these two shapes."""
+        return {axis: (1, LARGEST_SIZE) if axis in self.independent else (low[axis], high[axis]) for axis in low.axes}
 
     def would_cover(self, tuned: Shape, shape: Shape) -> bool:
         """Whether the range of a row at `tuned` includes `shape`, provided that its kernel passes at both ends."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from tuner.variants.errors import InputError, choose
 from tuner.variants.spec.binding import Binding
-from tuner.variants.spec.call import Translator
 from tuner.variants.spec.costs import Costs
 from tuner.variants.spec.family import Family, Value, Variant, has_binary, why_illegal
 from tuner.variants.spec.gate import Gate
@@ -27,13 +26,7 @@ class Op:
     binding: Binding
     families: tuple[Family, ...]  # exactly one of them has no code, and stands for the baseline
     suites: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # named lists of shapes
-    flags: tuple[str, ...] = ()  # the names of the flags that a call may set, such as `upper`
-    backward_op: str = ""  # the op, with the same axes, that computes this one's whole backward pass, if there is one
-    # The aten operators that `patch_torch` routes to this op, by name.
-    aten_operators: Mapping[str, Translator] = field(default_factory=dict)
-    # The aten operators that call one of those and then read its `info`, to raise an error. Each has a function that
-    # takes its arguments, and returns its result and that `info`.
-    checking_operators: Mapping[str, Callable[..., Tensors]] = field(default_factory=dict)
+    marker: bytes = b""  # every sound binary holds these bytes
 
     def __repr__(self) -> str:
         return f"{self.name} in {self.precision}"
@@ -70,9 +63,8 @@ class Op:
         """The same op and kernels, for calls with these flags."""
         if not flags:
             return self
-        for flag in flags:
-            choose(f"flag of {self.name}", flag, dict.fromkeys(self.flags))
-        return replace(self, signature=self.signature.with_flags(flags), binding=self.binding.with_flags(flags))
+        binding = replace(self.binding, baseline=functools.partial(self.binding.baseline, **flags))
+        return replace(self, signature=self.signature.with_flags(flags), binding=binding)
 
     def with_alignment(self, alignment: int) -> "Op":
         """The same op, for a kernel whose inputs must be at multiples of this many bytes."""
@@ -86,7 +78,7 @@ class Op:
 
     def accepts(self, binary: bytes | None) -> bool:
         """Whether a published row with this binary was made for the op's present version."""
-        return True
+        return binary is None or self.marker in binary
 
     def variant_in(self, binary: bytes | None) -> Variant | None:
         """The variant that a binary was built from, if the binary needs its family's constraints and `dims` to run."""

@@ -1,20 +1,22 @@
 """What an op takes and returns: its axes, its dtypes, and the layouts that the C interface sees."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import torch
 
+from tuner.variants.errors import InputError, choose
 from tuner.variants.spec.private_torch import may_share_memory
 from tuner.variants.spec.shape import Axes, Shape
 
 Tensors = tuple[torch.Tensor, ...]
-Scalars = tuple[
-    float | int | bool, ...
-]  # the inputs of a user's op that are Python numbers. One row serves any values.
-Flags = Mapping[str, bool]  # options of a call, such as `upper`. One row serves all their values.
+Scalars = tuple[float | int | bool, ...]  # the inputs that are Python numbers. One row and one plan serve any values.
+Flag = bool | str
+Flags = Mapping[str, Flag]  # options, such as `upper` or `mode`. One row serves all values, each with its own plan.
 MOST_OUTPUTS_WITH_MUTATION = 8  # torch.compile needs an operator that mutates to return a fixed number of tensors
 
 
@@ -35,6 +37,19 @@ class Layout(NamedTuple):
         *batch, rows, columns = size
         *batch_strides, _, _ = cls.contiguous((*batch, columns, rows), dtype).stride
         return cls(tuple(size), (*batch_strides, 1, rows), dtype)
+
+
+class Alarm(NamedTuple):
+    """Where a kernel's outputs show that torch must redo a problem. It is plain data, so native code can read it too.
+
+    In an output of integers, the sign is any that is not zero. Otherwise it is a first element that is not finite.
+    """
+
+    output: int  # its index
+    dtype: torch.dtype
+    problems: int
+    stride: int  # from one problem's first element to the next one's
+    always: bool  # if not, it is read only in the calls that raise an error for `info`
 
 
 class CallForm(NamedTuple):
@@ -64,8 +79,10 @@ class Signature(ABC):
     mutated: tuple[int, ...] = ()  # the inputs that a call writes in place
     zeroed: tuple[int, ...] = ()  # the outputs that must hold zeros when a native kernel starts
     input_dtypes: tuple[torch.dtype, ...]  # one for each input; each output's is in its Layout
-    broadcasts = False  # whether the inputs may have any leading dimensions, which broadcast
-    has_info = False  # whether the last output is int32, and not zero for each problem that a kernel gave up on
+    # If the inputs may have any leading dimensions, which broadcast: how many dimensions of each follow those.
+    core_ranks: tuple[int, ...] = ()
+    flag_values: Mapping[str, tuple[Flag, ...]] = MappingProxyType({})  # those that each flag may have
+    flags: Flags = MappingProxyType({})  # those that they have
     alignment = 0  # if set, `operands` copies any input whose address is not a multiple of this many bytes
     has_storage_orders = False  # whether kernels race on both row-major and column-major input, and may win on one
     operand_order: tuple[int, ...] = ()  # the inputs in the order of the C interface, if that is not their own
@@ -86,13 +103,22 @@ class Signature(ABC):
         """The dtype of the op that these inputs are meant for."""
         return inputs[0].dtype
 
+    @property
+    def scalar_types(self) -> tuple[str, ...]:
+        """Each is float, int or bool."""
+        return self.form.scalar_types if self.form else ()
+
+    def alarm(self, *inputs: torch.Tensor, on_host: bool) -> Alarm | None:
+        """None if a kernel's outputs always stand."""
+        return None
+
     def strides(self, *operands: torch.Tensor) -> list[int]:
         """The first entries of the `strides` argument of the C interface."""
         return [stride for operand in operands for stride in operand.stride()]
 
     def further_strides(self, *inputs: torch.Tensor) -> list[int]:
-        """The remaining entries of that argument, such as flags."""
-        return []
+        """The remaining entries of that argument."""
+        return [self.flag_values[name].index(value) for name, value in self.flags.items()]
 
     def output_operands(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         """The outputs with the dimensions that the C interface expects."""
@@ -110,10 +136,16 @@ class Signature(ABC):
     @property
     def kernel_flags(self) -> Flags:
         """The flags as they apply to the operands. A driver finds them in `host.flags`."""
-        return {}
+        return self.flags
 
     def with_flags(self, flags: Flags) -> Self:
-        return self
+        for name, value in flags.items():
+            values = choose("flag", name, self.flag_values)
+            if type(value) is not type(values[0]) or value not in values:
+                raise InputError(f"{name} must be {' or '.join(map(repr, values))}, not {value!r}")
+        flagged = copy.copy(self)
+        flagged.flags = {**self.flags, **flags}
+        return flagged
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:

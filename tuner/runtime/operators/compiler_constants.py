@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from tuner.runtime.operators import torch_op
-from tuner.runtime.router import ROUTERS
+from tuner.runtime.router import BY_COMPILE_KEY
+from tuner.variants.spec.call import OpKey
 from tuner.variants.spec.op import Op
 
 # Compiled autograd reads the Python of a backward pass, and refuses some of ours. It traces this one by running it.
@@ -29,4 +30,4 @@ def form_of(op: str, compile_key: str) -> tuple[Any, ...]:
 
 
 def _op(name: str, compile_key: str) -> Op:
-    return ROUTERS[int(compile_key.rstrip("+"))].ops[name][0]
+    return BY_COMPILE_KEY[compile_key].ops[OpKey(name, is_built_in=False)][0]

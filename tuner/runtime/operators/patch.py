@@ -2,9 +2,9 @@
 
 This works in every thread, and for functions that were imported before the patch. It costs other operators nothing.
 
-The CPU and CUDA kernels serve forward passes. The Autograd kernels are replaced too, because a backward pass has no
-operator of its own. Ours leave forward mode, torch.func and tracers to torch's Autograd kernels, whose derivatives then
-call our CPU and CUDA kernels.
+The CPU and CUDA kernels serve forward passes. If an op has its own gradients, the Autograd kernels are replaced too,
+because a backward pass has no operator of its own. Ours leave forward mode, torch.func and tracers to torch's Autograd
+kernels, whose derivatives then call our CPU and CUDA kernels.
 
 Our kernels are hidden from torch.compile, which would try to compile them even where it runs their caller eagerly.
 """
@@ -21,7 +21,7 @@ from typing import Any
 import torch
 
 from tuner.runtime.router import Router
-from tuner.runtime.serving import DIFFERENTIABLE, checked, serve
+from tuner.runtime.serving import checked, is_differentiable, serve
 from tuner.variants.load.host import bypass
 from tuner.variants.ops.registry import BY_NAME
 from tuner.variants.spec.call import Call, Translator
@@ -33,7 +33,7 @@ from tuner.variants.spec.private_torch import (
     needs_torchs_autograd,
     remove_kernels,
 )
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.signature import Tensors, alone_if_one
 
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.RLock()  # a signal's handler may open a patch too
@@ -82,19 +82,19 @@ def install_what_is_needed() -> None:
     """
     with _lock:
         for name, (op, *_) in BY_NAME.items():
-            if op.aten_operators and name not in _installed and any(router.has_use_for(op) for router in _routers):
+            if op.binding.aten_operators and name not in _installed and any(each.has_use_for(op) for each in _routers):
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
                     _installed[name] = _install(op)
 
 
 def _install(op: Op) -> torch.library.Library:
-    """One set of kernels serves the op in every dtype."""
+    """Replaces the op's aten kernels, for every dtype."""
     registrations = torch.library.Library("aten", "IMPL")
-    for name, translate in op.aten_operators.items():
+    for name, translate in op.binding.aten_operators.items():
         for backend in dict.fromkeys(("CPU", *_GPUS)):
             original = torch.library.get_kernel(f"aten::{name}", backend)  # a plain call would recurse
-            if "." not in name:  # the other overloads fill `out`, and have no derivative
+            if op.binding.gradients and "." not in name:  # the other overloads fill `out`, and have no derivative
                 autograd_kernel = torch.library.get_kernel(f"aten::{name}", f"Autograd{backend}")
                 registrations.impl(
                     name, _differentiating(translate, autograd_kernel, original), f"Autograd{backend}", with_keyset=True
@@ -102,7 +102,7 @@ def _install(op: Op) -> torch.library.Library:
             registrations.impl(name, _serving(translate, original), backend, with_keyset=True)
     # These only call other operators, so the same wrapper works for the Autograd key and the device's key.
     keys = [prefix + gpu for gpu in _GPUS for prefix in ("", "Autograd")]
-    for name, unchecked in op.checking_operators.items():
+    for name, unchecked in op.binding.checking_operators.items():
         for key in keys:
             registrations.impl(name, _checking(unchecked, name.partition(".")[0].replace("_", ".", 1)), key)
     return registrations
@@ -112,7 +112,7 @@ def _checking(unchecked: Callable[..., Tensors], function: str) -> Callable[...,
     """torch's own kernel would read `info` on the GPU a second time, after `serve` has."""
 
     def kernel(*arguments: object, **options: object) -> object:
-        return checked(partial(unchecked, *arguments, **options), function)[0]
+        return alone_if_one(checked(partial(unchecked, *arguments, **options), function)[:-1])
 
     return hidden_from_compiler(kernel)
 
@@ -153,4 +153,4 @@ def _takes_our_backward(router: Router, call: Call) -> bool:
     """
     if has_saved_tensor_hooks():
         return False
-    return call.inputs[0].dtype in DIFFERENTIABLE and router.route(call).has_faster_backward
+    return is_differentiable(call) and router.route(call).has_faster_backward

@@ -1,7 +1,7 @@
 """Declares our torch operators, so that torch can load an exported program that holds them.
 
-`tuner::call` runs a built-in op, or a user's op of interface 1. Under interface 2, an op that mutates an input goes
-through `tuner::update`, and any other through `tuner::call_with`, which takes scalars.
+A user's op that mutates an input goes through `tuner::update`, and an op that takes scalars through `tuner::call_with`.
+`tuner::call` runs any other op. encoding.py says what the arguments mean.
 
 This runs as soon as both torch and `tuner` are imported, which may be halfway through importing any module of ours.
 So it imports only torch, and each kernel imports the rest of the runtime when it is called.

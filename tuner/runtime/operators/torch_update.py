@@ -3,29 +3,16 @@
 Under autograd, autocast and vmap it runs the op's reference, which torch can see into.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from tuner.runtime.operators import schema, torch_op
+from tuner.runtime.operators.encoding import decode
 from tuner.runtime.operators.torch_op import Inputs, Operator
 from tuner.variants.spec.private_torch import below_autograd, in_forward_mode
 from tuner.variants.spec.signature import MOST_OUTPUTS_WITH_MUTATION, Scalars, Tensors
-
-
-def compute(op: str, router: int, mutated: Inputs, others: Inputs, *rest: Any) -> Tensors:
-    return _as_call_with(torch_op.compute, op, router, mutated, others, *rest)
-
-
-def on_torch(op: str, router: int, mutated: Inputs, others: Inputs, *rest: Any) -> Tensors:
-    return _as_call_with(torch_op.on_torch, op, router, mutated, others, *rest)
-
-
-autocast = on_torch
-
-
-def fake(op: str, router: int, mutated: Inputs, others: Inputs, *rest: Any) -> Tensors:
-    return _as_call_with(torch_op.fake, op, router, mutated, others, *rest)
 
 
 def differentiate(op: str, router: int, mutated: Inputs, others: Inputs, *rest: Any) -> Tensors:
@@ -40,8 +27,12 @@ def _as_call_with(
     kernel: Operator, op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, version: str = ""
 ) -> Tensors:
     """Gives a kernel of `tuner::call_with` all the tensors in their declared order, and pads its outputs."""
-    inputs = list(others)
-    for index, x in zip(torch_op.op_named(op, router, version).signature.mutated, mutated, strict=True):
+    inputs, signature = list(others), torch_op.op_of(decode(op, router, scalars, version)).signature
+    for index, x in zip(signature.mutated, mutated, strict=True):
         inputs.insert(index, x)
-    outputs = kernel(schema.call_with, op, router, inputs, scalars, version)
+    outputs = kernel(schema.call_with, op, router, inputs, scalars if signature.scalar_types else (), version)
     return (*outputs, *(mutated[0].new_empty(0) for _ in range(MOST_OUTPUTS_WITH_MUTATION - len(outputs))))
+
+
+compute, fake = partial(_as_call_with, torch_op.compute), partial(_as_call_with, torch_op.fake)
+autocast = on_torch = partial(_as_call_with, torch_op.on_torch)

@@ -5,13 +5,12 @@ from typing import Any
 
 import torch
 
-from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.dense.torch_arguments import are_dense_matrices, can_fill, fill
+from tuner.variants.ops.dense.calls import TRANSPOSED, are_dense_matrices, can_fill, fill, keys_of
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.private_torch import in_forward_mode
 from tuner.variants.spec.signature import Tensors
 
-OP = built_in("cholesky")
+OP, _ON_TRANSPOSE = keys_of("cholesky", TRANSPOSED).values()
 FactorAndInfo: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex"]
 _FactorAndInfoInOut: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex_out"]
 
@@ -44,16 +43,16 @@ def unchecked(a: torch.Tensor, *, upper: bool = False, out: torch.Tensor | None 
 
 class _Factor(Call):
     def __init__(self, a: torch.Tensor, upper: bool, checked_as: str, out: Any) -> None:
-        self.op, self.inputs = OP, (a.mT if upper else a,)
-        self.transposed, self.checked_as, self._out = upper, checked_as, out
+        self.op, self.inputs = (_ON_TRANSPOSE, (a.mT,)) if upper else (OP, (a,))
+        self._is_upper, self.checked_as, self._out = upper, checked_as, out
 
     def result(self, outputs: Tensors) -> Any:
-        return fill(self._out, _upper(outputs[0]) if self.transposed else outputs[0])
+        return fill(self._out, _upper(outputs[0]) if self._is_upper else outputs[0])
 
 
 class _FactorAndInfo(_Factor):
     def result(self, outputs: Tensors) -> Tensors:
-        if self.transposed:
+        if self._is_upper:
             outputs = _upper(outputs[0]), outputs[1]
         if self._out is None:
             return FactorAndInfo(outputs)

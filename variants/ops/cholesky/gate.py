@@ -2,48 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 
-from tuner.variants.ops.cholesky.cpu.interleaved import LARGEST_INTERLEAVED
-from tuner.variants.ops.cholesky.matrices import KINDS, matrix, nearly_constant, torch_factors, with_flipped_signs
 from tuner.variants.ops.cholesky.residuals import probed_error, residual, touches_upper
+from tuner.variants.ops.dense.gate import MARGIN, CaseMaker, beside_a_failure
+from tuner.variants.ops.dense.matrices import KINDS, matrix, nearly_constant, torch_factors, with_flipped_signs
 from tuner.variants.spec.family import Accuracy
-from tuner.variants.spec.gate import Case, Gate, Judge, Verdict
+from tuner.variants.spec.gate import Case, Judge, Verdict, verdict_for
 from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
-from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors
 
 RELAXED_LIMIT = 20.0
-MARGIN = 10.0  # over torch's own error
 LARGEST_FORMED = 256  # above this n, the error matrix is probed and not formed
 JITTER_MARGIN = 1.5  # over the least jitter that torch needs
 LARGEST_SHARP = 128  # above this n, torch itself may need as much jitter as a careless kernel
 
 
-@dataclass(frozen=True)
-class CholeskyGate(Gate):
-    precision: Precision
-    check_shapes = ("5x17", "3x45", "2x128", "3x203")
-
-    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
-        a = with_flipped_signs(matrix("dense", shape["n"], device, seed, self.precision), shape["batch"])
-        return Case("the timing input", (a,), judge_for(a, accuracy))
-
-    def hard_shape(self, shape: Shape) -> Shape:
-        return shape.with_sizes(batch=1)
-
-    def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
-        return hard_cases(shape["n"], accuracy, device, self.precision)
-
-    def residual(self, inputs: Tensors, outputs: Tensors) -> float:
-        # The rest of the timing batch differs from its first matrix only in signs.
-        return residual(inputs[0][:1], outputs[0][:1])
-
-    def fill_lanes(self, case: Case, lanes: int) -> Case:
-        return repeated(case, lanes) if lanes and case.inputs[0].shape[-1] <= LARGEST_INTERLEAVED else case
+def example(make: CaseMaker, batch: int, n: int) -> Tensors:
+    return (with_flipped_signs(matrix("dense", n, make.device, make.seed, make.precision), batch),)
 
 
 def hard_cases(
@@ -128,7 +106,7 @@ def _judge(measure: Callable[[torch.Tensor], float], limit: float, outputs: Tens
         return Verdict(error, "the factor is not zero above its diagonal")
     if not bool((factor.diagonal(dim1=-2, dim2=-1) > 0).all()):
         return Verdict(error, "the factor's diagonal is not positive")
-    return Verdict(error, f"the error is {error:.3g} times the limit" if error > 1 else None)
+    return verdict_for(error)
 
 
 def _beside_a_failure(
@@ -138,12 +116,9 @@ def _beside_a_failure(
     pair = good.repeat(2, 1, 1)
     for row, column in spoilt:
         pair[bad, row, column] = pair[bad, column, row] = value
-    expected, other = spoilt[0][0] + 1, slice(1 - bad, 2 - bad)
+    expected = spoilt[0][0] + 1
 
-    def judge_pair(outputs: Tensors) -> Verdict:
-        factor, info = outputs
-        if (reported := int(info[bad])) != expected:
-            return Verdict(fault=f"info is {reported}, and the first pivot that fails is {expected}")
-        return judge((factor[other], info[other]))
+    def fault_of(factor: torch.Tensor, info: torch.Tensor) -> str | None:
+        return f"info is {int(info)}, and the first pivot that fails is {expected}" if info != expected else None
 
-    return Case(name, (pair,), judge_pair)
+    return Case(name, (pair,), beside_a_failure(fault_of, judge, bad))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import torch
 
-from tuner.variants.ops.cholesky.matrices import random_signs
 from tuner.variants.ops.dense import exact
+from tuner.variants.ops.dense.matrices import random_signs
 
 _PROBES = 4
 

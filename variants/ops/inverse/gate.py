@@ -1,111 +1,91 @@
-"""The accuracy gates of `cholesky_inverse` and `cholesky_backward`. See docs/accuracy.md."""
+"""The two ops' cases, and how far a result is from the equation that defines it. See docs/accuracy.md."""
 
 import itertools
 import math
-from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 import torch
 
-from tuner.variants.ops.dense.factors import ILL_CONDITIONED, factors, in_other_order, normal, with_nan_above
-from tuner.variants.ops.inverse.binding import BackwardBinding, InverseBinding
-from tuner.variants.ops.inverse.residuals import backward_error, inverse_error
-from tuner.variants.spec.family import Accuracy
-from tuner.variants.spec.gate import Case, Gate, Verdict, verdict_for
-from tuner.variants.spec.precision import Precision
-from tuner.variants.spec.shape import Shape
+from tuner.variants.ops.dense import exact
+from tuner.variants.ops.dense.gate import LARGEST_BATCHED, CaseMaker, beside_a_failure, hard_batch, worst
+from tuner.variants.ops.dense.matrices import ILL_CONDITIONED, in_other_order, random_signs, with_nan_above
+from tuner.variants.spec.gate import Case, Judge
 from tuner.variants.spec.signature import Tensors
 
-MARGIN = 10.0  # over torch's own error, or over ε if that is larger
-LARGEST_BATCHED = 128  # up to this n, hard cases hold five matrices, and above it two
+LARGEST_FORMED = 128  # above this n, a residual is probed or sampled, and not formed whole
+_PROBES, _SAMPLED_COLUMNS = 4, 32
+_ELEMENTS_AT_A_TIME = 1 << 18
 
 
-@dataclass(frozen=True)
-class _Gate(Gate):
-    """What the two gates share. Both accuracies are held to the same limit."""
-
-    precision: Precision
-    check_shapes = ("21x5", "3x32", "2x45", "1x150")
-
-    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
-        inputs = self._inputs(factors("dense", shape["batch"], shape["n"], self.precision, device, seed), seed)
-        return self._case("the timing input", inputs, self._limit(inputs))
-
-    def hard_shape(self, shape: Shape) -> Shape:
-        return shape.with_sizes(batch=1)
-
-    def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
-        n = shape["n"]
-        for kind in ILL_CONDITIONED:
-            inputs = self._inputs(factors(kind, 1, n, self.precision, device))
-            yield self._case(f"a {kind} factor", inputs, self._limit(inputs))
-        factor, *others = inputs = self._inputs(
-            factors("dense", 5 if n <= LARGEST_BATCHED else 2, n, self.precision, device)
-        )
-        limit = self._limit(inputs)
-        for scale in self.precision.test_scales:
-            scaled = (factor[:1] * math.sqrt(scale), *(x[:1] for x in others))
-            yield self._case(f"the factor of a matrix times {scale:g}", scaled, limit)
-        judge = self._case("", inputs, limit).judge
-        for stored in itertools.product(*((x, in_other_order(x)) for x in map(with_nan_above, inputs))):
-            yield Case(f"NaN above the diagonal, with strides {[x.stride()[1:] for x in stored]}", stored, judge)
-        yield self._beside_a_singular_factor(tuple(x[:2] for x in inputs), limit)
-
-    def in_other_storage_order(self, case: Case) -> Case:
-        return replace(case, inputs=(in_other_order(case.inputs[0]), *case.inputs[1:]))
-
-    def residual(self, inputs: Tensors, outputs: Tensors) -> float:
-        return self._error(tuple(x[:1] for x in inputs), outputs[0][:1])
-
-    @abstractmethod
-    def _inputs(self, factor: torch.Tensor, seed: int = 0) -> Tensors: ...
-
-    @abstractmethod
-    def _error(self, inputs: Tensors, result: torch.Tensor) -> float: ...
-
-    @abstractmethod
-    def _baseline(self, inputs: Tensors) -> torch.Tensor: ...
-
-    def _limit(self, inputs: Tensors) -> float:
-        """The matrices of a batch are equally hard, so large ones need torch's error on only the first."""
-        some = inputs if inputs[0].shape[-1] <= LARGEST_BATCHED else tuple(x[:1] for x in inputs)
-        return MARGIN * max(self._error(some, self._baseline(some)), 1)
-
-    def _case(self, name: str, inputs: Tensors, limit: float) -> Case:
-        return Case(name, inputs, lambda outputs: verdict_for(self._error(inputs, outputs[0]) / limit))
-
-    def _beside_a_singular_factor(self, pair: Tensors, limit: float) -> Case:
-        """The runtime knows a singular factor by the first element of its result. The other matrix must not suffer."""
-        last, singular = pair[0].shape[-1] - 1, pair[0].clone()
-        singular[0, last, last] = 0
-        judge_second = self._case("", tuple(x[1:] for x in pair), limit).judge
-
-        def judge(outputs: Tensors) -> Verdict:
-            if outputs[0][0, 0, 0].isfinite():
-                return Verdict(fault="the result for a singular factor starts with a finite number")
-            return judge_second((outputs[0][1:],))
-
-        return Case("a zero on the diagonal", (singular, *pair[1:]), judge)
+def example(make: CaseMaker, batch: int, n: int, kind: str = "dense") -> Tensors:
+    factor = make.factors(kind, batch, n)
+    return (factor, make.normal(batch, n, n)) if "grad" in make.declared.inputs else (factor,)
 
 
-class InverseGate(_Gate):
-    def _inputs(self, factor: torch.Tensor, seed: int = 0) -> Tensors:
-        return (factor,)
+def hard_cases(make: CaseMaker, _: int, n: int) -> Iterator[Case]:
+    for kind in ILL_CONDITIONED:
+        yield make.case(f"a {kind} factor", *example(make, 1, n, kind))
+    factor, *others = inputs = example(make, hard_batch(n), n)
+    limit = _limit(make, inputs)
+    for scale in make.precision.test_scales:
+        scaled = (factor[:1] * math.sqrt(scale), *(x[:1] for x in others))
+        yield Case(f"the factor of a matrix times {scale:g}", scaled, make.within(limit, *scaled))
+    for stored in itertools.product(*((x, in_other_order(x)) for x in map(with_nan_above, inputs))):
+        name = f"NaN above the diagonal, with strides {[x.stride()[1:] for x in stored]}"
+        yield Case(name, stored, make.within(limit, *inputs))
 
-    def _error(self, inputs: Tensors, result: torch.Tensor) -> float:
-        return inverse_error(inputs[0], result)
+    def fault_of(result: torch.Tensor) -> str | None:
+        """The runtime knows a singular factor by the first element of its result."""
+        return "the result for a singular factor starts with a finite number" if result[0, 0].isfinite() else None
 
-    def _baseline(self, inputs: Tensors) -> torch.Tensor:
-        return InverseBinding().baseline(*inputs)[0]
+    singular, judge_second = factor[:2].clone(), make.within(limit, *(x[1:2] for x in inputs))
+    singular[0, -1, -1] = 0
+    yield Case("a zero on the diagonal", (singular, *(x[:2] for x in others)), beside_a_failure(fault_of, judge_second))
 
 
-class BackwardGate(_Gate):
-    def _inputs(self, factor: torch.Tensor, seed: int = 0) -> Tensors:
-        return factor, normal(tuple(factor.shape), factor, seed)
+def judge(make: CaseMaker, *inputs: torch.Tensor) -> Judge:
+    return make.within(_limit(make, inputs), *inputs)
 
-    def _error(self, inputs: Tensors, result: torch.Tensor) -> float:
-        return backward_error(inputs[0], inputs[1], result)
 
-    def _baseline(self, inputs: Tensors) -> torch.Tensor:
-        return BackwardBinding().baseline(*inputs)[0]
+def _limit(make: CaseMaker, inputs: Tensors) -> float:
+    """The matrices of a batch are equally hard, so large ones need torch's error on only the first."""
+    return make.limit(*(inputs if inputs[0].shape[-1] <= LARGEST_BATCHED else (x[:1] for x in inputs)))
+
+
+def inverse_error(factor: torch.Tensor, inverse: torch.Tensor) -> float:
+    """The largest element of L·Lᵀ·X − I over the largest of X, with L·Lᵀ scaled to a diagonal of about 1."""
+    return worst(_inverse_error, _ELEMENTS_AT_A_TIME // factor.shape[-1] ** 2, factor, inverse)
+
+
+def backward_error(factor: torch.Tensor, cotangent: torch.Tensor, result: torch.Tensor) -> float:
+    """The largest element of |2·S·L − G| / (2·|S|·|L| + |G|) in the lower triangle."""
+    return worst(_backward_error, _ELEMENTS_AT_A_TIME // factor.shape[-1] ** 2, factor, cotangent, result)
+
+
+def _inverse_error(factor: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
+    n, dtype = factor.shape[-1], factor.dtype
+    sizes = exact.power_of_two_above(factor.abs().amax(-1, keepdim=True))
+    factor, inverse = factor / sizes, inverse * sizes * sizes.mT
+    if n <= LARGEST_FORMED:
+        probes = torch.eye(n, dtype=dtype, device=factor.device)
+        head, tail = inverse.double(), torch.zeros_like(inverse, dtype=torch.float64)
+    else:
+        probes = random_signs((n, _PROBES), factor.device).to(dtype)
+        head, tail = exact.matmul(inverse, probes)
+    largest = head.abs().amax((-2, -1))
+    for triangle in (factor.mT, factor):
+        head, lost = exact.matmul(triangle, head)
+        tail = lost + triangle.double() @ tail
+    return (((head - probes) + tail).abs().amax((-2, -1)) / largest).max()
+
+
+def _backward_error(factor: torch.Tensor, cotangent: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    n = factor.shape[-1]
+    rows = torch.arange(n, device=factor.device)
+    # Every element of S takes part in the first column, so a sample of columns that starts there misses none.
+    columns = rows if n <= LARGEST_FORMED else torch.linspace(0, n - 1, _SAMPLED_COLUMNS, device=rows.device).long()
+    balance = exact.power_of_two_above(factor.abs().amax(-1, keepdim=True))
+    left, right, wanted = 2 * result * balance.mT, factor[..., columns] / balance, cotangent[..., columns]
+    head, tail = exact.matmul(left, right)
+    size = (left.abs() @ right.abs()).double() + wanted.abs()
+    return torch.where(rows[:, None] >= columns, ((head - wanted) + tail).abs() / size.clamp(min=1e-300), 0).max()

@@ -1,20 +1,14 @@
 """The arguments of torch's two solves, as calls of the ops."""
 
-import itertools
-
 import torch
 
-from tuner.variants.ops.catalog import built_in
-from tuner.variants.ops.dense.torch_arguments import OneResult, are_dense_matrices, can_fill, fill
-from tuner.variants.ops.triangular.signature import leading_sizes
+from tuner.variants.ops.dense.calls import TRANSPOSED, OneResult, are_dense_matrices, can_fill, fill, keys_of
+from tuner.variants.ops.dense.signature import broadcast
 from tuner.variants.spec.call import Call
 from tuner.variants.spec.signature import Tensors
 
-_SOLVE_TRIANGULAR = {
-    (upper, left, unit): built_in("solve_triangular", upper=upper, left=left, unitriangular=unit)
-    for upper, left, unit in itertools.product((False, True), repeat=3)
-}
-_CHOLESKY_SOLVE = built_in("cholesky_solve")
+SOLVE_FLAGS = {"upper": (False, True), "left": (True, False), "unitriangular": (False, True)}
+_SOLVE_TRIANGULAR, _CHOLESKY_SOLVE = keys_of("solve_triangular", SOLVE_FLAGS), keys_of("cholesky_solve", TRANSPOSED)
 
 
 def solve_triangular(
@@ -36,7 +30,7 @@ def cholesky_solve(
     b: torch.Tensor, factor: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
 ) -> Call | None:
     if isinstance(upper, bool) and _is_usual(factor, b, -2, out):
-        return _CholeskySolve(_CHOLESKY_SOLVE, (b, factor.mT if upper else factor), out, transposed=upper)
+        return _CholeskySolve(_CHOLESKY_SOLVE[upper,], (b, factor.mT if upper else factor), out)
     return None
 
 
@@ -51,5 +45,5 @@ class _CholeskySolve(OneResult):
 def _is_usual(a: torch.Tensor, b: torch.Tensor, solved_dim: int, out: torch.Tensor | None) -> bool:
     if not (are_dense_matrices(a, b) and a.shape[-2] == a.shape[-1] == b.shape[solved_dim]):
         return False
-    leading = leading_sizes(a, b)
+    leading = broadcast(a.shape[:-2], b.shape[:-2])
     return leading is not None and (out is None or can_fill(out, (*leading, *b.shape[-2:]), a.dtype, a, b))

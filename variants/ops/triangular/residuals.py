@@ -2,8 +2,9 @@
 
 import torch
 
-from tuner.variants.ops.cholesky.matrices import random_signs
 from tuner.variants.ops.dense import exact
+from tuner.variants.ops.dense.gate import worst
+from tuner.variants.ops.dense.matrices import random_signs
 
 MOST_COLUMNS = 96  # of a system that are judged one by one
 _ELEMENTS_AT_A_TIME = 1 << 19
@@ -16,9 +17,7 @@ def backward_error(triangles: tuple[torch.Tensor, ...], x: torch.Tensor, b: torc
     """
     *leading, n, k = x.shape
     *triangles_, x, b = (t.expand(*leading, *t.shape[-2:]).reshape(-1, *t.shape[-2:]) for t in (*triangles, x, b))
-    step = max(_ELEMENTS_AT_A_TIME // (n * (n + k)), 1) * (128 if x.is_cuda else 1)
-    pieces = zip(*(each.split(step) for each in (x, b, *triangles_)), strict=True)
-    return float(torch.stack([_worst_share(*piece) for piece in pieces]).max()) / torch.finfo(x.dtype).eps
+    return worst(_worst_share, _ELEMENTS_AT_A_TIME // (n * (n + k)), x, b, *triangles_)
 
 
 def _worst_share(x: torch.Tensor, b: torch.Tensor, *triangles: torch.Tensor) -> torch.Tensor:

@@ -4,18 +4,15 @@ A solve from the right is the transpose of one from the left. Where one matrix i
 right-hand sides, those become *groups* of columns of one system, and the axis k counts the columns of all its groups.
 """
 
-import itertools
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 
 from tuner.variants.errors import InputError
-from tuner.variants.ops.catalog import AXES
-from tuner.variants.spec.precision import Precision
+from tuner.variants.ops.dense.signature import Batched, broadcast
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Flags, Layout, Signature, Tensors
+from tuner.variants.spec.signature import Flags, Layout, Tensors
 
 
 class _Folding(NamedTuple):
@@ -40,25 +37,19 @@ class _Folding(NamedTuple):
         return x.reshape(self.batch, self.groups, *x.shape[-2:])
 
 
-@dataclass(frozen=True)
-class SolveSignature(Signature):
-    precision: Precision
-    upper: bool = False
-    left: bool = True
-    unitriangular: bool = False
-    axes = AXES["solve_triangular"]
-    broadcasts = has_storage_orders = True
+class Systems(Batched):
+    @property
+    def operand_order(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (1, 0) if next(iter(self.declared.inputs)) == "B" else ()
 
     @property
-    def input_dtypes(self) -> tuple[torch.dtype, ...]:  # type: ignore[override]
-        return self.precision.dtype, self.precision.dtype
-
-    def with_flags(self, flags: Flags) -> Self:
-        return replace(self, **flags)  # type: ignore[arg-type]
+    def left(self) -> bool:
+        return bool(self.flags.get("left", True))
 
     @property
     def kernel_flags(self) -> Flags:
-        return {"upper": self.upper == self.left, "unitriangular": self.unitriangular}
+        upper, unitriangular = (self.flags.get(name, False) for name in ("upper", "unitriangular"))
+        return {"upper": upper == self.left, "unitriangular": unitriangular}
 
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
         a, b = self._from_the_left(inputs)
@@ -80,7 +71,7 @@ class SolveSignature(Signature):
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         a, b = self._from_the_left(inputs)
         matrix = b.shape[-2:] if self.left else b.mT.shape[-2:]
-        return (Layout.column_major((*_folding(a, b).leading, *matrix), self.precision.dtype),)
+        return (Layout.column_major((*_folding(a, b).leading, *matrix), self.dtype),)
 
     def output_operands(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         ((size, stride, dtype),) = self.outputs(*inputs)
@@ -90,7 +81,7 @@ class SolveSignature(Signature):
 
     def further_strides(self, *inputs: torch.Tensor) -> list[int]:
         (x,) = self.output_operands(*inputs)
-        return [*x.stride, x.size[-1], *self.kernel_flags.values()]
+        return [*x.stride, x.size[-1], *map(int, self.kernel_flags.values())]
 
     def _from_the_left(self, inputs: Tensors) -> Tensors:
         if len(inputs) != 2 or any(x.layout != torch.strided or x.dim() < 2 for x in inputs):
@@ -101,22 +92,8 @@ class SolveSignature(Signature):
         return a, b
 
 
-class CholeskySolveSignature(SolveSignature):
-    operand_order = (1, 0)  # torch's function takes the right-hand sides first
-
-
-def leading_sizes(a: torch.Tensor, b: torch.Tensor) -> tuple[int, ...] | None:
-    """The sizes that lead the matrices after broadcasting, or None if they do not broadcast."""
-    if a.shape[:-2] == b.shape[:-2]:
-        return tuple(a.shape[:-2])
-    pairs = list(itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1))[::-1]
-    if any(one != other and one != 1 and other != 1 for one, other in pairs):
-        return None
-    return tuple(other if one == 1 else one for one, other in pairs)
-
-
 def _folding(a: torch.Tensor, b: torch.Tensor) -> _Folding:
-    leading = leading_sizes(a, b)
+    leading = broadcast(a.shape[:-2], b.shape[:-2])
     if leading is None:
         raise InputError(f"batches of sizes {tuple(a.shape[:-2])} and {tuple(b.shape[:-2])} do not broadcast")
     strides = a.expand(*leading, *a.shape[-2:]).stride()

@@ -7,12 +7,11 @@ from typing import Any, SupportsFloat
 import numpy as np
 import torch
 
-from tuner.variants.ops.catalog import built_in
 from tuner.variants.ops.tridiagonal.systems import size_of
-from tuner.variants.spec.call import Call
+from tuner.variants.spec.call import Call, OpKey
 from tuner.variants.spec.signature import Tensors
 
-OP = built_in("tridiagonal")
+OP = OpKey("tridiagonal")
 Coefficient = torch.Tensor | SupportsFloat | complex
 
 

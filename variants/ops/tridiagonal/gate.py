@@ -2,40 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 
 from tuner.variants.ops.dense import exact
+from tuner.variants.ops.dense.gate import CaseMaker
 from tuner.variants.ops.tridiagonal.pivoting import with_lapack
 from tuner.variants.ops.tridiagonal.reduction import solve
 from tuner.variants.ops.tridiagonal.systems import neighbours, without_corners
-from tuner.variants.spec.family import Accuracy
-from tuner.variants.spec.gate import Case, Gate, Verdict
+from tuner.variants.spec.gate import Case, Judge, Verdict, verdict_for
 from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
-from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors
 
 LIMIT = 10.0
-_REPORTED_SYSTEMS = 64
 
 
-@dataclass(frozen=True)
-class TridiagonalGate(Gate):
-    precision: Precision
-    check_shapes = ("70x17", "33x64x2", "5x1", "2x1100x5")
-
-    def timing_case(self, shape: Shape, accuracy: Accuracy, device: torch.device, seed: int = 0) -> Case:
-        inputs = systems(shape["batch"], shape["n"], shape["rhs"], device, seed, self.precision)
-        return _case("the timing input", *inputs)
-
-    def hard_cases(self, shape: Shape, accuracy: Accuracy, device: torch.device) -> Iterator[Case]:
-        yield from dominant_cases(shape["n"], device, self.precision)
-        yield from general_cases(shape["n"], device, self.precision)
-
-    def residual(self, inputs: Tensors, outputs: Tensors) -> float:
-        return measure_for(tuple(x[:_REPORTED_SYSTEMS] for x in inputs))(outputs[0][:_REPORTED_SYSTEMS])
+def hard_cases(make: CaseMaker, batch: int, n: int, rhs: int) -> Iterator[Case]:
+    yield from dominant_cases(n, make.device, make.precision)
+    yield from general_cases(n, make.device, make.precision)
 
 
 def systems(
@@ -156,8 +141,12 @@ def _exact_residual(
     return total + roundings
 
 
+def judge_for(inputs: Tensors) -> Judge:
+    return partial(_judge, measure_for(inputs))
+
+
 def _case(name: str, *inputs: torch.Tensor) -> Case:
-    return Case(name, inputs, partial(_judge, measure_for(inputs)))
+    return Case(name, inputs, judge_for(inputs))
 
 
 def general_case(name: str, *inputs: torch.Tensor) -> Case:
@@ -167,6 +156,4 @@ def general_case(name: str, *inputs: torch.Tensor) -> Case:
 
 def _judge(measure: Callable[[torch.Tensor], float], outputs: Tensors) -> Verdict:
     error = measure(outputs[0]) / LIMIT
-    if not math.isfinite(error):
-        return Verdict(fault="the solution is not finite")
-    return Verdict(error, f"the error is {error:.3g} times the limit" if error > 1 else None)
+    return verdict_for(error) if math.isfinite(error) else Verdict(fault="the solution is not finite")

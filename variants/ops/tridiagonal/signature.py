@@ -5,20 +5,13 @@ import math
 
 import torch
 
-from tuner.variants.ops.catalog import AXES
+from tuner.variants.ops.dense.signature import Batched
 from tuner.variants.ops.tridiagonal.systems import size_of
-from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Layout, Signature, Tensors
+from tuner.variants.spec.signature import Layout, Tensors
 
 
-class TridiagonalSignature(Signature):
-    axes = AXES["tridiagonal"]
-    broadcasts = True
-
-    def __init__(self, precision: Precision) -> None:
-        self.input_dtypes = (precision.dtype,) * 4
-
+class SharedMatrices(Batched):
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
         size, shared = size_of(*inputs), _shared(*inputs)
         return Shape(
@@ -38,7 +31,7 @@ class TridiagonalSignature(Signature):
         return [*strides, operands[0].shape[2]]
 
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
-        return (Layout.contiguous(size_of(*inputs), self.input_dtypes[-1]),)
+        return (Layout.contiguous(size_of(*inputs), self.dtype),)
 
 
 def _shared(*inputs: torch.Tensor) -> slice:

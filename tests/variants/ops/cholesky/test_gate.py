@@ -5,7 +5,7 @@ import torch
 
 from tests.support.parts import spd
 from tuner.variants.ops.cholesky import gate, residuals
-from tuner.variants.ops.cholesky.matrices import KINDS, matrix, with_flipped_signs
+from tuner.variants.ops.dense.matrices import KINDS, matrix, with_flipped_signs
 
 CPU = torch.device("cpu")
 

@@ -1,21 +1,34 @@
 """What the translations of torch's linear algebra functions share: checks of their matrices, and `out=`."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 import torch
 
-from tuner.variants.spec.call import Call
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.call import Call, OpKey
+from tuner.variants.spec.signature import Flag, Tensors
+
+# The flag of an op on a lower triangle, for a program that passed an upper one. The op gets that one's transpose, and
+# the flag tells the baseline and the derivatives to round and lay out their results as torch would for the program.
+TRANSPOSED = {"transposed": (False, True)}
 
 
 class OneResult(Call):
     """A call of a function that returns one tensor, or fills `out` with it."""
 
-    def __init__(self, op: str, inputs: Tensors, out: torch.Tensor | None, *, transposed: bool = False) -> None:
-        self.op, self.inputs, self.transposed, self._out = op, inputs, transposed, out
+    def __init__(self, op: OpKey, inputs: Tensors, out: torch.Tensor | None) -> None:
+        self.op, self.inputs, self._out = op, inputs, out
 
     def result(self, outputs: Tensors) -> torch.Tensor:
         return fill(self._out, outputs[0])
+
+
+def keys_of(op: str, flags: Mapping[str, tuple[Flag, ...]]) -> dict[tuple[Flag, ...], OpKey]:
+    """The op's key for each combination of values, so that a call need not make one."""
+    return {
+        values: OpKey(op, flags=tuple(each for each in zip(flags, values, strict=True) if each[1] != flags[each[0]][0]))
+        for values in itertools.product(*flags.values())
+    }
 
 
 def are_dense_matrices(first: torch.Tensor, *others: torch.Tensor) -> bool:
