@@ -24,6 +24,10 @@ class Point(NamedTuple):
     wanted: tuple[bool, ...] = ()  # in reverse mode, whether each input needs a gradient
 
 
+def _the_inputs(inputs: Tensors, outputs: Tensors) -> Tensors:
+    return inputs
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Binding:
     # The op in torch's own operators, which kernels race against and calls fall back to. It takes the tensors, the
@@ -36,7 +40,7 @@ class Binding:
     redo: Callable[[Callable[..., Tensors], Tensors, Tensors], bool] | None = None
 
     # Picks the tensors that the derivatives need, from the inputs and the outputs.
-    saved: Callable[[Tensors, Tensors], Tensors] = lambda inputs, outputs: inputs
+    saved: Callable[[Tensors, Tensors], Tensors] = _the_inputs
     # Reverse mode: takes a Point and each output's cotangent, and returns each input's gradient. A cotangent is None
     # if the loss does not use that output. Without it, autograd differentiates the baseline at the saved inputs.
     gradients: Callable[..., Derivatives] | None = None
