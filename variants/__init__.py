@@ -43,9 +43,9 @@ def load_variant(
 
     if isinstance(variant, str) or dtype is not None:
         variant = get_variant(str(variant), dtype or DEFAULT_PRECISION.name)
-    family, opened = family_of(variant), open_device(device)
+    family, home = family_of(variant), open_device(device)
     op = get_op(family.op, family.precision.name)
     # The shape is not known yet. The binary itself refuses one that it cannot take.
-    if reason := why_illegal(variant, Shape.of(op.axes, dict.fromkeys(op.axes, 1)), opened.target):
-        raise InputError(f"{variant.id} is not legal on {opened.name}: {reason}")
-    return Kernel(op, build(recipe_for(variant, opened.target)) if has_binary(variant) else None, opened)
+    if reason := why_illegal(variant, Shape.of(op.axes, dict.fromkeys(op.axes, 1)), home.target):
+        raise InputError(f"{variant.id} is not legal on {home.name}: {reason}")
+    return Kernel(op, build(recipe_for(variant, home.target)) if has_binary(variant) else None, home)

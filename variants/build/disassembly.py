@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tuner.variants.build.ninja import TIME_LIMIT_S
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
-from tuner.variants.build.toolchain import find_cuda_tool, find_nvcc
+from tuner.variants.build.toolchain import find_cuda_tool, find_nvcc, run_tool
 from tuner.variants.errors import BuildError
 from tuner.variants.spec.family import Footprint
 from tuner.variants.spec.targets import Target
@@ -67,18 +67,8 @@ class Compiled:
 def inspect(recipe: Recipe) -> Compiled:
     with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
         recipe.write(folder := Path(scratch))
-        command = [
-            *find_nvcc(recipe.target).command,
-            *recipe.flags,
-            "-I.",
-            "-cubin",
-            "--keep",
-            "-Xptxas=-v",
-            TRANSLATION_UNIT,
-            "-o",
-            "cubin",
-        ]
-        remarks = _run(command, folder).stderr
+        options = ("-I.", "-cubin", "--keep", "-Xptxas=-v", TRANSLATION_UNIT, "-o", "cubin")
+        remarks = _run([*find_nvcc(recipe.target).command, *recipe.flags, *options], folder).stderr
         kernels = tuple(
             KernelReport(
                 symbol, int(registers), int(stack), int(spills), sum(map(int, re.findall(r"(\d+) bytes smem", rest)))
@@ -96,12 +86,7 @@ def opcodes(sass: str) -> dict[str, Counter[str]]:
 
 
 def _run(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
-    try:
-        done = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=TIME_LIMIT_S
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise BuildError(f"{command[0]} did not finish: {error}") from None
+    done = run_tool(command, folder, TIME_LIMIT_S)
     if done.returncode != 0:
         raise BuildError((done.stdout + done.stderr).strip()[:4000])
     return done

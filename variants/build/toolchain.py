@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def find_cxx() -> Compiler:
 @functools.cache
 def has_library(compiler: Compiler, file_name: str) -> bool:
     """A compiler that does not find the file prints its bare name."""
-    return Path(_run((*compiler.command, f"-print-file-name={file_name}")).stdout.strip()).is_absolute()
+    return Path(run_tool((*compiler.command, f"-print-file-name={file_name}")).stdout.strip()).is_absolute()
 
 
 def find_nvcc(target: Target | None = None) -> Compiler:
@@ -122,7 +122,7 @@ def _require_usable(nvcc: Compiler, target: Target | None) -> None:
 @functools.cache
 def _try_empty_file(nvcc: Compiler, target: Target) -> None:
     """Preprocessing is enough for nvcc to refuse the target or the C++ compiler, or to miss its own headers."""
-    done = _run((*nvcc.command, *target.flags, "-E", "-x", "cu", os.devnull))
+    done = run_tool((*nvcc.command, *target.flags, "-E", "-x", "cu", os.devnull))
     if done.returncode != 0:
         lines = done.stderr.strip().splitlines() or ["it gives no message"]
         cause = " ".join(next((line for line in lines if re.search("error|fatal", line)), lines[0]).split())
@@ -158,14 +158,16 @@ def _version(command: tuple[str, ...]) -> str:
 @functools.cache
 def _ask_version(command: tuple[str, ...], modified: int) -> str:
     """`modified` is part of the cache's key, so that a long-lived process notices an upgraded compiler."""
-    done = _run((*command, "--version"))
+    done = run_tool((*command, "--version"))
     if done.returncode != 0:
         raise BuildError(f"{command[0]} --version failed: {(done.stderr or done.stdout).strip()}")
     return done.stdout.strip()
 
 
-def _run(command: tuple[str, ...]) -> subprocess.CompletedProcess[str]:
+def run_tool(
+    command: Sequence[str], folder: Path | None = None, limit_s: float = 60
+) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=limit_s)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise BuildError(f"{command[0]} does not run: {error}") from None

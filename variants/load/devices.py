@@ -17,9 +17,7 @@ from tuner.variants.spec.targets import Target, cpu_info, cuda_target, get_targe
 
 T = TypeVar("T")
 Allocate = Callable[..., torch.Tensor]  # as torch.empty_strided
-Empty = Callable[
-    [tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor
-]  # from plain tuples of sizes and strides
+Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # from sizes and strides, as tuples
 
 _CAPTURING = -1  # the side stream that graphs are captured on
 _DELAYED = -2  # the side stream of `on_delayed_stream`

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tuner.variants.errors import Declined
+from tuner.variants.load.emulated_buffers import span
 from tuner.variants.load.plans import Plan
 from tuner.variants.spec.private_torch import mark_written
 from tuner.variants.spec.signature import Signature, Tensors
@@ -21,7 +22,7 @@ _MOST_WORK: Any = 100_000
 def mutating_plan(plan: Plan, signature: Signature, inputs: Tensors) -> Plan:
     """Wraps a plan, so that the caller's own tensors change whatever their layout, and autograd knows that they did."""
     mutated, alignment, count = signature.mutated, signature.alignment, len(inputs)
-    extents = list(map(_extent, inputs))
+    extents = [span(x.shape, x.stride(), x.dtype) for x in inputs]
     layouts = [(x.element_size(), tuple(x.shape), x.stride()) for x in inputs]
     pairs = [pair for pair in itertools.combinations(range(count), 2) if set(pair) & set(mutated)]
     is_strided = not all(inputs[index].is_contiguous() for index in mutated)
@@ -71,8 +72,3 @@ def _stand_in(layout: _Layout, start: int) -> "np.ndarray[Any, Any]":
         "strides": tuple(width * each for each in stride),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def _extent(x: torch.Tensor) -> int:
-    """The bytes from a tensor's first element to the end of its last."""
-    return x.element_size() * (1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True)))
