@@ -35,7 +35,7 @@ CALLS = (  # what each shows, its op file, its variant and its shape
     ),
     ("C++, a scalar and a mutated input", "benchmarks/own_ops/axpy_op.py", "plain", "16"),
     ("a Python function, likewise", "benchmarks/own_ops/axpy_op.py", "function", "16"),
-    ("a template under interface 1", "examples/matmul/matmul_op.py", "tiled/rows=2,vectors=1", "2x16x2"),
+    ("a C++ template", "examples/matmul/matmul_op.py", "tiled/rows=2,vectors=1", "2x16x2"),
 )
 
 

@@ -4,7 +4,7 @@ import time
 
 import torch
 
-INTERFACE = 1
+INTERFACE = 2
 NAME = "sleeping"
 AXES = ("rows", "width")
 INPUTS = {"x": ("rows", "width")}

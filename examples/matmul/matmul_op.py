@@ -1,11 +1,11 @@
-"""relu(x @ w), as a C++ template and as a Python function, under interface 1. docs/op-files.md explains the keys.
+"""relu(x @ w), as a C++ template and as a Python function. docs/op-files.md explains the keys.
 
 tuner search --op examples/matmul/matmul_op.py --shape 512x512x64
 """
 
 import torch
 
-INTERFACE = 1
+INTERFACE = 2
 NAME = "matmul_relu"
 AXES = ("m", "n", "k")
 INPUTS = {"x": ("m", "k"), "w": ("k", "n")}

@@ -72,7 +72,7 @@ def test_an_unknown_op_is_named(dispatch):
 def test_a_row_for_an_earlier_reference_no_longer_serves(store, tmp_path):
     publish(store, own_op(tmp_path), "loop/unroll=4")
     later = {"text": "6x3", "tuned_at": "2027-01-01T00:00:00+00:00"}
-    commented = own_op(tmp_path, ("(1, 4)", "(1, 2, 4)"), ("INTERFACE = 1", "INTERFACE = 1  # as ever"))
+    commented = own_op(tmp_path, ("(1, 4)", "(1, 2, 4)"), ("INTERFACE = 2", "INTERFACE = 2  # as ever"))
     assert publish(store, commented, "loop/unroll=2", **later).select("scaled", rows=5, width=3).match == "exact"
     dispatch = publish(store, own_op(tmp_path, ("row * s * s", "row * s")), "library/method=reference", **later)
     assert "another version of the op's file" in dispatch.select("scaled", rows=5, width=3).reason

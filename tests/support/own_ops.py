@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.support.parts import row_for
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
-from tuner.variants.load.archive import kind_of
+from tuner.variants.load import archive
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.custom.op import read_ops
 from tuner.variants.spec.family import has_binary
@@ -15,7 +15,7 @@ from tuner.variants.spec.family import has_binary
 TEXT = """\
 import torch
 
-INTERFACE = 1
+INTERFACE = 2
 NAME = "scaled"
 AXES = ("rows", "width")
 INPUTS = {"x": ("rows", "width"), "s": ("width",)}
@@ -118,7 +118,15 @@ def row_of(op, variant, shape, **changes):
     binary = build(recipe_for(variant, Device().target)) if has_binary(variant) else op.baseline_binary
     serves = json.dumps(op.costs.served_ranges(*op.costs.range_ends(shape)))
     row = replace(row_for(), op=op.name, dtype=op.precision.name, shape=shape.key, serves=serves, variant=variant.id)
-    return replace(row, params=json.dumps(variant.params), kind=kind_of(binary), binary=binary, **changes)
+    return replace(row, params=json.dumps(variant.params), kind=archive.kind_of(binary), binary=binary, **changes)
+
+
+def of_interface_1(row):
+    """The row as an earlier release would have published it, from the same file under interface 1."""
+    members = archive.unpack(row.binary)[1]
+    library, texts = members.pop(archive.SHARED_LIBRARY, None), {name: each.decode() for name, each in members.items()}
+    texts[archive.OP_FILE] = texts[archive.OP_FILE].replace("INTERFACE = 2", "INTERFACE = 1")
+    return replace(row, binary=archive.pack(texts, library))
 
 
 def planted_op(folder, *ways):

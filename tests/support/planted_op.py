@@ -12,7 +12,7 @@ import time
 import numpy as np
 import torch
 
-INTERFACE = 1
+INTERFACE = 2
 NAME = "planted"
 AXES = ("rows", "width")
 INPUTS = {"x": ("rows", "width"), "s": ("width",), "bias": ("width",)}

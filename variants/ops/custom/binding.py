@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 
 from tuner.variants.errors import InputError
+from tuner.variants.ops.custom import interface_1
 from tuner.variants.ops.custom.declarations import Declarations
 from tuner.variants.ops.custom.definition import digests_in_every_python
 from tuner.variants.ops.custom.op_file import OpFile
@@ -53,7 +54,7 @@ class CustomBinding(Binding):
         """A reference that reads its indices cannot run without data, so the declarations are used where they apply."""
         declared, dtype = self._declared, self._declared.dtype_of(*inputs)
         has_dtypes = dtype in self._dtypes and [x.dtype for x in inputs] == [x.dtype(dtype) for x in declared.inputs]
-        if self._form.interface == 1 or not has_dtypes:
+        if not has_dtypes or interface_1.is_used_by(self._file.names):  # its reference may return any dtype
             return self.baseline(*inputs)
         try:
             shape = declared.shape_of(*inputs)

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from tuner.variants.ops.custom.declarations import Declarations, DeclaredTensor
+from tuner.variants.ops.custom.declarations import Declarations
 from tuner.variants.ops.custom.op_file import OpFile
 from tuner.variants.spec.costs import Costs, Ranges
 from tuner.variants.spec.shape import LARGEST_SIZE, Shape
@@ -20,7 +20,7 @@ class CustomCosts(Costs):
 
     def flops(self, shape: Shape) -> float:
         if not (flops := self._flops):
-            return max(sum(_elements(each, shape) for each in self._tensors), 1)
+            return max(sum(each.elements(shape) for each in self._tensors), 1)
         count = self._file.run_user_code("flops", lambda: float(flops(**shape)))
         if not 0 < count < math.inf:
             raise self._file.error_about("flops", f"is {count} at {shape}, and must be above zero")
@@ -28,14 +28,12 @@ class CustomCosts(Costs):
 
     def traffic(self, shape: Shape) -> float:
         return sum(
-            _elements(each, shape) * each.dtype(self._dtype).itemsize * (2 if each.mutated else 1)
+            each.elements(shape) * each.dtype(self._dtype).itemsize * (2 if each.mutated else 1)
             for each in self._tensors
         )
 
     def memory(self, shape: Shape) -> int:
-        return _COPIES * sum(
-            _elements(each, shape) * max(each.dtype(self._dtype).itemsize, 4) for each in self._tensors
-        )
+        return _COPIES * sum(each.elements(shape) * max(each.dtype(self._dtype).itemsize, 4) for each in self._tensors)
 
     def problems(self, shape: Shape) -> int:
         return 1
@@ -54,7 +52,3 @@ class CustomCosts(Costs):
         if not self._varying:
             return super().distance(one, other)
         return sum(abs(math.log2(one[axis] / other[axis])) for axis in one.axes)
-
-
-def _elements(tensor: DeclaredTensor, shape: Shape) -> int:
-    return math.prod(max(size, 0) for size in tensor.size_at(shape))

@@ -1,5 +1,6 @@
 """The INPUTS and OUTPUTS of an op file. Nothing here depends on which of its dtypes is in use."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from tuner.variants.ops.custom.op_file import OpFile
 from tuner.variants.ops.custom.sizes import Size
 from tuner.variants.spec.precision import ALL_PRECISIONS, dtype_name
 from tuner.variants.spec.shape import Axes, Shape
-from tuner.variants.spec.signature import MOST_OUTPUTS_WITH_MUTATION, CallForm
+from tuner.variants.spec.signature import CallForm
 
 _DTYPES = (
     *(precision.name for precision in ALL_PRECISIONS),
@@ -36,6 +37,9 @@ class DeclaredTensor:
     def size_at(self, shape: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(size.at(shape) for size in self.sizes)
 
+    def elements(self, shape: Mapping[str, int]) -> int:
+        return math.prod(max(size, 0) for size in self.size_at(shape))
+
     @property
     def is_floating(self) -> bool:
         return self.own_dtype is None or self.own_dtype.is_floating_point
@@ -45,14 +49,13 @@ class Declarations:
     def __init__(self, file: OpFile) -> None:
         self._file, self.axes = file, Axes(file.axes)
         inputs, outputs = (self._entries(name) for name in _FLAGS)
-        self.scalars = {name: entry for name, entry in inputs.items() if self._is_scalar(entry)}
+        self.scalars = {name: x for name, x in inputs.items() if any(x is each for each in _SCALAR_TYPES)}
         self.inputs = [self._tensor("INPUTS", *each) for each in inputs.items() if each[0] not in self.scalars]
         self.outputs = [self._tensor("OUTPUTS", *each) for each in outputs.items()]
         self.results = self.outputs + [each for each in self.inputs if each.mutated]
         self.tensors = self.inputs + self.outputs
         names = tuple(inputs)
         self.form = CallForm(
-            interface=file.interface,
             names=names,
             tensors=tuple(names.index(each.name) for each in self.inputs),
             scalars=tuple(map(names.index, self.scalars)),
@@ -63,7 +66,6 @@ class Declarations:
         # The first input that has the op's dtype, if any has.
         self.typed_input = next((index for index, each in enumerate(self.inputs) if not each.own_dtype), None)
         self._sources = {axis: self._source_of(axis) for axis in self.axes}
-        self._check_together()
 
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
         """Raises InputError if the tensors' sizes fit no shape."""
@@ -95,14 +97,10 @@ class Declarations:
     def _entries(self, name: str) -> Mapping[str, Any]:
         return self._file.checked_mapping(name, self._file.names.get(name, {}), '{"x": ("m", "n")}')
 
-    def _is_scalar(self, entry: object) -> bool:
-        return self._file.interface > 1 and any(entry is each for each in _SCALAR_TYPES)
-
     def _tensor(self, table: str, name: str, entry: object) -> DeclaredTensor:
         file, flag = self._file, _FLAGS[table]
         if not isinstance(entry, Mapping):
             return DeclaredTensor(name, self._sizes(table, entry, name))
-        file.require_interface_2(table, "is a dictionary", name)
         file.check_known(table, map(str, entry), ("shape", "dtype", flag), "key", name)
         if "shape" not in entry:
             raise file.error_about(table, 'needs a shape, as in {"shape": ("n",), "dtype": "int64"}', name)
@@ -119,14 +117,10 @@ class Declarations:
         if not isinstance(given, tuple | list):
             wanted = 'must be a tuple of axes and sizes, such as ("m", 3) or ("n",)'
             if table == "INPUTS" and len(keys) == 1:
-                if any(given is each for each in _SCALAR_TYPES):
-                    file.require_interface_2(table, "is a scalar", *keys)
-                wanted += ", or for a scalar one of the types float, int and bool" if file.interface > 1 else ""
+                wanted += ", or for a scalar one of the types float, int and bool"
             raise file.error_about(table, wanted, *keys)
         sizes = tuple(file.size(table, each, *keys) for each in given)
         for size in sizes:
-            if isinstance(size.written, str) and size.written not in self.axes:
-                file.require_interface_2(table, f"has the expression {size}", *keys)
             if not size.axes and size.at({}) < 1:
                 raise file.error_about(table, f"has the size {size}, and a size must be at least 1", *keys)
         return sizes
@@ -137,30 +131,5 @@ class Declarations:
             for dimension, size in enumerate(tensor.sizes):
                 if size.line and size.axes == (axis,):
                     return index, dimension, *size.line
-        how = f" alone or as a * {axis} + b" if self._file.interface > 1 else ""
-        raise self._file.error_about(
-            "AXES", f"has {axis!r}, which no input has{how}, so a call could not tell its size"
-        )
-
-    def _check_together(self) -> None:
-        file = self._file
-        if not self.results:
-            raise file.error_about("OUTPUTS", "is empty" + (", and no input is mutated" if file.interface > 1 else ""))
-        if file.interface == 1:
-            return
-        for name in self.form.names:
-            if name in self.axes:
-                raise file.error_about("INPUTS", "has the name of an axis", name)
-        for each in self.outputs:
-            if each.name in (*self.axes, *self.form.names):
-                advice = ': to write an input in place, give it "mutated": True'
-                raise file.error_about("OUTPUTS", f"has the name of an axis or an input{advice}", each.name)
-        if self.form.mutated and len(self.outputs) > MOST_OUTPUTS_WITH_MUTATION:
-            limit = f"the limit of {MOST_OUTPUTS_WITH_MUTATION} for an op that mutates an input"
-            raise file.error_about("OUTPUTS", f"has more entries than {limit}")
-        if self.typed_input is None and len(file.precisions) > 1:
-            raise file.error_about("DTYPES", "has several, but every input has its own, so a call could not pick one")
-        needing = [*self.scalars, *(each.name for each in self.inputs if not each.is_floating)]
-        if needing and not file.names.get("example"):
-            advice = f"define example({', '.join(self.axes)}) to make the inputs"
-            raise file.error_about("INPUTS", f"is not a floating tensor, so {advice}", needing[0])
+        how = f"alone or as a * {axis} + b, so a call could not tell its size"
+        raise self._file.error_about("AXES", f"has {axis!r}, which no input has {how}")

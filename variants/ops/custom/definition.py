@@ -3,25 +3,25 @@
 import ast
 import hashlib
 import re
+from collections.abc import Callable
+from functools import partial
 
 from tuner.variants.load.op_module import OpSource
-from tuner.variants.ops.custom.local_modules import tree_of
+from tuner.variants.ops.custom.imports import tree_of
 
 _PYTHONS = ((3, 11), (3, 12), (3, 13))  # those in which the text of `ast.dump` changed
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def defining_statements(source: OpSource) -> list[ast.stmt]:
-    """They are equal for files that differ only in comments, layout and FAMILIES."""
+def digest_of(source: OpSource, dump: Callable[[ast.AST], str] = ast.dump) -> str:
+    """It is equal for files that differ only in comments, layout and FAMILIES."""
     kept = [node for node in ast.parse(source.text).body if not re.match(r"FAMILIES\b", ast.unparse(node))]
-    return kept + [node for _, text in source.modules for node in tree_of(text).body]
+    kept += [node for _, text in source.modules for node in tree_of(text).body]
+    return hashlib.sha256("".join(map(dump, kept)).encode()).hexdigest()
 
 
 def digests_in_every_python(source: OpSource) -> tuple[str, ...]:
-    """What `OpFile.definition_digest` is under each version."""
-    statements = defining_statements(source)
-    texts = ("".join(_dump(each, python) for each in statements) for python in _PYTHONS)
-    return tuple(hashlib.sha256(text.encode()).hexdigest() for text in texts)
+    return tuple(digest_of(source, partial(_dump, python=python)) for python in _PYTHONS)
 
 
 def _dump(node: object, python: tuple[int, int]) -> str:

@@ -50,56 +50,36 @@ class Examples:
 
     def truth(self, example: Example) -> Tensors:
         """The reference's results, given its floating tensors in float64."""
-        file, name = self._file, "reference, given float64,"
-        results = self._results(name, example, [_widened(x) for x in example.inputs])
-        if file.interface > 1:
-            floating = [x for x in results if x.is_floating_point()]
-            is_nan = len(floating) == len(results) and all(bool(_widened(x).isnan().all()) for x in floating)
-            if is_nan and sum(x.numel() for x in results) > 1:
-                raise file.error_about(
-                    "reference", f"gives only NaN at {example.shape}: make valid inputs in example()"
-                )
-            return tuple(map(_widened, results))
-        for declared, x in zip(self._declared.results, results, strict=True):
-            if not x.is_floating_point():
-                wanted = f"every kernel must return it as {dtype_name(self._dtype)}"
-                file.warn_about("reference", f"returns {declared.name} as {x.dtype}, and {wanted}")
-            if bool(x.isnan().any()):
-                raise file.error_about(
-                    "reference", f"gives NaN at {example.shape}: define example() to make valid inputs"
-                )
-        return tuple(x.double() for x in results)
+        results = _widened(self._results("reference, given float64,", example, _widened(example.inputs)))
+        if all(x.is_floating_point() and x.isnan().all() for x in results) and sum(x.numel() for x in results) > 1:
+            advice = "make valid inputs in example()"
+            raise self._file.error_about("reference", f"gives only NaN at {example.shape}: {advice}")
+        return results
 
     def rounded(self, example: Example) -> Tensors:
         """The reference's results in the op's own dtype."""
         results = self._results("reference", example, example.inputs)
         for declared, x in zip(self._declared.results, results, strict=True):
-            if self._file.interface > 1 and x.dtype != (wanted := declared.dtype(self._dtype)):
+            if x.dtype != (wanted := declared.dtype(self._dtype)):
                 found = f"returns {declared.name} as {dtype_name(x.dtype)}"
                 raise self._file.error_about("reference", f"{found}, and OUTPUTS makes it {dtype_name(wanted)}")
         return results
 
-    def _results(self, name: str, example: Example, inputs: Sequence[torch.Tensor]) -> Tensors:
+    def _results(self, name: str, example: Example, inputs: Tensors) -> Tensors:
         file, declared = self._file, self._declared
         copies = [x.clone() for x in inputs]
         outputs = file.run_user_code(name, lambda: self._binding.reference(*copies, *example.scalars))
         self._check_sizes("reference", outputs, declared.outputs, example.shape)
         for each, before, after in zip(declared.inputs, inputs, copies, strict=True):
-            if file.interface > 1 and not each.mutated and not torch.equal(_bytes(before), _bytes(after)):
+            if not each.mutated and not have_same_bytes(before, after):
                 raise file.error_about("INPUTS", 'is changed by the reference, so give it "mutated": True', each.name)
         return tuple(x.detach() for x in (*outputs, *(copies[index] for index in declared.form.mutated)))
 
     def _as_input(self, declared: DeclaredTensor, x: torch.Tensor, device: torch.device) -> torch.Tensor:
-        dtype, file = declared.dtype(self._dtype), self._file
-        if x.dtype != dtype and file.interface == 1:
-            file.warn_about(
-                "example",
-                f"returns {declared.name} as {x.dtype}, and it is cast to float32: every kernel gets it as float32, "
-                f"and a call that passes {x.dtype} goes to the reference",
-            )
-        elif x.dtype != dtype and not (x.is_floating_point() and dtype.is_floating_point):
+        dtype = declared.dtype(self._dtype)
+        if x.dtype != dtype and not (x.is_floating_point() and dtype.is_floating_point):
             found = f"returns {declared.name} as {dtype_name(x.dtype)}"
-            raise file.error_about("example", f"{found}, and INPUTS makes it {dtype_name(dtype)}")
+            raise self._file.error_about("example", f"{found}, and INPUTS makes it {dtype_name(dtype)}")
         return x.detach().to(device, dtype, copy=True, memory_format=torch.contiguous_format)
 
     def _as_scalar(self, name: str, value: Any) -> float | int | bool:
@@ -120,9 +100,9 @@ class Examples:
             raise self._file.error_about(name, f"returns {found} at {shape}, and {names} must be {wanted}")
 
 
-def _widened(x: torch.Tensor) -> torch.Tensor:
-    return x.double() if x.is_floating_point() else x
+def _widened(tensors: Tensors) -> Tensors:
+    return tuple(x.double() if x.is_floating_point() else x for x in tensors)
 
 
-def _bytes(x: torch.Tensor) -> torch.Tensor:
-    return x.flatten().view(torch.uint8)
+def have_same_bytes(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return torch.equal(one.flatten().view(torch.uint8), other.flatten().view(torch.uint8))

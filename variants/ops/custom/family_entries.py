@@ -12,10 +12,10 @@ from typing import Any
 from tuner.variants.errors import InputError
 from tuner.variants.ops.custom.declarations import Declarations
 from tuner.variants.ops.custom.op_file import OpFile
-from tuner.variants.spec.family import Constraint, Params, Value
+from tuner.variants.spec.family import Constraint, Family, Params, Value
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.targets import Platform, Target
+from tuner.variants.spec.targets import Target
 
 MOST_VARIANTS = 100_000  # in one family
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")  # values go into ids and generated source
@@ -41,8 +41,7 @@ class FamilyEntry:
         return self.file.checked_mapping("FAMILIES", self.given.get(key, {}), example, self.name, key)
 
     def parameters(self) -> Parameters:
-        taken = ("family", "target") if self.file.interface == 1 else ("family", "target", "dtype")
-        parameters = {}
+        parameters, taken = {}, ("family", "target", "dtype")
         for name, values in self.mapping("parameters", '{"tile": (32, 64)}').items():
             keys = ("parameters", name)
             if not _WORD.fullmatch(name) or name in (*self.file.axes, *taken):
@@ -68,33 +67,38 @@ class FamilyEntry:
             fields = [field for _, field, _, _ in string.Formatter().parse(self.given[key]) if field is not None]
         except (TypeError, ValueError) as error:
             raise self.error(f'must be text such as "{example}": {error}', key) from None
-        self.check_known(fields, parameters if self.file.interface == 1 else (*parameters, "T"), "parameter", key)
+        self.check_known(fields, (*parameters, "T"), "parameter", key)
         return fields
 
-    def platform(self, default: Platform | None) -> Platform | None:
-        platforms: dict[object, Platform | None] = {"cpu": "cpu", "cuda": "cuda", None: None}
-        if (device := self.given.get("device") or default) not in tuple(platforms):
-            raise self.error(f'must be "cpu" or "cuda", not {device!r}', "device")
-        return platforms[device]
+    def check_function(self, parameters: Iterable[str]) -> None:
+        inputs = len(self.declared.form.names)
+        self.file.checked_function("FAMILIES", self.given["function"], inputs, parameters, self.name, "function")
 
-    def constraints(self, parameters: Parameters) -> tuple[Constraint, ...]:
+    def family(
+        self, parameters: Parameters, platform: Any = None, limits: Iterable[Constraint] = (), **fields: Any
+    ) -> Family:
+        """`platform` is the default for "device". `limits` are the constraints that every family of its kind has."""
+        if (platform := self.given.get("device") or platform) not in ("cpu", "cuda", None):
+            raise self.error(f'must be "cpu" or "cuda", not {platform!r}', "device")
         rules = self.mapping("constraints", '{"why not": lambda n: n > 8}')
-        constraints = [self._constraint(reason, rule, parameters) for reason, rule in rules.items()]
-        if self.file.interface > 1:
-            first_empty = self.declared.first_empty
-            constraints.insert(0, Constraint("a tensor is empty", lambda params, shape, _: not first_empty(shape)))
-        return tuple(constraints)
+        constraints = (
+            Constraint("a tensor is empty", lambda params, shape, _: not self.declared.first_empty(shape)),
+            *(self._constraint(reason, rule, parameters) for reason, rule in rules.items()),
+            *limits,
+        )
+        fields |= {"precision": self.precision, "archived": self.file.source.members, "folder": self.folder}
+        return Family(self.file.name, self.name, parameters, platform, constraints=constraints, **fields)
 
     def formula(self, what: str, function: Any, names: Iterable[str], *keys: object) -> Callable[..., Any]:
         """Wraps a function of the file that takes any of `names`, the axes and the dtype. The wrapper takes all."""
         if not inspect.isfunction(function):
             raise self.error(f"must be a function, not {function!r}", *keys)
         wanted = list(inspect.signature(function).parameters)
-        constants = {"dtype": self.precision.name} if self.file.interface > 1 else {}
-        self.check_known(wanted, (*names, *self.file.axes, *constants), "argument", *keys)
+        self.check_known(wanted, (*names, *self.file.axes, "dtype"), "argument", *keys)
 
         def call(**known: object) -> Any:
-            arguments = {name: (constants | known)[name] for name in wanted}
+            known["dtype"] = self.precision.name
+            arguments = {name: known[name] for name in wanted}
             return self.file.run_user_code(what, lambda: function(**arguments))
 
         return call

@@ -36,6 +36,8 @@ _ROUND_SIZE, _RAGGED_SIZES = 64, (37, 19, 11, 7, 5, 3, 2, 13)
 
 
 class CustomGate(Gate):
+    wants_same_bits = False  # so that a kernel may use atomics
+
     def __init__(
         self, file: OpFile, declared: Declarations, examples: Examples, costs: Costs, precision: Precision
     ) -> None:
@@ -43,7 +45,6 @@ class CustomGate(Gate):
         self._dtype, self._given = precision.dtype, file.tolerance(precision)
         self._tightenings: dict[Shape, list[Tightening]] = {}
         self._pooled = functools.lru_cache(maxsize=4)(self._small_results)
-        self.wants_same_bits = file.interface == 1
         count = len(declared.axes)
         round_shape, ragged_shape = (
             "x".join(map(str, each)) for each in ([_ROUND_SIZE] * count, _RAGGED_SIZES[:count])
@@ -123,8 +124,7 @@ class CustomGate(Gate):
 
     def _solved(self, example: Example) -> Solved:
         declared, truths = self._declared, self._examples.truth(example)
-        # Under interface 2 this also checks the dtypes that the reference returns.
-        rounded = self._examples.rounded(example) if self._file.interface > 1 else ()
+        rounded = self._examples.rounded(example)  # this also checks the dtypes that the reference returns
         if self._given:
             given = (Tolerance(each.name, each.dtype(self._dtype), *self._given) for each in declared.results)
             return Solved(example.inputs, truths, tuple(given), example.scalars)

@@ -1,66 +1,101 @@
-"""A digest of the modules that an op file imports, so that a change to a helper counts as a change to the op."""
+"""Follows an op file's imports, so that a change to a helper counts as a change to the op.
+
+Modules in and below its folder become part of its source. Other packages stay where they are, and get a digest.
+"""
 
 import ast
 import contextlib
-import functools
 import hashlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tuner.variants.load.op_module import PREFIX
-from tuner.variants.ops.custom.op_file import OpFile
+from tuner.variants.errors import InputError
+from tuner.variants.load.op_module import PREFIX, OpSource
 
+LARGEST_FILE = 1 << 20  # bytes
+MOST_MODULES = 200
+_NEVER_FOLLOWED = {"torch", *sys.stdlib_module_names}
 _CODE = (".py", ".so")
 
 
-@functools.lru_cache(maxsize=64)
-def imported_packages(file: OpFile) -> frozenset[str]:
-    """Those that the file or its local modules import themselves, besides torch and the standard library."""
-    names = {each.__name__ for each in file.names.values() if inspect.ismodule(each)}
-    for text in file.source.members.values():
-        with contextlib.suppress(SyntaxError, ValueError):
-            names |= _imported_by(text)
-    return frozenset(name.partition(".")[0] for name in names if not name.startswith(PREFIX)) - _never_followed(file)
-
-
-def _never_followed(file: OpFile) -> set[str]:
-    return {"torch", *sys.stdlib_module_names, *file.source.local_names}
-
-
-def imports_digest(file: OpFile) -> str:
-    """Returns an empty string if the file imports only torch and the standard library. It imports nothing itself.
-
-    The digest covers every file of each imported package. A package's own imports are followed only if it is the
-    user's code, and not installed in site-packages. Local modules are left out, since they are part of the op's source.
-    """
-    wanted, seen = set(imported_packages(file)), _never_followed(file)
-    digests = {}
+def read_source(path: Path) -> OpSource:
+    text, folder = _read(path), path.parent
+    modules: dict[str, str] = {}
+    wanted = list(_imports(text, package=()))
     while wanted:
-        package = wanted.pop().partition(".")[0]
-        if package in seen or package.startswith(PREFIX):
+        parts = wanted.pop()
+        if not parts or parts[0] in (*_NEVER_FOLLOWED, "tuner", path.stem):
             continue
-        seen.add(package)
-        digest = digests[package] = hashlib.sha256()
+        wanted.append(parts[:-1])  # its package is imported first
+        stem = "/".join(parts)
+        name = next((each for each in (f"{stem}/__init__.py", f"{stem}.py") if (folder / each).is_file()), None)
+        if name and name not in modules:
+            if len(modules) == MOST_MODULES:
+                raise InputError(f"{path}: it imports more local modules than the limit of {MOST_MODULES}")
+            modules[name] = _read(folder / name)
+            wanted += _imports(modules[name], package=Path(name).parent.parts)
+    return OpSource(text, tuple(sorted(modules.items())))
+
+
+def imported_packages(source: OpSource, names: Mapping[str, object]) -> frozenset[str]:
+    """Those that the file or its local modules import themselves, besides torch and the standard library."""
+    found = {each.__name__.partition(".")[0] for each in names.values() if inspect.ismodule(each)}
+    found |= {parts[0] for text in source.members.values() for parts in _imports(text)}
+    return frozenset(name for name in found if not name.startswith(PREFIX)) - _NEVER_FOLLOWED - source.local_names
+
+
+def imports_digest(source: OpSource, packages: frozenset[str]) -> str:
+    """Covers every file of each package, and is empty if there is no package. It imports nothing itself.
+
+    A package's own imports are followed only if it is the user's code, and not installed in site-packages.
+    """
+    wanted = set(packages)
+    digests: dict[str, str] = {}
+    while wanted := wanted - digests.keys() - _NEVER_FOLLOWED - source.local_names:
+        package, digest = wanted.pop(), hashlib.sha256()
         for path in _files_of(package):
-            with contextlib.suppress(OSError, SyntaxError, ValueError):  # importing it will say what is wrong
+            with contextlib.suppress(OSError):  # importing it will say what is wrong
                 digest.update(content := path.read_bytes())
                 if path.suffix == ".py" and not {"site-packages", "dist-packages"} & set(path.parts):
-                    wanted |= _imported_by(content)
-    listed = sorted((package, digest.hexdigest()) for package, digest in digests.items())
-    return hashlib.sha256(repr(listed).encode()).hexdigest() if listed else ""
+                    wanted |= {parts[0] for parts in _imports(content)}
+        digests[package] = digest.hexdigest()
+    return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest() if digests else ""
 
 
-def _imported_by(source: str | bytes) -> set[str]:
-    """The modules that this source imports anywhere, including inside functions."""
-    names: set[str] = set()
-    for node in ast.walk(ast.parse(source)):
+def tree_of(text: str | bytes) -> ast.Module:
+    """It is empty if the text does not parse. Running the text will then report that, with the line."""
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def _imports(text: str | bytes, package: tuple[str, ...] | None = None) -> Iterator[tuple[str, ...]]:
+    """The parts of every dotted name that the text may import as a module, including inside functions.
+
+    Relative imports are left out unless the text's `package` is given.
+    """
+    for node in ast.walk(tree_of(text)):
         if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module)
-    return names
+            yield from (tuple(alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not (node.level and package is None):
+            start = package[: max(len(package) + 1 - node.level, 0)] if node.level and package else ()
+            module = node.module.split(".") if node.module else ()
+            yield from ((*start, *module, alias.name) for alias in node.names)
+
+
+def _read(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file")
+    if path.stat().st_size > LARGEST_FILE:
+        raise InputError(f"{path}: it is larger than the limit of {LARGEST_FILE >> 20} MiB")
+    try:
+        return importlib.util.decode_source(path.read_bytes())
+    except (SyntaxError, UnicodeError) as error:
+        raise InputError(f"{path}: save it as UTF-8: {error}") from None
 
 
 def _files_of(package: str) -> list[Path]:

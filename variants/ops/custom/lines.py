@@ -4,16 +4,13 @@ import ast
 from collections.abc import Iterator, Sequence
 
 
-def line_of(tree: ast.Module, name: str, keys: Sequence[object], text: str | None) -> int | None:
+def line_of(source: str, name: str, keys: Sequence[object], text: str | None) -> int | None:
     """The line that defines `name`, or else the nearest to its entry `name[key]...` and to a `text` in that entry."""
-    node: ast.AST | None = None
-    line = None
-    for statement in tree.body:
-        if _defines(statement, name):
-            node, line = statement, statement.lineno
-            break
-    if node is None:
+    statement = next((each for each in ast.parse(source).body if _defines(each, name)), None)
+    if statement is None:
         return None
+    node: ast.AST = statement
+    line = statement.lineno
     for key in keys:
         line, node = next(((at, value) for written, at, value in _entries(node) if written == key), (line, node))
     texts = (each for each in ast.walk(node) if isinstance(each, ast.Constant))

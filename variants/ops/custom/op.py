@@ -8,15 +8,14 @@ from pathlib import Path
 from tuner.variants.errors import InputError, KernelError
 from tuner.variants.load import archive
 from tuner.variants.load.op_module import OpSource
-from tuner.variants.ops.catalog import RESERVED_NAMES
 from tuner.variants.ops.custom.binding import CustomBinding
 from tuner.variants.ops.custom.costs import CustomCosts
 from tuner.variants.ops.custom.declarations import Declarations
 from tuner.variants.ops.custom.examples import Examples
-from tuner.variants.ops.custom.families import families_of
+from tuner.variants.ops.custom.families import family_in
 from tuner.variants.ops.custom.gate import CustomGate
-from tuner.variants.ops.custom.imports import imported_packages, imports_digest
-from tuner.variants.ops.custom.local_modules import read_source
+from tuner.variants.ops.custom.imports import imports_digest, read_source
+from tuner.variants.ops.custom.mistakes import refuse_mistakes
 from tuner.variants.ops.custom.op_file import OpFile, run_file
 from tuner.variants.ops.custom.signature import CustomSignature
 from tuner.variants.spec.family import Family, Variant
@@ -34,7 +33,7 @@ class CustomOp(Op):
 
     @functools.cached_property
     def version(self) -> str:
-        return self.file.definition_digest + imports_digest(self.file)
+        return self.file.definition_digest + imports_digest(self.file.source, self.packages)
 
     @property
     def is_built_in(self) -> bool:
@@ -46,7 +45,7 @@ class CustomOp(Op):
 
     @property
     def packages(self) -> frozenset[str]:
-        return imported_packages(self.file)
+        return self.file.packages
 
     def copy_test(self, like: Tensors) -> Callable[[Tensors], bool]:
         assert isinstance(self.signature, CustomSignature)
@@ -60,17 +59,14 @@ class CustomOp(Op):
             return False
 
     def variant_in(self, binary: bytes | None) -> Variant | None:
-        return _variant_in(binary, self.precision) if binary and self.file.interface > 1 else None
+        return _variant_in(binary, self.precision) if binary else None
 
 
 def read_ops(path: Path) -> tuple[CustomOp, ...]:
     """The file's op in each of its dtypes, the default first."""
-    return ops_from_source(read_source(path), str(path), path.absolute().parent)
-
-
-def ops_from_source(source: OpSource, path: str, folder: Path | None = None) -> tuple[CustomOp, ...]:
-    """`folder` holds the C++ files. Without it, as in a worker or a serving program, an op has only its baseline."""
-    return tuple(_op(source, path, precision, folder) for precision in run_file(source, path).precisions)
+    file = run_file(read_source(path), str(path))
+    refuse_mistakes(file)
+    return tuple(_op(file.source, file.path, precision, path.absolute().parent) for precision in file.precisions)
 
 
 @functools.lru_cache(maxsize=64)
@@ -78,7 +74,8 @@ def ops_in_binary(binary: bytes | None) -> tuple[CustomOp, ...]:
     """The ops of the file that a row's archive holds."""
     members = archive.unpack(binary or b"")[1]
     try:
-        return ops_from_source(OpSource.in_archive(members), "the op file in the table")
+        source, path = OpSource.in_archive(members), "the op file in the table"
+        return tuple(_op(source, path, precision) for precision in run_file(source, path).precisions)
     except (KeyError, UnicodeError):
         raise KernelError("the archive has no op file") from None
     except InputError as error:
@@ -86,33 +83,30 @@ def ops_in_binary(binary: bytes | None) -> tuple[CustomOp, ...]:
 
 
 def _op(source: OpSource, path: str, precision: Precision, folder: Path | None = None) -> CustomOp:
+    """`folder` holds the C++ files. Without it, as in a worker or a serving program, an op has only its baseline."""
     file = run_file(source, path)
-    if file.name in RESERVED_NAMES:
-        raise file.error_about("NAME", f"is {file.name!r}, which is a built-in op")
     declared = Declarations(file)
     signature, binding = CustomSignature(declared, precision.dtype), CustomBinding(file, declared)
     costs = CustomCosts(file, declared, precision.dtype)
     gate = CustomGate(file, declared, Examples(file, declared, binding, precision.dtype), costs, precision)
-    families: tuple[Family, ...] = (Family(file.name, "library", {"method": ("reference",)}, precision=precision),)
+    families = [Family(file.name, "library", {"method": ("reference",)}, precision=precision)]
     if folder:
-        families, imports = (*families_of(file, precision, folder), *families), imports_digest(file)
-        families = tuple(replace(family, imports=imports) for family in families)
-    return CustomOp(file.name, precision, signature, gate, costs, binding, families, file=file)
+        imports = imports_digest(source, file.packages)
+        own = [family_in(file, name, precision, folder) for name in file.families]
+        families = [replace(family, imports=imports) for family in own + families]
+    return CustomOp(file.name, precision, signature, gate, costs, binding, tuple(families), file=file)
+
+
+_published_family = functools.lru_cache(maxsize=64)(family_in)  # so that its variants share Triton's pruning
 
 
 @functools.lru_cache(maxsize=256)
 def _variant_in(binary: bytes, precision: Precision) -> Variant | None:
     """Its family comes from the binary's own copy of the op file, because FAMILIES may have changed since."""
-    manifest = archive.unpack(binary)[0]
-    if "family" not in manifest:
+    manifest, file = archive.unpack(binary)[0], ops_in_binary(binary)[0].file
+    if manifest.get("family") not in file.families:
         return None
     try:
-        families = _families_without_files(ops_in_binary(binary)[0].file, precision)
+        return _published_family(file, manifest["family"], precision, None).variant(manifest["params"])
     except InputError as error:
         raise KernelError(str(error)) from error
-    return families[manifest["family"]].variant(manifest["params"])
-
-
-@functools.lru_cache(maxsize=64)
-def _families_without_files(file: OpFile, precision: Precision) -> dict[str, Family]:
-    return {family.name: family for family in families_of(file, precision, folder=None)}

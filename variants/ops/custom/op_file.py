@@ -1,9 +1,6 @@
 """Reads the declarations of an op file, and says what is wrong with them."""
 
-import ast
-import difflib
 import functools
-import hashlib
 import inspect
 import re
 import warnings
@@ -13,16 +10,15 @@ from typing import Any
 
 from tuner.variants.errors import InputError, OpFileWarning, choose
 from tuner.variants.load.op_module import OpSource, located_error, run_source
-from tuner.variants.ops.custom.definition import defining_statements
+from tuner.variants.ops.custom import interface_1
+from tuner.variants.ops.custom.definition import digest_of
+from tuner.variants.ops.custom.imports import imported_packages
 from tuner.variants.ops.custom.lines import line_of
-from tuner.variants.ops.custom.local_modules import tree_of
 from tuner.variants.ops.custom.sizes import Size
 from tuner.variants.spec.precision import ALL_PRECISIONS, Precision, dtype_name
 
-INTERFACES = (1, 2)
+INTERFACE = 2
 NAME = re.compile(r"[a-z_][a-z0-9_]{0,39}")
-_REQUIRED = ("INTERFACE", "NAME", "AXES", "INPUTS", "OUTPUTS", "reference", "FAMILIES")
-_OPTIONAL = ("DTYPES", "VARYING", "TOLERANCE", "example", "flops")
 _TAKEN_AXES = ("op", "device", "dtype", "target")  # these are keyword arguments of `select` and `list_variants`
 
 
@@ -37,16 +33,12 @@ class OpFile:
 
         If the entry holds the text `at` in quotes, the line is that text's.
         """
-        line = line_of(tree_of(self.source.text), name, keys, at)
+        line = line_of(self.source.text, name, keys, at)
         where = self.path + ("" if line is None else f", line {line}")
         return InputError(f"{where}: {name}{''.join(f'[{key!r}]' for key in keys)} {message}")
 
     def warn_about(self, name: str, message: str, *keys: object) -> None:
         warnings.warn(str(self.error_about(name, message, *keys)), OpFileWarning, stacklevel=1)
-
-    def require_interface_2(self, name: str, what: str, *keys: object) -> None:
-        if self.interface < 2:
-            raise self.error_about(name, f"{what}, which needs INTERFACE = 2", *keys)
 
     def run_user_code(self, name: str, call: Callable[[], Any]) -> Any:
         """Runs a function of the op file, and reports any exception from it with its line in the file."""
@@ -67,10 +59,6 @@ class OpFile:
                 choose(what, entry, dict.fromkeys(known))
             except InputError as error:
                 raise self.error_about(name, f"has an {error}", *keys, at=entry) from None
-
-    @property
-    def interface(self) -> int:
-        return int(self.names["INTERFACE"])
 
     @functools.cached_property
     def name(self) -> str:
@@ -108,16 +96,19 @@ class OpFile:
         self.check_known("VARYING", axes, self.axes, "axis")
         return axes
 
+    @property
+    def families(self) -> Mapping[str, Any]:
+        return self.checked_mapping("FAMILIES", self.names["FAMILIES"], '{"tiled": {"template": …}}')
+
     def _optional_tuple(self, name: str, example: str, default: tuple[str, ...]) -> Sequence[Any]:
-        """A file of interface 1 may use the name for something else."""
-        given = self.names.get(name, default) if self.interface > 1 else default
+        given = self.names.get(name, default)
         if not isinstance(given, tuple | list):
             raise self.error_about(name, f"must be a tuple, such as {example}")
         return given
 
     def size(self, name: str, written: object, *keys: object) -> Size:
         try:
-            return Size.parse(written, self.axes)
+            return Size(written, self.axes)
         except InputError as error:
             raise self.error_about(name, f"has an {error}", *keys) from None
 
@@ -125,11 +116,11 @@ class OpFile:
         """Returns rtol and atol, or None if the tolerance is automatic in this dtype."""
         given, example = self.names.get("TOLERANCE"), '{"rtol": 1e-5, "atol": 1e-5}'
         keys: tuple[str, ...] = ()
-        if self.interface > 1 and isinstance(given, Mapping) and any(isinstance(x, Mapping) for x in given.values()):
+        if isinstance(given, Mapping) and any(isinstance(x, Mapping) for x in given.values()):
             by_dtype = {dtype_name(key): value for key, value in given.items()}
             self.check_known("TOLERANCE", by_dtype, [each.name for each in self.precisions], "dtype")
             given, keys = by_dtype.get(precision.name), (precision.name,)
-        if self.interface > 1 and given is None:
+        if given is None:
             return None
         given = self.checked_mapping("TOLERANCE", given, example, *keys)
         self.check_known("TOLERANCE", given, ("rtol", "atol"), "key", *keys)
@@ -158,40 +149,19 @@ class OpFile:
         return self.names.get(name) and self.checked_function(name, self.names[name], 0, self.axes)
 
     @functools.cached_property
+    def packages(self) -> frozenset[str]:
+        return imported_packages(self.source, self.names)
+
+    @functools.cached_property
     def definition_digest(self) -> str:
-        """A digest that is equal for files that differ only in comments, layout and FAMILIES."""
-        return hashlib.sha256("".join(map(ast.dump, defining_statements(self.source))).encode()).hexdigest()
+        return digest_of(self.source)
 
 
 @functools.lru_cache(maxsize=64)
 def run_file(source: OpSource, path: str) -> OpFile:
-    file = OpFile(source, path, run_source(source, path))
-    version = file.names.get("INTERFACE", INTERFACES[-1])
-    if type(version) is not int or version not in INTERFACES:
-        raise file.error_about("INTERFACE", f"is {version!r}, and this package reads 1 and 2")
-    for name in _REQUIRED if version > 1 else (*_REQUIRED, "TOLERANCE"):
-        if name not in file.names:
-            hint = f": add INTERFACE = {INTERFACES[-1]}" if name == "INTERFACE" else ""
-            if close := _misspelling_of(name, file.names):
-                hint = f": is {close} a misspelling of it?"
-            raise InputError(f"{path}: it does not define {name}{hint}")
-    if version > 1:
-        _refuse_misspelt_options(file)
+    file = OpFile(source, path, names := run_source(source, path))
+    if interface_1.is_used_by(names):
+        return OpFile(source, path, interface_1.translated(names))
+    if type(version := names.get("INTERFACE", INTERFACE)) is not int or version != INTERFACE:
+        raise file.error_about("INTERFACE", f"is {version!r}, and this package reads {INTERFACE}")
     return file
-
-
-def _refuse_misspelt_options(file: OpFile) -> None:
-    """A misspelt optional name would silently do nothing. A name that the file itself uses is not taken for one."""
-    tree = ast.parse(file.source.text)
-    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-    defined = {node.id for node in names} | {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
-    unused = (defined & set(file.names)) - {node.id for node in names if isinstance(node.ctx, ast.Load)}
-    for name in _OPTIONAL:
-        if name not in file.names and (close := _misspelling_of(name, unused)):
-            raise file.error_about(close, f"is never used: did you mean {name}?")
-
-
-def _misspelling_of(name: str, names: Iterable[str]) -> str | None:
-    by_upper_case = {each.upper(): each for each in names if each not in _REQUIRED + _OPTIONAL}
-    close = difflib.get_close_matches(name.upper(), by_upper_case, n=1, cutoff=0.75)
-    return by_upper_case[close[0]] if close else None

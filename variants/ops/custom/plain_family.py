@@ -43,25 +43,18 @@ def plain_family(entry: FamilyEntry) -> Family:
         passed = [size.at(shape) for size in sizes]
         if launch is None:
             return passed
-        nbytes = (math.prod(each.size_at(shape)) * each.dtype(entry.precision.dtype).itemsize for each in tensors)
-        return [
-            *launch.grid(params, shape),
-            *launch.block(params, shape),
-            launch.shared(params, shape),
-            *nbytes,
-            *passed,
-        ]
+        nbytes = (each.elements(shape) * each.dtype(entry.precision.dtype).itemsize for each in tensors)
+        geometry = (*launch.grid(params, shape), *launch.block(params, shape), launch.shared(params, shape))
+        return [*geometry, *nbytes, *passed]
 
-    return Family(
-        entry.file.name,
-        entry.name,
+    return entry.family(
         parameters,
         "cuda" if is_cuda else "cpu",
-        source,
+        launch.constraints() if launch else (),
+        template=source,
         instantiation=name,
         plain=PlainFunction(arguments, _flags(entry)),
         dims=dims,
-        constraints=entry.constraints(parameters) + (launch.constraints() if launch else ()),
         footprint=launch.footprint if launch else None,
     )
 

@@ -26,8 +26,7 @@ def triton_family(entry: FamilyEntry) -> Family:
     autotuner = autotuner_of(entry.given["autotuned"])
     if autotuner is None:
         raise entry.error("must be a kernel that has @triton.autotune", "autotuned")
-    inputs = len(entry.declared.form.names)
-    entry.file.checked_function("FAMILIES", entry.given["function"], inputs, (), entry.name, "function")
+    entry.check_function(())
     points = tuple(params_of(autotuner.configs))
     parameters = {name: tuple(dict.fromkeys(point[name] for point in points)) for name in points[0]}
     is_interpreted, pruning = _is_interpreted(autotuner), _Pruner(entry).at
@@ -35,12 +34,11 @@ def triton_family(entry: FamilyEntry) -> Family:
     def is_among(params: Params, left: list[Params] | None) -> bool:
         return left is None or params in left
 
-    constraints = (
+    limits = (
         Constraint(
             "Triton needs a GPU, or else its interpreter: set TRITON_INTERPRET=1",
             lambda params, shape, target: is_interpreted or target.is_gpu,
         ),
-        *entry.constraints(parameters),
         Constraint(
             "the function does not launch the autotuned kernel",
             lambda params, shape, target: pruning(shape, target).is_launched,
@@ -57,8 +55,7 @@ def triton_family(entry: FamilyEntry) -> Family:
             only_in_search=True,
         ),
     )
-    platform = entry.platform(None)
-    return Family(entry.file.name, entry.name, parameters, platform, points=points, constraints=constraints)
+    return entry.family(parameters, limits=limits, points=points)
 
 
 def _is_interpreted(kernel: Any) -> bool:

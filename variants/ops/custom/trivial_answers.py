@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import torch
-
 from tuner.variants.ops.custom.declarations import Declarations
+from tuner.variants.ops.custom.examples import have_same_bytes
 from tuner.variants.ops.custom.tolerance import MARGIN, Tolerance
 from tuner.variants.spec.signature import Scalars, Tensors
 
@@ -35,11 +34,9 @@ def trivial_errors(declared: Declarations, examples: Iterable[Solved]) -> list[d
     first = None
     for example in examples:
         is_new = first is not None and not (
-            example.scalars == first.scalars and all(map(_are_equal, example.inputs, first.inputs))
+            example.scalars == first.scalars and all(map(have_same_bytes, example.inputs, first.inputs))
         )
         for index, (tolerance, truth) in enumerate(zip(example.tolerances, example.truths, strict=True)):
-            # Under interface 2, knowing where the truth is infinite or NaN is not enough to count as work.
-            counted = truth.isfinite() if declared.form.interface > 1 else torch.ones_like(truth, dtype=torch.bool)
             answers = {ZEROS: truth.new_zeros(())}
             if truth.numel() > 1 and truth.is_floating_point():
                 answers["one number throughout"] = truth[truth.isfinite()].mean()
@@ -49,7 +46,8 @@ def trivial_errors(declared: Declarations, examples: Iterable[Solved]) -> list[d
                 earlier = first.truths[index]
                 answers[FIXED] = (truth + earlier) / 2 if truth.is_floating_point() else earlier
             for what, answer in answers.items():
-                error = float(tolerance.shares(answer, truth).masked_fill_(~counted, 0).max())
+                # Knowing where the truth is infinite or NaN is not enough to count as work.
+                error = float(tolerance.shares(answer, truth).masked_fill_(~truth.isfinite(), 0).max())
                 errors[index][what] = max(errors[index].get(what, 0), error)
         if is_new and all(error > 1 for each in errors for error in each.values()):
             break
@@ -66,7 +64,3 @@ def tightening_for(errors: dict[str, float], least: float) -> Tightening:
 def passes_anyway(what: str, errors: dict[str, float], least: float) -> bool:
     """Whether no tightening could make this trivial answer fail."""
     return errors.get(what, math.inf) <= min(least, 1)
-
-
-def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return torch.equal(one.flatten().view(torch.uint8), other.flatten().view(torch.uint8))

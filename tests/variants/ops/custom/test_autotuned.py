@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support.commands import python
-from tests.support.interface_2 import binary_of, gate, op_in, publish, write
+from tests.support.op_files import binary_of, gate, op_in, publish, write
 from tuner.measure.failures import Unsupported
 from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel

@@ -1,4 +1,4 @@
-"""The keys of interface 2: their mistakes, size expressions and local modules."""
+"""The keys of an op file: their mistakes, size expressions and local modules."""
 
 import pickle
 import shutil
@@ -9,8 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.interface_2 import FILES, add_rows, binary_of, gate, op_in, publish, write
-from tests.support.own_ops import own_op
+from tests.support.op_files import FILES, add_rows, binary_of, gate, op_in, publish, write
 from tuner.cli import main
 from tuner.variants.errors import InputError, OpFileWarning
 from tuner.variants.ops.custom.op import read_ops
@@ -75,11 +74,6 @@ MISTAKES = [
     ("lambda rows: (rows,)", "lambda rows: (rows / 2,)", "line 43: FAMILIES['grid']['grid'] gives (2.5,)"),
     ("4 * BLOCK", "BLOCK // 0", "line 44: shared_bytes raised ZeroDivisionError"),
     ('"function": at_once', '"function": at_once, "autotuned": at_once', "line 46: FAMILIES['whole']['autotuned']"),
-    (
-        "INTERFACE = 2",
-        "INTERFACE = 1\nTOLERANCE = {}",
-        "line 10: INPUTS['picks'] is a dictionary, which needs INTERFACE",
-    ),
 ]
 
 
@@ -105,12 +99,6 @@ def test_there_is_an_op_for_each_dtype_and_the_first_is_the_default(tmp_path):
     ]
     with pytest.raises(InputError, match="add_rows has kernels for float32 and bfloat16 only, not float64"):
         add_rows(tmp_path, dtype="float64")
-
-
-def test_interface_1_may_use_the_new_names_for_anything(tmp_path):
-    op = own_op(tmp_path, ("import torch", 'import torch\nDTYPES = 3\nVARYING = ("rows",)\nexamples = []'))
-    shape = Shape.parse(op.axes, "5x3")
-    assert (op.precision.name, op.costs.range_ends(shape)) == ("float32", (shape, shape))
 
 
 def test_a_command_prints_a_warning_about_an_op_file_in_one_line(tmp_path, capsys):
@@ -141,11 +129,15 @@ def test_a_size_is_what_python_makes_of_it_and_a_line_is_exact(text, n):
         expected = eval(text, {"n": n})
     except ZeroDivisionError:
         with pytest.raises(InputError):
-            Size.parse(text, ["n"]).at({"n": n})
+            Size(text, ["n"]).at({"n": n})
         return
-    size = Size.parse(text, ["n"])
+    size = Size(text, ["n"])
     assert size.at({"n": n}) == expected
     assert size.line is None or size.line.slope * n + size.line.offset == expected
+
+
+def test_an_axis_may_have_the_name_of_a_keyword():
+    assert (Size("in", ["in"]).at({"in": 5}), Size("in", ["in"]).line) == (5, (1, 0))
 
 
 def test_an_axis_is_worked_out_from_an_expression(tmp_path):

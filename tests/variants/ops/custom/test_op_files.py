@@ -14,20 +14,21 @@ from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.load.op_module import OpSource
-from tuner.variants.ops.custom.op import ops_from_source
+from tuner.variants.ops.custom.op import ops_in_binary
 from tuner.variants.spec.family import has_binary
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
 ON_GPU = [pytest.mark.gpu, pytest.mark.device]
 MISTAKES = [
-    ("INTERFACE = 1", "", "does not define INTERFACE: add INTERFACE = 2"),
-    ("INTERFACE = 1", "INTERFACE = 3", "line 3: INTERFACE is 3, and this package reads 1 and 2"),
+    ("INTERFACE = 2", "", "does not define INTERFACE: add INTERFACE = 2"),
+    ("INTERFACE = 2", "INTERFACE = 3", "line 3: INTERFACE is 3, and this package reads 2"),
     ("import torch", "import torhc", "line 1: ModuleNotFoundError"),
     ("import torch", "raise SystemExit(3)", "line 1: SystemExit"),
     ("def reference(x, s):", "def reference(x, s)", "line 11: SyntaxError"),
-    ("TOLERANCE =", "TOLERENCE =", "is TOLERENCE a misspelling of it"),
+    ("TOLERANCE =", "TOLERENCE =", "line 8: TOLERENCE is never used: did you mean TOLERANCE"),
+    ("OUTPUTS =", "OUTPUST =", "is OUTPUST a misspelling of it"),
+    ("FAMILIES = {", "FAMILIES = {}\nOTHERS = {", "line 19: FAMILIES is empty"),
     ('NAME = "scaled"', 'NAME = "../scaled"', "line 4: NAME must be"),
     ('NAME = "scaled"', 'NAME = "cholesky"', "built-in op"),
     ('AXES = ("rows", "width")', 'AXES = ("rows")', "line 5: AXES must be a tuple"),
@@ -38,7 +39,7 @@ MISTAKES = [
     ("def reference(x, s):", "def reference(x):", "line 11: reference is called with 2 inputs"),
     ("for row in x])", "for row in x]).T", "reference returns [(3, 5)] at 5x3, and y must be [(5, 3)]"),
     ("row * s * s for", "row * t for", "line 12: reference, given float64, raised NameError"),
-    ("row * s * s for", "row.log() for", "define example()"),
+    ("row * s * s for", "(-row.abs()).log() for", "make valid inputs in example()"),
     ("FAMILIES = {", "def example(rows, width):\n    return ()\nFAMILIES = {", "example returns []"),
     ("FAMILIES = {", "def flops(rows, width):\n    return 0\nFAMILIES = {", "flops is 0.0 at 5x3"),
     ('"scaled.hpp"', '"scale.hpp"', "line 20: FAMILIES['loop']['template'] names"),
@@ -158,7 +159,7 @@ def test_a_function_can_find_its_source_with_no_file(tmp_path):
     """Triton reads a kernel's source."""
     op = own_op(tmp_path)
     kernel = Kernel(
-        ops_from_source(OpSource(TEXT), "gone.py")[0],
+        ops_in_binary(op.baseline_binary)[0],
         build(recipe_for(op.variant("whole/order=left"), Device().target)),
         Device(),
     )

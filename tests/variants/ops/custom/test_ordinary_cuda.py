@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.commands import ROOT
-from tests.support.interface_2 import binary_of, gate, op_in
+from tests.support.op_files import binary_of, gate, op_in
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import BuildError

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.support.interface_2 import FILES, add_rows, binary_of, gate, op_in, publish, write
+from tests.support.op_files import FILES, add_rows, binary_of, gate, op_in, publish, write
 from tuner.variants.build.c_parameters import parameter_types
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for

@@ -1,11 +1,11 @@
-"""What the gate holds an op of interface 2 to: the automatic tolerance, integers, NaN, scalars and mutation."""
+"""What the gate holds a user's op to: the automatic tolerance, integers, NaN, scalars and mutation."""
 
 import math
 
 import pytest
 import torch
 
-from tests.support.interface_2 import add_rows, binary_of, evaluator_of, gate, op_in
+from tests.support.op_files import add_rows, binary_of, evaluator_of, gate, op_in
 from tuner.variants.errors import InputError
 from tuner.variants.spec.shape import Shape
 

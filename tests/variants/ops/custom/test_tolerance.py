@@ -20,7 +20,7 @@ from tuner.variants.spec.shape import Shape
 
 FILE = """\
 import torch
-INTERFACE, NAME, AXES = 1, "rowwise", ("m", "n")
+INTERFACE, NAME, AXES = 2, "rowwise", ("m", "n")
 INPUTS, OUTPUTS = {{"x": ("m", "n")}}, {{"y": {output}}}
 TOLERANCE = {{"rtol": {tolerance}, "atol": {tolerance}}}
 def example(m, n):
@@ -93,15 +93,20 @@ def test_a_truth_that_overflows_float32_is_its_infinity(gate):
     assert gate("(100 * x).exp()").ok
 
 
-@pytest.mark.parametrize("dtype", ["int64", "float16", "bfloat16", "bool", "float64"])
-def test_an_example_of_another_dtype_is_named(gate, dtype):
-    with pytest.warns(OpFileWarning, match=f"line 5: example returns x as torch.{dtype}, and it is cast to float32"):
-        assert gate("x + 1", example=f"torch.randint(5, (m, n)).to(torch.{dtype})").ok
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_an_example_of_another_floating_dtype_is_rounded(gate, dtype):
+    assert gate("x + 1", example=f"torch.randint(5, (m, n)).to(torch.{dtype})").ok
+
+
+@pytest.mark.parametrize("dtype", ["int64", "bool"])
+def test_an_example_of_any_other_dtype_is_named(gate, dtype):
+    with pytest.raises(InputError, match=f"line 5: example returns x as {dtype}, and INPUTS makes it float32"):
+        gate("x + 1", example=f"torch.randint(5, (m, n)).to(torch.{dtype})")
 
 
 def test_a_reference_of_integers_is_named(gate):
-    with pytest.warns(OpFileWarning, match="reference returns y as torch.int64"):
-        assert gate("x.argmax(-1)", "x.argmax(-1).float()", output=("m",)).ok
+    with pytest.raises(InputError, match="reference returns y as int64, and OUTPUTS makes it float32"):
+        gate("x.argmax(-1)", "x.argmax(-1).float()", output=("m",))
 
 
 @given(st.floats(width=32, allow_nan=False), st.floats(width=32))

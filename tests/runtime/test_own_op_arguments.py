@@ -8,7 +8,8 @@ import torch
 from torch.func import jacfwd, jacrev
 
 from tests.runtime.test_dense_derivatives import under_compiled_autograd
-from tests.support.interface_2 import add_rows, op_in, publish
+from tests.support.op_files import add_rows, op_in, publish
+from tests.support.own_ops import own_op
 from tuner.runtime.operators import schema
 from tuner.variants.errors import InputError
 
@@ -291,3 +292,22 @@ def test_an_exported_program_keeps_the_mutation(updating, launches):
     program = torch.export.export(Model(), (PICKS, torch.randn(7, 3), torch.randn(5, 3))).run_decompositions().module()
     check_update(lambda picks, scale, table, total: program(picks, table, total), torch.randn(5, 3))
     assert len(launches) == 1
+
+
+@pytest.mark.parametrize("is_mutated", [False, True])
+def test_a_program_can_be_saved_although_its_op_has_no_scalars(store, tmp_path, launches, is_mutated):
+    changes = [
+        ('"x": ("rows", "width")', '"x": {"shape": ("rows", "width"), "mutated": True}'),
+        ("torch.stack([row * s * s for row in x])", "x.mul_(s) * s"),
+        ("x * s * s if", "x.mul_(s) * s if"),
+    ]
+    dispatch = publish(store, own_op(tmp_path, *changes if is_mutated else ()), "whole/order=left", "5x3")
+
+    class Model(torch.nn.Module):
+        def forward(self, x, s):
+            return dispatch.call("scaled", x, s)
+
+    x, s = torch.ones(5, 3), torch.full((3,), 2.0)
+    torch.export.save(torch.export.export(Model(), (x, s)), tmp_path / "model.pt2")
+    y = torch.export.load(tmp_path / "model.pt2").module()(x, s)
+    assert (y.unique().tolist(), x.unique().tolist(), launches) == ([4], [2 if is_mutated else 1], [(5, 3)])

@@ -1,4 +1,4 @@
-"""An op file of interface 2 that uses most of its keys, and ways to check and publish any such file."""
+"""An op file that uses most of its keys, and ways to check and publish any such file."""
 
 import math
 from dataclasses import replace
