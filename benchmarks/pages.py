@@ -26,7 +26,7 @@ from tuner.store.uploads import Uploads
 from tuner.store.workloads import Use
 from tuner.variants.load.devices import Device
 
-TRIALS, TOKEN = 100_000, "benchmark"
+TRIALS, TOKEN = 100_000, "token-of-the-benchmark"
 ROUTES = ("/", "/studies/1", "/progress", "/metrics", "/v1/jobs")
 COMMANDS = ("trials", "trials --failed", "trials --shape 1x4", "trials --json", "show", "releases", "report")
 

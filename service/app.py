@@ -18,7 +18,7 @@ from tuner.service.config import Config
 from tuner.service.guard import Guard
 from tuner.service.metrics import Metrics
 from tuner.service.pages.jobs import describe_ops
-from tuner.service.refusals import CHALLENGE, problem, too_many_guesses
+from tuner.service.refusals import CHALLENGE, problem
 from tuner.service.sessions import (
     SESSION_S,
     SIGN_IN_ROUTE,
@@ -28,7 +28,6 @@ from tuner.service.sessions import (
     local_destination,
     secret_in,
 )
-from tuner.service.throttle import Throttle
 from tuner.service.tokens import Tokens
 from tuner.store.errors import StoreError
 from tuner.variants.errors import BuildError, InputError, MachineError
@@ -37,8 +36,8 @@ from tuner.variants.errors import BuildError, InputError, MachineError
 def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callable[[], str | None]) -> FastAPI:
     # FastAPI's interactive documentation is turned off, because it would load scripts from the network.
     app = FastAPI(title="variant-tuner", version="1", docs_url=None, redoc_url=None)
-    sessions, throttle = Sessions(), Throttle()
-    app.add_middleware(Guard, tokens=tokens, sessions=sessions, throttle=throttle)
+    sessions = Sessions()
+    app.add_middleware(Guard, tokens=tokens, sessions=sessions)
     # The guard checks the token. This only tells OpenAPI that a route needs one.
     guarded: dict[str, Any] = {
         "dependencies": [Security(HTTPBearer(auto_error=False))],
@@ -79,7 +78,7 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
     async def sign_in_form(destination: Annotated[str, Query(alias="next")] = "/") -> str:
         return pages.sign_in_page(local_destination(destination))
 
-    @app.post(SIGN_IN_ROUTE, status_code=303, response_class=HTMLResponse, responses={401: {}, 403: {}, 429: {}})
+    @app.post(SIGN_IN_ROUTE, status_code=303, response_class=HTMLResponse, responses={401: {}, 403: {}})
     async def sign_in(request: Request) -> Response:
         """Takes a form whose field `token` holds the full or the read-only token, and sets a read-only cookie."""
         form = dict(parse_qsl((await request.body()).decode(errors="replace")))
@@ -87,8 +86,6 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
         if (access := tokens.access_of(token)) == "program":
             return HTMLResponse(pages.sign_in_page(destination, "The program token cannot read the pages."), 403)
         if access is None:
-            if token and not await throttle.wait():
-                return too_many_guesses(request)
             page = pages.sign_in_page(destination, "That is not one of this daemon's tokens.")
             return HTMLResponse(page, 401, CHALLENGE)
         sessions.end(secret_in(request))

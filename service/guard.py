@@ -7,9 +7,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tuner.service.refusals import not_signed_in, problem, too_many_guesses
+from tuner.service.refusals import not_signed_in, problem
 from tuner.service.sessions import SIGN_IN_ROUTE, SIGN_OUT_ROUTE, Sessions, secret_in
-from tuner.service.throttle import Throttle
 from tuner.service.tokens import PROGRAM_ROUTES, Access, Tokens
 
 OPEN_ROUTES = ("/healthz", SIGN_IN_ROUTE)  # these need no token
@@ -27,8 +26,8 @@ _SECURITY_HEADERS = [
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, tokens: Tokens, sessions: Sessions, throttle: Throttle) -> None:
-        self._app, self._tokens, self._sessions, self._throttle = app, tokens, sessions, throttle
+    def __init__(self, app: ASGIApp, tokens: Tokens, sessions: Sessions) -> None:
+        self._app, self._tokens, self._sessions = app, tokens, sessions
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -44,7 +43,7 @@ class Guard:
             await send(message)
 
         request, is_open = Request(scope, receive), scope["path"] in OPEN_ROUTES
-        if not is_open and (refusal := await self._refusal(request)):
+        if not is_open and (refusal := self._refusal(request)):
             await refusal(scope, receive, send_with_headers)
             return
         body = await _read_body(request, LARGEST_OPEN_BODY if is_open else LARGEST_BODY)
@@ -59,11 +58,9 @@ class Guard:
 
         await self._app(scope, receive_again, send_with_headers)
 
-    async def _refusal(self, request: Request) -> Response | None:
+    def _refusal(self, request: Request) -> Response | None:
         access = self._access(request)
         if access is None:
-            if "authorization" in request.headers and not await self._throttle.wait():
-                return too_many_guesses(request)
             return not_signed_in(request)
         if access == "program" and (request.method, request.scope["path"]) not in PROGRAM_ROUTES:
             return problem(request, 403, "this token may only fetch the table and upload workloads")

@@ -8,7 +8,6 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from tuner.service import pages
 from tuner.service.sessions import local_destination
-from tuner.service.throttle import LONGEST_DELAY_S
 
 CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
@@ -28,11 +27,6 @@ def not_signed_in(request: Request) -> Response:
     asked_for = quote(path) + (query and f"?{query}") if request.method == "GET" else "/"
     page = pages.sign_in_page(local_destination(asked_for), framed=path == pages.PROGRESS_ROUTE)
     return HTMLResponse(page, 401, CHALLENGE)
-
-
-def too_many_guesses(request: Request) -> Response:
-    detail = "the token is wrong, and too many wrong tokens have been sent"
-    return problem(request, 429, detail, {"Retry-After": str(LONGEST_DELAY_S)})
 
 
 def _is_from_browser(request: Request) -> bool:

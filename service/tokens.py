@@ -13,6 +13,8 @@ from tuner.variants.errors import InputError
 # Each token's environment variable, and the file in the store that is used if the variable is not set.
 TOKEN_FILES = {"TUNER_TOKEN": "token", "TUNER_READ_TOKEN": "read-token", "TUNER_PROGRAM_TOKEN": "program-token"}
 
+SHORTEST_TOKEN = 16  # characters; nothing slows a guesser, so the length is the defence
+
 Access = Literal["program", "read", "write"]
 PROGRAM_ROUTES = (("GET", "/v1/dispatch"), ("POST", "/v1/workloads"))  # all that a program's token allows
 
@@ -26,12 +28,7 @@ class Tokens:
     @classmethod
     def of(cls, store: Path) -> "Tokens":
         """Takes each token from the environment, or else from the store, where it is created on the first start."""
-        tokens = [
-            os.environ.get(variable, "").strip() or _read_or_create(store / name)
-            for variable, name in TOKEN_FILES.items()
-        ]
-        if not all(token.isascii() and token.isprintable() for token in tokens):
-            raise InputError("a token must be printable ASCII")
+        tokens = [_token(variable, store / name) for variable, name in TOKEN_FILES.items()]
         if len(set(tokens)) < len(tokens):
             raise InputError("the full token, the read-only token and the program token must differ")
         return cls(*tokens)
@@ -46,6 +43,19 @@ class Tokens:
 
 def _same(given: str, known: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), known.encode(errors="replace"))
+
+
+def _token(variable: str, path: Path) -> str:
+    given = os.environ.get(variable, "").strip()
+    token, origin = (given, f"${variable}") if given else (_read_or_create(path), path)
+    if not (token.isascii() and token.isprintable()):
+        raise InputError(f"the token in {origin} must be printable ASCII")
+    if len(token) < SHORTEST_TOKEN:
+        raise InputError(
+            f"the token in {origin} has fewer than {SHORTEST_TOKEN} characters, so it could be guessed: "
+            "remove it and the daemon makes one, or make one with: openssl rand -hex 32"
+        )
+    return token
 
 
 def _read_or_create(path: Path) -> str:

@@ -65,22 +65,17 @@ def test_the_read_only_token_and_a_session_only_read(daemon):
     assert daemon.request("GET", "/", token="wrong", Cookie=cookie).status == 401
 
 
-def test_a_flood_of_wrong_tokens_is_slowed_and_then_refused_while_the_right_one_works(daemon):
-    """The guesses do not wait for their answers, so they arrive far faster than their turns come."""
-    address = urlsplit(daemon.url)
-    guesses = [http.client.HTTPConnection(address.netloc, timeout=60) for _ in range(300)]
-    for number, guess in enumerate(guesses):
-        if number % 2:
-            guess.request("GET", "/v1/jobs", headers={"Authorization": f"Bearer {number}"})
-        else:
-            guess.request("POST", "/login", f"token={number}")
-    assert daemon.request("GET", "/v1/jobs").status == 200
-    assert daemon.request("POST", "/login", token=None, body=f"token={READ_TOKEN}").status == 303
-    replies = [guess.getresponse() for guess in guesses]
-    for half in (replies[0::2], replies[1::2]):
-        assert {(reply.status, reply.headers["retry-after"]) for reply in half} == {(401, None), (429, "8")}
-    for guess in guesses:
-        guess.close()
+@pytest.mark.parametrize(("variable", "name"), tokens.TOKEN_FILES.items())
+def test_a_short_token_is_refused_with_the_way_to_make_a_good_one(cli, store, monkeypatch, variable, name):
+    store.mkdir()
+    (store / name).write_text(short := "x" * (tokens.SHORTEST_TOKEN - 1))
+    monkeypatch.delenv(variable, raising=False)
+    assert f"the token in {store / name} has fewer than 16" in cli("serve", "--port", 0, status=2)
+    monkeypatch.setenv(variable, short)
+    said = cli("serve", "--port", 0, status=2)
+    assert (f"${variable}" in said, "openssl rand -hex 32" in said, short in said) == (True, True, False)
+    monkeypatch.setenv(variable, f"{short}x")
+    assert tokens.Tokens.of(store).access_of(f"{short}x")
 
 
 def test_errors_are_pages_for_a_browser_and_json_for_a_program(daemon):

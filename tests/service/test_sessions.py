@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuner.service import sessions, throttle
+from tuner.service import sessions
 
 
 def test_a_session_ends_with_time_with_signing_out_or_as_the_oldest_of_too_many(monkeypatch):
@@ -28,10 +28,3 @@ def test_signing_in_never_leads_to_another_site(parts):
 @pytest.mark.parametrize(("asked", "reached"), [("/?op=a%20b", "/?op=a%20b"), ("/logout", "/"), ("/login?next=/", "/")])
 def test_it_leads_to_any_page_but_its_own(asked, reached):
     assert sessions.local_destination(asked) == reached
-
-
-def test_wrong_tokens_get_a_few_free_tries_then_take_turns_and_are_forgotten_in_time():
-    guesses = throttle.Throttle()
-    delays = [guesses.delay_s(100) for _ in range(40)]
-    assert (delays[:7], delays[-4:]) == ([0, 0, 0, 0, 0, 0.25, 0.5], [8, None, None, None])
-    assert [guesses.delay_s(200) for _ in range(6)] == [0, 0, 0, 0, 0, 0.25]
