@@ -1,4 +1,4 @@
-"""A new torch may drop or change any private name. That must cost only time."""
+"""A new torch may drop or change any private name. torch must then serve every call, and tuning must refuse."""
 
 import ast
 import functools
@@ -7,38 +7,27 @@ import random
 import re
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.overrides import BaseTorchFunctionMode
 
-from tests.support.commands import ROOT, run
+from tests.support.commands import ROOT, run, tuner
 from tests.support.dense import serving_row
-from tests.support.emulated_gpu import STREAM, EmulatedGpu
-from tests.support.hidden_torch import hidden
 from tests.support.interface_2 import add_rows
 from tests.support.matmul_flags import MATMUL_FLAGS
 from tests.support.own_ops import own_op, row_of
-from tests.support.parts import CHOLESKY, WARP, binary_of, launched, row_for, spd
-from tests.support.queued_gpu import QueuedDriver, QueuedGpu
-from tuner.measure.device_time import DeviceClock
+from tests.support.parts import CHOLESKY, row_for
+from tuner.cli import main
 from tuner.store.releases import Releases
-from tuner.variants.load.kernel import Kernel
-from tuner.variants.spec import private_torch, torch_fallbacks
+from tuner.variants import load_variant
+from tuner.variants.errors import MachineError
+from tuner.variants.spec import private_torch
 from tuner.variants.spec.shape import Shape
 
 NAMES = list(private_torch.FOUND)
 MODULE = ROOT / "variants/spec/private_torch.py"
 PRIVATE_TEXT = re.compile(r"torch(\.\w+)*\._[A-Za-z][\w.]*|_(dynamo|cuda)_\w+")
-# torch.func has no public way into an operator's derivatives, so without these names it uses torch's operators.
-IN_TRANSFORMS = {"func_grad", "func_forward"}
-LEFT_TO_TORCH = {
-    "torch.autograd.function._SingleLevelFunction": IN_TRANSFORMS,
-    "torch._functorch.utils.enable_single_level_autograd_function": IN_TRANSFORMS,
-    "torch._C._is_fwd_grad_enabled": {"func_forward"},
-    "torch.autograd.forward_ad._set_fwd_grad_enabled": {"func_forward"},
-}
 
 
 @pytest.fixture
@@ -58,105 +47,101 @@ def outcomes(store, tmp_path):
         for names, outcome in zip([[], *cases], [usual, *found], strict=True):
             assert not outcome["wrong"], f"without {names}:\n" + "\n".join(outcome["wrong"].values())
         without_kernels = {name for name, ops in usual["kernels"].items() if not ops}
-        assert without_kernels == {"forward_mode_upper", "jit_trace"} & usual["kernels"].keys()
+        assert without_kernels == {"forward_mode_upper", "jit_trace", "tridiagonal"} & usual["kernels"].keys()
         assert usual["kernels"]["patched_backward"] == ["cholesky", "cholesky_backward"]
-        return usual, found
+        assert usual["warnings"] == []
+        for names, outcome in zip(cases, found, strict=True):
+            (warning,) = outcome["warnings"]
+            assert all(outcome["missing"][0] in text for text in (warning, outcome["reason"]))
+            assert not any(outcome["kernels"].values()), f"without {names}"
+        return [set(outcome["missing"]) for outcome in found]
 
     return run_cases
 
 
-def assert_our_kernels_run(names, outcome, usual):
-    assert set(outcome["unused"]) >= set(names)
-    excused = set().union(*(LEFT_TO_TORCH.get(name, ()) for name in names))
-    if {"torch._C._dispatch_keys", "torch._C._len_torch_dispatch_stack"} <= set(names):
-        excused.add("patched_backward")  # nothing rules out a dispatch mode, which needs torch's own Autograd kernel
-    lost = {program for program, ops in usual["kernels"].items() if set(ops) - set(outcome["kernels"][program])}
-    assert lost == excused, f"without {names}"
-
-
 def test_this_torch_has_every_private_name():
-    """If this fails after an upgrade of torch, calls have become slower, and private_torch.py needs the new name."""
+    """If this fails after an upgrade of torch, no kernel runs, and private_torch.py needs the new name."""
     assert len(NAMES) > 30
     assert [name for name in NAMES if not private_torch.FOUND[name]] == []
 
 
 def test_one_name_hidden_and_then_all_at_once(outcomes):
-    cases = [[random.Random(0).choice(NAMES)], NAMES]
-    usual, found = outcomes(cases)
-    for names, outcome in zip(cases, found, strict=True):
-        assert_our_kernels_run(names, outcome, usual)
+    name = random.Random(0).choice(NAMES)
+    one, every = outcomes([[name], NAMES])
+    assert (name in one, every) == (True, set(NAMES))
 
 
 @pytest.mark.full
-def test_with_no_way_below_autograd_our_operator_calls_torch(outcomes):
-    _, (outcome,) = outcomes([["torch._C._AutoDispatchBelowAutograd", "torch.ExcludeDispatchKeyGuard"]], compiles=True)
-    assert (outcome["kernels"]["plain"], outcome["kernels"]["func_grad"]) == (["cholesky"], [])
+def test_compiled_programs_with_one_name_hidden_and_with_all(outcomes):
+    cases = [["torch._C._is_tracing"], NAMES]
+    assert outcomes(cases, compiles=True) == list(map(set, cases))
 
 
 @pytest.mark.full
 def test_each_name_hidden_in_turn(outcomes):
-    cases = [*([name] for name in NAMES), NAMES]
-    usual, found = outcomes(cases, compiles=True)
-    for names, outcome in zip(cases, found, strict=True):
-        assert_our_kernels_run(names, outcome, usual)
+    found = outcomes([[name] for name in NAMES])
+    assert [name for name, missing in zip(NAMES, found, strict=True) if name not in missing] == []
 
 
 @pytest.mark.full
 def test_names_that_take_other_arguments_now(outcomes):
-    untried = "_SingleLevelFunction|_destroy|_get_blas|_version$|raw_repr|_compiled_autograd_key"
+    untried = "_SingleLevelFunction|_destroy|_get_blas|_version$|raw_repr|_compiled_autograd_key|cuda"
     names = [name for name in NAMES if not re.search(untried, name)]
-    _, (outcome,) = outcomes([names], keep_name=True, compiles=True)
+    (missing,) = outcomes([names], keep_name=True)
     only_arguments = {name for name in names if re.search("DispatchKey|_Frame", name)}  # tried through other names
-    assert set(outcome["unused"]) >= set(names) - only_arguments
+    assert missing >= set(names) - only_arguments
 
 
-def test_a_gpu_without_torchs_bindings():
-    class PublicOnly(EmulatedGpu):
-        bindings = SimpleNamespace()
+def test_under_tuner_run_a_missing_name_gives_one_warning_and_torchs_results(store, tmp_path):
+    Releases(store).publish([row_for("1x8", threads=1)])
+    (tmp_path / "torch").mkdir()  # the real torch then loads in this one's place
+    (tmp_path / "torch/__init__.py").write_text("""
+import sys
+del sys.path[0], sys.modules["torch"]
+import torch
+del torch._C._is_alias_of
+""")
+    (tmp_path / "program.py").write_text("""
+import torch, tuner
+print(torch.linalg.cholesky(4 * torch.eye(8)).trace().item(), tuner.load_dispatch().cholesky(torch.eye(8)).sum().item())
+print("tuner" in torch._C._dispatch_dump("aten::linalg_cholesky_ex"))
+""")
+    done = tuner("run", "--record", tmp_path / "shapes.csv", "--", sys.executable, tmp_path / "program.py")
+    assert done.stdout.split() == ["16.0", "8.0", "False"]
+    assert (done.stderr.count("\n"), "torch._C._is_alias_of" in done.stderr) == (1, True)
 
-    gpu, a = PublicOnly(1), spd(2, 8)
-    kernel = Kernel(CHOLESKY, binary_of(WARP, "emulator"), gpu)
-    gpu.cuda.calls.clear()
-    torch.testing.assert_close(kernel(a)[0], torch.linalg.cholesky(a))
-    assert (gpu.cuda.calls, launched(kernel)[1]) == (["enter 1", "leave"], STREAM)
+
+@pytest.mark.parametrize("command", ["search --shape 2x8", "tune -- true"])
+def test_tuning_refuses_with_the_cause(monkeypatch, capsys, command):
+    monkeypatch.setattr(private_torch, "UNSUPPORTED", "a name is missing")
+    assert (main(command.split()), capsys.readouterr().err) == (1, "tuner: a name is missing\n")
+    with pytest.raises(MachineError, match="a name is missing"):
+        load_variant(CHOLESKY.baseline_variant, device="cpu")
 
 
-def test_without_fake_tensors_no_launcher_is_run_on_null_pointers(monkeypatch):
-    monkeypatch.setattr(private_torch, "FOUND", {})
+def test_no_launcher_is_run_on_null_pointers():
     with private_torch.tensors_without_data(), pytest.raises(RuntimeError):
         torch.empty(3).data_ptr()
-    missing = hidden(["torch._subclasses.fake_tensor.FakeTensorMode"])
-    with missing, pytest.raises(NotImplementedError), private_torch.tensors_without_data():
-        pytest.fail("the block ran")
 
 
-def test_there_is_no_device_time_without_a_kernel_that_waits(monkeypatch):
-    assert DeviceClock(QueuedGpu()).time_us(lambda: QueuedGpu.cuda.launch(20, 5)) is not None
-    monkeypatch.delattr(QueuedDriver, "_sleep")
-    assert DeviceClock(QueuedGpu()).time_us(lambda: QueuedGpu.cuda.launch(20, 5)) is None
-
-
-@pytest.mark.parametrize("way", [private_torch, torch_fallbacks])
-def test_the_checks_of_a_kernel_still_see_misconduct(way):
+def test_the_checks_of_a_kernel_see_misconduct():
     x, y = torch.ones(3), torch.ones(3)
-    were_written = way.watch_for_writes([x, y])
+    were_written = private_torch.watch_for_writes([x, y])
     assert not were_written()
     y.add_(1).sub_(1)
     assert were_written()
-    is_lazy_zeros = way.is_lazy_zeros if way is private_torch else way.has_no_memory
-    assert list(map(is_lazy_zeros, (torch._efficientzerotensor(3), x, x[:0]))) == [True, False, False]
-    shares = way.may_share_memory if way is private_torch else way.shares_memory
-    assert (shares(x[1:], x[:1]), shares(x, y)) == (True, False)
-    before = way.function_modes()
+    assert list(map(private_torch.is_lazy_zeros, (torch._efficientzerotensor(3), x, x[:0]))) == [True, False, False]
+    assert (private_torch.may_share_memory(x[1:], x[:1]), private_torch.may_share_memory(x, y)) == (True, False)
+    before = private_torch.function_modes()
     with BaseTorchFunctionMode():
-        assert way.function_modes() != before
+        assert private_torch.function_modes() != before
 
 
 @pytest.mark.parametrize("setting", ["no reduced reductions", "no split-k", "cublaslt"])
-def test_both_ways_read_the_same_settings_for_products(setting):
-    before = torch_fallbacks.product_settings()
+def test_each_setting_for_products_is_seen(setting):
+    before = private_torch.product_settings()
     with MATMUL_FLAGS[setting]():
-        assert before != torch_fallbacks.product_settings() == private_torch.product_settings()
+        assert private_torch.product_settings() != before
 
 
 def is_private(name):
@@ -201,10 +186,11 @@ def test_no_other_module_uses_a_private_name():
 
 
 def test_that_module_has_no_name_that_the_tests_above_do_not_hide():
-    hidden_later = {"torch._subclasses.fake_tensor.FakeTensorMode", "torch._functorch.config.patch"}
-    bindings = {"_C", "_sleep", "_cuda_getCurrentRawStream", "_cuda_exchangeDevice", "_cuda_maybeExchangeDevice"}
-    read_directly = {"_current_level", "_version"}  # each is also in NAMES
-    assert private_uses(MODULE.read_text()) - set(NAMES) == hidden_later | bindings | read_directly
+    used_late = {"_subclasses", "_functorch"}  # by a caller that allows for any error
+    gpus = {"_C", "_sleep", "_cuda_getCurrentRawStream", "_cuda_exchangeDevice", "_cuda_maybeExchangeDevice"}
+    read_directly = {"_current_level", "_version", "_compiled_autograd_key"}  # each is also in NAMES
+    only_with_cuda = {name for name in private_uses(MODULE.read_text()) if re.match(r"torch.*(_cuda_|_sleep)", name)}
+    assert private_uses(MODULE.read_text()) - set(NAMES) - only_with_cuda == used_late | gpus | read_directly
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,12 @@ class Torch:
     patch_torch = contextlib.nullcontext
 
     @staticmethod
+    def tridiagonal(lower, diagonal, upper, rhs):
+        ones = torch.ones(rhs.shape[-1])
+        matrix = (lower * ones[1:]).diag(-1) + (diagonal * ones).diag() + (upper * ones[1:]).diag(1)
+        return torch.linalg.solve(matrix, rhs.T).T
+
+    @staticmethod
     def call(op, *inputs):
         if op == "scaled":
             return inputs[0] * inputs[1] * inputs[1]
@@ -109,6 +115,12 @@ def errors(face):
     return [error_of(face.cholesky, x) for x in (a, a[1], a.clone().requires_grad_())]
 
 
+def tridiagonal(face):
+    rhs = torch.randn(2, 5, requires_grad=True)
+    x = face.tridiagonal(1.0, 4.0, 1.0, rhs)
+    return x, torch.autograd.grad(x.square().sum(), rhs)
+
+
 def errors_in_vmap(face):
     return "(Batch element 0)" in error_of(func.vmap(face.cholesky), -spd(3, 4))
 
@@ -116,7 +128,7 @@ def errors_in_vmap(face):
 def reverse_mode(face):
     a = spd(2, 6).requires_grad_()
     total = loss(face)(a)
-    is_ours = face is not Torch and sys.modules["tuner.variants.spec.private_torch"].below_autograd is not None
+    is_ours = face is not Torch and not sys.modules["tuner.variants.spec.private_torch"].UNSUPPORTED
     with torch.autocast("cpu", enabled=is_ours):  # our derivatives must ignore it
         (first,) = torch.autograd.grad(total, a, create_graph=True)
     return first, torch.autograd.grad(first.square().sum(), a)
@@ -222,7 +234,7 @@ def compiled(face):
 
 PROGRAMS = [
     *(plain, unusual_tensors, errors, errors_in_vmap, reverse_mode, forward_mode, forward_mode_upper, vmap, func_grad),
-    *(func_forward, dispatch_mode, fx_trace, patched, patched_backward),
+    *(func_forward, dispatch_mode, fx_trace, patched, patched_backward, tridiagonal),
     *(own_function, own_gradients, own_mutation),
 ]
 if hasattr(torch.jit, "trace"):  # torch 2.16 has none
@@ -244,7 +256,8 @@ def run_case(names, programs, keep_name):
         return lambda *inputs: (launched.add(kernel.op.name), call(*inputs))[1]
 
     Kernel.plan = counted
-    dispatch, kernels, wrong = load_dispatch(), {}, {}
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        dispatch, _, kernels, wrong = load_dispatch(), load_dispatch(), {}, {}
     for program in programs:
         launched.clear()
         try:
@@ -256,7 +269,13 @@ def run_case(names, programs, keep_name):
         except Exception:  # noqa: BLE001 - the test reports it
             wrong[program.__name__] = traceback.format_exc()
         kernels[program.__name__] = sorted(launched)
-    return {"unused": [name for name, is_used in FOUND.items() if not is_used], "kernels": kernels, "wrong": wrong}
+    return {
+        "missing": [name for name, is_found in FOUND.items() if not is_found],
+        "kernels": kernels,
+        "wrong": wrong,
+        "warnings": [str(each.message) for each in warned],
+        "reason": dispatch.select("cholesky", batch=1, n=8).reason,
+    }
 
 
 def main(cases, compiles=False, keep_name=False):

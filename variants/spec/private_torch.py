@@ -1,14 +1,16 @@
 """Every private or undocumented name of torch's that this package uses. No other module may use one.
 
-Each is looked up once, and tried where that is cheap. If torch lacks it, or the trial fails, a public way stands in,
-mostly from `torch_fallbacks.py`. Where the private function can be used as it is, our name is bound straight to it, so
-that a call costs nothing extra.
+Each is looked up once, and tried where that is cheap. Our name is bound straight to torch's function where that can be
+used as it is, so that a call costs nothing extra.
+
+If any name is missing or fails its trial, none of our kernels runs: `require_all` refuses to load one, and the end of
+this file gives the answers that send every call to torch.
 """
 
 import contextlib
 import functools
-import importlib
 import operator
+import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -16,30 +18,22 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from tuner.variants.spec import torch_fallbacks as public
+from tuner.variants.errors import MachineError
 
 T = TypeVar("T")
 Context = contextlib.AbstractContextManager[object]
 
-FOUND: dict[str, bool] = {}  # whether each name that has been looked up is in use
+FOUND: dict[str, bool] = {}  # whether each name that has been looked up can be used
 
 
 def _find(name: str, trial: Callable[[Any], object] = lambda found: True) -> Any:
     """Returns what the dotted name stands for, or None if it is missing or the trial raises or returns False."""
     try:
-        found = _attribute(name)
+        found = pkgutil.resolve_name(name.replace("torch.", "torch:", 1))
         FOUND[name] = trial(found) is not False
     except Exception:  # noqa: BLE001 - a private name may change in any way
         FOUND[name] = False
     return found if FOUND[name] else None
-
-
-def _attribute(name: str) -> Any:
-    parent, _, last = name.rpartition(".")
-    if not parent:
-        return torch
-    owner = _attribute(parent)
-    return getattr(owner, last) if hasattr(owner, last) else importlib.import_module(name)
 
 
 def _gives(kind: type, *arguments: object) -> Callable[[Any], bool]:
@@ -61,85 +55,57 @@ with torch.inference_mode(False):
 
 # The state of the calling thread.
 
-no_autocast: Callable[[], Context] = _find("torch._C._DisableAutocast", _enters()) or public.no_autocast
-is_autocast_enabled: Callable[[], bool] = (
-    _find("torch._C._is_any_autocast_enabled", _gives(bool)) or public.is_autocast_enabled
-)
-set_grad_enabled: Callable[[bool], object] = (
-    _find("torch._C._set_grad_enabled", lambda set_to: set_to(torch.is_grad_enabled())) or torch.set_grad_enabled
-)
-is_jit_tracing: Callable[[], bool] = _find("torch._C._is_tracing", _gives(bool)) or public.is_jit_tracing
+no_autocast: Callable[[], Context] = _find("torch._C._DisableAutocast", _enters())
+is_autocast_enabled: Callable[[], bool] = _find("torch._C._is_any_autocast_enabled", _gives(bool))
+set_grad_enabled: Callable[[bool], object] = _find("torch._C._set_grad_enabled", lambda to: to(torch.is_grad_enabled()))
+is_jit_tracing: Callable[[], bool] = _find("torch._C._is_tracing", _gives(bool))
 # Whether the caller is inside one of torch.func's transforms.
-in_transform: Callable[[], bool] = (
-    _find("torch._C._are_functorch_transforms_active", _gives(bool)) or public.in_transform
-)
-# No public function shows a dispatch mode. If there may be one, calls go through our operator, which a mode would see.
-dispatch_modes: Callable[[], int] = _find("torch._C._len_torch_dispatch_stack", _gives(int)) or (lambda: 1)
-function_modes: Callable[[], int] = _find("torch._C._len_torch_function_stack", _gives(int)) or public.function_modes
-
-if _find("torch.autograd.forward_ad._current_level", lambda level: type(level) is int) is None:
-    in_forward_mode = public.in_forward_mode
-else:
-
-    def in_forward_mode() -> bool:
-        return forward_ad._current_level >= 0
-
-
+in_transform: Callable[[], bool] = _find("torch._C._are_functorch_transforms_active", _gives(bool))
+dispatch_modes: Callable[[], int] = _find("torch._C._len_torch_dispatch_stack", _gives(int))
+function_modes: Callable[[], int] = _find("torch._C._len_torch_function_stack", _gives(int))
+_find("torch.autograd.forward_ad._current_level", lambda level: type(level) is int)
 _top_hooks = _find("torch._C._autograd._top_saved_tensors_default_hooks", _gives(object, True))
-
-
-def has_saved_tensor_hooks() -> bool:
-    return _top_hooks(True) is not None if _top_hooks else public.has_saved_tensor_hooks()
-
-
 _blas_library = _find("torch._C._get_blas_preferred_backend")
 _half_reduction = _find("torch._C._get_cublas_allow_fp16_reduced_precision_reduction", _gives(tuple))
 
 
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def has_saved_tensor_hooks() -> bool:
+    return _top_hooks(True) is not None
+
+
 def product_settings() -> tuple[object, ...]:
     """The preferred BLAS library, and how it may reduce in float16."""
-    return (_blas_library(), _half_reduction()) if _blas_library and _half_reduction else public.product_settings()
+    return _blas_library(), _half_reduction()
 
 
 # Tensors.
 
-any_requires_grad: Callable[..., bool] = (
-    _find("torch._C._any_requires_grad", _gives(bool, _SAMPLE, True)) or public.any_requires_grad
-)
-may_be_view: Callable[[Tensor], bool] = _find("torch.Tensor._is_view", _gives(bool, _SAMPLE)) or (lambda x: True)
+any_requires_grad: Callable[..., bool] = _find("torch._C._any_requires_grad", _gives(bool, _SAMPLE, True))
+may_be_view: Callable[[Tensor], bool] = _find("torch.Tensor._is_view", _gives(bool, _SAMPLE))
 # Whether it is one of torch's tensors of zeros that have no memory.
-is_lazy_zeros: Callable[[Tensor], bool] = (
-    _find("torch.Tensor._is_zerotensor", _gives(bool, _SAMPLE)) or public.has_no_memory
-)
-may_share_memory: Callable[[Tensor, Tensor], bool] = (
-    _find("torch._C._is_alias_of", lambda is_alias: is_alias(_SAMPLE, _SAMPLE)) or public.shares_memory
-)
+is_lazy_zeros: Callable[[Tensor], bool] = _find("torch.Tensor._is_zerotensor", _gives(bool, _SAMPLE))
+may_share_memory: Callable[[Tensor, Tensor], bool] = _find("torch._C._is_alias_of", lambda test: test(_SAMPLE, _SAMPLE))
 # Tells autograd that the tensors have been written to.
-mark_written: Callable[[tuple[Tensor, ...]], None] = (
-    _find("torch._C._increment_version", _gives(object, (_SAMPLE,))) or torch.autograd.graph.increment_version
-)
-_has_versions = _find("torch.Tensor._version", lambda _: type(_SAMPLE._version) is int) is not None
+mark_written: Callable[[tuple[Tensor, ...]], None] = _find("torch._C._increment_version", _gives(object, (_SAMPLE,)))
+_find("torch.Tensor._version", lambda _: type(_SAMPLE._version) is int)
+# torch's own compiled code allocates with these. On the CPU, that takes less than half the time.
+_empty_on_cpu = _find("torch._C._dynamo.guards._empty_strided_cpu", _gives(Tensor, (1,), (1,), torch.uint8))
+_empty_on_gpu = _find("torch._C._dynamo.guards._empty_strided_cuda")  # a trial would start CUDA
 
 
 def watch_for_writes(tensors: Sequence[Tensor]) -> Callable[[], bool]:
     """Returns a function that tells whether torch has written to any of the tensors since this call."""
-    if not _has_versions:
-        return public.watch_for_writes(tensors)
     versions = [x._version for x in tensors]
     return lambda: versions != [x._version for x in tensors]
 
 
-# torch's own compiled code allocates with these. On the CPU, that takes less than half the time.
-_empty_on_cpu = _find("torch._C._dynamo.guards._empty_strided_cpu", _gives(Tensor, (1,), (1,), torch.uint8))
-# A trial of this one would start CUDA, so it is trusted if the other one works.
-_empty_on_gpu = _find("torch._C._dynamo.guards._empty_strided_cuda", lambda _: _empty_on_cpu is not None)
-
-
 def allocator(device: torch.device) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]:
     """A function from sizes, strides and a dtype to a new tensor. The device must be current when it is called."""
-    return (_empty_on_gpu if device.type == "cuda" else _empty_on_cpu) or (
-        lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device=device)
-    )
+    return _empty_on_gpu if device.type == "cuda" else _empty_on_cpu  # type: ignore[no-any-return]
 
 
 def _likeness(guards: Any, *tensors: Tensor) -> Callable[..., bool]:
@@ -153,15 +119,9 @@ def _tells_tensors_apart(guards: Any) -> bool:
     return are_alike(_SAMPLE) and not any(map(are_alike, others))
 
 
-_TensorGuards = _find("torch._C._dynamo.guards.TensorGuards", _tells_tensors_apart)
-
-
-def likeness(*tensors: Tensor) -> Callable[..., bool]:
-    """A quick test that other tensors have the same types, dispatch keys, dtypes, devices, sizes and strides.
-
-    It holds no tensor, and may say no to any. Give it only as many tensors as these, and only ones that have strides.
-    """
-    return _likeness(_TensorGuards, *tensors) if _TensorGuards else lambda *others: False
+# Makes a quick test that other tensors have the same types, dispatch keys, dtypes, devices, sizes and strides. The test
+# holds no tensor, and may say no to any. Give it only as many tensors as it was made of, and only ones with strides.
+likeness = functools.partial(_likeness, _find("torch._C._dynamo.guards.TensorGuards", _tells_tensors_apart))
 
 
 # Dispatch keys.
@@ -175,94 +135,63 @@ def _ordinary_keys() -> object:
 
 
 _bits_of = _find("torch._C.DispatchKeySet.raw_repr", lambda bits_of: bits_of(_ordinary_keys()) > 0)
-_UNUSUAL_KEYS = ~_bits_of(_ordinary_keys()) if _bits_of else -1
-# The trial fails if ordinary tensors gain a key, which would otherwise send every call to torch.
+_UNUSUAL_KEYS: int = ~_bits_of(_ordinary_keys()) if _bits_of else -1
+# The trial fails if ordinary tensors gain a key, which would otherwise send every call to torch without a word.
 _keys_of = _find("torch._C._dispatch_keys", lambda keys_of: not _bits_of(keys_of(_SAMPLE)) & _UNUSUAL_KEYS)
 
 
 def is_unusual(x: Tensor) -> int:
     """True unless it is a dense tensor with memory of its own: not sparse, nested, negated, fake or wrapped."""
-    return _bits_of(_keys_of(x)) & _UNUSUAL_KEYS if _keys_of else public.is_unusual(x)
+    return _bits_of(_keys_of(x)) & _UNUSUAL_KEYS  # type: ignore[no-any-return]
 
 
-def needs_torchs_autograd(keys: object, arguments: Sequence[object]) -> int:
+def needs_torchs_autograd(keys: object) -> int:
     """For an Autograd kernel: whether the call is in forward mode, or a tensor, transform or mode is unusual."""
-    if _keys_of:
-        return _bits_of(keys) & _UNUSUAL_KEYS or in_forward_mode()
-    tensors = (x for x in arguments if isinstance(x, Tensor))
-    return dispatch_modes() or in_forward_mode() or in_transform() or any(map(public.is_unusual, tensors))
+    return _bits_of(keys) & _UNUSUAL_KEYS or in_forward_mode()
 
 
 # Differentiating an operator of our own.
 
-# Inside `below_autograd()`, an operator's Autograd kernel is skipped. It is None if torch has no way to do that.
+# Inside `below_autograd()`, an operator's Autograd kernel is skipped. If it is None, torch must get the call.
 below_autograd: Callable[[], Context] | None = _find("torch._C._AutoDispatchBelowAutograd", _enters())
-if not below_autograd and _find("torch.ExcludeDispatchKeyGuard", lambda _: _enters()(public.below_autograd)):
-    below_autograd = public.below_autograd
-
-_one_level = _find("torch.autograd.function._SingleLevelFunction")
-_allow_one_level = _find("torch._functorch.utils.enable_single_level_autograd_function", _enters())
-_has_one_level = bool(_one_level and _allow_one_level)
 # A Function that serves one level of torch.func, as the Autograd kernels of torch's own operators do.
-OneLevelFunction: Any = _one_level if _has_one_level else torch.autograd.Function
-_compiled_autograd_key = _find("torch.autograd.Function._compiled_autograd_key")
-if _has_one_level and _compiled_autograd_key:  # compiled autograd asks it of every Function
-    _members = {_compiled_autograd_key.__name__: staticmethod(_compiled_autograd_key)}
-    OneLevelFunction = type(_one_level)("OneLevelFunction", (_one_level,), _members)
-allowing_one_level: Callable[[], Context] = _allow_one_level if _has_one_level else contextlib.nullcontext
-
-_get_forward = _find("torch._C._is_fwd_grad_enabled", _gives(bool))
-_set_forward = _find("torch.autograd.forward_ad._set_fwd_grad_enabled", _enters(True))
-_has_forward_switch = bool(_get_forward and _set_forward)
-is_forward_grad_enabled: Callable[[], bool] = _get_forward if _has_forward_switch else lambda: True
-forward_grad_enabled: Callable[[bool], Context] = _set_forward if _has_forward_switch else contextlib.nullcontext
-
-
-def can_differentiate_here() -> bool:
-    """Whether a OneLevelFunction gives the right derivatives now. If not, torch's own operators must get the call."""
-    if _has_one_level and (_has_forward_switch or not in_forward_mode()):
-        return True
-    return not in_transform()  # only torch.func has outer levels, which those names are needed for
-
-
+_one_level: Any = _find("torch.autograd.function._SingleLevelFunction") or object
+_graph_key = _find("torch.autograd.Function._compiled_autograd_key")  # compiled autograd asks it of every Function
+OneLevelFunction: Any = type(_one_level)(
+    "OneLevelFunction", (_one_level,), {"_compiled_autograd_key": staticmethod(_graph_key)}
+)
+allowing_one_level = _find("torch._functorch.utils.enable_single_level_autograd_function", _enters())
+is_forward_grad_enabled: Callable[[], bool] = _find("torch._C._is_fwd_grad_enabled", _gives(bool))
+forward_grad_enabled = _find("torch.autograd.forward_ad._set_fwd_grad_enabled", _enters(True))
 _allow_requires_grad = _find("torch._functorch.eager_transforms.enable_inplace_requires_grad", _enters(True))
-
-
-def requiring_grad(x: Tensor) -> Tensor:
-    """The same values with no history, in a tensor that requires a gradient. It works under `vmap` too."""
-    if not _allow_requires_grad:
-        return public.requiring_grad(x)
-    with _allow_requires_grad(True):
-        return x.detach().requires_grad_()
-
-
 _check_errors = _find(
     "torch.ops.aten._linalg_check_errors",
     lambda packet: packet.default(_SAMPLE.new_zeros(1, dtype=torch.int32), "", is_matrix=False),
 )
 
 
+def requiring_grad(x: Tensor) -> Tensor:
+    """The same values with no history, in a tensor that requires a gradient. It works under `vmap` too."""
+    with _allow_requires_grad(True):
+        return x.detach().requires_grad_()
+
+
 def check_info(info: Tensor, function: str) -> None:
     """Raises the error that torch's Cholesky `function` has for this `info`, if any. A compiler can trace it."""
-    if _check_errors is None:
-        public.check_info(info, function)
+    if _check_errors is None:  # only a compiled call gets here then, and its message will always name the first minor
+        torch.linalg.cholesky((info == 0).float()[..., None, None])
     else:
         _check_errors.default(info, function, is_matrix=info.dim() == 0)
 
 
 # Replacing torch's kernels.
 
-_destroy = _find("torch.library.Library._destroy")
+remove_kernels: Callable[[torch.library.Library], None] = _find("torch.library.Library._destroy")
 
 
-def remove_kernels(registrations: torch.library.Library) -> None:
-    """The caller must drop its reference too, because without the private method that is what removes them."""
-    if _destroy:
-        _destroy(registrations)
-
-
-def _skipping(set_strategy: Any, function: Callable[..., object]) -> None:
+def _skipping(set_strategy: Any, function: Callable[..., T]) -> Callable[..., T]:
     set_strategy(function.__code__, _FrameStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
+    return function
 
 
 _FrameAction = _find("torch._C._dynamo.eval_frame._FrameAction")
@@ -272,40 +201,32 @@ _set_strategy = _find("torch._C._dynamo.eval_frame.set_code_exec_strategy", lamb
 
 def hidden_from_compiler(function: Callable[..., T]) -> Callable[..., T]:
     """Does what `torch.compiler.disable` does, with no cost per call and without the seconds to import the compiler."""
-    if not _set_strategy:
-        return torch.compiler.disable(function)  # type: ignore[no-any-return]
-    _skipping(_set_strategy, function)
-    return function
+    return _skipping(_set_strategy, function)
 
 
 # GPUs. `cuda` is `torch.cuda`, and `bindings` is what lies under it. Tests replace both.
 
 CUDA_BINDINGS: Any = torch._C
+if torch.backends.cuda.is_built():
+    _find("torch._C._cuda_getCurrentRawStream")
+    _find("torch._C._cuda_exchangeDevice")
+    _find("torch._C._cuda_maybeExchangeDevice")
+    _find("torch.cuda._sleep")
 
 
-def stream_reader(cuda: Any, bindings: Any) -> Callable[[int], int]:
-    """A function from a GPU's index to the handle of its current stream."""
-    return getattr(bindings, "_cuda_getCurrentRawStream", None) or (
-        lambda index: cuda.current_stream(index).cuda_stream
-    )
+def stream_reader(bindings: Any) -> Callable[[int], int]:
+    """A function from a GPU's index to the handle of its current stream. `select` opens a GPU even without one."""
+    return getattr(bindings, "_cuda_getCurrentRawStream", _yes)
 
 
-def gpu_delay(cuda: Any) -> Callable[[int], None] | None:
-    """A function that queues a kernel which only waits for so many cycles. torch has no public one."""
-    return getattr(cuda, "_sleep", None)
+def gpu_delay(cuda: Any) -> Callable[[int], None]:
+    """A function that queues a kernel which only waits for so many cycles."""
+    return cuda._sleep  # type: ignore[no-any-return]
 
 
-def on_gpu(cuda: Any, bindings: Any, index: int, function: Callable[..., T]) -> Callable[..., T]:
+def on_gpu(bindings: Any, index: int, function: Callable[..., T]) -> Callable[..., T]:
     """Returns the function as it would run inside `torch.cuda.device(index)`."""
-
-    def call_in_context(*arguments: object) -> T:
-        with cuda.device(index):
-            return function(*arguments)
-
-    try:
-        enter, leave = bindings._cuda_exchangeDevice, bindings._cuda_maybeExchangeDevice
-    except AttributeError:
-        return call_in_context
+    enter, leave = bindings._cuda_exchangeDevice, bindings._cuda_maybeExchangeDevice
 
     def call(*arguments: object) -> T:
         previous = enter(index)  # it switches only if it has to
@@ -319,22 +240,53 @@ def on_gpu(cuda: Any, bindings: Any, index: int, function: Callable[..., T]) -> 
     return call
 
 
-# Tensors without data.
-
-
 @contextlib.contextmanager
 def tensors_without_data() -> Iterator[None]:
-    """Inside, new tensors have a device but no data, and refuse to give their address.
+    """Inside, new tensors have a device but no data, and refuse to give their address. Meta tensors would give null.
 
-    It raises NotImplementedError if torch has no such mode. Meta tensors will not do, because their address is null.
+    These names are slow to import, so they are not looked up beforehand, and the caller must allow for any error.
     """
-    # These two are slow to import, so they are looked up only here.
-    mode, config = _find("torch._subclasses.fake_tensor.FakeTensorMode"), _find("torch._functorch.config.patch")
-    if not (mode and config):
-        raise NotImplementedError("this torch has no fake tensors")
-    from unittest import mock  # also slow to import
+    from unittest import mock
+
+    from torch._functorch import config
+    from torch._subclasses.fake_tensor import FakeTensorMode
 
     # If torch sees a GPU, a fake tensor makes a real CUDA context there, which takes hundreds of megabytes.
     no_gpu = mock.patch.object(torch.cuda, "is_available", return_value=False)
-    with no_gpu, config(fake_tensor_allow_unsafe_data_ptr_access=False), mode():
+    with no_gpu, config.patch(fake_tensor_allow_unsafe_data_ptr_access=False), FakeTensorMode():
         yield
+
+
+# With a name missing.
+
+_missing = ", ".join(name for name, is_found in FOUND.items() if not is_found)
+# Why no kernel of ours can run, or empty if they can.
+UNSUPPORTED = _missing and (
+    f"our kernels cannot run on torch {torch.__version__}, which has dropped or changed {_missing:.200}: "
+    "upgrade variant-tuner, or install an earlier torch"
+)
+
+
+def require_all() -> None:
+    if UNSUPPORTED:
+        raise MachineError(UNSUPPORTED)
+
+
+def _yes(*arguments: object, **options: object) -> bool:
+    return True
+
+
+@contextlib.contextmanager
+def _public_no_autocast() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+if UNSUPPORTED:
+    # A call that may be traced, or whose tensors may be unusual, goes to torch. For the ops' baselines too, yes is the
+    # answer that is always safe to act on.
+    is_jit_tracing = is_unusual = in_forward_mode = in_transform = dispatch_modes = _yes
+    has_saved_tensor_hooks = may_share_memory = _yes
+    below_autograd, no_autocast = None, _public_no_autocast
