@@ -1,5 +1,6 @@
 """The routes under /v1. A request has no field that could name a file, a plug-in or a compiler flag."""
 
+import functools
 import hashlib
 import re
 import secrets
@@ -18,9 +19,10 @@ from tuner.search.defaults import budget_for
 from tuner.search.run import device_type_of, first_shapes
 from tuner.service.config import Config, DeviceName
 from tuner.service.search_job import SearchJob
+from tuner.store.files import TABLE_NAME, version_of
 from tuner.store.jobs import MOST_QUEUED, Job, Jobs, State
-from tuner.store.releases import Releases
-from tuner.store.table import decode, read_bytes
+from tuner.store.rows import read_bytes
+from tuner.store.table import decode
 from tuner.store.uploads import Uploads
 from tuner.store.workloads import MOST_UPLOADED, Use
 from tuner.variants.errors import InputError
@@ -82,34 +84,17 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem} for status in statuses}
 
 
-class PublishedTable:
-    """The current table, read and checked once for each release, however many clients ask."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
-        self._identity: tuple[int, int, int] | None = None  # of the file that was last read
-        self._content = b""
-        self._headers: dict[str, str] = {}
-
-    def read(self) -> tuple[bytes, dict[str, str]] | None:
-        """Returns the table's bytes and the HTTP headers for them, or None if nothing is published."""
-        with self._lock:
-            if not self._path.exists():
-                return None
-            file = self._path.stat()
-            identity = (file.st_ino, file.st_mtime_ns, file.st_size)
-            if identity != self._identity:
-                content = read_bytes(self._path)
-                release = decode(content, str(self._path)).release
-                digest = hashlib.sha256(content).hexdigest()
-                self._headers = {"ETag": f'"{digest}"', "X-Tuner-Release": str(release or 0)}
-                self._content, self._identity = content, identity
-            return self._content, self._headers
+@functools.lru_cache(1)
+def _checked_table(path: Path, version: object) -> tuple[bytes, dict[str, str]]:
+    """The table's bytes and their HTTP headers. It is read once for each `version`, however many clients ask."""
+    content = read_bytes(path)
+    release = decode(content, str(path)).release
+    return content, {"ETag": f'"{hashlib.sha256(content).hexdigest()}"', "X-Tuner-Release": str(release or 0)}
 
 
 def routes(store: Path, config: Config) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=problems(400, 401, 403, 413, 422, 503))
-    jobs, published = Jobs(store), PublishedTable(Releases(store).current_path)
+    jobs, table_path, reading = Jobs(store), store / TABLE_NAME, threading.Lock()
 
     def find_job(number: str) -> Job:
         job = jobs.get(int(number)) if re.fullmatch(r"[0-9]{1,18}", number) else None
@@ -147,9 +132,10 @@ def routes(store: Path, config: Config) -> APIRouter:
     )
     def get_table(if_none_match: Annotated[str, Header()] = "") -> Response:
         """The current release. Its ETag is its SHA-256."""
-        if (found := published.read()) is None:
+        if (version := version_of(table_path)) is None:
             raise HTTPException(404, "nothing is published yet", {"X-Tuner-Release": "none"})
-        content, headers = found
+        with reading:
+            content, headers = _checked_table(table_path, version)
         client_tags = {tag.strip().removeprefix("W/") for tag in if_none_match.split(",")}
         if headers["ETag"] in client_tags or "*" in client_tags:
             return Response(status_code=304, headers=headers)

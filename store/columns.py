@@ -12,14 +12,6 @@ from typing import Any
 Reader = Callable[[Any], Any]
 
 
-def text_or_bytes(stored: bytes) -> str | bytes:
-    """SQLite's text factory. Text that is not UTF-8 is returned as bytes, so that it does not fail the whole query."""
-    try:
-        return stored.decode()
-    except UnicodeDecodeError:
-        return stored
-
-
 def read_columns(row: Any, readers: Mapping[str, Reader]) -> tuple[dict[str, Any], str]:
     """Returns the values that could be read, and a message about the first that could not, if there is one."""
     values, fault = {}, ""

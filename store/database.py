@@ -10,10 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
-
 from tuner.store.errors import DamageError, StoreError
-from tuner.store.files import make_folder
+from tuner.store.files import make_folder, version_of
 
 T = TypeVar("T")
 
@@ -27,13 +25,12 @@ _CANNOT_WRITE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTO
 class Database:
     """The base of the store's SQLite files. `description` names the file in messages, as in "the trial log"."""
 
-    # With `str`, text that is not UTF-8 fails the whole query. See `columns.text_or_bytes`.
-    _text_factory: Callable[[bytes], object] = str
-
     def __init__(self, path: Path, description: str, version: int, schema: str) -> None:
         self.path, self._description, self._version, self._schema = path, description, version, schema
 
     def create(self) -> None:
+        from filelock import FileLock  # it is slow to import, and `tuner run` needs none of it
+
         make_folder(self.path.parent)
         # SQLite does not wait for a lock when it changes the journal mode.
         with (
@@ -99,11 +96,18 @@ class Database:
                         raise
             return _read_without_writing(self.path.resolve(), fetch)
 
+    def _every_row(self, table: str, columns: str) -> Iterator[sqlite3.Row]:
+        """Reads a piece at a time, since the table may not fit in memory. The first column must be `id`."""
+        after = 0
+        while rows := self._read(f"SELECT {columns} FROM {table} WHERE id > ? ORDER BY id LIMIT 1000", [after]):
+            yield from rows
+            after = rows[-1][0]
+
     @contextlib.contextmanager
     def _connect(self, path: Path, options: str = "") -> Iterator[tuple[sqlite3.Connection, int]]:
         address = f"{path.absolute().as_uri()}?{options}"
         with contextlib.closing(sqlite3.connect(address, timeout=60, isolation_level=None, uri=True)) as connection:
-            connection.row_factory, connection.text_factory = sqlite3.Row, self._text_factory
+            connection.row_factory, connection.text_factory = sqlite3.Row, _text_or_bytes
             connection.execute("PRAGMA cell_size_check = ON")
             # The tables and the version are committed together, so the tables are looked for first.
             has_tables = connection.execute("PRAGMA schema_version").fetchone()[0] != 0
@@ -128,7 +132,10 @@ class Database:
                 raise self._damage_error(str(error)) from None
             raise StoreError(f"cannot use {self._description} {self.path}: {error}") from None
 
-    def _damage_error(self, cause: str, remedy: str = "restore it from a backup") -> DamageError:
+    def _damage_error(self, cause: str, row: tuple[str, int] | None = None) -> DamageError:
+        """`row` is the table and the id of the only row that is known to be damaged."""
+        deletion = 'run "DELETE FROM {} WHERE id = {}" on it with sqlite3, '.format(*row) if row else ""
+        remedy = f"{deletion}restore it from a backup"
         cause = "".join(each if each.isprintable() else " " for each in cause[:200])
         return DamageError(
             f"cannot use {self._description} {self.path}: {cause}. It is damaged: {remedy}, or move it aside with its "
@@ -136,10 +143,17 @@ class Database:
         )
 
 
+def _text_or_bytes(stored: bytes) -> str | bytes:
+    """Text that is not UTF-8 is returned as bytes, so that it does not fail the whole query."""
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored
+
+
 def _result_code(error: sqlite3.Error) -> int:
-    """SQLite's primary result code. Python's own error for text that is not UTF-8 has no code, and counts as damage."""
-    default = sqlite3.SQLITE_CORRUPT if isinstance(error, sqlite3.OperationalError) else sqlite3.SQLITE_MISUSE
-    return getattr(error, "sqlite_errorcode", default) & 0xFF
+    """SQLite's primary result code. An error of Python's own has none."""
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_MISUSE) & 0xFF
 
 
 def _read_without_writing(path: Path, fetch: Callable[[Path, str], list[Any]]) -> list[Any]:
@@ -174,13 +188,8 @@ def _read_from_a_copy(path: Path, beside: list[Path], fetch: Callable[[Path, str
 
 
 def _file_versions(*paths: Path) -> dict[Path, tuple[int, int, int]]:
-    """The inode, size and modification time of each file that exists and is not empty."""
-    versions = {}
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            if (file := path.stat()).st_size:
-                versions[path] = (file.st_ino, file.st_size, file.st_mtime_ns)
-    return versions
+    """The version of each file that exists and is not empty."""
+    return {path: version for path in paths if (version := version_of(path)) and version[0]}
 
 
 def timestamp(moment: datetime | None = None) -> str:

@@ -26,6 +26,15 @@ def make_folder(folder: Path) -> None:
         raise StoreError(f"cannot make the folder {folder}: {cause}") from None
 
 
+def version_of(path: Path) -> tuple[int, int, int] | None:
+    """The file's size, inode and time of modification, one of which changes whenever it does. None if it is missing."""
+    try:
+        file = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return file.st_size, file.st_ino, file.st_mtime_ns
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Readers see either the old file or the new one, even if the writer is killed or the power fails."""
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.part")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.store.database import Database
-from tuner.store.table import Key, Row
+from tuner.store.rows import Key, Row
 
 FORMAT_VERSION = 1
 

@@ -104,8 +104,6 @@ _SELECT = f"SELECT id, {', '.join(_READERS)} FROM jobs NOT INDEXED"
 class Jobs(Database):
     """A job whose row is damaged reads as failed, with the cause as its error. Other jobs still run."""
 
-    _text_factory = staticmethod(columns.text_or_bytes)
-
     def __init__(self, store: Path) -> None:
         super().__init__(store / "jobs.sqlite", "the job queue", FORMAT_VERSION, _SCHEMA)
 

@@ -1,32 +1,17 @@
-"""The races of every search, with their samples and their decisions.
-
-They are a table of their own in the trial log's file, which the first race adds. A log without that table has no race,
-and a package that knows nothing of races ignores the table. So the file's format version is the same either way.
-"""
+"""The races of every search, with their samples and their decisions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
-from tuner.store import columns
-from tuner.store.database import Database, timestamp
-from tuner.store.table import Key, Row
-from tuner.store.trials import FORMAT_VERSION, Setting, TrialLog
+from tuner.store.database import timestamp
+from tuner.store.rows import Key, Row
+from tuner.store.trials import KEY, KEY_COLUMNS, OF_KEY, LaterTable, Setting
 
-_OF_KEY = " AND ".join(f"{name} = ?" for name in Key._fields)
-_SCHEMA = (
-    """CREATE TABLE IF NOT EXISTS races (
-        id INTEGER PRIMARY KEY, op TEXT NOT NULL, shape TEXT NOT NULL, dtype TEXT NOT NULL, accuracy TEXT NOT NULL,
-        device TEXT NOT NULL, device_name TEXT NOT NULL, threads INTEGER NOT NULL,
-        row_tuned_at TEXT NOT NULL, race TEXT NOT NULL
-    )""",
-    f"CREATE INDEX IF NOT EXISTS races_by_key ON races ({', '.join(Key._fields)})",
-)
-_VERIFIED_AT_ONCE = 1000  # races
+_TABLE = f"races (id INTEGER PRIMARY KEY, {KEY_COLUMNS}, row_tuned_at TEXT NOT NULL, race TEXT NOT NULL)"
 
 Role = Literal["baseline", "incumbent", "finalist"]
 Positive = Annotated[float, Field(gt=0, lt=1e30)]
@@ -92,28 +77,18 @@ def key_of(setting: Setting) -> Key:
 _RACE = TypeAdapter(RaceRecord)
 
 
-class RaceLog(Database):
+class RaceLog(LaterTable):
     """Reading a damaged race raises DamageError, which names it."""
-
-    _text_factory = staticmethod(columns.text_or_bytes)
-
-    def __init__(self, store: Path) -> None:
-        super().__init__(TrialLog(store).path, "the trial log", FORMAT_VERSION, "")
-
-    def create(self) -> None:
-        TrialLog(self.path.parent).create()
 
     def verify(self) -> None:
         """Reads every race. `TrialLog.verify` checks the file itself."""
-        after = 0
-        while rows := self._rows(f"id > ? ORDER BY id LIMIT {_VERIFIED_AT_ONCE}", [after]):
-            for after, text in rows:
-                self._decode(after, text)
+        for row in self._every_row("races", "id, race") if self._has("races") else ():
+            self._decode(*row)
 
     def add(self, race: RaceRecord) -> None:
         with self._writing() as database:
-            for statement in _SCHEMA:
-                database.execute(statement)
+            database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
+            database.execute(f"CREATE INDEX IF NOT EXISTS races_by_key ON races ({KEY})")
             database.execute(
                 "INSERT INTO races VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 [*key_of(race.setting), race.row_tuned_at, _RACE.dump_json(race).decode()],
@@ -121,25 +96,21 @@ class RaceLog(Database):
 
     def latest(self, key: Key, count: int) -> list[RaceRecord]:
         """The latest races for this key, newest first."""
-        return [self._decode(*row) for row in self._rows(f"{_OF_KEY} ORDER BY id DESC LIMIT ?", [*key, count])]
+        return [self._decode(*row) for row in self._rows(f"{OF_KEY} ORDER BY id DESC LIMIT ?", [*key, count])]
 
     def first_and_last(self, row: Row) -> list[RaceRecord]:
         """The race that made this row, and then the latest race that kept it, as far as there are any."""
-        found = self._rows(f"{_OF_KEY} AND row_tuned_at = ? ORDER BY id", [*row.key, row.tuned_at])
+        found = self._rows(f"{OF_KEY} AND row_tuned_at = ? ORDER BY id", [*row.key, row.tuned_at])
         races = [race for race in (self._decode(*each) for each in found) if race.chose(row)]
         return races if len(races) <= 2 else [races[0], races[-1]]
 
     def _rows(self, condition: str, values: Sequence[object]) -> list[tuple[int, str | bytes]]:
-        if not self._read("SELECT 1 FROM sqlite_master WHERE name = 'races'"):
-            return []
-        return self._read(f"SELECT id, race FROM races WHERE {condition}", values)
+        return self._read(f"SELECT id, race FROM races WHERE {condition}", values) if self._has("races") else []
 
     def _decode(self, number: int, text: str | bytes) -> RaceRecord:
         try:
             return _RACE.validate_json(text)
         except ValidationError as error:
-            remedy = f'run "DELETE FROM races WHERE id = {number}" on it with sqlite3, restore it from a backup'
             first = error.errors()[0]
-            raise self._damage_error(
-                f"race {number}: {'.'.join(map(str, first['loc']))} {first['msg']}", remedy
-            ) from None
+            cause = f"race {number}: {'.'.join(map(str, first['loc']))} {first['msg']}"
+            raise self._damage_error(cause, ("races", number)) from None

@@ -13,66 +13,13 @@ import pyarrow.parquet as pq
 
 from tuner.store.axis_columns import axis_columns
 from tuner.store.errors import TableError
+from tuner.store.rows import LARGEST_TABLE, Contents, read_bytes
+from tuner.store.rows import Key as Key
+from tuner.store.rows import Row as Row  # users' pickles name it here
 
 FORMAT_VERSION = 1
 KINDS = ("native", "builtin", "python")
-LARGEST_TABLE = 1 << 30  # bytes
 REPLACED = "replaced_kernels"  # an optional column: see merging.py
-
-
-class Key(NamedTuple):
-    """What a row is looked up by. A table has at most one row for each key."""
-
-    op: str
-    shape: str  # canonical JSON
-    dtype: str
-    accuracy: str
-    device: str
-    device_name: str
-    threads: int
-
-
-@dataclass(frozen=True)
-class Row:
-    """The winning variant for one key, with its measurements and its binary."""
-
-    op: str
-    shape: str
-    dtype: str
-    accuracy: str
-    device: str
-    device_name: str
-    threads: int
-    target: str
-    serves: str  # JSON: the least and greatest size on each axis
-    variant: str
-    params: str  # JSON
-    time_us: float
-    baseline_us: float
-    spread: float  # the interquartile range of the winner's samples, over their median
-    residual: float
-    driver: str
-    toolchain: str
-    source_hash: str
-    tuned_at: str
-    kind: str
-    binary: bytes | None = field(repr=False)
-
-    @property
-    def key(self) -> Key:
-        return Key(*(getattr(self, name) for name in Key._fields))
-
-    @property
-    def binary_sha256(self) -> str | None:
-        return None if self.binary is None else hashlib.sha256(self.binary).hexdigest()
-
-    def document(self) -> dict[str, Any]:
-        """The row as a JSON object, with the binary's hash in place of the binary."""
-        document = {name: value for name, value in vars(self).items() if name != "binary"}
-        nested = {name: json.loads(document[name]) for name in ("shape", "serves", "params")}
-        return {**document, **nested, "binary_sha256": self.binary_sha256}
-
-
 _NOTE, _RELEASE = b"tuner.note", b"tuner.release"  # keys of the file's metadata
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bytes | None: pa.binary()}
 _ROW_COLUMNS = [(each.name, _TYPES[each.type]) for each in fields(Row)]  # type: ignore[index]
@@ -84,9 +31,7 @@ SCHEMA = pa.schema([*list(_REQUIRED)[:2], *((axis, pa.int64()) for axis in _COPI
 
 
 @dataclass(frozen=True)
-class Table:
-    rows: tuple[Row, ...] = ()  # only the rows whose kind is in KINDS
-    release: int | None = None
+class Table(Contents):
     note: str = ""  # how the release was made; only releases.py reads it
     # The file as it was read, so that a merge keeps the rows and columns of later versions.
     whole: pa.Table = field(default_factory=lambda: pa.Table.from_batches([], SCHEMA), repr=False, compare=False)
@@ -182,19 +127,6 @@ def encode(table: pa.Table, release: int, note: str = "") -> bytes:
         write_statistics=False,
     )
     return bytes(sink.getvalue())
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise TableError(f"{path}: {'it is not a file' if path.exists() else 'there is no such file'}")
-        with path.open("rb") as file:
-            if file.seek(0, 2) > LARGEST_TABLE:
-                raise TableError(f"{path}: it is larger than the limit of {LARGEST_TABLE >> 20} MiB")
-            file.seek(0)
-            return file.read()
-    except OSError as error:
-        raise TableError(f"{path}: {error.strerror}") from None
 
 
 def read_table(path: Path) -> Table:

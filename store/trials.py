@@ -11,8 +11,13 @@ from typing import Any, NamedTuple
 
 from tuner.store import columns
 from tuner.store.database import Database, timestamp
+from tuner.store.rows import Key
 
 FORMAT_VERSION = 1
+# For the later tables: a key's columns, their declarations, and a condition on them.
+KEY = ", ".join(Key._fields)
+KEY_COLUMNS = ", ".join(f"{name} {'INTEGER' if name == 'threads' else 'TEXT'} NOT NULL" for name in Key._fields)
+OF_KEY = " AND ".join(f"{name} = ?" for name in Key._fields)
 
 _SCHEMA = """
 CREATE TABLE trials (
@@ -125,7 +130,6 @@ class Summary:
     trials: int
     failed: int
     first_id: int  # the pages use it as the id of the study
-    last_id: int
 
 
 class Outline(NamedTuple):
@@ -169,13 +173,10 @@ _PLAUSIBLE = " AND ".join(
         *(f"json_valid({name}) AND unicode({name}) = {ord(start)}" for name, start in _JSON_COLUMNS.items()),
     ]
 )
-_VERIFIED_AT_ONCE = 10_000  # trials
 
 
 class TrialLog(Database):
     """Reading a damaged trial raises DamageError, which names it."""
-
-    _text_factory = staticmethod(columns.text_or_bytes)
 
     def __init__(self, store: Path) -> None:
         super().__init__(store / "trials.sqlite", "the trial log", FORMAT_VERSION, _SCHEMA)
@@ -188,10 +189,8 @@ class TrialLog(Database):
     def verify(self) -> None:
         """Checks the file's structure, and then reads every trial."""
         super().verify()
-        after = 0
-        query = f"SELECT {', '.join(_COLUMNS)} FROM trials WHERE id > ? ORDER BY id LIMIT {_VERIFIED_AT_ONCE}"
-        while trials := [self._decode(row) for row in self._read(query, [after])]:
-            after = trials[-1].id or 0
+        for row in self._every_row("trials", ", ".join(_COLUMNS)):
+            self._decode(row)
 
     def add(self, trial: Trial) -> Trial:
         values = {**vars(trial), **vars(trial.setting), **_encode(trial.finding), "params": json.dumps(trial.params)}
@@ -246,7 +245,7 @@ class TrialLog(Database):
         names = ", ".join(_SETTING)
         query = f"SELECT {names}, count(*), sum(outcome IS NOT 'ok'), min(id), max(id) FROM trials GROUP BY {names}"
         rows = self._read(f"{query} ORDER BY max(id) DESC")
-        return [Summary(Setting(**self._checked(row[-1], row, _SETTING_READERS)), *row[-4:]) for row in rows]
+        return [Summary(Setting(**self._checked(row[-1], row, _SETTING_READERS)), *row[-4:-1]) for row in rows]
 
     def _select(self, what: str, only: Filter, last: int | None) -> list[Any]:
         where, values = only.sql()
@@ -258,8 +257,7 @@ class TrialLog(Database):
     def _checked(self, number: int, row: sqlite3.Row, readers: dict[str, columns.Reader]) -> dict[str, Any]:
         values, fault = columns.read_columns(row, readers)
         if fault:
-            remedy = f'run "DELETE FROM trials WHERE id = {number}" on it with sqlite3, restore it from a backup'
-            raise self._damage_error(f"trial {number}: {fault}", remedy)
+            raise self._damage_error(f"trial {number}: {fault}", ("trials", number))
         return values
 
     def _decode(self, row: sqlite3.Row) -> Trial:
@@ -275,6 +273,23 @@ class TrialLog(Database):
             found["created"],
             row["id"],
         )
+
+
+class LaterTable(Database):
+    """A table in the trial log's file that its first row adds.
+
+    A log without the table has no such row, and a package that knows nothing of the table ignores it. So the file's
+    format version is the same either way.
+    """
+
+    def __init__(self, store: Path) -> None:
+        super().__init__(TrialLog(store).path, "the trial log", FORMAT_VERSION, "")
+
+    def create(self) -> None:
+        TrialLog(self.path.parent).create()
+
+    def _has(self, table: str) -> bool:
+        return bool(self._read("SELECT 1 FROM sqlite_master WHERE name = ?", [table]))
 
 
 def _encode(finding: Finding) -> dict[str, Any]:

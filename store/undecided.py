@@ -1,54 +1,36 @@
-"""The shapes that a search left undecided, which the next `tuner tune` or night tries again.
-
-Like the races, they are a table of their own in the trial log's file, which the first of them adds.
-"""
+"""The shapes that a search left undecided, which the next `tuner tune` or night tries again."""
 
 import json
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
 from tuner.store import columns
-from tuner.store.database import Database, timestamp
-from tuner.store.table import Key, Row
-from tuner.store.trials import FORMAT_VERSION, TrialLog
+from tuner.store.database import timestamp
+from tuner.store.rows import Key, Row
+from tuner.store.trials import KEY, KEY_COLUMNS, OF_KEY, LaterTable
 
 NOISY_ROW = "the race behind its row was too noisy to decide"
 QUIET_SPREAD = 0.25  # samples with a larger spread cannot show a small lead
 
-_KEY = ", ".join(Key._fields)
-_OF_KEY = " AND ".join(f"{name} = ?" for name in Key._fields)
-_SCHEMA = f"""CREATE TABLE IF NOT EXISTS undecided (
-    op TEXT NOT NULL, shape TEXT NOT NULL, dtype TEXT NOT NULL, accuracy TEXT NOT NULL,
-    device TEXT NOT NULL, device_name TEXT NOT NULL, threads INTEGER NOT NULL,
-    why TEXT NOT NULL, created TEXT NOT NULL, PRIMARY KEY ({_KEY})
-)"""
+_TABLE = f"undecided ({KEY_COLUMNS}, why TEXT NOT NULL, created TEXT NOT NULL, PRIMARY KEY ({KEY}))"
 _FIELD = "CASE WHEN json_valid(race) THEN json_extract(race, '$.{}') END"  # of a race
 
 
-class UndecidedLog(Database):
-    _text_factory = staticmethod(columns.text_or_bytes)
-
-    def __init__(self, store: Path) -> None:
-        super().__init__(TrialLog(store).path, "the trial log", FORMAT_VERSION, "")
-
-    def create(self) -> None:
-        TrialLog(self.path.parent).create()
-
+class UndecidedLog(LaterTable):
     def add(self, key: Key, why: str) -> None:
         with self._writing() as database:
-            database.execute(_SCHEMA)
+            database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
             database.execute("REPLACE INTO undecided VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", [*key, why, timestamp()])
 
     def forget(self, keys: Iterable[Key]) -> None:
         if self._has("undecided"):
             with self._writing() as database:
-                database.executemany(f"DELETE FROM undecided WHERE {_OF_KEY}", keys)
+                database.executemany(f"DELETE FROM undecided WHERE {OF_KEY}", keys)
 
     def shapes(self, rows: Iterable[Row]) -> dict[Key, str]:
         """Why each key is undecided, given the table's rows. A row that has come since, as by a merge, decides it."""
         tuned = {row.key: row for row in rows}
         found = dict.fromkeys(self.noisy_rows(tuned.values()), NOISY_ROW)
-        records = self._read(f"SELECT {_KEY}, why, created FROM undecided") if self._has("undecided") else []
+        records = self._read(f"SELECT {KEY}, why, created FROM undecided") if self._has("undecided") else []
         for *fields, why, created in records:
             key = Key(*fields)
             if columns.is_shape(key.shape) and not (key in tuned and tuned[key].tuned_at > str(created)):
@@ -60,8 +42,8 @@ class UndecidedLog(Database):
 
         Such a race made only rows of torch. Where it is not in this log, the row's own spread is all that can tell.
         """
-        query = f"""SELECT {_KEY}, row_tuned_at, {_FIELD.format("reason")}, max(id) FROM races
-            WHERE row_tuned_at IN (SELECT value FROM json_each(?)) GROUP BY {_KEY}, row_tuned_at"""
+        query = f"""SELECT {KEY}, row_tuned_at, {_FIELD.format("reason")}, max(id) FROM races
+            WHERE row_tuned_at IN (SELECT value FROM json_each(?)) GROUP BY {KEY}, row_tuned_at"""
         races = self._read(query, [json.dumps([row.tuned_at for row in rows])]) if self._has("races") else []
         reasons = {(Key(*key), tuned_at): reason for *key, tuned_at, reason, _ in races}
 
@@ -76,9 +58,6 @@ class UndecidedLog(Database):
 
         The machine was busy then, and whatever ran that race did not drop the disturbed samples of its trials.
         """
-        noisy = f"{_OF_KEY} AND row_tuned_at != '' AND {_FIELD.format('reason')} = 'noise'"
+        noisy = f"{OF_KEY} AND row_tuned_at != '' AND {_FIELD.format('reason')} = 'noise'"
         query = f"SELECT max({_FIELD.format('created')}) FROM races WHERE {noisy}"
         return str(self._read(query, key)[0][0] or "") if self._has("races") else ""
-
-    def _has(self, table: str) -> bool:
-        return bool(self._read("SELECT 1 FROM sqlite_master WHERE name = ?", [table]))

@@ -40,8 +40,6 @@ class Total(NamedTuple):
 class Uploads(Database):
     """Here a use's shape is canonical JSON, and not text such as 8x2048."""
 
-    _text_factory = staticmethod(columns.text_or_bytes)
-
     def __init__(self, store: Path) -> None:
         super().__init__(store / "workloads.sqlite", "the uploaded workloads", FORMAT_VERSION, _SCHEMA)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.store.errors import TableError
+from tuner.store.files import version_of
 from tuner.store.releases import Hold, Note, Releases
 from tuner.store.table import Change, Table, changes, read_table
 
@@ -48,16 +49,12 @@ def latest_releases(store: Path) -> list[ReleaseView]:
 
 
 def _table(path: Path) -> tuple[Table, str]:
-    try:
-        file = path.stat()
-    except OSError as error:  # it has just been pruned
-        return Table(), f"{path}: {error.strerror}"
-    return _read(path, file.st_ino, file.st_mtime_ns)
+    return _read(path, version_of(path))
 
 
 @functools.lru_cache(MOST_RELEASES + 2)
-def _read(path: Path, inode: int, modified: int) -> tuple[Table, str]:
-    """The inode and the time are only part of the cache's key, so that a replaced file is read again."""
+def _read(path: Path, version: object) -> tuple[Table, str]:
+    """The version is only part of the cache's key, so that a replaced file is read again."""
     try:
         table = read_table(path)
     except TableError as error:

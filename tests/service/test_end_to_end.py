@@ -8,7 +8,7 @@ import pytest
 from tests.support.commands import Running, wait_until
 from tests.support.daemon import TOKEN, Daemon
 from tests.support.own_ops import own_op, row_of
-from tuner.program.settings import PERIOD_VARIABLE
+from tuner.runtime.guest import PERIOD_VARIABLE
 from tuner.store.jobs import Jobs
 from tuner.store.releases import Releases
 from tuner.store.uploads import Uploads

@@ -2,13 +2,11 @@
 
 import hashlib
 import html
-import http.client
 import re
 import stat
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 import psutil
 import pytest

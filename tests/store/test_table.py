@@ -91,7 +91,7 @@ def test_bad_values_are_named(path, column, value, cause):
 
 
 def test_a_file_past_the_size_limit_is_not_read(path, monkeypatch):
-    monkeypatch.setattr(tables, "LARGEST_TABLE", 100)
+    monkeypatch.setattr("tuner.store.rows.LARGEST_TABLE", 100)
     with pytest.raises(TableError, match="larger than the limit"):
         read_table(path)
 
