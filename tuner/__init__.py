@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tuner.program.startup.sitecustomize import join_late as _join_late
-from tuner.runtime.import_hook import import_after as _import_after
+from tuner.runtime.import_hook import after_import as _after_import
 
 if TYPE_CHECKING:
     from tuner.runtime.loading import load_dispatch
@@ -15,8 +14,7 @@ __all__ = ["TableError", "load_dispatch"]
 _HOMES = {"TableError": "tuner.store.errors", "load_dispatch": "tuner.runtime.loading"}
 
 # An exported program names our operator, and must load after no more than `import tuner`.
-_import_after("torch", "tuner.runtime.operators.schema")
-_join_late()  # torch would do so too, but perhaps halfway through a module of ours, or in one of our commands
+_after_import("torch", lambda: importlib.import_module("tuner.runtime.operators.schema"))
 
 
 def __getattr__(name: str) -> object:

@@ -1,3 +1,5 @@
+import collections
+import ctypes
 import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,14 +17,15 @@ from tests.support.parts import CHOLESKY, spd
 from tests.variants.ops.tridiagonal.test_families import OP as TRIDIAGONAL
 from tests.variants.ops.tridiagonal.test_families import SIMD
 from tuner import load_dispatch
-from tuner.runtime import workload as recording
+from tuner.runtime import counting
+from tuner.runtime.tally import Ledger, Tally
 from tuner.store.shape_lists import iterate_shapes
 from tuner.variants.load.devices import Gpu
 from tuner.variants.spec.shape import Shape
 
 
 def test_every_way_of_calling_is_counted_once_and_ranked_by_time(dispatch, tmp_path, monkeypatch):
-    monkeypatch.setattr(recording, "time", SimpleNamespace(perf_counter=itertools.count().__next__))  # 1 s a call
+    monkeypatch.setattr(counting, "perf_counter_ns", itertools.count(step=10**9).__next__)  # 1 s a call
     small, large = spd(1, 8), spd(2, 3, 100)
     dispatch.cholesky(small)
     with dispatch.record() as workload:
@@ -83,8 +86,8 @@ def test_threads_lose_no_count(dispatch):
 
 
 def test_memory_is_bounded_and_the_costliest_shapes_are_kept(dispatch, monkeypatch):
-    monkeypatch.setattr(recording, "MOST_SHAPES", 4)
-    monkeypatch.setattr(recording, "time", SimpleNamespace(perf_counter=itertools.count().__next__))  # 1 s a call
+    monkeypatch.setattr("tuner.runtime.tally.MOST_KINDS", 4)
+    monkeypatch.setattr(counting, "perf_counter_ns", itertools.count(step=10**9).__next__)  # 1 s a call
     workload = dispatch.record()
     assert workload.histogram() == ""
     for n in (1, 2, 2, 2, *range(3, 9), *[9] * 5, *range(10, 15), *[1] * 4):
@@ -93,43 +96,64 @@ def test_memory_is_bounded_and_the_costliest_shapes_are_kept(dispatch, monkeypat
     assert "and 12 calls" in str(workload)
 
 
-def test_on_a_gpu_calls_are_sampled_and_none_waits(monkeypatch):
+@pytest.fixture
+def on_gpu(monkeypatch):
+    """A counter, and its tally."""
+    monkeypatch.setattr(counting, "_pending", collections.deque())
+    return counting.GpuCounter([tally := Tally()], Ledger(print), 0), tally
+
+
+def test_a_tally_is_counted_in_place_so_that_native_code_can_add_to_it(dispatch):
+    with dispatch.record() as workload:
+        dispatch.cholesky(spd(4))
+        (tally,) = workload.ledger.tallies.values()
+        numbers = (ctypes.c_int64 * 2).from_address(ctypes.addressof(tally))
+        numbers[:] = numbers[0] + 10, 10**12
+        dispatch.cholesky(spd(4))
+    (use,) = workload.uses
+    assert (use.calls, numbers[0], use.time_us) == (12, 12, numbers[1] / 1e3)
+    assert numbers[1] > 10**12
+
+
+def test_on_a_gpu_calls_are_sampled_and_none_waits(monkeypatch, on_gpu):
     monkeypatch.setattr(Gpu, "cuda", driver := Driver())
-    tally = recording.GpuTally(0)
+    counter, tally = on_gpu
     for _ in range(100):
-        tally.time(lambda: (), ())
+        counter.time(lambda: (), ())
     assert driver.calls == ["record"] * 2 * (4 + 3)
     driver.capturing = True
     driver.calls.clear()
     for _ in range(100):
-        tally.time(lambda: (), ())
+        counter.time(lambda: (), ())
     assert (driver.calls, tally.calls) == ([], 200)
 
 
 @pytest.mark.parametrize("calls", [1, 2, 20, 100])
-def test_on_a_gpu_a_slow_first_call_counts_only_once(monkeypatch, calls):
+def test_on_a_gpu_a_slow_first_call_counts_only_once(monkeypatch, on_gpu, calls):
     now_s = [0.0]
     monkeypatch.setattr(Gpu, "cuda", Driver())
     monkeypatch.setattr(emulated_gpu, "time", SimpleNamespace(perf_counter=lambda: now_s[0]))
-    tally, slow_s = recording.GpuTally(0), {0: 0.3, 2: 0.02}  # a library starts, and then a graph is captured
+    (counter, tally), slow_s = on_gpu, {0: 0.3, 2: 0.02}  # a library starts, and then a graph is captured
     for number in range(calls):
-        tally.time(now_s.__setitem__, (0, now_s[0] + slow_s.get(number, 0.001)))
-        assert tally.known_us() <= now_s[0] * 1e6 * 1.001
-    assert tally.total_us() == pytest.approx(now_s[0] * 1e6)
+        counter.time(now_s.__setitem__, (0, now_s[0] + slow_s.get(number, 0.001)))
+        assert tally.time_us <= now_s[0] * 1e6 * 1.001
+    counting.collect_samples(wait=True)
+    assert tally.time_us == pytest.approx(now_s[0] * 1e6)
 
 
 # As with CUDA's own, a child may neither destroy the events of its parent nor ask about them.
 FORKS_WHILE_RECORDING = """
 import os, sys, torch, tuner
 from tests.support import emulated_gpu
-from tuner.runtime import workload
+from tuner.runtime import counting
 from tuner.variants.load.devices import Gpu
 parent = os.getpid()
 class Event(emulated_gpu.Event):
     def query(self, own=os.getpid, parent=parent, abort=os.abort):
         return own() == parent or abort()
     __del__ = query
-emulated_gpu.Event, Gpu.cuda, workload.Tally = Event, emulated_gpu.Driver(), lambda: workload.GpuTally(0)
+emulated_gpu.Event, Gpu.cuda = Event, emulated_gpu.Driver()
+counting.Counter = lambda *given: counting.GpuCounter(*given, 0)
 dispatch = tuner.load_dispatch()
 own = dispatch.record()
 for _ in range(2):

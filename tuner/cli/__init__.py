@@ -1,29 +1,12 @@
 """The `tuner` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from types import FrameType
 
-from tuner.cli import (
-    bench,
-    check,
-    daemon,
-    doctor,
-    nightly,
-    profile,
-    releases,
-    replay,
-    run,
-    search,
-    show,
-    source,
-    trials,
-    tune,
-    variants,
-    verify,
-)
 from tuner.cli.options import Parser, examples_text
 from tuner.cli.output import op_file_warnings_in_one_line, plain
 from tuner.program.settings import set_aside
@@ -31,24 +14,12 @@ from tuner.search.errors import SearchError
 from tuner.store.errors import FileError, StoreError, TableError
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 
+# The modules of this folder that add commands, in the order of the help. Each adds at least the command of its name.
 COMMANDS = (
-    tune,
-    run,
-    search,
-    show,
-    releases,
-    verify,
-    trials,
-    variants,
-    source,
-    check,
-    bench,
-    profile,
-    replay,
-    nightly,
-    daemon,
-    doctor,
+    *("tune", "run", "search", "show", "releases", "verify", "trials", "variants", "source"),
+    *("check", "bench", "profile", "replay", "nightly", "serve", "doctor"),
 )
+_TUNING = ("tune", "search", "nightly")
 
 # With one of these set, importing torch ties this process to one core, and every worker would inherit that.
 _THREAD_PLACEMENT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
@@ -56,15 +27,16 @@ _THREAD_PLACEMENT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AF
 _THREAD_LIMITS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC")
 
 
-def parser() -> Parser:
+def parser(first_word: str = "") -> Parser:
+    """Given the command's name, it may leave the others out, whose modules would delay a program's start."""
     whole = Parser(
         prog="tuner",
         description="Finds the fastest accurate kernel for each shape and device.",
         epilog=examples_text(("tuner tune -- python train.py", "tuner search --shape 8x2048", "tuner doctor")),
     )
     commands = whole.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in COMMANDS:
-        module.add_to(commands)
+    for name in [first_word] if first_word in COMMANDS else COMMANDS:
+        importlib.import_module(f"tuner.cli.{name}").add_to(commands)
     return whole
 
 
@@ -80,8 +52,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     before = signal.signal(signal.SIGTERM, interrupt)
     try:
-        options = parser().parse_args(arguments)
+        words = sys.argv[1:] if arguments is None else arguments
+        options = parser(*words[:1]).parse_args(words)
         options.ignored_sigterm = before == signal.SIG_IGN  # `tuner run` passes that on to its command
+        if words[0] in _TUNING:  # a worker would refuse too, but only after a recording and Ray's start
+            from tuner.variants.spec.private_torch import require_all
+
+            require_all()
         with op_file_warnings_in_one_line():
             status = int(options.run(options) or 0)
         sys.stdout.flush()

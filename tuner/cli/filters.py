@@ -2,16 +2,13 @@
 
 import argparse
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from tuner.cli.options import Options, Parser, add_shape_option, op_of, typed_shapes
+from tuner.store.rows import Key
 from tuner.variants.errors import InputError, choose
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP, RESERVED_NAMES, is_file_name
 from tuner.variants.spec.precision import ALL_PRECISIONS, dtype_name
 from tuner.variants.spec.shape import Shape, key_of, written_shapes
-
-if TYPE_CHECKING:
-    from tuner.store.table import Key
 
 DEVICE_TYPES = ("cpu", "cuda")
 
@@ -44,11 +41,11 @@ def shape_keys(options: Options) -> list[str]:
     return [shape.key for text in texts for shape in Shape.parse_all(axes, text)]
 
 
-def key_filter(options: Options) -> Callable[["Key"], bool]:
+def key_filter(options: Options) -> Callable[[Key], bool]:
     """Returns a function that says whether a row's key passes all the filters."""
     op, shapes, device = op_name(options), shape_keys(options), (options.device or "").lower()
 
-    def passes(key: "Key") -> bool:
+    def passes(key: Key) -> bool:
         on_device = device == key.device if device in DEVICE_TYPES else device in key.device_name.lower()
         at_shape = not shapes or key.shape in shapes
         return op in (None, key.op) and options.dtype in (None, key.dtype) and at_shape and on_device

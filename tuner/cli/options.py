@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from tuner.cli.output import plain, warn
 from tuner.formatting import seconds_of
 from tuner.search.defaults import DEFAULT_BUDGET_S
-from tuner.search.planning.shapes import Wanted, gather
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP, RESERVED_NAMES, is_file_name
@@ -21,6 +20,7 @@ from tuner.variants.spec.precision import DEFAULT_PRECISION, PRECISIONS, dtype_n
 from tuner.variants.spec.shape import Shape
 
 if TYPE_CHECKING:
+    from tuner.search.planning.shapes import Wanted
     from tuner.variants.spec.op import Op
 
 Options = argparse.Namespace
@@ -196,14 +196,16 @@ def shapes_of(options: Options, op: "Op") -> tuple[Shape, ...]:
     return tuple(shapes)
 
 
-def shapes_to_tune(options: Options, op: "Op") -> tuple[Wanted, ...]:
+def shapes_to_tune(options: Options, op: "Op") -> "tuple[Wanted, ...]":
     if wanted := _shapes_and_ranges(options, op):
         return tuple(wanted)
     raise InputError(f"name a shape to tune, as in --shape {op.gate.check_shapes[0]}, or give --shapes or --suite")
 
 
-def _shapes_and_ranges(options: Options, op: "Op") -> list[Wanted]:
+def _shapes_and_ranges(options: Options, op: "Op") -> "list[Wanted]":
     """Those of --shape, --shapes and --suite, each once."""
+    from tuner.search.planning.shapes import gather
+
     files, suites = getattr(options, "shapes", ()), getattr(options, "suite", ())
     return gather(op, typed_shapes(options), files, suites, lambda text: print(plain(text), file=sys.stderr))
 

@@ -5,18 +5,19 @@ import json
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from typing import TYPE_CHECKING, Any
 
 from tuner.store.safe_text import plain as plain
 from tuner.variants.errors import OpFileWarning
 
+if TYPE_CHECKING:
+    from rich.console import Console
 
-def console(*, errors: bool = False) -> Console:
+
+def console(*, errors: bool = False) -> "Console":
     """A console that wraps lines only on a terminal."""
+    from rich.console import Console  # rich is slow to import, and `tuner run` needs none of it
+
     on_terminal = (sys.stderr if errors else sys.stdout).isatty()
     return Console(stderr=errors, markup=False, emoji=False, highlight=False, width=None if on_terminal else 1000)
 
@@ -47,6 +48,9 @@ def print_json(document: object) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A heading that starts with > marks a column of figures, which is aligned to the right."""
+    from rich import box
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for heading in headings:
         figures = heading.startswith(">")

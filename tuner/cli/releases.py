@@ -16,12 +16,13 @@ from tuner.store.axis_columns import axis_columns
 from tuner.store.csv_files import csv_text
 from tuner.store.errors import TableError
 from tuner.store.files import store_folder, write_atomically
+from tuner.store.rows import Key, Row, read_bytes
 from tuner.variants.errors import InputError, KernelError, MachineError
 
 if TYPE_CHECKING:
     from tuner.store.merging import LeftOut
     from tuner.store.releases import Releases
-    from tuner.store.table import Key, Row, Table
+    from tuner.store.table import Table
 
 NUMBER = whole(0, 10**9)
 _KEY_HEADINGS = ("op", "dtype", "accuracy", ">shape", "device")
@@ -70,7 +71,7 @@ def add_to(commands: Commands) -> None:
 
 def list_releases(options: Options) -> None:
     from tuner.store.releases import Note
-    from tuner.store.table import Table, decode, read_bytes
+    from tuner.store.table import Table, decode
 
     releases, listed = _releases(options), []
     try:
@@ -90,7 +91,7 @@ def list_releases(options: Options) -> None:
             listed.append(entry | {"created": None, "action": f"unreadable: {error}", "rows": None, "sha256": None})
     holds = sorted(releases.note(current).holds, key=str)
     if options.json:
-        held = [{**_key_document(key), "variant": variant} for key, variant in holds]
+        held = [{**key.document(), "variant": variant} for key, variant in holds]
         print_json({"current": current.release, "releases": listed, "holds": held})
         return
     if not listed:
@@ -143,7 +144,7 @@ def merge(options: Options) -> None:
     _report(releases, before, number, options, left_out)
 
 
-def _op_has_changed(old: "Row", new: "Row") -> bool:
+def _op_has_changed(old: Row, new: Row) -> bool:
     """Whether the rows are of two definitions of a user's op. Then their times are not of the same work."""
     from tuner.variants.load.archive import has_op_file
 
@@ -215,7 +216,7 @@ def _report(
     more: dict[str, Any] = {"release": number}
     if left_out is not None:
         more["left_out"] = [
-            {"reason": reason, **_key_document(entry.key), "variant": entry.variant, "kept": kept and kept.variant}
+            {"reason": reason, **entry.key.document(), "variant": entry.variant, "kept": kept and kept.variant}
             for reason, entry, _, kept in left_out
         ]
     if options.json or number is not None or not left_out:
@@ -251,7 +252,7 @@ def _print_changes(before: "Table", after: "Table", as_json: bool, more: dict[st
         documents = [
             {
                 "change": change,
-                **_key_document(key),
+                **key.document(),
                 "before": was.document() if was else None,
                 "after": now.document() if now else None,
             }
@@ -265,13 +266,9 @@ def _print_changes(before: "Table", after: "Table", as_json: bool, more: dict[st
         print("No row differs.")
 
 
-def _key_document(key: "Key") -> dict[str, Any]:
-    return {**key._asdict(), "shape": json.loads(key.shape)}
-
-
-def _key_cells(key: "Key") -> tuple[str, ...]:
+def _key_cells(key: Key) -> tuple[str, ...]:
     return key.op, key.dtype, key.accuracy, shape_text(key.shape, key.op), device_text(key.device_name, key.threads)
 
 
-def _brief(row: "Row | None") -> str:
+def _brief(row: Row | None) -> str:
     return f"{row.variant} {time_text(row.time_us)}" if row else ""

@@ -1,17 +1,14 @@
 """How rows of the dispatch table are shown."""
 
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING
 
 from tuner.cli.output import print_table
 from tuner.formatting import device_text, shape_text, time_text
+from tuner.store.rows import Key, Row
 from tuner.store.safe_text import one_line
 
-if TYPE_CHECKING:
-    from tuner.store.table import Key, Row
 
-
-def print_rows(rows: Sequence["Row"], undecided: Container["Key"] = ()) -> None:
+def print_rows(rows: Sequence[Row], undecided: Container[Key] = ()) -> None:
     """Prints one table for each op, dtype, accuracy and device. The rows of `undecided` keys are marked."""
     groups: dict[str, list[Row]] = {}
     for row in rows:

@@ -15,7 +15,10 @@ from typing import NoReturn
 
 from tuner.cli.options import Commands, Options, Parser, add_store, examples_text, outside_store
 from tuner.cli.output import plain, warn
+from tuner.program.decoded import read_and_keep
+from tuner.program.processes import CannotStart, find_program, start
 from tuner.program.settings import Settings
+from tuner.runtime.source import is_url, source_of
 from tuner.store.errors import StoreError
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.store.workloads import write_workload
@@ -67,8 +70,6 @@ def command_of(options: Options) -> list[str]:
 
 
 def run(options: Options) -> int:
-    from tuner.program.processes import CannotStart, find_program, start
-
     command = command_of(options)
     try:
         find_program(command[0])  # before an earlier recording is replaced
@@ -82,24 +83,20 @@ def run(options: Options) -> int:
 
 def _with_table(options: Options) -> Settings:
     """Reads the table once, so that a bad one is refused before the command starts."""
-    from tuner.runtime.source import source_of
-
     if options.table == "":
         raise InputError("--table needs a path or a URL")
     source = source_of(options.table or store_folder(options.store) / TABLE_NAME)
     source = replace(source, optional=options.table is None)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        loaded = source.read()
+        loaded, decoded = read_and_keep(source)
     for warning in caught:
         warn(str(warning.message))
     if loaded is None:
         warn(source.why_empty("tune", "--", "COMMAND"))
-    return Settings(str(source.where), optional="yes" if source.optional else "")
+    return Settings(str(source.where), optional="yes" if source.optional else "", decoded=decoded)
 
 
 def _with_recording(settings: Settings, options: Options) -> Settings:
-    from tuner.runtime.source import is_url
-
     if options.record is None:  # the recording of an outer run, if there is one, goes on
         outer = Settings.read(os.environ)
         return replace(settings, record=outer.record, journals=outer.journals)

@@ -12,9 +12,10 @@ from tuner.formatting import count, device_text, shape_text
 from tuner.store.advice import command_for
 from tuner.store.errors import StoreError
 from tuner.store.files import store_folder
+from tuner.store.rows import Key
 
 if TYPE_CHECKING:
-    from tuner.store.table import Key, Table
+    from tuner.store.table import Table
 
 
 def add_to(commands: Commands) -> None:
@@ -36,7 +37,7 @@ def run(options: Options) -> None:
     rows.sort(key=lambda row: list(reversed(json.loads(row.shape).values())))  # by n before batch
     undecided = {key: why for key, why in _undecided(options, table).items() if passes(key)}
     if options.json:
-        waiting = [{**key._asdict(), "shape": json.loads(key.shape), "why": why} for key, why in undecided.items()]
+        waiting = [{**key.document(), "why": why} for key, why in undecided.items()]
         print_json({"release": table.release, "rows": [row.document() for row in rows], "undecided": waiting})
         return
     if not table.rows:
@@ -51,7 +52,7 @@ def run(options: Options) -> None:
         print(plain(f"Undecided, and to be tuned again: {key.op} in {key.dtype} at {where}: {why}."))
 
 
-def _undecided(options: Options, table: "Table") -> dict["Key", str]:
+def _undecided(options: Options, table: "Table") -> dict[Key, str]:
     """The store's log says something about another table only if that has the same rows."""
     from tuner.store.undecided import NOISY_ROW, UndecidedLog
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tuner.program.decoded import recall
 from tuner.program.settings import Settings
 from tuner.program.startup.sitecustomize import Clock, say
 from tuner.runtime import loading
@@ -14,6 +15,7 @@ from tuner.runtime.operators.patch import close_patch, open_patch
 from tuner.runtime.router import record_all
 from tuner.runtime.source import source_of
 from tuner.store.errors import TableError
+from tuner.variants.spec.private_torch import UNSUPPORTED
 
 # Exported programs find a table by its number, so the program's own first table must still get 0. Even means strict.
 _ROUTER_NUMBER = -2
@@ -22,10 +24,12 @@ _undo, _at_exit = contextlib.ExitStack(), contextlib.ExitStack()
 
 def start(variables: Mapping[str, str], clock: Clock) -> None:
     settings = Settings.read(variables)
+    if UNSUPPORTED:
+        say(f"every call goes to torch: {UNSUPPORTED}")
     with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as undo:
         source = replace(source_of(settings.table), optional=bool(settings.optional))
         try:
-            loaded = source.read()
+            loaded = source.read(decoded=recall(settings.decoded))
         except TableError as error:  # it was usable when the command started
             loaded = None
             say(f"calls go to torch: {error}")
@@ -36,9 +40,10 @@ def start(variables: Mapping[str, str], clock: Clock) -> None:
 
             recorder = Recorder(settings, clock)
             _at_exit.callback(recorder.finish)
-            record_all(recorder.counter)
+            record_all(recorder)
             undo.callback(record_all, None)
-        loading.use_run(loading.Run(settings, clock, dispatch))
+        read = clock.leaving_out(lambda wanted: wanted.read(decoded=dispatch._loaded))
+        loading.use_run(loading.Run(source, read, dispatch))
         undo.callback(loading.use_run, None)
         undo.callback(close_patch, dispatch._router)
         open_patch(dispatch._router)

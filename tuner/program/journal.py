@@ -1,40 +1,34 @@
 """A journal is the file in which one process counts its calls while `tuner run` or `tuner tune` records it.
 
-The file is mapped into memory, so a count costs no system call, and is kept however the process ends. A pool of
+Its tallies lie in the mapped file, so a count costs no system call, and is kept however the process ends. A pool of
 workers, for one, is usually ended by a signal. Journals are temporary, and only the release that wrote one reads it.
 
-The file is a list of slots. The first holds the process's seconds, and the time of the keys that it has dropped.
-Each other one holds the calls and the time of one key, then a `Saved`, and then the key as JSON.
+The file is a list of slots. The first holds the process's seconds, and the time of the calls that it has dropped.
+Each other one holds a `Tally`, then a `Saved`, and then the `CallKind` as JSON.
 """
 
 import contextlib
+import ctypes
 import fcntl
 import json
 import mmap
 import os
 import struct
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-MOST_KEYS = 10_000
+from tuner.runtime import tally as tallies
+from tuner.runtime.tally import CallKind, Tally
+from tuner.store.workloads import Use
+
 _SLOT = 512  # bytes
-_SECONDS, _COUNTS, _SAVED = struct.Struct("d"), struct.Struct("qd"), struct.Struct("5q")
-_HEAD = struct.Struct("dd")
-_KEY_AT = _COUNTS.size + _SAVED.size
+_HEAD, _SAVED = struct.Struct("dd"), struct.Struct("5q")
+_SAVED_AT = ctypes.sizeof(Tally)
+_KIND_AT = _SAVED_AT + _SAVED.size
 _SUFFIX = ".journal"
 _FAULT = "fault"  # the file in which a process says why it could not record
-
-
-class Key(NamedTuple):
-    op: str
-    dtype: str
-    device: str
-    shape: str
-    match: str
-    threads: int
-    is_built_in: bool
 
 
 class Saved(NamedTuple):
@@ -56,53 +50,46 @@ class Saved(NamedTuple):
 
 
 class Entry(NamedTuple):
-    key: Key
-    calls: int
-    time_us: float
+    kind: CallKind
+    use: Use
     saved: Saved
 
 
 class Journal:
-    """The writing side. It holds a lock on its file for as long as the process lives."""
+    """The writing side. Its file is locked for as long as this or one of its tallies exists."""
 
     def __init__(
-        self, folder: Path, name: str = "", counts: Sequence[tuple[Key, int, float]] = (), dropped_us: float = 0.0
+        self, folder: Path, name: str = "", kept: dict[CallKind, Tally] | None = None, dropped_us: float = 0.0
     ) -> None:
-        """With the name of another journal, it replaces that one at a stroke. `counts` fill the slots from 1 on."""
+        """With the name of another journal, it replaces that one at a stroke. The tallies in `kept` move into it."""
         self.path = folder / (name or f"{os.urandom(8).hex()}-{os.getpid()}{_SUFFIX}")
-        self._keys, self.dropped_us = len(counts), dropped_us
+        kept = kept or {}
         draft = self.path.with_suffix(".part")  # a reader would take a journal that is not yet locked for a dead one
         with _create(draft) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.write(_HEAD.pack(0.0, dropped_us).ljust(_SLOT, b"\0"))
-            file.writelines(_slot(*each) for each in counts)
-            file.truncate((1 + MOST_KEYS) * _SLOT)
+            file.writelines(_slot(*each) for each in kept.items())
+            file.truncate((1 + tallies.MOST_KINDS) * _SLOT)
             self._memory = mmap.mmap(file.fileno(), 0)
         draft.rename(self.path)
+        self.seconds = ctypes.c_double.from_buffer(self._memory)
+        self._end = _SLOT
+        kept.update({kind: self._next_tally() for kind in kept})
 
-    @property
-    def is_full(self) -> bool:
-        return self._keys == MOST_KEYS
-
-    def add(self, key: Key) -> int:
-        """Returns the key's slot."""
+    def add(self, kind: CallKind) -> Tally:
         # On a full disk this raises an error, whereas the first write through the memory would kill the process.
         with self.path.open("r+b") as file:
-            os.pwrite(file.fileno(), _slot(key, 0, 0.0), (self._keys + 1) * _SLOT)
-        self._keys += 1
-        return self._keys
+            os.pwrite(file.fileno(), _slot(kind, Tally()), self._end)
+        return self._next_tally()
 
-    def count(self, slot: int, calls: int, time_us: float) -> None:
-        # pack_into would clear the bytes first, and another process may be reading them.
-        self._memory[slot * _SLOT : slot * _SLOT + _COUNTS.size] = _COUNTS.pack(calls, time_us)
-
-    def set_seconds(self, seconds: float) -> None:
-        self._memory[: _SECONDS.size] = _SECONDS.pack(seconds)
+    def _next_tally(self) -> Tally:
+        self._end += _SLOT
+        return Tally.from_buffer(self._memory, self._end - _SLOT)
 
 
-def _slot(key: Key, calls: int, time_us: float) -> bytes:
-    """Any key fits, because an op's name and its number of axes are limited."""
-    return (_COUNTS.pack(calls, time_us).ljust(_KEY_AT, b"\0") + json.dumps(key).encode()).ljust(_SLOT, b"\0")
+def _slot(kind: CallKind, tally: Tally) -> bytes:
+    """Any kind fits, because an op's name and its number of axes are limited."""
+    return (bytes(tally).ljust(_KIND_AT, b"\0") + json.dumps(kind).encode()).ljust(_SLOT, b"\0")
 
 
 @dataclass(frozen=True)
@@ -115,20 +102,20 @@ class Snapshot:
     dropped_us: float
     entries: list[Entry]
 
-    def unsaved(self, total: int) -> Iterator[tuple[Key, int, int]]:
-        """The calls and microseconds that are missing from a workload file with this total number of calls."""
-        for entry in self.entries:
-            calls, time_us = entry.saved.counts(total)
-            if (calls, time_us) != (entry.calls, round(entry.time_us)):
-                yield entry.key, entry.calls - calls, round(entry.time_us) - time_us
+    def unsaved(self, total: int) -> Iterator[Use]:
+        """The calls and whole microseconds that are missing from a workload file with this total number of calls."""
+        for _, use, saved in self.entries:
+            calls, time_us = saved.counts(total)
+            if (calls, time_us) != (use.calls, round(use.time_us)):
+                yield replace(use, calls=use.calls - calls, time_us=round(use.time_us) - time_us)
 
     def mark_saved(self, total: int, new_total: int) -> None:
         """Notes that all of these counts are in the workload file, once its total has become `new_total`."""
         with contextlib.suppress(FileNotFoundError), self.path.open("r+b") as file:
             for slot, entry in enumerate(self.entries, 1):
-                old, new = entry.saved.counts(total), (entry.calls, round(entry.time_us))
+                old, new = entry.saved.counts(total), (entry.use.calls, round(entry.use.time_us))
                 if old != new:
-                    os.pwrite(file.fileno(), _SAVED.pack(*old, *new, new_total), slot * _SLOT + _COUNTS.size)
+                    os.pwrite(file.fileno(), _SAVED.pack(*old, *new, new_total), slot * _SLOT + _SAVED_AT)
 
 
 def read_journals(folder: Path) -> list[Snapshot]:
@@ -169,11 +156,10 @@ def noted_fault(folder: Path) -> str:
 def _entries(file: BinaryIO) -> Iterator[Entry]:
     while slot := file.read(_SLOT):
         try:
-            key = Key(*json.loads(slot[_KEY_AT:].rstrip(b"\0")))
+            kind = CallKind(*json.loads(slot[_KIND_AT:].rstrip(b"\0")))
         except ValueError:  # the slot is empty, or is being written
             return
-        calls, time_us = _COUNTS.unpack_from(slot)
-        yield Entry(key, calls, time_us, Saved(*_SAVED.unpack_from(slot, _COUNTS.size)))
+        yield Entry(kind, Tally.from_buffer_copy(slot).use(kind), Saved(*_SAVED.unpack_from(slot, _SAVED_AT)))
 
 
 def _is_unlocked(file: BinaryIO) -> bool:

@@ -4,34 +4,33 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from time import sleep, thread_time  # by name, so that a later patch, such as a mock, does not reach them
+from time import perf_counter_ns, sleep, thread_time  # by name, so that a later patch, as a mock, does not reach them
 from typing import NoReturn
 
-import torch
-
 from tuner.program import saving
-from tuner.program.journal import MOST_KEYS, Journal, Key, note_fault
-from tuner.program.settings import Settings, period_s
+from tuner.program.journal import Journal, note_fault
+from tuner.program.settings import Settings
 from tuner.program.startup.sitecustomize import Clock, say
-from tuner.runtime.guest import in_background, is_from_signal_handler
+from tuner.runtime.counting import collect_samples
+from tuner.runtime.guest import in_background, is_from_signal_handler, period_s
 from tuner.runtime.router import clear_all_caches
-from tuner.runtime.workload import Counter, Tally, cheaper_half, describe, new_tally
-from tuner.variants.spec.op import Op
-from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Tensors
+from tuner.runtime.tally import MOST_KINDS, CallKind, Ledger, Tally
 
 FILE_PERIOD_S, DAEMON_PERIOD_S = 2.0, 60.0  # between two saves
 _FIRST_SAVE_S = 0.1  # after the first call, so that a program that is killed early leaves something
 _MOST_SHARE = 0.1  # of the time that saving may take from the program, however many shapes the file has
+_HEARD_EVERY_NS = 1_000_000  # a killed process's seconds are short by at most this
 
 
-class Recorder:
-    """None of its faults reaches the program. The first one ends the recording, and is reported."""
+class Recorder(Ledger):
+    """A ledger in a journal. None of its faults reaches the program: the first ends the recording, and is reported."""
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
-        self._settings, self.clock, self._first_pid = settings, clock, os.getpid()
+        super().__init__(clear_all_caches)
+        self._settings, self._clock, self._first_pid = settings, clock, os.getpid()
+        self._heard, clock.activity = 0, self._activity
         self._is_uploaded = bool(settings.record) and saving.is_daemon(settings.record)
         self._period_s = period_s(DAEMON_PERIOD_S if self._is_uploaded else FILE_PERIOD_S)
         self._journal: Journal | None
@@ -39,7 +38,7 @@ class Recorder:
         with self._harmlessly():
             if not settings.record:  # `tuner tune` also counts the processes that call none of our ops
                 self._journal = Journal(Path(settings.journals))
-                self._journal.set_seconds(clock.seconds())
+                self._journal.seconds.value = clock.seconds()
             elif self._is_uploaded:
                 import tuner.http_client  # noqa: F401 - a fork during an import in the saving thread could hang the child
         os.register_at_fork(after_in_child=self._reset)
@@ -47,8 +46,7 @@ class Recorder:
 
     def _reset(self) -> None:
         """A forked child starts from nothing, and has no journal until it calls an op."""
-        self._journal = None
-        self._counters: dict[Key, _JournalCounter] = {}
+        self._journal, self.tallies, self.dropped, self.due_ns.value = None, {}, Tally(), 0
         self._adding, self._saving, self._has_saver = threading.RLock(), threading.Lock(), threading.Lock()
         self._has_ended = False
         self._pid = os.getpid()
@@ -58,9 +56,9 @@ class Recorder:
         try:
             yield
         except Exception as error:  # noqa: BLE001 - the program may have replaced anything that we call
-            self.give_up(error)
+            self._give_up(error)
 
-    def give_up(self, error: Exception) -> None:
+    def _give_up(self, error: Exception) -> None:
         if is_from_signal_handler(error):
             raise error
         if not self._has_ended:
@@ -71,32 +69,46 @@ class Recorder:
                 with self._harmlessly():
                     note_fault(Path(self._settings.journals), cause)
 
-    def counter(self, op: Op, like: torch.Tensor, shape: Shape, match: str) -> Counter | None:
-        key = Key(*describe(op.name, like, shape, match), torch.get_num_threads(), op.is_built_in)
+    def tally(self, kind: CallKind) -> Tally | None:
         with self._adding, self._harmlessly():
-            if key not in self._counters and not self._has_ended:
-                if self._journal is not None and self._journal.is_full:
-                    self._make_room(self._journal)
-                self._journal = self._journal or Journal(Path(self._settings.journals))
-                self._counters[key] = _JournalCounter(self, (self._journal, self._journal.add(key)), new_tally(like))
-        return self._counters.get(key)
+            if not self._has_ended:
+                return super().tally(kind)
+        return self.tallies.get(kind)
 
-    def _make_room(self, full: Journal) -> None:
+    def new_tally(self, kind: CallKind) -> Tally:
+        self._journal = self._journal or Journal(Path(self._settings.journals))
+        return self._journal.add(kind)
+
+    def make_room(self) -> None:
         if self._settings.record and not self._is_uploaded:
             # The next save moves all of this journal to the file, as it does a killed process's.
-            self._journal, self._counters = None, {}
-        else:
-            cheap = cheaper_half({key: counter.tally for key, counter in self._counters.items()})
-            dropped_us = full.dropped_us + sum(self._counters.pop(key).counts()[1] for key in cheap)
-            kept = [(key, *counter.counts()) for key, counter in self._counters.items()]
-            self._journal = Journal(full.path.parent, full.path.name, kept, dropped_us)
-            for slot, counter in enumerate(self._counters.values(), 1):
-                counter.place = self._journal, slot
-            if not full.dropped_us:
-                say(f"the program calls more than {MOST_KEYS:,} shapes, so only the costliest are recorded")
-        clear_all_caches()
+            self._journal, self.tallies = None, {}
+            return
+        assert self._journal is not None
+        if not self.dropped.calls:
+            say(f"the program calls more than {MOST_KINDS:,} shapes, so only the costliest are recorded")
+        super().make_room()
+        path = self._journal.path
+        self._journal = Journal(path.parent, path.name, self.tallies, self.dropped.time_us)
+        self.due_ns.value = 0
 
-    def save_soon(self) -> None:
+    def left_out_ns(self) -> int:
+        return self._clock.left_out_ns
+
+    def hear(self) -> None:
+        self.due_ns.value = perf_counter_ns() + _HEARD_EVERY_NS
+        self._heard += 1
+        with self._harmlessly():
+            if self._journal is not None:
+                self._journal.seconds.value = self._clock.seconds()
+            self._save_soon()
+
+    def _activity(self) -> int:
+        """A number that is different after any further call."""
+        heard, self.due_ns.value = self._heard, 0
+        return heard
+
+    def _save_soon(self) -> None:
         if self._settings.record and self._has_saver.acquire(blocking=False):
             in_background(self._save_while_calls_come)
 
@@ -105,17 +117,17 @@ class Recorder:
         has_saver, saved = self._has_saver, None  # under gevent, this goes on in a forked child, which has a new lock
         with self._harmlessly():
             sleep(_FIRST_SAVE_S if self._pid == self._first_pid else self._period_s)  # most workers are short-lived
-            while saved != (calls := self.clock.calls):
+            while saved != (activity := self._activity()):
                 start_s = thread_time()
                 with self._saving, contextlib.suppress(Exception):  # the next round tries again, and the exit reports
                     if self._has_ended:
                         return
                     saving.save(self._settings, self._journal)
-                    saved = calls
+                    saved = activity
                 sleep(max(self._period_s, (thread_time() - start_s) / _MOST_SHARE))
             has_saver.release()
-            if saved != self.clock.calls:  # a call came just before the release
-                self.save_soon()
+            if saved != self._activity():  # a call came just before the release
+                self._save_soon()
 
     def finish(self) -> None:
         """Writes the last counts, and saves them. No call is recorded afterwards."""
@@ -123,9 +135,9 @@ class Recorder:
             return
         with self._harmlessly():
             if self._journal is not None:
-                self._journal.set_seconds(self.clock.seconds())
-            for counter in list(self._counters.values()):
-                counter.settle()
+                self._journal.seconds.value = self._clock.seconds()
+            with contextlib.suppress(RuntimeError):  # the program may be ending because of an error on the GPU
+                collect_samples(wait=True)
         self._has_ended = True
         # A forked child that called nothing leaves the journals of others to its parent.
         has_work = self._settings.record and (self._journal is not None or self._pid == self._first_pid)
@@ -147,44 +159,3 @@ class Recorder:
                 leave(status)
 
         os._exit = finish_and_leave
-
-
-class _JournalCounter:
-    """A tally whose totals are copied to the journal after each call."""
-
-    def __init__(self, recorder: Recorder, place: tuple[Journal, int], tally: Tally) -> None:
-        self._recorder, self.place, self.tally = recorder, place, tally  # the place is a journal and a slot
-        self._imports_us = 0.0  # the time that the calls spent in lazy imports
-
-    def time(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
-        clock = self._recorder.clock
-        left_out = clock.left_out
-        outputs = self.tally.time(call, inputs)
-        if type(self.tally) is Tally:  # a GPU's time is not the host's
-            self._imports_us += (clock.left_out - left_out) * 1e6
-        self._note_call()
-        return outputs
-
-    def add_rescue(self, time_us: float) -> None:
-        self.tally.add_rescue(time_us)
-        self._note_call()
-
-    def counts(self) -> tuple[int, float]:
-        return self.tally.calls, max(self.tally.known_us() - self._imports_us, 0.0)
-
-    def settle(self) -> None:
-        """Waits for the GPU's last timings."""
-        with contextlib.suppress(RuntimeError):  # the program may be ending because of an error on the GPU
-            self.tally.total_us()
-            journal, slot = self.place
-            journal.count(slot, *self.counts())
-
-    def _note_call(self) -> None:
-        recorder, (journal, slot) = self._recorder, self.place
-        try:
-            journal.count(slot, *self.counts())
-            journal.set_seconds(recorder.clock.seconds())
-            recorder.clock.calls += 1
-            recorder.save_soon()
-        except Exception as error:  # noqa: BLE001 - as `Recorder._harmlessly`, at no cost to a call
-            recorder.give_up(error)

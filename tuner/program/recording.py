@@ -12,10 +12,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.program.journal import Entry, Key, make_room_for_fault, noted_fault, read_journals
-from tuner.program.processes import POLL_S, ProcessTree, start
+from tuner.program.journal import make_room_for_fault, noted_fault, read_journals
+from tuner.program.process_tree import POLL_S, ProcessTree
+from tuner.program.processes import start
 from tuner.program.settings import Settings
+from tuner.runtime.tally import CallKind
 from tuner.store.files import TABLE_NAME
+from tuner.store.workloads import Use
 from tuner.variants.errors import InputError, MachineError
 
 GRACE_S = 10.0  # for an interrupted program to end by itself
@@ -74,14 +77,14 @@ def record_command(command: Sequence[str], store: Path, *, output_to_stderr: boo
             f"the command's calls could not be recorded in {Path(folder).parent}, so nothing is tuned: {fault}. "
             "$TMPDIR can name another folder"
         )
-    entries: dict[Key, list[Entry]] = defaultdict(list)
-    for entry in (entry for journal in journals for entry in journal.entries if entry.calls):
-        entries[entry.key].append(entry)
+    callers = [journal for journal in journals if any(entry.use.calls for entry in journal.entries)]
+    by_kind: dict[CallKind, list[Use]] = defaultdict(list)
+    for kind, use, _ in (entry for journal in callers for entry in journal.entries if entry.use.calls):
+        by_kind[kind].append(use)
     uses = [
-        Recorded(**key._asdict(), calls=sum(each.calls for each in same), time_us=sum(each.time_us for each in same))
-        for key, same in entries.items()
+        Recorded(**kind._asdict(), calls=sum(each.calls for each in same), time_us=sum(each.time_us for each in same))
+        for kind, same in by_kind.items()
     ]
-    callers = [journal for journal in journals if any(entry.calls for entry in journal.entries)]
     return Recording(
         uses=sorted(uses, key=lambda use: -use.time_us),
         # Calls in several threads may overlap, and so add up to more than the wall time.

@@ -7,7 +7,7 @@ from pathlib import Path
 from tuner.program.journal import Journal, Snapshot, read_journals
 from tuner.program.settings import Settings
 from tuner.program.startup.sitecustomize import say
-from tuner.store.workloads import Use, locked_workload, merged, write_workload
+from tuner.store.workloads import locked_workload, merged, write_workload
 
 UPLOAD_LIMIT_S = 5.0  # a program waits for an upload when it exits
 
@@ -47,7 +47,7 @@ def _upload(url: str, snapshot: Snapshot) -> None:
     """An upload replaces the earlier one of the same name, so it does no harm if two processes send one journal."""
     from tuner.http_client import upload_workload  # urllib3 is slow to import
 
-    if uses := merged(Use(*entry.key[:5], entry.calls, entry.time_us) for entry in snapshot.entries):
+    if uses := merged(entry.use for entry in snapshot.entries):
         upload_workload(url, None, snapshot.path.stem, uses, UPLOAD_LIMIT_S)
     if snapshot.has_ended:
         snapshot.path.unlink(missing_ok=True)
@@ -56,7 +56,7 @@ def _upload(url: str, snapshot: Snapshot) -> None:
 def _add_to_file(path: Path, folder: Path) -> None:
     with locked_workload(path) as saved:
         snapshots, total = read_journals(folder), sum(use.calls for use in saved)
-        new = [Use(*key[:5], calls, time_us) for each in snapshots for key, calls, time_us in each.unsaved(total)]
+        new = [use for each in snapshots for use in each.unsaved(total)]
         if new:
             new_total = total + sum(use.calls for use in new)
             for snapshot in snapshots:

@@ -11,8 +11,6 @@ from typing import Self
 from tuner.program.startup import sitecustomize
 from tuner.program.startup.sitecustomize import PREFIX
 
-# For tests: the seconds between two saves of a recording, and between two checks of a daemon's table.
-PERIOD_VARIABLE = "_TUNER_PERIOD_S"
 _STARTUP = Path(sitecustomize.__file__).absolute().parent
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")  # Python sets LC_CTYPE to one of these if the locale is C
 _set_aside: dict[str, str] = {}
@@ -24,6 +22,7 @@ class Settings:
 
     table: str  # an absolute path or a URL
     optional: str = ""  # not empty if the table is a store's, which may have published nothing yet
+    decoded: str = ""  # the file in which `tuner run` has left the table's rows, if it could
     journals: str = ""  # the folder in which each process counts its calls, or empty if nothing is recorded
     record: str = ""  # the file or daemon that the processes save to, or empty if their parent reads the journals
     environment: str = sys.prefix  # the Python environment of the `tuner` command
@@ -40,10 +39,6 @@ class Settings:
         theirs = (entry for entry in path if Path(entry).parts[-3:] != _STARTUP.parts[-3:])
         environment["PYTHONPATH"] = os.pathsep.join([str(_STARTUP), *theirs])
         return environment | {PREFIX + name.upper(): value for name, value in vars(self).items()}
-
-
-def period_s(default: float) -> float:
-    return float(os.environ.get(PERIOD_VARIABLE) or default)
 
 
 def set_aside(names: Iterable[str]) -> None:

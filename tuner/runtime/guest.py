@@ -1,10 +1,18 @@
 """How the runtime keeps out of the way of a program's threads and signals."""
 
 import contextlib
+import os
 import signal
 import traceback
 from _thread import start_new_thread  # by name, so that a later patch, such as gevent's, does not reach it
 from collections.abc import Callable
+
+# For tests: the seconds between two saves of a recording, and between two checks of a daemon's table.
+PERIOD_VARIABLE = "_TUNER_PERIOD_S"
+
+
+def period_s(default: float) -> float:
+    return float(os.environ.get(PERIOD_VARIABLE) or default)
 
 
 def in_background(function: Callable[[], object]) -> None:

@@ -1,44 +1,68 @@
-"""Imports one module as soon as the program has imported another."""
+"""Calls a function as soon as the program has imported a module.
 
-import importlib
+Every Python under `tuner run` loads this file by its path, and may be old or lack our package. So it uses only old
+syntax and the modules that Python has loaded anyway.
+"""
+
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 
-
-def import_after(awaited: str, follower: str) -> None:
-    """Imports `follower` now if `awaited` has been imported, and otherwise right after the program imports it."""
-    if sys.modules.get(awaited) is not None:
-        importlib.import_module(follower)
-    else:
-        sys.meta_path.insert(0, _Watcher(awaited, follower))
+TYPE_CHECKING = False  # typing is slow to import
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 
 class _Watcher:
-    """Lets the other import finders find the awaited module, and makes their loader import the follower next."""
+    """An import finder that finds nothing itself, but sees the end of each import that matters."""
 
-    def __init__(self, awaited: str, follower: str) -> None:
-        self._awaited, self._follower = awaited, follower
-        self._asking = False  # prevents recursion, since this finder is among those that it asks
+    def __init__(self) -> None:
+        self._waiting: list[tuple[str, Callable[[], object]]] = []
+        self._asking: set[str] = set()  # prevents recursion, since this finder is among those that it asks
+        self._unfinished = 0  # the watched imports that have begun and not ended
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != self._awaited or self._asking:
+    def after_import(self, name: str, function: "Callable[[], object]") -> None:
+        """The function runs once, and at once if it can.
+
+        One of our own modules may be what imports `name`, and the function then waits until that one is whole too.
+        """
+        self._waiting.append((name, function))
+        self._call_those_due()
+        if self._waiting and self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        is_ours = name.split(".")[0] == "tuner"
+        if name in self._asking or not any(is_ours or name == awaited for awaited, _ in self._waiting):
             return None
-        self._asking = True
+        self._asking.add(name)
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+            spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         finally:
-            self._asking = False
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            execute(module)
-            if module.__name__ == name:  # the same loader may load every module of a zip archive
-                importlib.import_module(self._follower)
-
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+            self._asking.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module") and not isinstance(spec.loader, type):
+            spec.loader.exec_module = self._watched(spec.loader.exec_module)
         return spec
+
+    def _watched(self, execute: "Callable[[object], None]") -> "Callable[[object], None]":
+        def exec_module(module: object) -> None:
+            self._unfinished += 1
+            try:
+                execute(module)
+            finally:
+                self._unfinished -= 1
+            self._call_those_due()
+
+        return exec_module
+
+    def _call_those_due(self) -> None:
+        for name, function in list(self._waiting):
+            if not self._unfinished and sys.modules.get(name) is not None:
+                try:
+                    self._waiting.remove((name, function))
+                except ValueError:  # another thread has taken it, or an import in an earlier function has
+                    continue
+                function()
+
+
+after_import = _Watcher().after_import

@@ -2,26 +2,25 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
-from tuner.program.settings import Settings
-from tuner.program.startup.sitecustomize import Clock
 from tuner.runtime.dispatch import Dispatch, opened
-from tuner.runtime.source import source_of
+from tuner.runtime.source import Loaded, Source, source_of
+from tuner.variants.spec.private_torch import UNSUPPORTED
 
 
 class Run(NamedTuple):
     """The `tuner run` that this process is part of."""
 
-    settings: Settings
-    clock: Clock
+    source: Source
+    read: Callable[[Source], Loaded | None]  # the run does not count this time as the program's
     dispatch: Dispatch  # the one behind torch's functions, which follows its source only while it is kept
 
 
 _run: Run | None = None
-_warned: set[Path | str] = set()  # the empty sources that have had their one warning
+_warned: set[str] = set()
 
 
 def use_run(run: Run | None) -> None:
@@ -51,11 +50,19 @@ def load_dispatch(
     """
     run = _run
     is_runs = source is None and run is not None
-    origin = source_of(run.settings.table if run and is_runs else source, accuracy, token, sha256, refresh)
+    origin = source_of(run.source.where if run and is_runs else source, accuracy, token, sha256, refresh)
     if run and is_runs:
-        origin = replace(origin, optional=bool(run.settings.optional) and sha256 is None)
-    loaded = run.clock.leaving_out(origin.read)() if run else origin.read()
-    if loaded is None and not is_runs and origin.where not in _warned:  # `tuner run` gives its own warning
-        _warned.add(origin.where)
-        warnings.warn(origin.why_empty("search", "--shape", "8x2048"), stacklevel=2)
+        origin = replace(origin, optional=run.source.optional and sha256 is None)
+    loaded = run.read(origin) if run else origin.read()
+    # `tuner run` gives its own warnings.
+    if UNSUPPORTED and not run:
+        _warn_once(f"every call goes to torch: {UNSUPPORTED}")
+    if loaded is None and not is_runs:
+        _warn_once(origin.why_empty("search", "--shape", "8x2048"))
     return opened(origin, loaded)
+
+
+def _warn_once(text: str) -> None:
+    if text not in _warned:
+        _warned.add(text)
+        warnings.warn(text, stacklevel=3)

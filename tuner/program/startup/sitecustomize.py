@@ -18,6 +18,8 @@ PREFIX = "_TUNER_RUN_"
 # A process that imports one of these is a command or a worker of ours, and must measure torch as it is.
 _MEASURING = ("tuner.cli", "tuner.measure")
 _FOLDER = os.path.dirname(__file__)
+_PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
+_FILES = sys.modules["_frozen_importlib_external"]  # what importlib.machinery offers, without importing that
 
 
 def say(text: str) -> None:
@@ -32,23 +34,23 @@ class Clock:
     """The time that the process has run, without the imports during which it called none of our ops."""
 
     def __init__(self) -> None:
-        self.calls = 0
+        self.activity: Callable[[], int] = lambda: 0  # the recorder makes this a number that changes with any call
         self.restart()
 
     def restart(self) -> None:
-        self._start, self.left_out = time.perf_counter(), 0.0
+        self._start, self.left_out_ns = time.perf_counter(), 0
 
     def seconds(self) -> float:
-        return max(time.perf_counter() - self._start - self.left_out, 0.0)
+        return max(time.perf_counter() - self._start - self.left_out_ns / 1e9, 0.0)
 
     def leaving_out(self, function: "Callable[..., Any]") -> "Callable[..., Any]":
         def timed(*arguments: object) -> object:
-            start, calls, before = time.perf_counter(), self.calls, self.left_out
+            start, activity, before = time.perf_counter(), self.activity(), self.left_out_ns
             try:
                 return function(*arguments)
             finally:
-                if calls == self.calls:  # nested and concurrent imports overlap, so their times cannot be added
-                    self.left_out = max(self.left_out, before + time.perf_counter() - start)
+                if activity == self.activity():  # nested and concurrent imports overlap, so their times cannot be added
+                    self.left_out_ns = max(self.left_out_ns, before + int((time.perf_counter() - start) * 1e9))
 
         return timed
 
@@ -69,7 +71,7 @@ class StandardModules:
     def __enter__(self) -> None:
         standard = os.path.dirname(os.__file__)
         first = sys.path.index(standard) if standard in sys.path else 0
-        self._find, self._path = sys.modules["_frozen_importlib_external"].PathFinder.find_spec, sys.path[first:]
+        self._find, self._path = _FILES.PathFinder.find_spec, sys.path[first:]
         self._names = set()
         for name in getattr(sys, "stdlib_module_names", ()):
             own = getattr(self._find(name, sys.path[:first]), "origin", None)
@@ -92,60 +94,25 @@ class StandardModules:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in self._names}
 
 
-class Hook:
-    """An import finder that finds nothing itself, but sees torch and our own modules being imported."""
+class Membership:
+    """This process's part in the run."""
 
     def __init__(self, variables: "dict[str, str]") -> None:
-        self._variables, self._clock = variables, Clock()
-        self._is_waiting = True
-        self._asking: set[str] = set()  # prevents recursion, since this finder is among those that it asks
-        self._unfinished = 0  # the imports of torch or of our modules that have begun and not ended
+        self._variables, self._clock, self._has_left = variables, Clock(), False
         self._instrument: Any = None
-
-    def install(self) -> None:
-        sys.meta_path.insert(0, self)
-        if self._variables.get(PREFIX + "JOURNALS") and sys.version_info >= (3, 11):
+        if variables.get(PREFIX + "JOURNALS") and sys.version_info >= (3, 11):
             atexit.register(self._finish)  # the first to be registered runs last, when workers have been ended
-            if not self._variables.get(PREFIX + "RECORD"):  # only `tuner tune` asks for the seconds
+            if not variables.get(PREFIX + "RECORD"):  # only `tuner tune` asks for the seconds
                 self._clock.leave_out_imports()
                 os.register_at_fork(after_in_child=self._clock.restart)
-        self._start_if_ready()
+        after_import = _import_hook()
+        for name in _MEASURING:  # first, because one of these may be what imports torch
+            after_import(name, self._leave)
+        after_import("torch", self._start)
 
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name in _MEASURING and _is_ours(sys.modules["tuner"].__spec__):
-            self._leave()
-        if not self._is_waiting or name in self._asking or not (name == "torch" or name.split(".")[0] == "tuner"):
-            return None
-        spec = self._ask_others(name, path, target)
-        if spec is not None and hasattr(spec.loader, "exec_module") and not isinstance(spec.loader, type):
-            spec.loader.exec_module = self._followed_by_start(spec.loader.exec_module)
-        return spec
-
-    def _ask_others(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        self._asking.add(name)
-        try:
-            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-            return next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
-        finally:
-            self._asking.discard(name)
-
-    def _followed_by_start(self, execute: "Callable[[object], None]") -> "Callable[[object], None]":
-        """One of our own modules may be what imports torch, and the table cannot start until that one is whole."""
-
-        def exec_module(module: object) -> None:
-            self._unfinished += 1
-            try:
-                execute(module)
-            finally:
-                self._unfinished -= 1
-            self._start_if_ready()
-
-        return exec_module
-
-    def _start_if_ready(self) -> None:
-        if not self._is_waiting or self._unfinished or sys.modules.get("torch") is None:
+    def _start(self) -> None:
+        if self._has_left:
             return
-        self._is_waiting = False
         try:
             with StandardModules():
                 instrument = self._import("tuner.program.instrument")
@@ -160,27 +127,27 @@ class Hook:
         if sys.version_info < (3, 11):
             raise ImportError("variant-tuner needs Python 3.11 or later")
         is_loaded = sys.modules.get("tuner") is not None
-        spec = sys.modules["tuner"].__spec__ if is_loaded else self._ask_others("tuner")
+        spec = sys.modules["tuner"].__spec__ if is_loaded else importlib.util.find_spec("tuner")
         if _is_ours(spec):
             return importlib.import_module(name)
         script = sys.argv[0] if sys.argv else ""  # `__main__` has no file at exit, nor in a spawned worker
         if is_loaded or (spec is not None and spec.origin != os.path.abspath(script)):
-            raise ImportError("another module, or an older release, has the name tuner there")
+            raise ImportError("another module, or another release, has the name tuner there")
         if sys.prefix != self._variables.get(PREFIX + "ENVIRONMENT"):
             raise ImportError("variant-tuner is not installed there")
         # This is the environment of `tuner run`, which was started in a checkout or is hidden by the script's name.
-        package = os.path.dirname(os.path.dirname(_FOLDER))
-        ours: Any = importlib.util.spec_from_file_location("tuner", os.path.join(package, "__init__.py"))
+        ours: Any = importlib.util.spec_from_file_location("tuner", os.path.join(_PACKAGE, "__init__.py"))
         sys.modules["tuner"] = importlib.util.module_from_spec(ours)
         ours.loader.exec_module(sys.modules["tuner"])
         return importlib.import_module(name)
 
     def _leave(self) -> None:
         """Takes this process, and those that it starts, out of the run. A nested `tuner run` reads the rest."""
-        self._is_waiting = False
-        os.environ.pop(PREFIX + "TABLE", None)
-        if self._instrument is not None:
-            self._instrument.stop()
+        if _is_ours(sys.modules["tuner"].__spec__):
+            self._has_left = True
+            os.environ.pop(PREFIX + "TABLE", None)
+            if self._instrument is not None:
+                self._instrument.stop()
 
     def _finish(self) -> None:
         """Even a process without torch saves, since it may be the last one left after its workers were killed."""
@@ -192,6 +159,16 @@ class Hook:
                     self._import("tuner.program.saving").save_for_others(self._variables)
             except ImportError:
                 return
+
+
+def _import_hook() -> "Callable[[str, Callable[[], object]], None]":
+    """If the package has loaded its hook already, only that one knows which of our modules are halfway through."""
+    name, path = "tuner.runtime.import_hook", os.path.join(_PACKAGE, "runtime", "import_hook.py")
+    hook: Any = sys.modules.get(name)
+    if not hasattr(hook, "after_import"):
+        hook = type(sys)(name)
+        _FILES.SourceFileLoader(name, path).exec_module(hook)
+    return hook.after_import  # type: ignore[no-any-return]
 
 
 def _is_ours(spec: "Any") -> bool:
@@ -212,7 +189,7 @@ def _join() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     sys.path_importer_cache.pop(_FOLDER, None)
     if PREFIX + "TABLE" in os.environ:
-        Hook({name: value for name, value in os.environ.items() if name.startswith(PREFIX)}).install()
+        Membership({name: value for name, value in os.environ.items() if name.startswith(PREFIX)})
 
 
 def _main() -> None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from tuner.program.settings import period_s
+from tuner.runtime.guest import period_s
 from tuner.store.advice import command_for
 from tuner.store.errors import TableError
 from tuner.store.files import TABLE_NAME, store_folder
-from tuner.store.table import Table, decode, read_bytes
+from tuner.store.rows import Contents, read_bytes
 from tuner.variants.errors import InputError, choose
 from tuner.variants.spec.family import ACCURACIES, Accuracy
 
@@ -24,7 +24,7 @@ DAEMON_REFRESH_S = 60.0
 class Loaded:
     """A checked table, and the hash of the bytes that it was read from."""
 
-    table: Table
+    table: Contents
     sha256: str
 
 
@@ -66,15 +66,18 @@ class Source:
             command = command_for(self.name.removesuffix(DISPATCH_ROUTE), "submit", "--shape", "8x2048")
         return f"nothing is published at {self.name}, so every call goes to torch: try {command}"
 
-    def read(self, known: Loaded | None = None, *, allow_saved_copy: bool = True) -> Loaded | None:
+    def read(
+        self, known: Loaded | None = None, *, allow_saved_copy: bool = True, decoded: Loaded | None = None
+    ) -> Loaded | None:
         """Returns `known` itself if the table has not changed, and None if nothing is published.
 
-        With `allow_saved_copy`, the last download stands in for a server that cannot be reached.
+        With `allow_saved_copy`, the last download stands in for a server that cannot be reached. `decoded` only
+        saves the work of decoding, if the source turns out to hold that very table.
         """
         if isinstance(self.where, Path):
             if self.optional and known is None and not self.where.exists():
                 return None
-            return self._checked(read_bytes(self.where), str(self.where), known)
+            return self._checked(read_bytes(self.where), str(self.where), known or decoded)
 
         if self.has_lost_query:  # without its query, the URL may be that of another table
             raise TableError(f"{self.name}: a pickle does not keep a URL's query, so call load_dispatch again")
@@ -88,12 +91,12 @@ class Source:
             if known or not allow_saved_copy or not remote.local_copy.exists():
                 raise
             warnings.warn(f"{error}; using the copy from the last time that it answered", stacklevel=3)
-            return self._checked(read_bytes(remote.local_copy), str(remote.local_copy), None)
+            return self._checked(read_bytes(remote.local_copy), str(remote.local_copy), decoded)
         if content is None:
             if known is None and self.sha256:
                 raise TableError(f"{remote.name}: nothing is published, so nothing has the pinned SHA-256")
             return known
-        loaded = self._checked(content, remote.name, known)
+        loaded = self._checked(content, remote.name, known or decoded)
         if loaded is not known:
             remote.save_copy(content)
         return loaded
@@ -104,7 +107,10 @@ class Source:
             raise TableError(f"{name}: its SHA-256 is {digest}, not the pinned {self.sha256}")
         if known and known.sha256 == digest:
             return known
-        return Loaded(_for_serving(decode(content, name)), digest)
+        from tuner.store.table import decode  # pyarrow is slow to import, and large
+
+        table = decode(content, name)
+        return Loaded(Contents(table.rows, table.release), digest)  # without the second copy of every binary
 
 
 def is_url(text: str) -> bool:
@@ -151,8 +157,3 @@ def source_of(
 def _token_from_environment(url: str) -> str | None:
     """$TUNER_TOKEN is a daemon's secret, so no other server is sent it."""
     return os.environ.get("TUNER_TOKEN", "").strip() if url.endswith(DISPATCH_ROUTE) else None
-
-
-def _for_serving(table: Table) -> Table:
-    """Drops the second copy of every binary, which only a merge needs."""
-    return Table(table.rows, table.release)

@@ -1,16 +1,13 @@
 """Downloads a table from a URL, and keeps a local copy to use when its server is down."""
 
-import hashlib
-import os
 import warnings
 from functools import cached_property
 from pathlib import Path
 
 from tuner.http_client import describe_refusal, exchange, without_secrets
+from tuner.runtime.source.copies import copy_path, keep
 from tuner.store.errors import StoreError, TableError
-from tuner.store.files import write_atomically
-from tuner.store.table import LARGEST_TABLE
-from tuner.variants.build.ninja import cache_folder
+from tuner.store.rows import LARGEST_TABLE
 from tuner.variants.errors import InputError
 
 
@@ -24,16 +21,12 @@ class RemoteTable:
 
     @cached_property
     def local_copy(self) -> Path:
-        """The path of the last good download. A table holds code, so only this user may write to its folder."""
-        folder = cache_folder() / "tables"
-        if folder.exists() and (folder.stat().st_uid != os.getuid() or folder.stat().st_mode & 0o022):
-            raise TableError(f"{folder}: others can write to it, so no table is kept in it or taken from it")
-        return folder / f"{hashlib.sha256(self._url.encode()).hexdigest()[:40]}.parquet"
+        """The path of the last good download."""
+        return copy_path(self._url, ".parquet")
 
     def save_copy(self, content: bytes) -> None:
         try:
-            self.local_copy.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            write_atomically(self.local_copy, content)
+            keep(self.local_copy, content)
         except (OSError, StoreError) as error:
             warnings.warn(f"there is no local copy of {self.name}: {error}", stacklevel=4)
 

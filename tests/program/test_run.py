@@ -15,7 +15,7 @@ from tests.support.daemon import TOKEN, idle_daemon
 from tests.support.parts import row_for
 from tuner.cli import parser
 from tuner.cli.run import command_of
-from tuner.program.settings import PERIOD_VARIABLE
+from tuner.runtime.guest import PERIOD_VARIABLE
 from tuner.store.releases import Releases
 from tuner.store.uploads import Uploads
 

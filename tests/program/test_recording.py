@@ -13,10 +13,11 @@ import pytest
 
 from tests.support.commands import environment, is_alive, wait_until
 from tuner.program import recording, saving
-from tuner.program.journal import Journal, Key, read_journals
+from tuner.program.journal import Journal, read_journals
 from tuner.program.recording import record_command
 from tuner.program.saving import save
 from tuner.program.settings import Settings
+from tuner.runtime.tally import CallKind
 from tuner.store.workloads import locked_workload
 from tuner.variants.errors import InputError
 
@@ -145,15 +146,15 @@ def test_signals(tmp_path, how):
 def test_each_count_reaches_the_file_once_and_an_ended_journal_is_removed(tmp_path, monkeypatch):
     settings = Settings("", journals=str(tmp_path / "journals"), record=str(tmp_path / "shapes.csv"))
     journals = [Journal(tmp_path / "journals") for _ in range(2)]
-    slots = [each.add(Key("cholesky", "float32", "cpu", "1x4", "exact", 1, True)) for each in journals]
+    tallies = [each.add(CallKind("cholesky", "float32", "cpu", "1x4", "exact", 1, True)) for each in journals]
     for calls in (1, 5, 5, 9):
-        for index, slot in enumerate(slots):
-            journals[index].count(slot, calls, calls * 10.4)
+        for tally in reversed(tallies):
+            tally.calls, tally.timed_ns = calls, calls * 10_400
         with monkeypatch.context() as patch, contextlib.suppress(SystemExit):  # a writer that is killed halfway
             patch.setattr(saving, "write_workload", lambda *_: sys.exit())
             save(settings, None)
         save(settings, None)
-    del journals[0]
+    del journals[0], tallies[0], tally
     save(settings, None)
     with locked_workload(tmp_path / "shapes.csv") as uses:
         assert [(use.calls, use.time_us) for use in uses] == [(18, 188)]

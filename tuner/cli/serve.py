@@ -3,8 +3,9 @@
 import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tuner.cli.options import Commands, Options, add_config, add_store, add_work, command, op_of, shapes_to_tune, whole
 from tuner.cli.outcomes import UNDECIDED
@@ -13,9 +14,6 @@ from tuner.formatting import job_detail, job_work, shape_text
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import is_file_name
-
-if TYPE_CHECKING:
-    from tuner.service.client import Client
 
 DEFAULT_PORT = 8642
 
@@ -115,8 +113,8 @@ def jobs(options: Options) -> None:
         print("There are no jobs.")
 
 
-def _client(options: Options) -> "Client":
-    from tuner.service.client import Client
+def _client(options: Options) -> Callable[..., Any]:
+    from tuner.service.client import Client  # urllib3 is slow to import
 
     return Client(store_folder(options.store), options.url)
 

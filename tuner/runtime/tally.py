@@ -1,0 +1,101 @@
+"""The numbers that record a program's calls, and the ledgers that keep them. Nothing here uses torch.
+
+A tally is a few numbers at a fixed address, so it may lie in a mapped file, and native code may add to it.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tuner.store.workloads import Use
+
+MOST_KINDS = 10_000  # in one ledger, so that memory stays bounded
+FIRST_CALLS = 4  # on a GPU, these are always timed
+SAMPLED_EVERY = 32  # after those, one call in this many is timed
+
+
+class CallKind(NamedTuple):
+    """What the calls in one tally have in common."""
+
+    op: str
+    dtype: str
+    device: str
+    shape: str
+    match: str
+    threads: int
+    is_built_in: bool
+
+
+class Tally(ctypes.Structure):
+    """A call on the CPU adds to `calls` and `timed_ns`, and one on a GPU to `calls` and `untimed`.
+
+    The time of a GPU's sampled call comes later. Its first calls may start a library, load code or capture a graph, so
+    each of them counts only for itself.
+    """
+
+    typical_ns: float
+    _fields_ = (
+        ("calls", ctypes.c_int64),
+        ("timed_ns", ctypes.c_int64),  # with the time that torch spent redoing inputs that a kernel gave up on
+        ("untimed", ctypes.c_int64),
+        ("typical_ns", ctypes.c_double),  # the mean of the samples, or until there is one, the fastest warm call
+        ("samples", ctypes.c_int64),
+    )
+
+    @property
+    def time_us(self) -> float:
+        return float(self.timed_ns + self.untimed * self.typical_ns) / 1e3
+
+    @property
+    def wants_sample(self) -> bool:
+        return bool(self.calls < FIRST_CALLS or (self.calls + 1) % SAMPLED_EVERY == 0)
+
+    def use(self, kind: CallKind) -> Use:
+        return Use(kind.op, kind.dtype, kind.device, kind.shape, kind.match, self.calls, self.time_us)
+
+    def add_sample(self, number: int, time_ns: int) -> None:
+        """Gives its time to the call with this number, counted from 1."""
+        self.untimed -= 1
+        self.timed_ns += time_ns
+        if number > FIRST_CALLS:
+            self.samples += 1
+            self.typical_ns += (time_ns - self.typical_ns) / self.samples
+        elif number > 1 and not self.samples:
+            self.typical_ns = min(self.typical_ns or time_ns, time_ns)
+
+
+class Ledger:
+    """The tallies of one recording. When it is full, it keeps the costliest."""
+
+    def __init__(self, on_drop: Callable[[], None]) -> None:
+        """`on_drop` must make every route ask for its tally again."""
+        self._on_drop = on_drop
+        self.tallies: dict[CallKind, Tally] = {}
+        self.dropped = Tally()  # the calls and time of the tallies that made room
+        # Whoever counts a call that ends after this time, by `perf_counter_ns`, must then call `hear`.
+        self.due_ns = ctypes.c_int64(2**63 - 1)
+
+    def tally(self, kind: CallKind) -> Tally | None:
+        """Returns None if the recording has ended."""
+        if kind not in self.tallies and len(self.tallies) >= MOST_KINDS:
+            self.make_room()
+            self._on_drop()
+        return self.tallies[kind] if kind in self.tallies else self.tallies.setdefault(kind, self.new_tally(kind))
+
+    def new_tally(self, kind: CallKind) -> Tally:
+        return Tally()
+
+    def make_room(self) -> None:
+        """Drops the cheaper half. So many at once gives each new shape thousands of others' time to show its cost."""
+        ranked = sorted(self.tallies.items(), key=lambda item: item[1].time_us)
+        for kind, _ in ranked[: (len(ranked) + 1) // 2]:
+            cheap = self.tallies.pop(kind, Tally())  # another thread may have been first
+            self.dropped.calls += cheap.calls
+            self.dropped.timed_ns += round(cheap.time_us * 1e3)
+
+    def hear(self) -> None:
+        """Lets a recording do its own work now and then, without running at every call."""
+
+    def left_out_ns(self) -> int:
+        """The time so far that is to count for no call, even if it passed during one."""
+        return 0
