@@ -159,3 +159,21 @@ def test_each_count_reaches_the_file_once_and_an_ended_journal_is_removed(tmp_pa
     with locked_workload(tmp_path / "shapes.csv") as uses:
         assert [(use.calls, use.time_us) for use in uses] == [(18, 188)]
     assert [each.path for each in read_journals(tmp_path / "journals")] == [journals[0].path]
+
+
+def test_a_lazy_import_in_a_call_is_no_part_of_its_time(store, tmp_path):
+    (tmp_path / "slow.py").write_text("import __main__; __main__.now[0] += 5000")
+    code = """
+import time, torch, tuner
+from tuner.runtime import counting
+now, factor = [time.perf_counter()], torch.linalg.cholesky
+time.perf_counter, counting.perf_counter_ns = lambda: now[0], lambda: round(now[0] * 1e9)
+def slowly(*given, **named):
+    import slow
+    now[0] += 2
+    return factor(*given, **named)
+torch.linalg.cholesky = slowly
+tuner.load_dispatch().cholesky(torch.eye(4))
+"""
+    (use,) = record_command([sys.executable, "-c", code], store, output_to_stderr=False).uses
+    assert (use.calls, use.time_us) == (1, pytest.approx(2e6))

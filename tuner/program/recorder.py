@@ -30,7 +30,7 @@ class Recorder(Ledger):
     def __init__(self, settings: Settings, clock: Clock) -> None:
         super().__init__(clear_all_caches)
         self._settings, self._clock, self._first_pid = settings, clock, os.getpid()
-        self._heard, clock.activity = 0, self._activity
+        self.imports, self._heard, clock.activity = clock, 0, self._activity
         self._is_uploaded = bool(settings.record) and saving.is_daemon(settings.record)
         self._period_s = period_s(DAEMON_PERIOD_S if self._is_uploaded else FILE_PERIOD_S)
         self._journal: Journal | None
@@ -91,9 +91,6 @@ class Recorder(Ledger):
         path = self._journal.path
         self._journal = Journal(path.parent, path.name, self.tallies, self.dropped.time_us)
         self.due_ns.value = 0
-
-    def left_out_ns(self) -> int:
-        return self._clock.left_out_ns
 
     def hear(self) -> None:
         self.due_ns.value = perf_counter_ns() + _HEARD_EVERY_NS

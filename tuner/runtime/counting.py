@@ -27,13 +27,13 @@ class Counter:
 
     def time(self, call: Callable[..., Tensors], inputs: tuple[object, ...]) -> Tensors:
         ledger = self.ledger
-        start = perf_counter_ns() - ledger.left_out_ns()
+        start = perf_counter_ns() - ledger.imports.left_out_ns
         outputs = call(*inputs)  # if a launch raises, the fallback's counter counts the call instead
         end = perf_counter_ns()
-        spent = max(end - ledger.left_out_ns() - start, 0)
+        spent = end - ledger.imports.left_out_ns - start
         for tally in self.tallies:
             tally.calls += 1
-            tally.timed_ns += spent
+            tally.timed_ns += spent if spent > 0 else 0  # another thread's import may have been left out
         if end > ledger.due_ns.value:
             ledger.hear()
         return outputs

@@ -5,7 +5,8 @@ A tally is a few numbers at a fixed address, so it may lie in a mapped file, and
 
 import ctypes
 from collections.abc import Callable
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import NamedTuple, Protocol
 
 from tuner.store.workloads import Use
 
@@ -64,6 +65,10 @@ class Tally(ctypes.Structure):
             self.typical_ns = min(self.typical_ns or time_ns, time_ns)
 
 
+class Imports(Protocol):
+    left_out_ns: int  # their time so far, which counts for no call even if it passed during one
+
+
 class Ledger:
     """The tallies of one recording. When it is full, it keeps the costliest."""
 
@@ -71,6 +76,7 @@ class Ledger:
         """`on_drop` must make every route ask for its tally again."""
         self._on_drop = on_drop
         self.tallies: dict[CallKind, Tally] = {}
+        self.imports: Imports = SimpleNamespace(left_out_ns=0)
         self.dropped = Tally()  # the calls and time of the tallies that made room
         # Whoever counts a call that ends after this time, by `perf_counter_ns`, must then call `hear`.
         self.due_ns = ctypes.c_int64(2**63 - 1)
@@ -95,7 +101,3 @@ class Ledger:
 
     def hear(self) -> None:
         """Lets a recording do its own work now and then, without running at every call."""
-
-    def left_out_ns(self) -> int:
-        """The time so far that is to count for no call, even if it passed during one."""
-        return 0
