@@ -13,10 +13,11 @@ import pytest
 
 from tests.support.commands import environment, is_alive, wait_until
 from tuner.program import recording, saving
-from tuner.program.journal import Journal, Key, read_journals
+from tuner.program.journal import Journal, read_journals
 from tuner.program.recording import record_command
 from tuner.program.saving import save
 from tuner.program.settings import Settings
+from tuner.runtime.tally import CallKind
 from tuner.store.workloads import locked_workload
 from tuner.variants.errors import InputError
 
@@ -145,16 +146,34 @@ def test_signals(tmp_path, how):
 def test_each_count_reaches_the_file_once_and_an_ended_journal_is_removed(tmp_path, monkeypatch):
     settings = Settings("", journals=str(tmp_path / "journals"), record=str(tmp_path / "shapes.csv"))
     journals = [Journal(tmp_path / "journals") for _ in range(2)]
-    slots = [each.add(Key("cholesky", "float32", "cpu", "1x4", "exact", 1, True)) for each in journals]
+    tallies = [each.add(CallKind("cholesky", "float32", "cpu", "1x4", "exact", 1, True)) for each in journals]
     for calls in (1, 5, 5, 9):
-        for index, slot in enumerate(slots):
-            journals[index].count(slot, calls, calls * 10.4)
+        for tally in reversed(tallies):
+            tally.calls, tally.timed_ns = calls, calls * 10_400
         with monkeypatch.context() as patch, contextlib.suppress(SystemExit):  # a writer that is killed halfway
             patch.setattr(saving, "write_workload", lambda *_: sys.exit())
             save(settings, None)
         save(settings, None)
-    del journals[0]
+    del journals[0], tallies[0], tally
     save(settings, None)
     with locked_workload(tmp_path / "shapes.csv") as uses:
         assert [(use.calls, use.time_us) for use in uses] == [(18, 188)]
     assert [each.path for each in read_journals(tmp_path / "journals")] == [journals[0].path]
+
+
+def test_a_lazy_import_in_a_call_is_no_part_of_its_time(store, tmp_path):
+    (tmp_path / "slow.py").write_text("import __main__; __main__.now[0] += 5000")
+    code = """
+import time, torch, tuner
+from tuner.runtime import counting
+now, factor = [time.perf_counter()], torch.linalg.cholesky
+time.perf_counter, counting.perf_counter_ns = lambda: now[0], lambda: round(now[0] * 1e9)
+def slowly(*given, **named):
+    import slow
+    now[0] += 2
+    return factor(*given, **named)
+torch.linalg.cholesky = slowly
+tuner.load_dispatch().cholesky(torch.eye(4))
+"""
+    (use,) = record_command([sys.executable, "-c", code], store, output_to_stderr=False).uses
+    assert (use.calls, use.time_us) == (1, pytest.approx(2e6))
