@@ -10,7 +10,8 @@ from tuner.cli import parser
 from tuner.store.releases import Releases
 from tuner.variants.ops.registry import BY_NAME, get_variant
 
-PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
+EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, language):
@@ -54,7 +55,7 @@ def test_the_readme_in_a_fresh_clone(tmp_path):
     assert "match='exact'" in printed.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@EACH_PAGE
 def test_each_command_parses_and_each_variant_and_link_exists(page):
     for arguments in commands(blocks(page, "sh")):
         assert parser().parse_args(arguments).run
@@ -68,7 +69,7 @@ def test_each_command_parses_and_each_variant_and_link_exists(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@EACH_PAGE
 def test_each_named_file_exists(page):
     folders = "benchmarks|docs|examples|service|store|tests|tuner|variants"
     paths = re.findall(rf"`((?:{folders})/[\w./-]*)`", page.read_text())
@@ -76,9 +77,28 @@ def test_each_named_file_exists(page):
 
 
 @pytest.mark.parametrize("name", BY_NAME)
-def test_each_ops_page_names_its_families_and_their_parameters(name):
-    (page,) = re.findall(rf"^\| \[`{name}`\]\((.*?)\)", (ROOT / "docs/overview.md").read_text(), re.MULTILINE)
-    text = (ROOT / "docs" / page).read_text()
+def test_each_op_is_described_with_its_axes_families_and_parameters(name):
+    assert f"| `{name}` | {', '.join(BY_NAME[name][0].axes)} |" in (ROOT / "docs/ops.md").read_text()
+    text = (ROOT / "docs/contributing/kernels.md").read_text()
     families = [family for op in BY_NAME[name] for family in op.families if family.template or family.driver]
     words = {word for family in families for word in (family.name, *family.parameters)}
     assert [word for word in words if not re.search(f"`{word}[`=]", text)] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in (ROOT / "docs").rglob("*.md") if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_the_manual_names_every_command():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    names = re.findall(r"^    (\w+)  ", parser().format_help(), re.MULTILINE)
+    assert "search" in names
+    assert [name for name in names if f"tuner {name}" not in manual] == []
+
+
+def test_each_page_that_the_source_names_exists():
+    folders = ("benchmarks", "examples", "service", "store", "tests", "tuner", "variants")
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".yaml")]
+    named = {page for path in files for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
+    assert [page for page in named if not (ROOT / page).exists()] == []
