@@ -1,6 +1,6 @@
 """Our sampler beside random and TPE on recorded GPU spaces, and the time that a proposal takes.
 
-python -m benchmarks.sampler DIR, where DIR holds the spaces that docs/search.md describes.
+python -m benchmarks.sampler DIR, where DIR holds the spaces that docs/performance.md describes.
 """
 
 import argparse

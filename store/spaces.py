@@ -1,4 +1,4 @@
-"""Recorded search spaces: a Parquet, CSV or JSON file with one row for each configuration. See docs/search.md."""
+"""Recorded search spaces: a Parquet, CSV or JSON file with one row for each configuration. See docs/measuring.md."""
 
 import functools
 import gzip

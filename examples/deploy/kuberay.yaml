@@ -1,6 +1,6 @@
 # A Ray cluster that has GPU workers only while they are needed, and a nightly run that joins it.
 # It needs KubeRay 1.6 or later, and the image of the Dockerfile beside it, in a registry that your nodes can reach.
-# docs/clusters.md says what has been checked. This file has not been applied to a Kubernetes cluster.
+# docs/installing.md says what has been checked. This file has not been applied to a Kubernetes cluster.
 # The token does not encrypt Ray's traffic, so keep the cluster's ports inside the namespace.
 apiVersion: ray.io/v1
 kind: RayCluster

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support.commands import environment, run
-from tests.support.interface_2 import add_rows, gate
+from tests.support.op_files import add_rows, gate
 from tests.support.own_ops import own_op, row_of
 from tuner import load_dispatch
 from tuner.measure.failures import Fatal, Unsupported

@@ -12,7 +12,7 @@ import torch
 
 from tests.support.commands import python
 from tests.support.emulated_gpu import STREAM, EmulatedGpu
-from tests.support.interface_2 import binary_of, evaluator_of, gate, op_in, write
+from tests.support.op_files import binary_of, evaluator_of, gate, op_in, write
 from tests.support.own_ops import row_of
 from tuner import load_dispatch
 from tuner.runtime.lookup import Lookup, checked_conditions

@@ -5,9 +5,9 @@ import gc
 import pytest
 import torch
 
-from tests.support import interface_2
+from tests.support import op_files
 from tests.support.commands import ROOT, python
-from tests.support.own_ops import own_op, row_of
+from tests.support.own_ops import of_interface_1, own_op, row_of
 from tests.support.parts import row_for, spd
 from tuner import load_dispatch
 from tuner.runtime.operators import schema
@@ -135,8 +135,8 @@ def test_a_program_whose_op_has_changed_is_refused_unless_another_table_has_its_
 
 def test_so_is_one_whose_op_mutates(store, tmp_path):
     def published(name):
-        op = interface_2.add_rows(tmp_path, ("import torch", f"import torch\n{name} = True"))
-        return interface_2.publish(store, op, "library/method=reference", "5x3x7")
+        op = op_files.add_rows(tmp_path, ("import torch", f"import torch\n{name} = True"))
+        return op_files.publish(store, op, "library/method=reference", "5x3x7")
 
     dispatch = published("IN_NO_OTHER_TABLE")
     inputs = torch.arange(5), torch.ones(7, 3), torch.zeros(5, 3)
@@ -159,7 +159,7 @@ RELEASED_VERSIONS = (
 
 @pytest.mark.parametrize("version", RELEASED_VERSIONS)
 def test_an_unchanged_op_runs_whichever_python_and_packages_exported_it(publish, scaled_row, launches, version):
-    publish(scaled_row)
+    publish(of_interface_1(scaled_row))
     for packages in ("", "0" * 64):
         schema.call("scaled", ELSEWHERE, [torch.ones(5, 3), torch.ones(3)], version + packages)
     assert len(launches) == 2

@@ -9,7 +9,7 @@ import torch
 from tests.runtime.test_faults import OLD_DRIVER, one_warning
 from tests.support.commands import python, run
 from tests.support.emulated_gpu import EmulatedGpu
-from tests.support.interface_2 import add_rows
+from tests.support.op_files import add_rows
 from tests.support.own_ops import own_op, row_of
 from tests.support.parts import CHOLESKY, WARP, binary_of, hybrid, row_for, shape, spd, variant_of
 from tuner.runtime.lookup import Lookup

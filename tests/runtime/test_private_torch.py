@@ -14,8 +14,8 @@ from torch.overrides import BaseTorchFunctionMode
 
 from tests.support.commands import ROOT, run, tuner
 from tests.support.dense import serving_row
-from tests.support.interface_2 import add_rows
 from tests.support.matmul_flags import MATMUL_FLAGS
+from tests.support.op_files import add_rows
 from tests.support.own_ops import own_op, row_of
 from tests.support.parts import CHOLESKY, row_for
 from tuner.cli import main

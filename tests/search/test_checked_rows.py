@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.search.test_own_ranges import DOUBLED
-from tests.support.interface_2 import op_in
+from tests.support.op_files import op_in
 from tuner.runtime.lookup import CHECKED_THREADS
 from tuner.store.releases import Releases
 from tuner.variants.spec.shape import Shape

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.interface_2 import op_in
+from tests.support.op_files import op_in
 from tests.support.searches import Told
 from tuner import load_dispatch
 from tuner.search.planning.ranges import RangePlan

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
+from tests.support.clocks import is_baseline
 from tests.support.dense import variant_of
 from tuner.search.run import search_on
 from tuner.search.storage_orders import outcomes
@@ -30,13 +31,7 @@ class ClockByOrder:
 
     def sample(self, call, repeats):
         call()
-        return (
-            100
-            if call.func.__name__ == "baseline"
-            else self.by_rows
-            if call.args[-1].is_contiguous()
-            else self.by_columns
-        )
+        return 100 if is_baseline(call) else self.by_rows if call.args[-1].is_contiguous() else self.by_columns
 
 
 @pytest.fixture

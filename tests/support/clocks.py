@@ -11,6 +11,11 @@ _libc = ctypes.CDLL(None)
 _libc.getenv.restype = ctypes.c_char_p
 
 
+def is_baseline(call):
+    """An op defines its own baseline, but its kernels are called through the runtime."""
+    return str(getattr(call, "func", call).__module__).startswith("tuner.variants.ops.")
+
+
 @dataclass
 class StatedClock:
     """It makes each call once. A kernel takes the time that it puts in $STATED_TIME_US, or else 10 µs."""
@@ -27,8 +32,7 @@ class StatedClock:
         _libc.unsetenv(b"STATED_TIME_US")
         call()
         call = getattr(call, "call", call)  # if it restores its inputs first
-        is_torch = getattr(call, "func", call).__name__ == "baseline"
-        time_us = self.torch_us if is_torch else float(_libc.getenv(b"STATED_TIME_US") or 10)
+        time_us = self.torch_us if is_baseline(call) else float(_libc.getenv(b"STATED_TIME_US") or 10)
         timing.PATIENCE_S = 0 if self.disturbed_us else _PATIENCE_S  # this runs in the device worker
         if time_us in self.disturbed_us:
             raise timing.Disturbed("other processes kept the calls waiting for a core")

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from tests.support.commands import Running, wait_until
 
-TOKEN, READ_TOKEN = "full-token", "read-token"
+TOKEN, READ_TOKEN = "the-full-token-of-tests", "the-read-token-of-tests"
 
 
 class Daemon(Running):

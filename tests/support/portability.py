@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from tests.support.commands import run
-from tests.support.interface_2 import op_in
+from tests.support.op_files import op_in
 from tuner.variants.load import archive
 
 # The newest version of each kind that manylinux_2_28 has. libgomp's are those of GCC 8.

@@ -15,7 +15,7 @@ from tuner.variants.errors import InputError
 
 if TYPE_CHECKING:
     from tuner.inspection.verify import Verified
-    from tuner.store.table import Table
+    from tuner.store.rows import Contents
 
 _NO_KERNEL_HERE = "no kernel of this table would serve on this machine"
 
@@ -57,7 +57,7 @@ def run(options: Options) -> int:
     return 1 if failed or not has_kernel_here else UNDECIDED if undecided else 0
 
 
-def _table(options: Options) -> "Table":
+def _table(options: Options) -> "Contents":
     from tuner.runtime.source import source_of
     from tuner.store.releases import Releases
 

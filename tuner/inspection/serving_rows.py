@@ -11,8 +11,8 @@ from tuner.variants.errors import InputError
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.load.devices import Device
 from tuner.variants.load.host_limits import usable_cores
-from tuner.variants.ops.catalog import built_in
 from tuner.variants.ops.registry import in_dtype
+from tuner.variants.spec.call import OpKey
 from tuner.variants.spec.family import ACCURACIES, Accuracy
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
@@ -54,7 +54,7 @@ class ServingRows:
         if row.binary is None:
             raise Unused("torch won, so it has no kernel")
         try:
-            op = in_dtype(self._ops[row.op if has_op_file(row.binary) else built_in(row.op)], row.dtype)
+            op = in_dtype(self._ops[OpKey(row.op, not has_op_file(row.binary))], row.dtype)
             tuned = Shape.of(op.axes, json.loads(row.shape))
         except InputError as error:
             raise CannotRun(str(error)) from None

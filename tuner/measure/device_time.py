@@ -27,8 +27,6 @@ class DeviceClock:
 
     def time_us(self, call: Call, each_call: Callable[[], object] = lambda: None) -> float | None:
         """The median of the samples, or None if even the longest delay does not hide the host."""
-        if self._wait is None:
-            return None
         samples: list[float] = []
         with self._gpu.current():
             for _ in range(EAGER_CALLS + 1):  # the first calls may load code or capture a graph
@@ -44,7 +42,6 @@ class DeviceClock:
         return None
 
     def _behind(self, delay: int, call: Call) -> float | None:
-        assert self._wait is not None
         call = self._prepare(call)
         self._wait(delay)  # it touches no memory, so the cache stays as it is
         self._start.record()

@@ -10,7 +10,7 @@ from tuner.program.decoded import recall
 from tuner.program.settings import Settings
 from tuner.program.startup.sitecustomize import Clock, say
 from tuner.runtime import loading
-from tuner.runtime.dispatch import opened
+from tuner.runtime.dispatch import make_dispatch
 from tuner.runtime.operators.patch import close_patch, open_patch
 from tuner.runtime.router import record_all
 from tuner.runtime.source import source_of
@@ -33,7 +33,7 @@ def start(variables: Mapping[str, str], clock: Clock) -> None:
         except TableError as error:  # it was usable when the command started
             loaded = None
             say(f"calls go to torch: {error}")
-        dispatch = opened(source, loaded, _ROUTER_NUMBER)
+        dispatch = make_dispatch(source, loaded, _ROUTER_NUMBER)
         dispatch._router.warn = functools.cache(say)  # once for each text
         if settings.journals:
             from tuner.program.recorder import Recorder

@@ -29,7 +29,7 @@ def built_in_call(op: str, given: tuple[Any, ...], flags: Flags) -> Call:
 
 
 def own_call(key: OpKey, form: CallForm, given: Sequence[Any], named: Mapping[str, Any]) -> Call:
-    interface, names, tensors, scalars, scalar_types, _, _ = form
+    names, tensors, scalars, scalar_types, _, _ = form
     if named or len(given) != len(names):
         given = _in_order(key.name, form, given, named)
     inputs: Tensors = ()
@@ -39,8 +39,7 @@ def own_call(key: OpKey, form: CallForm, given: Sequence[Any], named: Mapping[st
             raise InputError(f"{key.name} takes a tensor as {names[position]}, not {type(x).__name__}")
         inputs += (x,)
     call = Call(key, inputs)
-    if interface > 1:
-        call.form = form
+    call.form = form
     for position in scalars:
         call.add_scalar(given[position], scalar_types[len(call.scalars)])
     return call

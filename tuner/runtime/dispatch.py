@@ -107,7 +107,7 @@ class Dispatch:
             form = CallForm(*fields) if fields else None
         else:
             form = router.ops[key][0].signature.form
-        if form is None or (form.interface == 1 and not named):
+        if form is None:
             return alone_if_one(serve(router, Call(key, inputs)))
         return alone_if_one(serve(router, own_call(key, form, inputs, named)))
 

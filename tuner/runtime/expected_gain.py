@@ -2,7 +2,7 @@
 
 import math
 
-from tuner.store.table import Row
+from tuner.store.rows import Row
 from tuner.variants.errors import InputError
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.op import Op

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from tuner.runtime.dispatch import Dispatch, opened
+from tuner.runtime.dispatch import Dispatch, make_dispatch
 from tuner.runtime.source import Loaded, Source, source_of
 from tuner.variants.spec.private_torch import UNSUPPORTED
 
@@ -59,7 +59,7 @@ def load_dispatch(
         _warn_once(f"every call goes to torch: {UNSUPPORTED}")
     if loaded is None and not is_runs:
         _warn_once(origin.why_empty("search", "--shape", "8x2048"))
-    return opened(origin, loaded)
+    return make_dispatch(origin, loaded)
 
 
 def _warn_once(text: str) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tuner.runtime.expected_gain import expected_gain
-from tuner.store.table import Row
+from tuner.store.rows import Row
 from tuner.variants.errors import KernelError, MachineError
 from tuner.variants.load.archive import has_op_file, has_shared_library
 from tuner.variants.load.devices import Device

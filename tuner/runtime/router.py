@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import torch
 
+from tuner.runtime.counting import Counter, counter_for
 from tuner.runtime.lookup import Choice, Found, Lookup, fallback
 from tuner.runtime.table_ops import TableOps
-from tuner.runtime.workload import Both, Counter, Workload
+from tuner.runtime.tally import Ledger
+from tuner.runtime.workload import Workload
 from tuner.variants.errors import Declined, InputError, MachineError
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.load.kernel import Kernel
@@ -22,7 +24,7 @@ from tuner.variants.load.openmp import can_start_threads
 from tuner.variants.load.plans import Plan
 from tuner.variants.spec.call import Call, OpKey
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.private_torch import is_unusual, likeness
+from tuner.variants.spec.private_torch import UNSUPPORTED, is_unusual, likeness
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Alarm, Tensors
 
@@ -35,8 +37,7 @@ ROUTERS: "weakref.WeakValueDictionary[int, Router]" = weakref.WeakValueDictionar
 BY_COMPILE_KEY: "weakref.WeakValueDictionary[str, Router]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
-FindCounter = Callable[[Op, torch.Tensor, Shape, str], Counter | None]  # the op, a tensor in its dtype, shape, match
-_process_counter: FindCounter | None = None  # set while `tuner run` records the calls of every router
+_process_ledger: Ledger | None = None  # set while `tuner run` records the calls of every router
 
 
 _STRIDED, _threads = torch.strided, torch.get_num_threads
@@ -101,13 +102,15 @@ class Router:
 
     def has_use_for(self, op: Op) -> bool:
         """Whether calls of the op are being recorded, or may find a kernel for it or for its backward pass."""
+        if UNSUPPORTED:
+            return False
         if self._is_recorded or self.reloads_in_background:
             return True
         return any(map(self._lookup.has_kernels, (op.name, op.binding.backward_op)))
 
     @property
     def _is_recorded(self) -> bool:
-        return self._workload is not None or _process_counter is not None
+        return self._workload is not None or _process_ledger is not None
 
     def record(self) -> Workload:
         if self._workload is not None:
@@ -209,9 +212,9 @@ class Router:
         return op.binding.gradients is not None and op.costs.traffic(shape) >= LEAST_DIFFERENTIATED_BYTES
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Counter | None:
-        workload, process_counter = self._workload, _process_counter
+        ledgers = [each for each in (_process_ledger, self._workload and self._workload.ledger) if each]
         # A subclass may be a tracer's tensor, for which nothing runs.
-        if not self._is_recorded or any(type(x) not in PLAIN_TYPES or x.is_nested or x.is_meta for x in inputs):
+        if not ledgers or any(type(x) not in PLAIN_TYPES or x.is_nested or x.is_meta for x in inputs):
             return None
         try:
             shape = op.signature.shape_of(*inputs)
@@ -222,9 +225,7 @@ class Router:
         like, dtype = inputs[0], op.signature.dtype_of(*inputs)
         if like.dtype != dtype:  # a user's op may begin with an input that has a dtype of its own
             like = like.new_empty(0, dtype=dtype)
-        own = workload._tally(op.name, like, shape, match) if workload else None
-        shared = process_counter(op, like, shape, match) if process_counter else None
-        return Both(shared, own) if shared and own else shared or own
+        return counter_for(ledgers, op, like, shape, match)
 
     def _warn(self) -> None:
         if fault := self._lookup.unreported_fault():
@@ -251,10 +252,10 @@ def _reader_of(alarm: Alarm, on_host: bool) -> Callable[[Tensors], bool]:
     return lambda outputs: bytes_at(outputs[index].data_ptr()).raw != zeros
 
 
-def record_all(find_counter: FindCounter | None) -> None:
+def record_all(ledger: Ledger | None) -> None:
     """Counts the calls of every router in the process, besides any workload of its own. None stops that."""
-    global _process_counter
-    _process_counter = find_counter
+    global _process_ledger
+    _process_ledger = ledger
     clear_all_caches()
 
 

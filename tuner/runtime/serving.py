@@ -11,9 +11,9 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 from tuner.runtime.arguments import built_in_call
+from tuner.runtime.counting import Counter
 from tuner.runtime.operators.encoding import encode, run_operator
 from tuner.runtime.router import PLAIN_TYPES, Route, Router
-from tuner.runtime.workload import Counter
 from tuner.variants.errors import KernelError, MachineError
 from tuner.variants.load.host import bypass
 from tuner.variants.ops.registry import OPS

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable
 
-from tuner.store.table import Row
+from tuner.store.rows import Row
 from tuner.variants.errors import InputError, KernelError, MachineError, choose
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.ops.registry import BY_NAME

@@ -150,7 +150,7 @@ class Gpu(Device):
         self.properties = self.cuda.get_device_properties(index)
         self.torch_device, self.target = self._locate()
         self.name = self.properties.name
-        self._read_stream = private_torch.stream_reader(self.cuda, self.bindings)
+        self._read_stream = private_torch.stream_reader(self.bindings)
 
     @classmethod
     def gpu_count(cls) -> int:
@@ -170,7 +170,7 @@ class Gpu(Device):
         return guard
 
     def while_current(self, function: Callable[..., T]) -> Callable[..., T]:
-        return private_torch.on_gpu(self.cuda, self.bindings, self.index, function)
+        return private_torch.on_gpu(self.bindings, self.index, function)
 
     def synchronize(self) -> None:
         self.cuda.synchronize(self.index)

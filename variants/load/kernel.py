@@ -19,6 +19,7 @@ from tuner.variants.load.teams import with_whole_team
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.gate import Standing
 from tuner.variants.spec.op import Op
+from tuner.variants.spec.private_torch import require_all
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Flag, Flags, Tensors, alone_if_one
 
@@ -33,6 +34,7 @@ class Kernel:
         self, op: Op, binary: bytes | None, device: Device, standing: Standing = Standing.UNDER_TEST, threads: int = 0
     ) -> None:
         """A user's library is told that it has `threads`, if those are given, and otherwise the device's."""
+        require_all()
         self._threads = threads
         self.op, self.binary, self.device, self._standing = op, binary, device, standing
         self.contents = contents_of(binary, device.index)
@@ -84,7 +86,7 @@ class Kernel:
         )
 
     def _plan_of_own_kernel(self, shape: Shape, inputs: Tensors, allocate: Allocate) -> Plan:
-        """A user's kernel runs only under conditions that it was checked for: see docs/checks.md."""
+        """A user's kernel runs only under conditions that it was checked for: see docs/op-files.md."""
         op, device, shared_library = self.op, self.device, self.contents.shared_library
         if self._standing is Standing.EARLIER:
             op = op.with_alignment(_ALIGNMENT_OF_NEW_MEMORY[device.torch_device.type])

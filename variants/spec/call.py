@@ -23,7 +23,7 @@ class Call:
     # The function's name in torch's error message, if the program wants an error where the last output is not zero.
     checked_as = ""
     scalars: Scalars = ()
-    form: CallForm | None = None  # set for a user's op of interface 2
+    form: CallForm | None = None  # set for a user's op
     has_unusual_scalar = False  # whether one of the scalars is something that no kernel takes, such as a tensor
 
     def __init__(self, op: OpKey, inputs: Tensors) -> None:

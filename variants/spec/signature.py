@@ -58,7 +58,6 @@ class CallForm(NamedTuple):
     Everywhere else the inputs are in two groups, the tensors and then the scalars, each in its declared order.
     """
 
-    interface: int  # of the op file
     names: tuple[str, ...]  # of all the inputs, in their declared order
     tensors: tuple[int, ...]  # the position of each tensor among them
     scalars: tuple[int, ...]  # and of each scalar

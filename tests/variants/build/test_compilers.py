@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import ROOT, environment, run
-from tests.support.interface_2 import add_rows, binary_of, evaluator_of, op_in
+from tests.support.op_files import add_rows, binary_of, evaluator_of, op_in
 from tests.support.parts import WARP
 from tests.support.portability import exponentials, library_in, too_new
 from tests.variants.ops.custom.test_plain_functions import HISTOGRAM
@@ -76,7 +76,7 @@ def test_a_function_with_openmp_needs_libomp_only_from_clang(compiler, tmp_path)
 
 ON_THE_OLD_SYSTEM = """
 import os, pickle, sys, torch
-from tests.support.interface_2 import evaluator_of
+from tests.support.op_files import evaluator_of
 from tuner.variants.load.shared_library import load_shared_library
 from tuner.variants.ops.registry import named_op
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support.commands import run
-from tests.support.interface_2 import binary_of, evaluator_of
+from tests.support.op_files import binary_of, evaluator_of
 from tests.support.parts import PACKED, WARP
 from tests.support.portability import exponentials, library_in, too_new
 from tuner.variants.build import portability

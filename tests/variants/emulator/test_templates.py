@@ -29,18 +29,17 @@ struct Grid {
 """
 
 
-def assert_right(folder, text, interface=1):
-    write_op(folder, ("INTERFACE = 1", f"INTERFACE = {interface}"))
+def assert_right(folder, text):
+    write_op(folder)
     (folder / "scaled.cuh").write_text(text)
     op, emulator, x, s = read_op(folder / "scaled.py"), Emulator(), torch.randn(5, 3), torch.randn(3)
     kernel = Kernel(op, build(recipe_for(op.variant("grid/threads=32"), emulator.target)), emulator)
     torch.testing.assert_close(kernel(x, s), x * s * s)
 
 
-@pytest.mark.parametrize("interface", [1, 2])
-def test_an_overrun_through_a_pointer_in_a_struct_is_found(tmp_path, interface):
+def test_an_overrun_through_a_pointer_in_a_struct_is_found(tmp_path):
     with pytest.raises(KernelError, match="reads out of bounds: 4 bytes at offset 60 of the buffer `input 0`"):
-        assert_right(tmp_path, GRID.replace("a.x[e]", "a.x[e + 1]"), interface)
+        assert_right(tmp_path, GRID.replace("a.x[e]", "a.x[e + 1]"))
 
 
 def test_host_code_may_use_threads_and_atomics(tmp_path):

@@ -11,7 +11,7 @@ import torch
 
 from tests.support.commands import ROOT, run
 from tests.support.emulated_gpu import EmulatedGpu
-from tests.support.interface_2 import add_rows
+from tests.support.op_files import add_rows
 from tests.support.parts import CHOLESKY, DATAFLOW, ON_THE_EMULATOR, PERSISTENT, WARP, binary_of, largest_n, shape, spd
 from tests.support.portability import library_in
 from tuner.variants.build.ninja import build

@@ -1,4 +1,4 @@
-"""What docs/accuracy.md says of the backward pass's rounding."""
+"""What docs/ops.md says of the backward pass's rounding."""
 
 import numpy as np
 import pytest

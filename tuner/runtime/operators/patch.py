@@ -133,7 +133,7 @@ def _differentiating(translate: Translator, autograd_kernel: Any, device_kernel:
 
     def kernel(keys: object, *arguments: object, **options: object) -> object:
         latest = _routers[-1:]
-        if latest and not (bypass.active or needs_torchs_autograd(keys, arguments)):
+        if latest and not (bypass.active or needs_torchs_autograd(keys)):
             call = translate(*arguments, **options)
             if call is not None:
                 if not (torch.is_grad_enabled() and any_requires_grad(*arguments)):

@@ -174,7 +174,7 @@ class _Differentiable(private_torch.OneLevelFunction):  # type: ignore[misc]
 
 def differentiate(operator: Operator, op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.Tensor]:
     lacks_tangents = private_torch.in_forward_mode() and not op_of(node_of(operator, op, router, rest)).binding.tangents
-    if lacks_tangents or not (private_torch.below_autograd and private_torch.can_differentiate_here()):
+    if lacks_tangents or private_torch.below_autograd is None:
         return on_torch(operator, op, router, inputs, *rest)
     modes = torch.is_grad_enabled(), private_torch.is_forward_grad_enabled()
     with private_torch.allowing_one_level():

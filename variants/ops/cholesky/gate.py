@@ -1,4 +1,4 @@
-"""The accuracy gate: the cases, their limits, and the judge of a result. See docs/accuracy.md."""
+"""The accuracy gate: the cases, their limits, and the judge of a result. See docs/ops.md."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -6,8 +6,8 @@ import torch
 
 from tuner.variants.ops.custom.declarations import Declarations
 from tuner.variants.ops.custom.op_file import OpFile
-from tuner.variants.spec.costs import Costs, Ranges
-from tuner.variants.spec.shape import LARGEST_SIZE, Shape
+from tuner.variants.spec.costs import Costs
+from tuner.variants.spec.shape import Shape
 
 REACH = 2  # on a VARYING axis, a row serves sizes from its own divided by this to its own times this
 _COPIES = 16  # checking holds about this many copies of each tensor. Many are in float64, whatever its own dtype.
@@ -35,17 +35,9 @@ class CustomCosts(Costs):
     def memory(self, shape: Shape) -> int:
         return _COPIES * sum(each.elements(shape) * max(each.dtype(self._dtype).itemsize, 4) for each in self._tensors)
 
-    def problems(self, shape: Shape) -> int:
-        return 1
-
-    def range_ends(self, shape: Shape) -> tuple[Shape, Shape]:
+    def reach(self, axis: str, size: int) -> tuple[int, int]:
         """On the other axes a row serves only its own size, because nothing is known about the kernel at others."""
-        low = {axis: max(shape[axis] // REACH, 1) for axis in self._varying}
-        high = {axis: min(shape[axis] * REACH, LARGEST_SIZE) for axis in self._varying}
-        return shape.with_sizes(**low), shape.with_sizes(**high)
-
-    def served_ranges(self, low: Shape, high: Shape) -> Ranges:
-        return {axis: (low[axis], high[axis]) for axis in low.axes}
+        return (max(size // REACH, 1), size * REACH) if axis in self._varying else (size, size)
 
     def distance(self, one: Shape, other: Shape) -> float:
         """The sizes themselves are compared, or a large table that every call shares would hide the batch."""

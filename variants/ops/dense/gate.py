@@ -1,4 +1,4 @@
-"""The gate of every built-in op. A declaration gives it the inputs and the measure of error. See docs/accuracy.md."""
+"""The gate of every built-in op. A declaration gives it the inputs and the measure of error. See docs/ops.md."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

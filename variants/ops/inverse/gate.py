@@ -1,4 +1,4 @@
-"""The two ops' cases, and how far a result is from the equation that defines it. See docs/accuracy.md."""
+"""The two ops' cases, and how far a result is from the equation that defines it. See docs/ops.md."""
 
 import itertools
 import math

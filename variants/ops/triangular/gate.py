@@ -1,4 +1,4 @@
-"""The cases of the two solves. See docs/accuracy.md."""
+"""The cases of the two solves. See docs/ops.md."""
 
 import itertools
 from collections.abc import Iterator

@@ -30,7 +30,7 @@ from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops.cholesky import gate
-from tuner.variants.ops.cholesky.matrices import nearly_constant
+from tuner.variants.ops.dense.matrices import nearly_constant
 
 CPU = torch.device("cpu")
 IN_BLOCKS = variant_of("library", method="blocked", width=64)

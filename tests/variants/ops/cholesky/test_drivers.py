@@ -22,9 +22,10 @@ from tuner.variants import load_variant
 from tuner.variants.errors import KernelError
 from tuner.variants.load import archive, cuda_graphs, devices
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.ops.cholesky import gate, matrices
+from tuner.variants.ops.cholesky import gate
 from tuner.variants.ops.cholesky.cuda import hybrid_driver
-from tuner.variants.ops.dense.products import product
+from tuner.variants.ops.dense import matrices
+from tuner.variants.ops.dense.derivatives import product
 from tuner.variants.ops.registry import get_op
 
 ON_STREAMS = variant_of("library", method="streams", streams=2)
