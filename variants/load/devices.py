@@ -17,9 +17,7 @@ from tuner.variants.spec.targets import Target, cpu_info, cuda_target, get_targe
 
 T = TypeVar("T")
 Allocate = Callable[..., torch.Tensor]  # as torch.empty_strided
-Empty = Callable[
-    [tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor
-]  # from plain tuples of sizes and strides
+Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # from sizes and strides, as tuples
 
 _CAPTURING = -1  # the side stream that graphs are captured on
 _DELAYED = -2  # the side stream of `on_delayed_stream`
@@ -152,7 +150,7 @@ class Gpu(Device):
         self.properties = self.cuda.get_device_properties(index)
         self.torch_device, self.target = self._locate()
         self.name = self.properties.name
-        self._read_stream = private_torch.stream_reader(self.cuda, self.bindings)
+        self._read_stream = private_torch.stream_reader(self.bindings)
 
     @classmethod
     def gpu_count(cls) -> int:
@@ -172,7 +170,7 @@ class Gpu(Device):
         return guard
 
     def while_current(self, function: Callable[..., T]) -> Callable[..., T]:
-        return private_torch.on_gpu(self.cuda, self.bindings, self.index, function)
+        return private_torch.on_gpu(self.bindings, self.index, function)
 
     def synchronize(self) -> None:
         self.cuda.synchronize(self.index)

@@ -19,8 +19,9 @@ from tuner.variants.load.teams import with_whole_team
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.gate import Standing
 from tuner.variants.spec.op import Op
+from tuner.variants.spec.private_torch import require_all
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Flags, Tensors, alone_if_one
+from tuner.variants.spec.signature import Flag, Flags, Tensors, alone_if_one
 
 # The least alignment of new memory from torch on a CPU and from CUDA. Earlier releases checked kernels on no other.
 _ALIGNMENT_OF_NEW_MEMORY = {"cpu": 64, "cuda": 256}
@@ -33,14 +34,16 @@ class Kernel:
         self, op: Op, binary: bytes | None, device: Device, standing: Standing = Standing.UNDER_TEST, threads: int = 0
     ) -> None:
         """A user's library is told that it has `threads`, if those are given, and otherwise the device's."""
+        require_all()
         self._threads = threads
         self.op, self.binary, self.device, self._standing = op, binary, device, standing
         self.contents = contents_of(binary, device.index)
         self._variant = op.variant_in(binary)
 
-    def __call__(self, *inputs: torch.Tensor, **flags: bool) -> Any:
-        inputs = tuple(tensor.resolve_neg() for tensor in inputs)
-        return alone_if_one(self.with_flags(flags).plan(*inputs)(*inputs))
+    def __call__(self, *inputs: Any, **flags: Flag) -> Any:
+        count = len(inputs) - len(self.op.signature.scalar_types)
+        tensors = tuple(tensor.resolve_neg() for tensor in inputs[:count])
+        return alone_if_one(self.with_flags(flags).plan(*tensors)(*tensors, *inputs[count:]))
 
     def with_flags(self, flags: Flags) -> "Kernel":
         flagged = copy.copy(self)
@@ -83,7 +86,7 @@ class Kernel:
         )
 
     def _plan_of_own_kernel(self, shape: Shape, inputs: Tensors, allocate: Allocate) -> Plan:
-        """A user's kernel runs only under conditions that it was checked for: see docs/checks.md."""
+        """A user's kernel runs only under conditions that it was checked for: see docs/op-files.md."""
         op, device, shared_library = self.op, self.device, self.contents.shared_library
         if self._standing is Standing.EARLIER:
             op = op.with_alignment(_ALIGNMENT_OF_NEW_MEMORY[device.torch_device.type])

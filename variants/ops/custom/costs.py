@@ -4,10 +4,10 @@ import math
 
 import torch
 
-from tuner.variants.ops.custom.declarations import Declarations, DeclaredTensor
+from tuner.variants.ops.custom.declarations import Declarations
 from tuner.variants.ops.custom.op_file import OpFile
-from tuner.variants.spec.costs import Costs, Ranges
-from tuner.variants.spec.shape import LARGEST_SIZE, Shape
+from tuner.variants.spec.costs import Costs
+from tuner.variants.spec.shape import Shape
 
 REACH = 2  # on a VARYING axis, a row serves sizes from its own divided by this to its own times this
 _COPIES = 16  # checking holds about this many copies of each tensor. Many are in float64, whatever its own dtype.
@@ -20,7 +20,7 @@ class CustomCosts(Costs):
 
     def flops(self, shape: Shape) -> float:
         if not (flops := self._flops):
-            return max(sum(_elements(each, shape) for each in self._tensors), 1)
+            return max(sum(each.elements(shape) for each in self._tensors), 1)
         count = self._file.run_user_code("flops", lambda: float(flops(**shape)))
         if not 0 < count < math.inf:
             raise self._file.error_about("flops", f"is {count} at {shape}, and must be above zero")
@@ -28,33 +28,19 @@ class CustomCosts(Costs):
 
     def traffic(self, shape: Shape) -> float:
         return sum(
-            _elements(each, shape) * each.dtype(self._dtype).itemsize * (2 if each.mutated else 1)
+            each.elements(shape) * each.dtype(self._dtype).itemsize * (2 if each.mutated else 1)
             for each in self._tensors
         )
 
     def memory(self, shape: Shape) -> int:
-        return _COPIES * sum(
-            _elements(each, shape) * max(each.dtype(self._dtype).itemsize, 4) for each in self._tensors
-        )
+        return _COPIES * sum(each.elements(shape) * max(each.dtype(self._dtype).itemsize, 4) for each in self._tensors)
 
-    def problems(self, shape: Shape) -> int:
-        return 1
-
-    def range_ends(self, shape: Shape) -> tuple[Shape, Shape]:
+    def reach(self, axis: str, size: int) -> tuple[int, int]:
         """On the other axes a row serves only its own size, because nothing is known about the kernel at others."""
-        low = {axis: max(shape[axis] // REACH, 1) for axis in self._varying}
-        high = {axis: min(shape[axis] * REACH, LARGEST_SIZE) for axis in self._varying}
-        return shape.with_sizes(**low), shape.with_sizes(**high)
-
-    def served_ranges(self, low: Shape, high: Shape) -> Ranges:
-        return {axis: (low[axis], high[axis]) for axis in low.axes}
+        return (max(size // REACH, 1), size * REACH) if axis in self._varying else (size, size)
 
     def distance(self, one: Shape, other: Shape) -> float:
         """The sizes themselves are compared, or a large table that every call shares would hide the batch."""
         if not self._varying:
             return super().distance(one, other)
         return sum(abs(math.log2(one[axis] / other[axis])) for axis in one.axes)
-
-
-def _elements(tensor: DeclaredTensor, shape: Shape) -> int:
-    return math.prod(max(size, 0) for size in tensor.size_at(shape))
