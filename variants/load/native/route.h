@@ -1,10 +1,11 @@
-// A route is what Python decided for one kind of call, as plain data. `Route` in route.py explains each field.
+// A route is what Python decided for one kind of call, as plain data. tuner/runtime/repeating.py makes it.
 #pragma once
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 
 #include "torch.h"
@@ -31,73 +32,88 @@ struct Values {
 struct Layout {
   Integers sizes, strides;
   int dtype;
-  int64_t bytes;
 };
 
 struct Copy {
   int64_t target, source;
-  Integers sizes, strides;  // of the view that is read
+  Layout view;  // of the source
 };
 
-struct Tally {
-  int64_t calls, nanoseconds;
+struct Alarm {
+  int64_t value = -1, count, stride;
+  int dtype, real_bytes;
+};
+
+struct Tally {  // the first fields of a Tally in tuner/runtime/tally.py
+  int64_t repeated, repeated_ns, python_calls;
 };
 
 struct Route {
   using Run = int(void* const*, const int64_t*, const int64_t*, void*, void*, int);
 
   Integers key;
-  Run* run;
-  int threads, device_type, gpu, flags, checked, alignment, sampled;
+  int flags, first_timed = 0, timed_every = 0;
+  Integers tallies;
+  const int64_t* due_ns = nullptr;
+  Run* run = nullptr;
+  int threads, device_type, gpu, alignment;
   int64_t workspace_bytes;
-  Integers dims, strides, buffers, reals, zeroed, written, extents, results;
-  Layout checked_layout;
+  Integers dims, strides, buffers, reals, zeroed, written, apart, extents, results;
   std::vector<Layout> allocated;
   std::vector<Copy> copies;
-  Tally* tally;
-  PyObject* objects = nullptr;  // a tuple; so a route may be destroyed only by a thread that holds the GIL
+  Alarm alarm;
+  PyObject* objects = nullptr;  // a tuple, so only a thread that holds the GIL may destroy a route
 
   ~Route() { Py_XDECREF(objects); }
 };
 
 inline thread_local uint8_t thread_flags;
 
-// Sets a route's flags while it runs, and then counts the call unless it has failed.
+// Sets a route's flags while it runs.
 class Running {
  public:
-  explicit Running(const Route& route) : tally_(route.tally), outer_flags_(thread_flags) {
+  explicit Running(const Route& route) : route_(route), outer_flags_(thread_flags), start_(route.due_ns ? now() : 0) {
     thread_flags |= route.flags;
-    if (tally_ && !route.sampled) start_ = now();
   }
   ~Running() { thread_flags = outer_flags_; }
 
-  void count() const {
-    if (!tally_) return;
-    if (start_) __atomic_fetch_add(&tally_->nanoseconds, now() - start_, __ATOMIC_RELAXED);
-    __atomic_fetch_add(&tally_->calls, 1, __ATOMIC_RELAXED);
+  // Counts a call that has succeeded. Returns whether its recording is due to hear of it.
+  bool count() const {
+    if (!route_.due_ns) return false;
+    const int64_t end = now();
+    for (int64_t address : route_.tallies) {
+      Tally* tally = reinterpret_cast<Tally*>(address);
+      if (!route_.timed_every) __atomic_fetch_add(&tally->repeated_ns, end - start_, __ATOMIC_RELAXED);
+      __atomic_fetch_add(&tally->repeated, 1, __ATOMIC_RELAXED);
+    }
+    return end > __atomic_load_n(route_.due_ns, __ATOMIC_RELAXED);
   }
 
  private:
-  static int64_t now() {
+  static int64_t now() {  // as time.perf_counter_ns
     timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * 1'000'000'000 + time.tv_nsec;
   }
 
-  Tally* tally_;
-  uint8_t outer_flags_;
-  int64_t start_ = 0;
+  const Route& route_;
+  const uint8_t outer_flags_;
+  const int64_t start_;
 };
 
 // Whether this call meets the conditions that a key cannot hold. If not, Python serves it.
 inline bool applies(const Route& route, const Values& values) {
-  if (route.sampled && (__atomic_load_n(&route.tally->calls, __ATOMIC_RELAXED) + 1) % route.sampled == 0) return false;
-  if (!route.run) return true;
+  for (size_t at = 0; route.timed_every && at < route.tallies.size(); ++at) {
+    const Tally* tally = reinterpret_cast<const Tally*>(route.tallies[at]);
+    const int64_t calls =
+        __atomic_load_n(&tally->repeated, __ATOMIC_RELAXED) + __atomic_load_n(&tally->python_calls, __ATOMIC_RELAXED);
+    if (calls < route.first_timed || (calls + 1) % route.timed_every == 0) return false;
+  }
   const auto start = [&](int index) { return reinterpret_cast<intptr_t>(values.at[index].data); };
-  for (int index = 0; index < values.count; ++index) {
+  for (int index = 0; route.run && index < values.count; ++index) {
     if (!values.at[index].tensor) continue;
     if (start(index) & (route.alignment - 1)) return false;
-    for (int64_t other : route.written) {
+    for (int64_t other : route.apart) {
       const int64_t distance = start(other) - start(index);
       if (other != index && -route.extents[other] < distance && distance < route.extents[index]) return false;
     }
@@ -116,27 +132,48 @@ inline void* thread_workspace(size_t bytes) {
   return memory.get();
 }
 
-inline bool allocate(const Layout& layout, int device_type, int gpu, torch::Tensor& tensor) {
-  const auto& [sizes, strides, dtype, bytes] = layout;
-  return !torch::empty(sizes.size(), sizes.data(), strides.data(), dtype, device_type, gpu, &tensor.handle);
+// Adds a new tensor to the values.
+inline bool allocate(const Layout& layout, int device_type, int gpu, Values& values) {
+  const auto& [sizes, strides, dtype] = layout;
+  Value& value = values.at[values.count];
+  torch::Tensor& tensor = values.owned[values.count++];
+  return !torch::empty(sizes.size(), sizes.data(), strides.data(), dtype, device_type, gpu, &tensor.handle) &&
+         !torch::get_data(value.tensor = tensor.handle, &value.data);
 }
 
-inline bool is_all_zero(const Route& route, const Layout& layout, const Value& value) {
-  void* data = value.data;
-  torch::Tensor on_host;
-  if (route.gpu >= 0) {
-    if (!allocate(layout, /*the CPU*/ 0, -1, on_host) || torch::copy(on_host.handle, value.tensor, 0)) return false;
-    torch::get_data(on_host.handle, &data);
+inline bool copy(const Value& target, const Value& source, const Layout& layout) {
+  const auto& [sizes, strides, dtype] = layout;
+  torch::Tensor view;
+  return !torch::view(source.tensor, sizes.size(), sizes.data(), strides.data(), 0, &view.handle) &&
+         !torch::copy(target.tensor, view.handle, 0);
+}
+
+template <class T>
+bool is_quiet(const void* data, int64_t count, int64_t stride) {
+  bool quiet = true;
+  for (const T* each = static_cast<const T*>(data); count--; each += stride) {
+    quiet &= std::is_integral_v<T> ? *each == 0 : std::isfinite(*each);
   }
-  const int32_t* first = static_cast<const int32_t*>(data);
-  int32_t any = 0;
-  for (int64_t index = 0; index < layout.bytes / 4; ++index) any |= first[index];
-  return !any;
+  return quiet;
 }
 
-// Runs a route's kernel, with no need of the GIL. If it returns false, the call must go to Python.
-inline bool launch(const Route& route, Values& values, int& status) noexcept {
-  const Running running(route);
+// On a GPU this waits for the kernel, and leaves a copy of the alarm on the host as the last value.
+inline bool is_quiet(const Route& route, Values& values) {
+  auto [index, count, stride, dtype, real_bytes] = route.alarm;
+  if (route.gpu >= 0) {
+    const int on_host = values.count;
+    if (!allocate({{count}, {1}, dtype}, /*the CPU*/ 0, -1, values) ||
+        !copy(values.at[on_host], values.at[index], {{count}, {stride}, dtype})) {
+      return false;
+    }
+    index = on_host, stride = 1;
+  }
+  const auto test = real_bytes == 8 ? is_quiet<double> : real_bytes ? is_quiet<float> : is_quiet<int32_t>;
+  return test(values.at[index].data, count, stride);
+}
+
+// Runs a route's kernel, and needs no GIL. If it returns false, Python must serve the call.
+inline bool launch(const Route& route, Values& values, int& status) {
   std::unique_ptr<void, int (*)(void*)> on_gpu(nullptr, torch::leave_gpu);
   void *guard, *stream = nullptr;
   if (route.gpu >= 0) {
@@ -148,10 +185,7 @@ inline bool launch(const Route& route, Values& values, int& status) noexcept {
     if (torch::get_data_to_write(values.at[index].tensor, &values.at[index].data)) return false;
   }
   for (const Layout& layout : route.allocated) {
-    Value& value = values.at[values.count];
-    torch::Tensor& tensor = values.owned[values.count++];
-    if (!allocate(layout, route.device_type, route.gpu, tensor)) return false;
-    torch::get_data(value.tensor = tensor.handle, &value.data);
+    if (!allocate(layout, route.device_type, route.gpu, values)) return false;
   }
   for (int64_t index : route.zeroed) {
     if (torch::zero(values.at[index].tensor)) return false;
@@ -167,15 +201,9 @@ inline bool launch(const Route& route, Values& values, int& status) noexcept {
   if (route.workspace_bytes > 0 && !(workspace = thread_workspace(route.workspace_bytes))) return false;
 
   status = route.run(buffers, route.dims.data(), route.strides.data(), workspace, stream, route.threads);
-  if (status) return false;
-  if (route.checked >= 0 && !is_all_zero(route, route.checked_layout, values.at[route.checked])) return false;
-  for (const auto& [target, source, sizes, strides] : route.copies) {
-    torch::Tensor view;
-    if (torch::view(values.at[source].tensor, sizes.size(), sizes.data(), strides.data(), 0, &view.handle)) return false;
-    if (torch::copy(values.at[target].tensor, view.handle, 0)) return false;
-  }
-  running.count();
-  return true;
+  if (status || (route.alarm.value >= 0 && !is_quiet(route, values))) return false;
+  const auto make = [&](const Copy& each) { return copy(values.at[each.target], values.at[each.source], each.view); };
+  return std::all_of(route.copies.begin(), route.copies.end(), make);
 }
 
 }  // namespace tuner

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cache.h"
+#include "reading.h"
 
 namespace tuner {
 namespace {
@@ -25,8 +26,42 @@ Hook* const hooks = new Hook[kMostHooks]();
 std::atomic<int64_t> patched_cache;  // 0 while no patch is open
 
 // The order of `Route.objects`.
-enum { kFunction, kWrap, kEnter, kLeave, kFailed };
-PyObject *tensor_type, *parameter_type, *forward_ad, *level_name, *cache_name, *mark_written;
+enum { kHear, kFunction, kWrap, kEnter, kLeave, kFailed };
+constexpr int kBypass = 1;  // as in __init__.py
+PyObject *patched_router, *tensor_type, *parameter_type, *forward_ad, *level_name, *cache_name, *mark_written;
+
+// Lets other threads run, if this one holds the GIL.
+class WithoutGil {
+ public:
+  ~WithoutGil() noexcept(false) {  // while Python exits, taking the GIL unwinds the thread
+    if (thread_) PyEval_RestoreThread(thread_);
+  }
+
+ private:
+  PyThreadState* const thread_ = Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+};
+
+// Calls one of a route's objects, which may be None. Returns false if that gives False or raises.
+template <class... Objects>
+bool notify(const Route& route, int object, Objects... arguments) {
+  PyObject* function = PyTuple_GET_ITEM(route.objects, object);
+  if (function == Py_None) return true;
+  PyObject* result = PyObject_CallFunctionObjArgs(function, arguments..., nullptr);
+  Py_XDECREF(result);
+  return result && result != Py_False;
+}
+
+// Only a signal's handler can make this raise. A hook cannot pass that on, so the main thread is told to raise it.
+void notify_recording(const Route& route) {
+  if (!Py_IsInitialized()) return;
+  const PyGILState_STATE state = PyGILState_Ensure();
+  if (!notify(route, kHear)) {
+    static PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    Py_AddPendingCall([](void*) { return PyErr_Restore(type, error, traceback), -1; }, nullptr);
+  }
+  PyGILState_Release(state);
+}
 
 void replace_arguments(const Route& route, Values& values, int arguments, torch::Stack& stack) {
   const size_t first = stack.size() - arguments;
@@ -44,6 +79,7 @@ void replace_arguments(const Route& route, Values& values, int arguments, torch:
 }
 
 void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
+  const WithoutGil without_gil;  // it is held if Python calls a kernel that torch.library.get_kernel gave it
   const Hook& hook = hooks[site];
   const auto pass_to = [&](const torch::Kernel& kernel) { kernel.boxed(kernel.functor, op, keys, stack); };
   const int count = hook.kinds.size();
@@ -53,7 +89,7 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
   for (int at = 0; at < count && !matters; ++at) {
     matters = hook.kinds[at] == 'T' && Key::needs_gradient(&arguments[at].tensor);
   }
-  if (!cache || !matters) return pass_to(hook.torch);
+  if (!cache || !matters || thread_flags & kBypass) return pass_to(hook.torch);
 
   Key key(cache, site);
   Values values;
@@ -63,13 +99,13 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
     has_key = hook.kinds[at] == 'T' ? key.add_tensor(&each.tensor, values) : key.add_flag(each.flag, values);
   }
   if (const auto route = has_key ? Cache::get().find(key) : nullptr; route && applies(*route, values)) {
-    if (!route->run) {
-      const Running running(*route);
-      pass_to(hook.torch);
-      return running.count();
+    const Running running(*route);
+    if (int status; !route->run || launch(*route, values, status)) {
+      route->run ? replace_arguments(*route, values, count, *stack) : pass_to(hook.torch);
+      if (running.count()) notify_recording(*route);
+      return;
     }
-    if (int status; launch(*route, values, status)) return replace_arguments(*route, values, count, *stack);
-    Cache::get().erase(key);  // so calls that keep failing run the kernel once, and not twice
+    Cache::get().erase(key);  // so a call that fails every time runs its kernel once, and not twice
   }
   pass_to(hook.python);
 }
@@ -110,16 +146,6 @@ bool add_call(Key& key, PyObject* const* arguments, Py_ssize_t count, PyObject* 
     key.add(PyObject_Hash(PyTuple_GET_ITEM(names, at)));
   }
   return std::all_of(arguments, arguments + count, [&](PyObject* each) { return add_object(key, each, values); });
-}
-
-// Returns false if it has raised. The hook may be None.
-template <class... Objects>
-bool notify(const Route& route, int hook, Objects... arguments) {
-  PyObject* function = PyTuple_GET_ITEM(route.objects, hook);
-  if (function == Py_None) return true;
-  PyObject* result = PyObject_CallFunctionObjArgs(function, arguments..., nullptr);
-  Py_XDECREF(result);
-  return result && result != Py_False;
 }
 
 PyObject* tuple_of(const Integers& indices, const Values& values) {
@@ -164,27 +190,26 @@ PyObject* launch_from_python(const Route& route, const Key& key, Values& values)
   return route.results.empty() ? Py_NewRef(Py_None) : tuple_of(route.results, values);
 }
 
-Key key_for(PyObject* router, PyObject* method) {
-  PyObject* cache = PyObject_GetAttr(router, cache_name);
+int64_t cache_of(PyObject* router) {
+  PyObject* cache = router && router != Py_None ? PyObject_GetAttr(router, cache_name) : nullptr;
   const int64_t number = cache ? PyLong_AsLongLong(cache) : 0;
   Py_XDECREF(cache);
-  return Key(number, reinterpret_cast<intptr_t>(method));
+  return number;
 }
 
-// Each function below is described where __init__.py declares it.
+// The module's functions, which _routes.pyi describes.
 
 PyObject* repeat(PyObject*, PyObject* const* given, Py_ssize_t count, PyObject* names) {
   if (count < 2) return PyErr_Format(PyExc_TypeError, "repeat takes a method and a router");
-  Key key = key_for(given[1], given[0]);
+  Key key(cache_of(given[1]), reinterpret_cast<intptr_t>(given[0]));
   Values values;
   const bool has_key = add_call(key, given + 2, count - 2, names, values);
   if (const auto route = has_key ? Cache::get().find(key) : nullptr; route && applies(*route, values)) {
-    if (route->run) {
-      if (PyObject* result = launch_from_python(*route, key, values)) return result;
-    } else {
-      const Running running(*route);
-      PyObject* result = PyObject_Vectorcall(PyTuple_GET_ITEM(route->objects, kFunction), given + 2, count - 2, names);
-      if (result) running.count();
+    const Running running(*route);
+    PyObject* function = PyTuple_GET_ITEM(route->objects, kFunction);
+    if (PyObject* result = route->run ? launch_from_python(*route, key, values)
+                                      : PyObject_Vectorcall(function, given + 2, count - 2, names)) {
+      if (running.count()) notify_recording(*route);
       return result;
     }
   }
@@ -200,7 +225,7 @@ PyObject* packed(const Key& key, bool has_key) {
 
 PyObject* key_of_call(PyObject*, PyObject* const* given, Py_ssize_t count, PyObject* names) {
   if (count < 2) return PyErr_Format(PyExc_TypeError, "key_of_call takes a method and a router");
-  Key key = key_for(given[1], given[0]);
+  Key key(cache_of(given[1]), reinterpret_cast<intptr_t>(given[0]));
   Values values;
   return packed(key, add_call(key, given + 2, count - 2, names, values));
 }
@@ -216,60 +241,25 @@ PyObject* key_at_hook(PyObject*, PyObject* given) {
   return packed(key, std::all_of(first, first + PyTuple_GET_SIZE(arguments), add));
 }
 
-// Converters for PyArg_ParseTuple's O&.
-int read(PyObject* object, int64_t* integer) { return (*integer = PyLong_AsLongLong(object)) != -1 || !PyErr_Occurred(); }
-int read(PyObject* object, Layout* layout);
-int read(PyObject* object, Copy* copy);
-
-template <class T>
-int read_all(PyObject* object, std::vector<T>* all) {
-  PyObject* items = PySequence_Fast(object, "a route holds sequences");
-  if (!items) return 0;
-  all->resize(PySequence_Fast_GET_SIZE(items));
-  size_t done = 0;
-  while (done < all->size() && read(PySequence_Fast_GET_ITEM(items, done), &(*all)[done])) ++done;
-  Py_DECREF(items);
-  return done == all->size();
-}
-constexpr auto integers = read_all<int64_t>;
-
-int read(PyObject* object, Layout* x) {
-  return PyArg_ParseTuple(object, "O&O&iL", integers, &x->sizes, integers, &x->strides, &x->dtype, &x->bytes);
-}
-int read(PyObject* object, Copy* x) {
-  return PyArg_ParseTuple(object, "LLO&O&", &x->target, &x->source, integers, &x->sizes, integers, &x->strides);
-}
-
 PyObject* remember(PyObject*, PyObject* given) {
-  unsigned long long hash;
-  const int64_t* words;
-  Py_ssize_t bytes;
-  PyObject *objects, *checked_layout;
-  const auto r = std::make_shared<Route>();
-  if (!PyArg_ParseTuple(given, "(Ky#)(O!iKiKO&O&iLiiiO&O&O&O&O&O&O&O&iO)", &hash, &words, &bytes, &PyTuple_Type, &objects,
-                        &r->flags, &r->tally, &r->sampled, &r->run, integers, &r->dims, integers, &r->strides,
-                        &r->threads, &r->workspace_bytes, &r->device_type, &r->gpu, &r->alignment, read_all<Layout>,
-                        &r->allocated, integers, &r->buffers, integers, &r->reals, integers, &r->zeroed, integers,
-                        &r->written, integers, &r->extents, read_all<Copy>, &r->copies, integers, &r->results,
-                        &r->checked, &checked_layout) ||
-      (r->checked >= 0 && !read(checked_layout, &r->checked_layout))) {
-    return nullptr;
-  }
-  r->key.assign(words, words + bytes / sizeof(int64_t));
-  r->objects = Py_NewRef(objects);
-  Cache::get().insert(hash, r);
+  uint64_t hash;
+  const auto route = std::make_shared<Route>();
+  if (!read_route(given, hash, *route)) return nullptr;
+  Cache::get().insert(hash, route);
   Py_RETURN_NONE;
 }
 
 PyObject* forget(PyObject*, PyObject* cache) {
+  patched_cache = cache_of(patched_router);
   Cache::get().erase_all_of(PyLong_AsLongLong(cache));
   Py_RETURN_NONE;
 }
 
 PyObject* count_routes(PyObject*, PyObject*) { return PyLong_FromSize_t(Cache::get().size()); }
 
-PyObject* set_patched(PyObject*, PyObject* cache) {
-  patched_cache = PyLong_AsLongLong(cache);
+PyObject* set_patched(PyObject*, PyObject* router) {
+  patched_cache = cache_of(router);
+  Py_XSETREF(patched_router, Py_NewRef(router));
   Py_RETURN_NONE;
 }
 
@@ -330,4 +320,8 @@ PyModuleDef module = {PyModuleDef_HEAD_INIT, "_routes", nullptr, -1, methods, nu
 }  // namespace
 }  // namespace tuner
 
-PyMODINIT_FUNC PyInit__routes() { return PyModule_Create(&tuner::module); }
+PyMODINIT_FUNC PyInit__routes() {
+  PyObject* module = PyModule_Create(&tuner::module);
+  if (module && PyModule_AddIntConstant(module, "SOURCES", TUNER_SOURCES)) Py_CLEAR(module);
+  return module;
+}

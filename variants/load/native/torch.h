@@ -2,7 +2,7 @@
 //
 // Tensors are read and made through torch's stable C interface. That interface cannot call the kernel that ours
 // replaces, nor pass a Scalar, so kernels are registered through C++ functions. Their mangled names spell out their
-// arguments, and so a changed one is missing and never miscalled. `__init__.py` checks the layouts before any use.
+// arguments, and so a changed one is missing and never miscalled. private_torch.py checks the layouts before any use.
 #pragma once
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>

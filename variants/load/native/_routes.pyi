@@ -1,0 +1,36 @@
+from collections.abc import Callable
+from typing import Any
+
+_Key = tuple[int, bytes]  # a hash, and the words that were hashed
+
+SOURCES: int  # the checksum of the sources that this was built from
+
+def start(library: int, keys_offset: int, unusual_keys: int, *objects: object) -> None:
+    """Finds torch's functions in a loaded library, or raises AttributeError."""
+
+def repeat(method: Callable[..., Any], router: object, /, *arguments: object, **options: object) -> Any:
+    """Takes the route for these arguments in `router.cache`, or else returns `method(router, *arguments, ...)`."""
+
+def key_of_call(method: Callable[..., Any], router: object, /, *arguments: object, **options: object) -> _Key | None:
+    """The key that `repeat` looks for. It is None if an argument is of a kind that no key can hold."""
+
+def key_at_hook(site: int, cache: int, arguments: tuple[object, ...], /) -> _Key | None:
+    """The key that a hook looks for, given all of the operator's arguments."""
+
+def remember(key: _Key, objects: tuple[object, ...], flags: int, counting: object, kernel: object, /) -> None:
+    """Adds a route. tuner/runtime/repeating.py describes its parts."""
+
+def forget(cache: int, /) -> None:
+    """Drops the routes under a number that its router no longer has."""
+
+def count_routes() -> int: ...
+def set_patched(router: object, /) -> None:
+    """Names the router whose routes the hooks take. With None, they pass every call to torch."""
+
+def flags_address() -> int:
+    """Where the calling thread's flags are."""
+
+def hook(site: int, name: str, key: str, kinds: str, for_gradients: bool, python: int, torch: int, /) -> None:
+    """Registers a native kernel for an aten operator. The last two are the addresses of the kernels that it calls."""
+
+def unhook(site: int, /) -> None: ...
