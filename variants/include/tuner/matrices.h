@@ -11,6 +11,7 @@ struct Matrix {
   int64_t row_stride, column_stride;
 
   constexpr Scalar* at(int64_t i, int64_t j) const { return data + i * row_stride + j * column_stride; }
+  constexpr Matrix from(int64_t i, int64_t j) const { return {at(i, j), row_stride, column_stride}; }
   constexpr Matrix transposed() const { return {data, column_stride, row_stride}; }
   // An n × n matrix with its rows and columns in the opposite order, which makes an upper triangle a lower one.
   constexpr Matrix reversed(int64_t n) const { return {at(n - 1, n - 1), -row_stride, -column_stride}; }

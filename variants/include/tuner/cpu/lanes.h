@@ -111,25 +111,12 @@ TUNER_INLINE void scatter(const Vector* from, int64_t lines, int64_t length, int
 // The vectors from one line of a copy to the next. Lines whose length is a round number would share few cache sets.
 constexpr int64_t pitch_for(int64_t length) { return length % 16 ? length : length + 1; }
 
-// How many threads a call should use. `elements` counts those of one matrix.
+// The job whose problems are the groups of a batch. `elements` counts those of one matrix, which set the pace.
 template <int Lanes>
-int team_size(int64_t batch, int64_t elements, int threads) {
-  constexpr int64_t kSmallestJob = 1 << 15;  // elements: about what waking a thread costs
-  return batch * elements < kSmallestJob ? 1 : lesser(threads, ceil_div(batch, Lanes));
-}
-
-// Calls work(member, take) on each thread. `take(visit)` calls visit(group) for each group that falls to that thread.
-// Threads take runs of groups as they come free, each long enough to prefetch along.
-template <class Work>
-void share_groups(int64_t groups, int threads, Work work) {
-  const int64_t run = ceil_div(groups, threads > 1 ? 8 * threads : 1);
-  int64_t taken = 0;
-  const auto take = [&](auto visit) {
-    for (int64_t first; (first = __atomic_fetch_add(&taken, run, __ATOMIC_RELAXED)) < groups;)
-      for (int64_t group = first; group < lesser(first + run, groups); ++group) visit(group);
-  };
-  if (threads == 1) return work(0, take);
-  tuner::threads::together(threads, [&] { work(tuner::threads::member(), take); });
+Job job(int64_t batch, int64_t elements, int64_t own_bytes) {
+  Job job{ceil_div(batch, Lanes), 16.0 * batch * elements, own_bytes};
+  job.runs = 8;
+  return job;
 }
 
 }  // namespace tuner::lanes

@@ -63,9 +63,13 @@ class Sweep {
     if (Prefetch != kNoPrefetch) at_[stream] = reinterpret_cast<uintptr_t>(from), pace_[stream] = lesser(kLineBytes, bytes / (steps + 1) + 1);
   }
 
-  void step() {
-    if (Prefetch == kNoPrefetch) return;
-    for (int stream = 0; stream < Streams; ++stream) prefetch<Prefetch>(at_[stream] += pace_[stream]);
+  // It has no loop, because g++ keeps a sweep in registers only if each index is a constant from the start.
+  template <int Stream = 0>
+  inline __attribute__((always_inline)) void step() {
+    if constexpr (Prefetch != kNoPrefetch && Stream < Streams) {
+      prefetch<Prefetch>(at_[Stream] += pace_[Stream]);
+      step<Stream + 1>();
+    }
   }
 
  private:

@@ -2,6 +2,7 @@
 // whole triangle passes over it. Its lanes are its columns, and the triangle's elements are broadcast to them.
 #pragma once
 #include "tuner/cpu/lanes.h"
+#include "tuner/cpu/microkernel.h"
 
 namespace tuner {
 
@@ -18,6 +19,7 @@ struct Panel {
 
   static int64_t bytes(int64_t rows) { return rows * kWidth * sizeof(Scalar); }
   Scalar* row(int64_t i) const { return data + i * step; }
+  Matrix<Scalar> rows_from(int64_t i) const { return {row(i), step, 1}; }
   Panel reversed(int64_t rows) const { return {row(rows - 1), -step}; }
 
   // Calls visit(count), where `count` is a compile-time constant: the fewest vectors that hold so many columns.
@@ -28,79 +30,46 @@ struct Panel {
     visit(std::integral_constant<int, Count>());
   }
 
-  // Rows × Count vectors in registers.
-  template <int Count>
-  struct Tile {
-    Vector x[Rows][Count] = {};
+  // strip · panel, summed over [first, last), in Count vectors. Rows past the strip's `height` repeat its last.
+  // A FarStrip is not expected in L2, and is prefetched.
+  template <int Count, bool FarStrip = false, class Sweep>
+  TUNER_INLINE auto gemm(Matrix<const Scalar> strip, int64_t height, int64_t first, int64_t last, Sweep& sweep) const {
+    Microtile<Vector, Rows, Count> tile;
+    tile.template gemm<Sign::plus, 2>(strip.from(0, first), rows_from(first), last - first, sweep, height, [&](const Scalar* column) TUNER_INLINE_LAMBDA {
+      if (FarStrip) prefetch(reinterpret_cast<uintptr_t>(column) + kStripAhead * sizeof(Scalar) * strip.column_stride);
+    });
+    return tile;
+  }
 
-    // Calls visit(register, row, first column) in the first `height` rows.
-    template <class Visit>
-    TUNER_INLINE void for_each(int64_t height, Visit visit) {
-      TUNER_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        if (r >= height) break;
-        TUNER_UNROLL
-        for (int v = 0; v < Count; ++v) visit(x[r][v], r, v * Lanes);
-      }
-    }
-
-    // Adds strip · panel, summed over [first, last). Rows past the strip's `height` repeat its last.
-    // A FarStrip is not expected in L2, and is prefetched.
-    template <bool FarStrip = false, class Sweep>
-    TUNER_INLINE void add_product(Matrix<const Scalar> strip, int64_t height, Panel panel, int64_t first, int64_t last, Sweep& sweep) {
-      int64_t offsets[Rows];
-      TUNER_UNROLL
-      for (int r = 0; r < Rows; ++r) offsets[r] = lesser(r, height - 1) * strip.row_stride;
-      Sweep own_sweep = sweep;
-      const Scalar *column = strip.at(0, first), *row = panel.row(first);
-      _Pragma("GCC unroll 2")
-      for (int64_t k = first; k < last; ++k, column += strip.column_stride, row += panel.step) {
-        own_sweep.step();
-        if (FarStrip) prefetch(reinterpret_cast<uintptr_t>(column) + kStripAhead * sizeof(Scalar) * strip.column_stride);
-        Vector known[Count];
-        TUNER_UNROLL
-        for (int v = 0; v < Count; ++v) known[v] = simd::load<Lanes>(row + v * Lanes);
-        TUNER_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-          TUNER_UNROLL
-          for (int v = 0; v < Count; ++v) x[r][v] += known[v] * column[offsets[r]];
-        }
-      }
-      sweep = own_sweep;
-    }
-  };
+  // Scales the strip's rows of the panel, from i on, and subtracts that product from them.
+  template <int Count, bool FarStrip = false, class Sweep>
+  TUNER_INLINE void subtract(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t first, int64_t last, Scalar scale, Sweep& sweep) const {
+    const auto update = [&](Vector& sum, Scalar* stored) { simd::store(stored, simd::load<Lanes>(stored) * scale - sum); };
+    gemm<Count, FarStrip>(strip, height, first, last, sweep).for_each_in(rows_from(i), update, height);
+  }
 
   // Forward substitution in place, on rows [first, last) times `scale`. Rows [since, first) are known already, and those
   // before are zero. `first` is a multiple of Rows. The sweep takes a step for each product, and one for each row.
   template <int Count, class Lower, class Sweep>
-  TUNER_WHOLE void substitute(const Lower& lower, int64_t since, int64_t first, int64_t last, Scalar scale, Sweep& sweep) const {
+  TUNER_WHOLE void trsm(const Lower& lower, int64_t since, int64_t first, int64_t last, Scalar scale, Sweep& sweep) const {
     const Panel panel = *this;
     for (int64_t i = first; i < last; i += Rows) {
       const int64_t height = last - i;
       const Matrix<const Scalar> strip = lower.strip(i);
       const int64_t last_run = i - since > kRun ? subtract_runs<Count, Lower::kIsLarge>(strip, i, height, since, scale, sweep) : since;
       const Scalar rest_scale = last_run == since ? scale : 1;
-      Tile<Count> tile;
-      tile.template add_product<Lower::kIsLarge>(strip, height, panel, last_run, i, sweep);
+      auto tile = panel.template gemm<Count, Lower::kIsLarge>(strip, height, last_run, i, sweep);
       Sweep own_sweep = sweep;
-      TUNER_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        if (r >= height) break;
+      const auto finish = [&](int r) TUNER_INLINE_LAMBDA {
         own_sweep.step();
-        const Scalar inverse = lower.inverse(i + r), *const own = simd::afresh(strip.at(r, i));
+        const Scalar inverse = lower.inverse(i + r);
         Scalar* const stored = simd::afresh(panel.row(i + r));
-        TUNER_UNROLL
-        for (int k = 0; k < r; ++k) {
-          const Scalar factor = own[k * strip.column_stride];
-          TUNER_UNROLL
-          for (int v = 0; v < Count; ++v) tile.x[r][v] += tile.x[k][v] * factor;
-        }
-        TUNER_UNROLL
-        for (int v = 0; v < Count; ++v) {
-          tile.x[r][v] = (simd::load<Lanes>(stored + v * Lanes) * rest_scale - tile.x[r][v]) * inverse;
-          simd::store(stored + v * Lanes, tile.x[r][v]);
-        }
-      }
+        tile.for_each_in_row(r, [&](Vector& value, int v) TUNER_INLINE_LAMBDA {
+          value = (simd::load<Lanes>(stored + v * Lanes) * rest_scale - value) * inverse;
+          simd::store(stored + v * Lanes, value);
+        });
+      };
+      tile.template trsm<Sign::plus>(strip.from(0, i), finish, height);
       sweep = own_sweep;
     }
   }
@@ -164,11 +133,7 @@ struct Panel {
   // Scales the rows from i on, and subtracts all but the last run of their products. Returns where that run starts.
   template <int Count, bool FarStrip, class Sweep>
   TUNER_WHOLE int64_t subtract_runs(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t k, Scalar scale, Sweep& sweep) const {
-    for (const Panel panel = *this; k + kRun < i; k += kRun, scale = 1) {
-      Tile<Count> tile;
-      tile.template add_product<FarStrip>(strip, height, panel, k, k + kRun, sweep);
-      tile.for_each(height, [&](Vector& sum, int r, int c) { simd::store(panel.row(i + r) + c, simd::load<Lanes>(panel.row(i + r) + c) * scale - sum); });
-    }
+    for (const Panel panel = *this; k + kRun < i; k += kRun, scale = 1) panel.template subtract<Count, FarStrip>(strip, i, height, k, k + kRun, scale, sweep);
     return k;
   }
 

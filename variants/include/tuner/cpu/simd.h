@@ -36,12 +36,17 @@ using Integers = typename Types<Lanes, Scalar>::Integers;
 template <class Scalar>
 constexpr int kNarrowest = 16 / sizeof(Scalar);
 
-// Neither needs alignment.
-template <int Lanes, class Scalar>
-TUNER_INLINE Vector<Lanes, Scalar> load(const Scalar* from) {
-  Vector<Lanes, Scalar> value;
+// None of these needs alignment.
+template <class Any>
+TUNER_INLINE Any load_as(const void* from) {
+  Any value;
   memcpy(&value, from, sizeof value);
   return value;
+}
+
+template <int Lanes, class Scalar>
+TUNER_INLINE Vector<Lanes, Scalar> load(const Scalar* from) {
+  return load_as<Vector<Lanes, Scalar>>(from);
 }
 
 template <class Scalar, class Any>

@@ -1,7 +1,7 @@
 // A lower triangle as panel.h reads it: in strips of Rows rows, with the inverses of its diagonal.
 #pragma once
 #include "tuner/cpu/simd.h"
-#include "tuner/cpu/team.h"
+#include "tuner/cpu/threads.h"
 #include "tuner/matrices.h"
 
 namespace tuner {
@@ -21,12 +21,12 @@ class Triangle {
   static int64_t bytes(int64_t n) { return sizeof(Scalar) * (round_up(n, 16) + (Packs ? round_up(start(ceil_div(n, Rows)), 16) : 0)); }
 
   // Every thread of the team makes one, with the same arguments. `passes` counts the panels that it will pass over.
-  Triangle(Matrix<const Scalar> matrix, int64_t n, bool is_unit, int64_t passes, void* memory, const Team& team)
+  Triangle(Matrix<const Scalar> matrix, int64_t n, bool is_unit, int64_t passes, void* memory, Team& team)
       : n(n),
         matrix_(matrix),
         inverses_(static_cast<Scalar*>(memory)),
         copy_(Packs && is_worth_copying(matrix, n, passes) ? inverses_ + round_up(n, 16) : nullptr) {
-    team.each(ceil_div(n, kColumnsAtOnce), [&](int64_t piece) {
+    team.each_piece(ceil_div(n, kColumnsAtOnce), [&](int64_t piece) {
       const int64_t first = piece * kColumnsAtOnce, last = lesser(n, first + kColumnsAtOnce);
       if (copy_) matrix.row_stride == 1 ? pack<1>(first, last) : matrix.row_stride == -1 ? pack<-1>(first, last) : pack<0>(first, last);
       for (int64_t j = first; j < last; ++j) inverses_[j] = is_unit ? 1 : 1 / *matrix.at(j, j);
@@ -35,7 +35,7 @@ class Triangle {
 
   // The rows from i on, which is a multiple of Rows.
   Matrix<const Scalar> strip(int64_t i) const {
-    if (!Packs || !copy_) return {matrix_.at(i, 0), matrix_.row_stride, matrix_.column_stride};
+    if (!Packs || !copy_) return matrix_.from(i, 0);
     const bool descends = matrix_.row_stride == -1;  // the copy keeps the order that the rows have in memory
     return {copy_ + start(i / Rows) + (descends ? Rows - 1 : 0), descends ? -1 : 1, Rows};
   }

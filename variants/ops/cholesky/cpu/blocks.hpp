@@ -4,8 +4,6 @@
 // stays in L1 while every register tile of its row passes. Reading A, writing L and writing the zeros above
 // it are all spread between the tiles, so that the arithmetic hides them.
 #pragma once
-#include <sched.h>
-
 #include "register_tile.hpp"
 #include "strips.hpp"
 
@@ -31,17 +29,14 @@ class Blocks {
         inverses_(memory + Copy::size(n_)),
         squares_(inverses_ + round_up(n_, kRows)) {}
 
-  // Where threads share the matrix, `finished` counts the blocks of each row that are done.
+  // `finished` counts the blocks of each row that are done.
   // A failed pivot turns what follows it into NaN, but changes neither the loops nor the waits.
-  TUNER_WHOLE void factor(int64_t row, int64_t column, const int32_t* finished) {
-    const auto wait = [=](int64_t of, int64_t count) {
-      while (finished && __atomic_load_n(finished + of, __ATOMIC_ACQUIRE) < count) sched_yield();
-    };
+  TUNER_WHOLE void potrf(int64_t row, int64_t column, const tuner::Progress finished) {
     const int64_t first = column * kBlock, top = row * kStrips, bottom = lesser(top + kStrips, ceil_div(n_, kRows));
     if (row == 0) info_ = 0;
     for (int64_t k = 0; k < first; k += Depth) {
       const int64_t depth = lesser(Depth, first - k);
-      wait(row, ceil_div(k + depth, kBlock)), wait(column, ceil_div(k + depth, kBlock));
+      finished.wait(row, ceil_div(k + depth, kBlock)), finished.wait(column, ceil_div(k + depth, kBlock));
       for (int64_t strip = top; strip < bottom; ++strip) {
         const bool last = strip + 1 == bottom;
         const int64_t after = lesser(Depth, first - k - depth), tiles = (reach(strip, first) - first) / Columns;
@@ -50,9 +45,10 @@ class Blocks {
         update(strip, first, k, depth, own, k == 0 ? fill(strip, first, tiles) : other);
       }
     }
-    if (row > column) wait(column, column + 1);
+    if (row > column) finished.wait(column, column + 1);
     for (int64_t strip = top; strip < bottom; ++strip)
       finish(strip, first, first == 0 ? fill(strip, first, reach(strip, first) / Columns) : Ahead());
+    finished.set(row, column + 1);
   }
 
  private:
@@ -91,7 +87,7 @@ class Blocks {
     for (int64_t j = first, last = reach(strip, first); j < last; j += Columns) {
       one.step(), other.step();
       with_tile(strip, vectors, j, [&](auto& tile, int row) TUNER_INLINE_LAMBDA {
-        tile.reduce(strips_.column(strip, j) + row, strips_.column(strip, 0) + row, strips_.element(j, 0), k, k + depth);
+        tile.gemm(strips_.column(strip, j) + row, strips_.column(strip, 0) + row, strips_.element(j, 0), k, k + depth);
         tile.store(strips_.column(strip, j) + row);
       });
     }
@@ -110,10 +106,10 @@ class Blocks {
         for (int row = 0; row < kRows + kLine - 1; row += kLine) __builtin_prefetch(l_ + (j + c) * n + i + lesser(row, kRows - 1), 1, 2);
       with_tile(strip, vectors, j, [&](auto& tile, int row) TUNER_INLINE_LAMBDA {
         Scalar* const stored = strips_.column(strip, j) + row;
-        tile.reduce(stored, strips_.column(strip, 0) + row, strips_.element(j, 0), first, j);
+        tile.gemm(stored, strips_.column(strip, 0) + row, strips_.element(j, 0), first, j);
         if (j < i) {
-          tile.template solve<false>(stored, strips_.element(j, j), inverses_ + j, squares_ + j);
-        } else if (const int failed = tile.template solve<true>(stored, strips_.element(j, j), inverses_ + j, squares_ + j)) {
+          tile.template trsm<false>(stored, strips_.element(j, j), inverses_ + j, squares_ + j);
+        } else if (const int failed = tile.template trsm<true>(stored, strips_.element(j, j), inverses_ + j, squares_ + j)) {
           if (info_ == 0) info_ = j + failed;
         }
         if (i < kRowsWithTwoPivots) tile.add_squares(squares_ + i + row);

@@ -1,7 +1,9 @@
 // `interleaved`: one matrix to each SIMD lane, so the arithmetic is that of scalar code, with no shuffle,
-// broadcast or padding. It is left-looking, in register tiles of Rows × Columns elements.
+// broadcast or padding. It is left-looking, in microtiles of Rows × Columns elements.
 #pragma once
 #include <math.h>
+
+#include <optional>
 
 #include "group.hpp"
 #include "lone.hpp"
@@ -12,49 +14,47 @@ namespace cholesky {
 template <class Scalar, int Lanes, int Rows, int Columns, bool Prefetch>
 class Interleaved : public tuner::CpuFamily {
   using Vector = simd::Vector<Lanes, Scalar>;
-  static constexpr int kOnStack = 1 << 14;  // bytes: a copy this small needs no workspace
+  using Copy = tuner::Matrix<Vector>;
 
  public:
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[1] <= 256; }
 
-  static int64_t workspace(const int64_t* dims, int threads) {
-    const int64_t bytes = copy_bytes(dims[1]);
-    return bytes <= kOnStack ? 0 : team(dims, threads) * bytes;
-  }
+  static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
+  // A last group that would be mostly empty goes matrix by matrix. No group follows it, so it may overwrite the copy.
   static int run(const tuner::Call& call) {
     const Batch<Scalar> batch(call);
-    const int64_t lone = batch.size % Lanes <= Lanes / 4 ? batch.size % Lanes : 0;
-    const int64_t groups = ceil_div(batch.size - lone, Lanes), bytes = copy_bytes(batch.n);
-    tuner::lanes::share_groups(groups, team(call.dims, call.threads), [&](int member, auto take) {
-      alignas(64) char local[kOnStack];
-      char* const memory = bytes <= kOnStack ? local : static_cast<char*>(call.workspace) + member * bytes;
-      if (member == 0)
-        for (int64_t matrix = batch.size - lone; matrix < batch.size; ++matrix) Lone<Scalar, Lanes, Columns>::factor(batch, matrix, memory);
-      if (groups == 0) return;
-      Interleaved own(batch, memory);
-      take([&](int64_t group) { own.factor(group * Lanes); });
+    job(call.dims).run(call, [&](tuner::Team& team) {
+      std::optional<Interleaved> own;
+      team.each_problem([&](int64_t group) {
+        if (batch.size - group * Lanes > Lanes / 4) {
+          if (!own) own.emplace(batch, team.own_memory());
+          return own->potrf(group * Lanes);
+        }
+        for (int64_t matrix = group * Lanes; matrix < batch.size; ++matrix) Lone<Scalar, Lanes, Columns>::potrf(batch, matrix, team.own_memory());
+      });
     });
     return tuner::kOk;
   }
 
- private:
-  static int64_t copy_bytes(int64_t n) {
-    const int64_t group = Group<Scalar, Lanes>::bytes(n), lone = Lone<Scalar, Lanes, Columns>::bytes(n);
-    return group > lone ? group : lone;
-  }
-
-  static int team(const int64_t* dims, int threads) {
-    return tuner::lanes::team_size<Lanes>(dims[0], dims[1] * dims[1], threads);
-  }
-
   Interleaved(const Batch<Scalar>& batch, void* memory) : batch_(batch), group_(batch, memory) {}
 
+ private:
+  static tuner::Job job(const int64_t* dims) {
+    const int64_t n = dims[1], group = Group<Scalar, Lanes>::bytes(n), lone = Lone<Scalar, Lanes, Columns>::bytes(n);
+    tuner::Job job = tuner::lanes::job<Lanes>(dims[0], n * n, group > lone ? group : lone);
+    job.may_use_stack = true;
+    return job;
+  }
+
   // A failed pivot turns the rest of its own lane into NaN.
-  TUNER_WHOLE void factor(int64_t first) {
+  TUNER_WHOLE void potrf(int64_t first) {
     const int64_t n = group_.n;
     group_.read(first);
-    if (Prefetch) look_ahead(first);
+    // The innermost loop sweeps the next group's part of A as if it were dense, and this one's of L.
+    const int64_t bytes = n * n * sizeof(Vector), steps = n * n * n / (6 * Rows * Columns);
+    sweep_.aim(0, batch_.input(lesser(first + Lanes, batch_.size - 1)).data, bytes, steps);
+    sweep_.aim(1, batch_.factor(first), bytes, steps);
     failed_ = simd::Integers<Lanes, Scalar>{};
     // What does not fill a tile goes where the sums are shortest: to the left.
     int64_t j = 0;
@@ -64,116 +64,93 @@ class Interleaved : public tuner::CpuFamily {
     for (int lane = 0; lane < lesser(Lanes, batch_.size - first); ++lane) batch_.info(first + lane) = failed_[lane];
   }
 
-  // The innermost loop sweeps this group's part of L, and the next one's of A as if it were dense. A burst of
-  // prefetches would stall as the loads themselves do.
-  void look_ahead(int64_t first) {
-    const int64_t n = group_.n, turns = 1 + n * n * n / (6 * Rows * Columns);
-    input_ = reinterpret_cast<uintptr_t>(batch_.input(lesser(first + Lanes, batch_.size - 1)).data);
-    output_ = reinterpret_cast<uintptr_t>(batch_.factor(first));
-    step_ = lesser(64, n * n * sizeof(Vector) / turns);
-  }
-
   template <int Width>
   TUNER_INLINE void columns(int64_t j) {
-    tile<Width, Width, true>(j, j);
+    diagonal_tile<Width>(j);
     int64_t i = j + Width;
-    for (; i + Rows <= group_.n; i += Rows) {
-      tile<Rows, Width, false>(i, j);
-    }
+    for (; i + Rows <= group_.n; i += Rows) tile_below<Rows, Width>(i, j);
     rest<Rows - 1, Width>(i, j);
   }
 
   template <int Height, int Width>
   TUNER_INLINE void rest(int64_t i, int64_t j) {
-    if constexpr (Height > 0) i + Height == group_.n ? tile<Height, Width, false>(i, j) : rest<Height - 1, Width>(i, j);
+    if constexpr (Height > 0) i + Height == group_.n ? tile_below<Height, Width>(i, j) : rest<Height - 1, Width>(i, j);
   }
 
-  // Finishes the tile at (i, j). The products with its own columns come last, one by one.
-  template <int Height, int Width, bool Diagonal>
-  TUNER_INLINE void tile(int64_t i, int64_t j) {
-    const int64_t pitch = group_.pitch;
-    Vector* const left = group_.elements + j * pitch;
-    Vector* const inverses = group_.inverses + j;
-    Vector x[Width][Height], squares[Width] = {};
-    const auto each = [&](auto visit) {
-      Vector* stored = left + i;
-      TUNER_UNROLL
-      for (int c = 0; c < Width; ++c, stored += pitch) {
-        stored = simd::afresh(stored);
-        TUNER_UNROLL
-        for (int r = Diagonal ? c : 0; r < Height; ++r) visit(x[c][r], stored[r]);
-      }
-    };
+  // syrk, and then potrf, of the tile at (j, j).
+  template <int Width>
+  TUNER_INLINE void diagonal_tile(int64_t j) {
+    const Copy l = copy();
+    Vector *const inverses = group_.inverses + j, squares[Width] = {};
     // Until a pivot is known, the place of its inverse keeps A's own element.
-    if constexpr (Diagonal) {
-      TUNER_UNROLL
-      for (int c = 0; c < Width; ++c) inverses[c] = left[c * pitch + j + c];
-    }
-    each([](Vector& value, Vector& kept) { value = kept; });
-    int64_t k = lesser(j, end_of_run(0));
-    subtract<Diagonal>(x, squares, i, j, 0, k);
-    while (k < j) {
-      const int64_t end = lesser(j, end_of_run(k));
-      each([](Vector& value, Vector& kept) { kept = value, value = Vector{}; });
-      subtract<Diagonal>(x, squares, i, j, k, end);
-      each([](Vector& value, Vector& kept) { value += kept; });
-      k = end;
-    }
-    Vector* stored = left + i;
     TUNER_UNROLL
-    for (int c = 0; c < Width; ++c, stored += pitch) {
-      stored = simd::afresh(stored);
+    for (int c = 0; c < Width; ++c) inverses[c] = *l.at(j + c, j + c);
+    auto tile = updated<Width, Width, true>(j, j, [&](const Vector* column) TUNER_INLINE_LAMBDA {
       TUNER_UNROLL
-      for (int r = Diagonal ? c : 0; r < Height; ++r) {
-        Vector& value = x[c][r];
+      for (int r = 0; r < Width; ++r) squares[r] += column[r] * column[r];
+    });
+    auto& x = tile.x;
+    for_each<Width, Width, true>(l.from(j, j), [&](Vector* stored, int r, int c) TUNER_INLINE_LAMBDA {
+      Vector& value = x[r][c];
+      TUNER_UNROLL
+      for (int k = 0; k < c; ++k) value -= x[r][k] * x[c][k];
+      if (r == c) {
         TUNER_UNROLL
-        for (int k = 0; k < c; ++k) value -= x[k][r] * (Diagonal ? x[k][c % Height] : left[k * pitch + j + c]);
-        if (Diagonal && r == c) {
-          TUNER_UNROLL
-          for (int k = 0; k < c; ++k) squares[c] += x[k][r] * x[k][r];
-          value = larger_pivot(value, inverses[c], squares[c]);
-          failed_ = failed_ != 0 || value > 0 ? failed_ : static_cast<typename simd::Types<Lanes, Scalar>::Integer>(j + c + 1);
-          value = simd::root(value);
-          inverses[c] = 1 / value;
-        } else {
-          value *= inverses[c];
-        }
-        stored[r] = value;
+        for (int k = 0; k < c; ++k) squares[c] += x[r][k] * x[r][k];
+        value = larger_pivot(value, inverses[c], squares[c]);
+        failed_ = failed_ != 0 || value > 0 ? failed_ : static_cast<typename simd::Types<Lanes, Scalar>::Integer>(j + c + 1);
+        value = simd::root(value);
+        inverses[c] = 1 / value;
+      } else {
+        value *= inverses[c];
       }
+      *stored = value;
+    });
+  }
+
+  // gemm, and then trsm, of the tile at (i, j). It is solved from the right, which is to solve its transpose from the left.
+  template <int Height, int Width>
+  TUNER_INLINE void tile_below(int64_t i, int64_t j) {
+    const Copy l = copy();
+    const Vector* const inverses = group_.inverses + j;
+    auto transpose = updated<Height, Width, false>(i, j, tuner::Nothing()).transposed();
+    transpose.template trsm<Sign::minus>(l.from(j, j), [&](int c) TUNER_INLINE_LAMBDA {
+      Vector* const stored = simd::afresh(l.at(i, j + c));
+      transpose.for_each_in_row(c, [&](Vector& value, int r) { stored[r] = value *= inverses[c]; });
+    });
+  }
+
+  // The tile at (i, j), less the products of the columns to its left. `also` is as in gemm.
+  template <int Height, int Width, bool Diagonal, class Also>
+  TUNER_INLINE Microtile<Vector, Height, Width> updated(int64_t i, int64_t j, Also also) {
+    const Copy l = copy();
+    Microtile<Vector, Height, Width> tile;
+    const auto each = [&](auto visit) TUNER_INLINE_LAMBDA {
+      for_each<Height, Width, Diagonal>(l.from(i, j), [&](Vector* stored, int r, int c) TUNER_INLINE_LAMBDA { visit(tile.x[r][c], stored); });
+    };
+    subtract_in_runs<Vector>(0, j, each, [&](int64_t k, int64_t end) TUNER_INLINE_LAMBDA {
+      tile.template gemm<Sign::minus>(l.from(i, k), l.from(j, k).transposed(), end - k, sweep_, Height, also);
+    });
+    return tile;
+  }
+
+  // Calls visit(place, row, column) for a tile's elements in the lower triangle, column by column.
+  template <int Height, int Width, bool Diagonal, class Visit>
+  TUNER_INLINE static void for_each(Copy stored, Visit visit) {
+    TUNER_UNROLL
+    for (int c = 0; c < Width; ++c, stored.data += stored.column_stride) {
+      stored.data = simd::afresh(stored.data);
+      TUNER_UNROLL
+      for (int r = Diagonal ? c : 0; r < Height; ++r) visit(stored.data + r, r, c);
     }
   }
 
-  // Subtracts the products of columns [first, last) from the tile at (i, j). One on the diagonal adds to its rows' squares.
-  template <bool Diagonal, int Height, int Width>
-  TUNER_INLINE void subtract(Vector (&x)[Width][Height], Vector (&squares)[Width], int64_t i, int64_t j, int64_t first, int64_t last) {
-    const int64_t pitch = group_.pitch;
-    uintptr_t input = input_, output = output_;
-    const uintptr_t step = step_;
-    for (const Vector *column = group_.elements + first * pitch, *end = group_.elements + last * pitch; column != end; column += pitch) {
-      if (Prefetch) {
-        __builtin_prefetch(reinterpret_cast<void*>(input += step), 0, 2);
-        __builtin_prefetch(reinterpret_cast<void*>(output += step), 0, 2);
-      }
-      Vector pivots[Width];
-      TUNER_UNROLL
-      for (int c = 0; c < Width; ++c) pivots[c] = column[j + c];
-      TUNER_UNROLL
-      for (int r = 0; r < Height; ++r) {
-        Vector own = Diagonal ? pivots[r % Width] : column[i + r];
-        simd::keep_in_register(own);
-        if constexpr (Diagonal) squares[r] += own * own;
-        TUNER_UNROLL
-        for (int c = 0; c < Width; ++c)
-          if (!Diagonal || c <= r) x[c][r] -= own * pivots[c];
-      }
-    }
-    if (Prefetch) input_ = input, output_ = output;
-  }
+  Copy copy() const { return {group_.elements, 1, group_.pitch}; }
 
   const Batch<Scalar>& batch_;
   const Group<Scalar, Lanes> group_;
   simd::Integers<Lanes, Scalar> failed_;
-  uintptr_t input_ = 0, output_ = 0, step_ = 0;
+  tuner::Sweep<2, Prefetch ? tuner::kIntoL2 : tuner::kNoPrefetch> sweep_;
 };
 
 }  // namespace cholesky

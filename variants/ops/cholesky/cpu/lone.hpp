@@ -19,7 +19,7 @@ class Lone {
   static int64_t bytes(int64_t n) { return round_up((n + 1) * pitch_of(n) * sizeof(Scalar), 64); }
 
   // The working copy is column-major, and the rows' squares follow it. What lies above its diagonal or past row n is scratch.
-  TUNER_WHOLE static void factor(const Batch<Scalar>& batch, int64_t matrix, void* memory) {
+  TUNER_WHOLE static void potrf(const Batch<Scalar>& batch, int64_t matrix, void* memory) {
     const int64_t n = batch.n, pitch = pitch_of(n);
     const Input<Scalar> a = batch.input(matrix);
     Scalar* const copy = static_cast<Scalar*>(memset(memory, 0, bytes(n)));
@@ -54,25 +54,14 @@ class Lone {
 
   // Subtracts the products of the columns before `left` in runs, and from there to j one by one.
   TUNER_INLINE static void reduce(Scalar* tile, const Scalar* own, const Scalar* pivot, int64_t left, int64_t j, int64_t pitch) {
-    Vector x[kVectors];
-    const auto subtract = [&](Vector(&from)[kVectors], int64_t first, int64_t last) {
-      for (int64_t k = first; k < last; ++k) {
-        TUNER_UNROLL
-        for (int v = 0; v < kVectors; ++v) from[v] -= simd::load<Lanes>(own + k * pitch + v * Lanes) * pivot[k * pitch];
-      }
+    Microtile<Vector, 1, kVectors> registers;
+    const auto each = [&](auto visit) TUNER_INLINE_LAMBDA { registers.for_each_in(tuner::Matrix<Scalar>{tile, 0, 1}, visit); };
+    const auto subtract = [&](int64_t k, int64_t end) TUNER_INLINE_LAMBDA {
+      registers.template gemm<Sign::minus>(Input<Scalar>{pivot + k * pitch, 1, pitch}, Input<Scalar>{own + k * pitch, pitch, 1}, end - k);
     };
-    TUNER_UNROLL
-    for (int v = 0; v < kVectors; ++v) x[v] = simd::load<Lanes>(tile + v * Lanes);
-    subtract(x, 0, lesser(left, end_of_run(0)));
-    for (int64_t k = end_of_run(0); k < left; k = end_of_run(k)) {
-      Vector sums[kVectors] = {};
-      subtract(sums, k, lesser(left, end_of_run(k)));
-      TUNER_UNROLL
-      for (int v = 0; v < kVectors; ++v) x[v] += sums[v];
-    }
-    subtract(x, left, j);
-    TUNER_UNROLL
-    for (int v = 0; v < kVectors; ++v) simd::store(tile + v * Lanes, x[v]);
+    subtract_in_runs<Vector>(0, left, each, subtract);
+    subtract(left, j);
+    each([](Vector& value, Scalar* stored) { simd::store(stored, value); });
   }
 };
 

@@ -1,4 +1,5 @@
 // Vectors × Columns of a strip that is Rows tall, held in registers: the arithmetic of `packed`.
+// The lanes run down a column, so each row of the microtile is a column of the matrix.
 #pragma once
 #include <math.h>
 
@@ -9,40 +10,31 @@ namespace cholesky {
 template <class Scalar, int Lanes, int Rows, int Vectors, int Columns>
 struct RegisterTile {
   using Vector = simd::Vector<Lanes, Scalar>;
-  static constexpr int kVectors = Vectors;
   static_assert(Rows % Columns == 0, "a tile's pivot rows must lie in one strip");
 
-  Vector x[Columns][Vectors];
+  Microtile<Vector, Columns, Vectors> registers;
 
-  // x = tile − own · pivotsᵀ over columns [first, last), in runs. `own` and `pivots` point into column 0.
-  TUNER_INLINE void reduce(Scalar* tile, const Scalar* own, const Scalar* pivots, int64_t first, int64_t last) {
-    while (true) {
-      const int64_t end = lesser(last, end_of_run(first));
-      if (first == 0) {
-        for_each([from = simd::afresh(tile)](Vector& value, int at) { value = simd::load<Lanes>(from + at); });
-      } else {
-        for_each([](Vector& value, int) { value = Vector{}; });
-      }
-      subtract(own, pivots, first, end);
-      if (first > 0) for_each([from = simd::afresh(tile)](Vector& value, int at) { value += simd::load<Lanes>(from + at); });
-      if ((first = end) == last) return;
-      store(simd::afresh(tile));
-    }
+  // registers = tile − own · pivotsᵀ over columns [first, last). `own` and `pivots` point into column 0.
+  TUNER_INLINE void gemm(Scalar* tile, const Scalar* own, const Scalar* pivots, int64_t first, int64_t last) {
+    const auto each = [&](auto visit) TUNER_INLINE_LAMBDA { registers.for_each_in(tuner::Matrix<Scalar>{tile, Rows, 1}, visit); };
+    subtract_in_runs<Vector>(first, last, each, [&](int64_t k, int64_t end) TUNER_INLINE_LAMBDA {
+      registers.template gemm<Sign::minus, 4>(Input<Scalar>{pivots + k * Rows, 1, Rows}, Input<Scalar>{own + k * Rows, Rows, 1}, end - k);
+    });
   }
 
   TUNER_INLINE void store(Scalar* tile) {
-    for_each([&](Vector& value, int at) { simd::store(tile + at, value); });
+    TUNER_UNROLL
+    for (int c = 0; c < Columns; ++c) store_column(tile, c);
   }
 
   // Solves against the Columns × Columns triangle at `pivots`, and stores the finished columns.
-  // A Diagonal tile contains that triangle and factors it on the way. It finds A's diagonal in `inverses` and
+  // A Diagonal tile contains that triangle and factors it on the way, as potrf. It finds A's diagonal in `inverses` and
   // replaces it, and finds in `squares` its rows' sums left of the tile. It returns the first column, counted
   // from 1, whose pivot is not positive, or 0.
   template <bool Diagonal>
-  TUNER_INLINE int solve(Scalar* tile, Scalar* pivots, Scalar* inverses, const Scalar* squares) {
+  TUNER_INLINE int trsm(Scalar* tile, Scalar* pivots, Scalar* inverses, const Scalar* squares) {
     int failed = 0;
-    TUNER_UNROLL
-    for (int c = 0; c < Columns; ++c) {
+    registers.template trsm<Sign::minus>(Input<Scalar>{pivots, 1, Rows}, [&](int c) TUNER_INLINE_LAMBDA {
       Scalar* below = pivots + c * Rows;
       Scalar root = 0;
       if constexpr (Diagonal) {
@@ -55,16 +47,10 @@ struct RegisterTile {
         root = simd::root(pivot);
         inverses[c] = 1 / root;
       }
-      TUNER_UNROLL
-      for (int v = 0; v < Vectors; ++v) x[c][v] *= inverses[c];
+      registers.for_each_in_row(c, [&](Vector& value, int) { value *= inverses[c]; });
       store_column(tile, c);
       if constexpr (Diagonal) below[c] = root;
-      TUNER_UNROLL
-      for (int later = c + 1; later < Columns; ++later) {
-        TUNER_UNROLL
-        for (int v = 0; v < Vectors; ++v) x[later][v] -= x[c][v] * below[later];
-      }
-    }
+    });
     return failed;
   }
 
@@ -74,40 +60,14 @@ struct RegisterTile {
     for (int v = 0; v < Vectors; ++v) {
       Vector sum = simd::load<Lanes>(sums + v * Lanes);
       TUNER_UNROLL
-      for (int c = 0; c < Columns; ++c) sum += x[c][v] * x[c][v];
+      for (int c = 0; c < Columns; ++c) sum += registers.x[c][v] * registers.x[c][v];
       simd::store(sums + v * Lanes, sum);
     }
   }
 
  private:
-  TUNER_INLINE void subtract(const Scalar* own, const Scalar* pivots, int64_t first, int64_t last) {
-    own += first * Rows, pivots += first * Rows;
-    _Pragma("GCC unroll 4")
-    for (int64_t k = first; k < last; ++k, own += Rows, pivots += Rows) {
-      Vector rows[Vectors];
-      TUNER_UNROLL
-      for (int v = 0; v < Vectors; ++v) rows[v] = simd::load<Lanes>(own + v * Lanes);
-      TUNER_UNROLL
-      for (int c = 0; c < Columns; ++c) {
-        TUNER_UNROLL
-        for (int v = 0; v < Vectors; ++v) x[c][v] -= rows[v] * pivots[c];
-      }
-    }
-  }
-
   TUNER_INLINE void store_column(Scalar* tile, int c) {
-    TUNER_UNROLL
-    for (int v = 0; v < Vectors; ++v) simd::store(tile + c * Rows + v * Lanes, x[c][v]);
-  }
-
-  // Calls visit(register, its offset in the stored tile).
-  template <class Visit>
-  TUNER_INLINE void for_each(Visit visit) {
-    TUNER_UNROLL
-    for (int c = 0; c < Columns; ++c) {
-      TUNER_UNROLL
-      for (int v = 0; v < Vectors; ++v) visit(x[c][v], c * Rows + v * Lanes);
-    }
+    registers.for_each_in_row(c, [&](Vector& value, int v) { simd::store(tile + c * Rows + v * Lanes, value); });
   }
 };
 

@@ -17,20 +17,20 @@ class Interleaved : public tuner::CpuFamily {
  public:
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[1] <= 128; }
 
-  static int64_t workspace(const int64_t* dims, int threads) { return team(dims, threads) * bytes(dims[1]); }
+  static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
   static int run(const tuner::Call& call) {
     const int64_t batch = call.dims[0], n = call.dims[1];
     tuner::ask_for_huge_pages(call.buffers[1 + Backward], batch * n * n * sizeof(Scalar));
-    lanes::share_groups(tuner::ceil_div(batch, Lanes), team(call.dims, call.threads), [&](int member, auto take) {
-      Interleaved own(call, static_cast<char*>(call.workspace) + member * bytes(n));
-      take([&](int64_t group) { own.compute(group * Lanes); });
+    job(call.dims).run(call, [&](tuner::Team& team) {
+      Interleaved own(call, team.own_memory());
+      team.each_problem([&](int64_t group) { own.compute(group * Lanes); });
     });
     return tuner::kOk;
   }
 
  private:
-  static int team(const int64_t* dims, int threads) { return lanes::team_size<Lanes>(dims[0], 2 * dims[1] * dims[1], threads); }
+  static tuner::Job job(const int64_t* dims) { return lanes::job<Lanes>(dims[0], 2 * dims[1] * dims[1], bytes(dims[1])); }
 
   // Two plans for reading, a spare vector, and two copies.
   static int64_t plan_bytes(int64_t n) { return Gather::bytes(n, n, kLower); }
@@ -67,7 +67,7 @@ class Interleaved : public tuner::CpuFamily {
     const int64_t n = n_, pitch = first_.row_stride;
     const Copy lower{first_.data, pitch, 1}, w{second_.data, pitch, 1}, x = lower.reversed(n);
     lanes::in_pieces<Columns>(0, n, [&](auto columns, int64_t left) {
-      lanes::substitute<Rows, columns>(
+      lanes::trsm<Rows, columns>(
           lower, w, left, left, left, n, sweep_, [](int64_t i, int64_t j) { return Vector{} + Scalar(i == j); },
           [&](int64_t i, int64_t j, Vector value) { *w.at(i, j) = value; });
     });
@@ -75,8 +75,8 @@ class Interleaved : public tuner::CpuFamily {
     lanes::in_pieces<Columns>(0, n, [&](auto rows, int64_t top) {
       using Height = decltype(rows);  // g++ 8 cannot use an outer lambda's parameter as a constant
       lanes::in_pieces<Columns>(0, top + rows, [&](auto columns, int64_t left) {
-        lanes::Tile<Vector, Height::value, columns> tile;
-        tile.add_product(w, w.transposed(), top, left, 0, left + columns, sweep_);
+        tuner::Microtile<Vector, Height::value, columns> tile;
+        tile.template gemm<tuner::Sign::plus>(w.from(top, 0), w.from(left, 0).transposed(), left + columns, sweep_);
         tile.for_each([&](Vector& value, int r, int c) { *x.at(top + r, left + c) = *x.at(left + c, top + r) = value; });
       });
     });
@@ -89,8 +89,8 @@ class Interleaved : public tuner::CpuFamily {
     const auto given = [&](int64_t i, int64_t j) { return *s.at(i, j) * Scalar(0.5); };
     const auto solved = [&](int64_t i, int64_t j, Vector value) { *s.at(i, j) = *s.at(j, i) = value; };
     lanes::in_pieces<Columns>(0, n, [&](auto columns, int64_t left) {
-      lanes::Tile<Vector, columns, columns> square;
-      square.add_product(lower, s, left, left, 0, left, sweep_);
+      tuner::Microtile<Vector, columns, columns> square;
+      square.template gemm<tuner::Sign::plus>(lower.from(left, 0), s.from(0, left), left, sweep_);
       square.for_each([&](Vector& value, int r, int c) {
         if (c > r) return;
         value = given(left + r, left + c) - value;
@@ -99,7 +99,7 @@ class Interleaved : public tuner::CpuFamily {
         value *= *lower.at(left + r, left + r);
         solved(left + r, left + c, value);
       });
-      lanes::substitute<Rows, columns>(lower, s, left, 0, left + columns, n, sweep_, given, solved);
+      lanes::trsm<Rows, columns>(lower, s, left, 0, left + columns, n, sweep_, given, solved);
     });
   }
 

@@ -1,7 +1,5 @@
 // `packed`: the result in panels of columns, for larger matrices. Threads can share one matrix.
 #pragma once
-#include <sched.h>
-
 #include "tuner/cpu/panel.h"
 #include "tuner/cpu/triangle.h"
 
@@ -21,14 +19,14 @@ template <class Method, class Scalar, int Width>
 struct ByPanels : tuner::CpuFamily {
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[1] < 1 << 24; }
 
-  static int64_t workspace(const int64_t* dims, int threads) { return teams(dims, threads).workspace(); }
+  static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
   static int run(const tuner::Call& call) {
     const int64_t size = call.dims[1] * call.dims[1];
     Scalar* const results = static_cast<Scalar*>(call.buffers[Method::kInputs]);
     tuner::ask_for_huge_pages(results, call.dims[0] * size * sizeof(Scalar));
-    teams(call.dims, call.threads).run(call.workspace, [&](int64_t matrix, const tuner::Team& team) {
-      Method::compute(call, matrix, results + matrix * size, team);
+    job(call.dims).run(call, [&](tuner::Team& team) {
+      team.each_problem([&](int64_t matrix) { Method::compute(call, matrix, results + matrix * size, team); });
     });
     return tuner::kOk;
   }
@@ -45,9 +43,9 @@ struct ByPanels : tuner::CpuFamily {
   }
 
  private:
-  static tuner::Teams teams(const int64_t* dims, int threads) {
+  static tuner::Job job(const int64_t* dims) {
     const int64_t n = dims[1];
-    return {dims[0], 2.0 / 3 * n * n * (n + 2 * Width), ceil_div(n, Width), threads, Method::matrix_bytes(n), Method::own_bytes(n)};
+    return {dims[0], 2.0 / 3 * dims[0] * n * n * (n + 2 * Width), Method::own_bytes(n), Method::matrix_bytes(n), ceil_div(n, Width)};
   }
 };
 
@@ -67,27 +65,27 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
   static int64_t matrix_bytes(int64_t n) { return Triangle::bytes(n) + Panel::bytes(rows_before(n, ceil_div(n, kWidth))); }
   static int64_t own_bytes(int64_t n) { return Panel::bytes(n + kWidth); }
 
-  static void compute(const tuner::Call& call, int64_t matrix, Scalar* result, const tuner::Team& team) {
+  static void compute(const tuner::Call& call, int64_t matrix, Scalar* result, tuner::Team& team) {
     const int64_t n = call.dims[1], panels = ceil_div(n, kWidth);
-    const Triangle lower(reversed_transpose<Scalar>(call, matrix), n, false, panels, team.problem_memory, team);
-    const Panel own{static_cast<Scalar*>(team.own_memory)};
-    Scalar* const stored = static_cast<Scalar*>(team.problem_memory) + Triangle::bytes(n) / sizeof(Scalar);
+    const Triangle lower(reversed_transpose<Scalar>(call, matrix), n, false, panels, team.problem_memory(), team);
+    const Panel own{reinterpret_cast<Scalar*>(team.own_memory())};
+    Scalar* const stored = reinterpret_cast<Scalar*>(team.problem_memory() + Triangle::bytes(n));
     const auto w = [=](int64_t panel) { return Panel{stored + (rows_before(n, panel) - panel * kWidth) * kWidth}; };
     Sweep sweep = PackedInverse::template sweep_for<Sweep>(call, matrix, n * n * panels / (3 * Rows));
 
     // Rows [top, bottom) of W are the columns of the thread's own panel. The longest come first.
-    team.each(panels, [&](int64_t piece) {
+    team.each_piece(panels, [&](int64_t piece) {
       const int64_t bottom = n - piece * kWidth, rows = lesser(kWidth, bottom), top = bottom - rows;
       memset(own.data, 0, Panel::bytes(tuner::round_up(bottom, kWidth)));
       for (int64_t r = 0; r < rows; ++r) own.row(top + r)[r] = 1;
-      Panel::with_vectors(rows, [&](auto count) { own.reversed(n).template substitute<count>(lower, n - bottom, n - bottom, n, 1, sweep); });
+      Panel::with_vectors(rows, [&](auto count) { own.reversed(n).template trsm<count>(lower, n - bottom, n - bottom, n, 1, sweep); });
       for (int64_t left = 0; left < bottom; left += kWidth) {
         const int64_t above = left > top ? left - top : 0;  // rows that have only zeros in this panel of W, and are not kept
         Panel{own.row(left) + above}.drain(rows - above, [&](int64_t r) { return w(left / kWidth).row(top + above + r); }, 1, 0, kWidth);
       }
     });
 
-    team.each(panels, [&](int64_t panel) {
+    team.each_piece(panels, [&](int64_t panel) {
       const int64_t left = panel * kWidth, columns = lesser(kWidth, n - left);
       for (int64_t top = left; top < n; top += kWidth) {
         const int64_t rows = lesser(kWidth, n - top);
@@ -109,11 +107,10 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
       tuner::Sweep<1, tuner::kIntoL2> next_run;
       next_run.aim(0, one.row(last), Panel::bytes(kDepth), (last - first) * (kWidth / Rows));
       for (int64_t i = 0; i < lesser(kWidth, n - top); i += Rows) {
-        typename Panel::template Tile<Count> tile;
-        const auto add_run = [&](auto& ahead) { tile.add_product({one.data + i, 1, kWidth}, Rows, Panel{other.data}, first == top ? top + i : first, last, ahead); };
-        Packs ? add_run(next_run) : add_run(sweep);
-        tile.for_each(Rows, [&](auto& value, int r, int c) {
-          Scalar* const sum = block.data + (i + r) * kWidth + c;
+        const auto run = [&](auto& ahead) TUNER_INLINE_LAMBDA {
+          return Panel{other.data}.template gemm<Count>({one.data + i, 1, kWidth}, Rows, first == top ? top + i : first, last, ahead);
+        };
+        (Packs ? run(next_run) : run(sweep)).for_each_in(Panel{block.data}.rows_from(i), [&](auto& value, Scalar* sum) {
           tuner::simd::store(sum, first == top ? value : value + tuner::simd::load<Lanes>(sum));
         });
       }
@@ -132,35 +129,33 @@ struct PackedBackward : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Pa
   static constexpr int kInputs = 2, kWidth = Panel::kWidth;
   static_assert(kWidth % Rows == 0, "a panel must start where a strip does");
 
-  static int64_t matrix_bytes(int64_t n) { return Triangle::bytes(n) + ceil_div(n, kWidth) * sizeof(int64_t); }
+  static int64_t matrix_bytes(int64_t n) { return Triangle::bytes(n) + tuner::Progress::bytes(ceil_div(n, kWidth)); }
   static int64_t own_bytes(int64_t n) { return Panel::bytes(n); }
 
-  static void compute(const tuner::Call& call, int64_t matrix, Scalar* result, const tuner::Team& team) {
+  static void compute(const tuner::Call& call, int64_t matrix, Scalar* result, tuner::Team& team) {
     const int64_t n = call.dims[1], panels = ceil_div(n, kWidth);
     const auto gradient = tuner::Matrices<const Scalar>(call.buffers[1], call.strides + 3)[matrix];
-    const Triangle lower(reversed_transpose<Scalar>(call, matrix), n, false, panels, team.problem_memory, team);
+    const Triangle lower(reversed_transpose<Scalar>(call, matrix), n, false, panels, team.problem_memory(), team);
     // For each panel, the last block of rows that it has written. Blocks are counted as panels are.
-    int64_t* const written = reinterpret_cast<int64_t*>(static_cast<char*>(team.problem_memory) + Triangle::bytes(n));
-    team.each(1, [&](int64_t) { memset(written, 0, panels * sizeof *written); });
-    const Panel own{static_cast<Scalar*>(team.own_memory)};
+    const tuner::Progress written(team.problem_memory() + Triangle::bytes(n), panels, team);
+    const Panel own{reinterpret_cast<Scalar*>(team.own_memory())};
     Sweep sweep = PackedBackward::template sweep_for<Sweep>(call, matrix, n * n * panels / (3 * Rows));
 
-    team.each(panels, [&](int64_t panel) {
+    team.each_piece(panels, [&](int64_t panel) {
       const int64_t right = n - panel * kWidth, columns = lesser(kWidth, right), left = right - columns;
       const auto down_columns = [&](int64_t c) { return result + left + c; };
       const auto along_rows = [&](int64_t c) { return result + (left + c) * n; };
       own.fill(columns, [&](int64_t c) { return gradient.at(left + c, 0); }, gradient.column_stride, 0, right);
-      for (int64_t earlier = 0; earlier < panel; ++earlier)
-        while (__atomic_load_n(written + earlier, __ATOMIC_ACQUIRE) < panel) sched_yield();
+      for (int64_t earlier = 0; earlier < panel; ++earlier) written.wait(earlier, panel);
       own.fill(columns, down_columns, n, right, n);
       Panel::with_vectors(columns, [&](auto count) { solve_square<count>(lower, own.reversed(n), n - right, columns, sweep); });
       own.drain(columns, down_columns, n, left, right);
       for (int64_t block = panel + 1; block < panels; ++block) {
         const int64_t first = block * kWidth, last = lesser(n, first + kWidth);
-        own.reversed(n).template substitute<Vectors>(lower, 0, first, last, 0.5, sweep);
+        own.reversed(n).template trsm<Vectors>(lower, 0, first, last, 0.5, sweep);
         own.drain(columns, down_columns, n, n - last, n - first);
         own.drain(columns, along_rows, 1, n - last, n - first);
-        __atomic_store_n(written + panel, block, __ATOMIC_RELEASE);
+        written.set(panel, block);
       }
     });
   }
@@ -168,29 +163,16 @@ struct PackedBackward : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Pa
   // The `size` rows from `top` on, which make the panel's own square of S. Row top + r and column size − 1 − r meet on its diagonal.
   template <int Count>
   TUNER_WHOLE static void solve_square(const Triangle& lower, Panel panel, int64_t top, int64_t size, Sweep& sweep) {
-    for (int64_t i = top; i < top + size; i += Rows) {
-      const int64_t height = lesser(Rows, top + size - i);
-      const tuner::Matrix<const Scalar> strip = lower.strip(i);
-      typename Panel::template Tile<Count> tile;
-      tile.add_product(strip, height, panel, 0, top, sweep);
-      tile.for_each(height, [&](auto& value, int r, int c) {
-        Scalar* const given = panel.row(i + r) + c;
-        tuner::simd::store(given, tuner::simd::load<Lanes>(given) * Scalar(0.5) - value);
-      });
-    }
+    for (int64_t i = top; i < top + size; i += Rows) panel.template subtract<Count>(lower.strip(i), i, lesser(Rows, top + size - i), 0, top, 0.5, sweep);
     // Each row's elements right of the diagonal need only the rows before it. Their mirror images then give the diagonal.
     for (int64_t i = top, diagonal = size - 1; diagonal >= 0; ++i, --diagonal) {
       const tuner::Matrix<const Scalar> strip = lower.strip(i / Rows * Rows);
       const Scalar *const own = strip.at(i % Rows, 0), inverse = lower.inverse(i);
       Scalar* const row = panel.row(i);
       const Scalar given = row[diagonal];
-      typename Panel::Vector sums[Count] = {};
-      for (int64_t k = top; k < i; ++k) {
-        TUNER_UNROLL
-        for (int v = 0; v < Count; ++v) sums[v] += tuner::simd::load<Lanes>(panel.row(k) + v * Lanes) * own[k * strip.column_stride];
-      }
-      TUNER_UNROLL
-      for (int v = 0; v < Count; ++v) tuner::simd::store(row + v * Lanes, (tuner::simd::load<Lanes>(row + v * Lanes) - sums[v]) * inverse);
+      tuner::Microtile<typename Panel::Vector, 1, Count> sums;
+      sums.template gemm<tuner::Sign::plus>(strip.from(i % Rows, top), panel.rows_from(top), i - top);
+      sums.for_each([&](auto& sum, int, int v) { tuner::simd::store(row + v * Lanes, (tuner::simd::load<Lanes>(row + v * Lanes) - sum) * inverse); });
       Scalar sum = 0;
       for (int64_t k = top, mirror = size - 1; k < i; ++k, --mirror) {
         panel.row(k)[diagonal] = row[mirror];

@@ -16,21 +16,21 @@ class Interleaved : public tuner::CpuFamily {
  public:
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1 && dims[1] <= 128 && dims[1] * dims[2] <= 1 << 14; }
 
-  static int64_t workspace(const int64_t* dims, int threads) { return team(dims, threads) * bytes(dims[1], dims[2]); }
+  static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
   static int run(const tuner::Call& call) {
     const tuner::Solve<Scalar> solve(call);
     tuner::ask_for_huge_pages(solve.x.data, solve.batch * solve.n * solve.k * sizeof(Scalar));
-    tuner::lanes::share_groups(tuner::ceil_div(solve.batch, Lanes), team(call.dims, call.threads), [&](int member, auto take) {
-      Interleaved own(solve, static_cast<char*>(call.workspace) + member * bytes(solve.n, solve.k));
-      take([&](int64_t group) { own.solve_group(group * Lanes); });
+    job(call.dims).run(call, [&](tuner::Team& team) {
+      Interleaved own(solve, team.own_memory());
+      team.each_problem([&](int64_t group) { own.solve_group(group * Lanes); });
     });
     if (!Twice) redo_where_an_inverse_overflowed(solve);
     return tuner::kOk;
   }
 
  private:
-  static int team(const int64_t* dims, int threads) { return tuner::lanes::team_size<Lanes>(dims[0], dims[1] * (dims[1] + dims[2]), threads); }
+  static tuner::Job job(const int64_t* dims) { return tuner::lanes::job<Lanes>(dims[0], dims[1] * (dims[1] + dims[2]), bytes(dims[1], dims[2])); }
 
   // The plans for reading A and B, and then the copies of both, each with room for padding, and a spare vector.
   static int64_t plan_bytes(int64_t n, int64_t k) { return Gather::bytes(n, n, Part::lower) + Gather::bytes(n, k, Part::all); }
@@ -59,17 +59,17 @@ class Interleaved : public tuner::CpuFamily {
     const Copy upside_down{y_.at(n_ - 1, 0), -y_.row_stride, y_.column_stride};
     for (int64_t left = 0; left < solve_.k; left += width_) {
       read_b_.read([&](int lane) { return solve_.b.column(system(lane), left); });
-      substitute(a_, solve_.upper ? upside_down : y_);
-      if (Twice) substitute(a_.transposed().reversed(n_), upside_down);
+      trsm(a_, solve_.upper ? upside_down : y_);
+      if (Twice) trsm(a_.transposed().reversed(n_), upside_down);
       const auto start = [&](int lane) { return solve_.x.column(system(lane), left); };
       by_rows_ ? tuner::lanes::scatter<Lanes>(y_.data, n_, width_, y_.row_stride, solve_.x.row_stride, start)
                : tuner::lanes::scatter<Lanes>(y_.data, width_, n_, y_.column_stride, solve_.x.column_stride, start);
     }
   }
 
-  TUNER_WHOLE void substitute(const Copy lower, const Copy y) {
+  TUNER_WHOLE void trsm(const Copy lower, const Copy y) {
     tuner::lanes::in_pieces<Columns>(0, width_, [&](auto columns, int64_t left) {
-      tuner::lanes::substitute<Rows, columns>(
+      tuner::lanes::trsm<Rows, columns>(
           lower, y, left, 0, 0, n_, sweep_, [&](int64_t i, int64_t j) { return *y.at(i, j); },
           [&](int64_t i, int64_t j, Vector value) { *y.at(i, j) = value; });
     });

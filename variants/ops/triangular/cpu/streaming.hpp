@@ -1,9 +1,9 @@
-// `streaming`: for one right-hand side, or a few. It reads the triangle once, where it lies and in address order, Lanes
+// `streaming`: trsv, for one right-hand side, or a few. It reads the triangle once, where it lies and in address order, Lanes
 // lines at a time. The lanes run along those lines.
 #pragma once
 #include "by_division.hpp"
 #include "tuner/cpu/simd.h"
-#include "tuner/cpu/team.h"
+#include "tuner/cpu/threads.h"
 #include "tuner/matrices.h"
 
 namespace triangular {
@@ -136,19 +136,19 @@ template <class Scalar, bool Twice, int Lanes, int Together, int Prefetch>
 struct Streaming : tuner::CpuFamily {
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1; }
 
-  static int64_t workspace(const int64_t* dims, int threads) { return teams(dims, threads).workspace(); }
+  static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
   static int run(const tuner::Call& call) {
     const tuner::Solve<Scalar> solve(call);
     const int64_t n = solve.n, k = solve.k, matrix_bytes = solve.a.stride * sizeof(Scalar);
     const int64_t ahead = Prefetch && matrix_bytes > 0 && solve.batch > 1 ? (Together + kLeastAhead / matrix_bytes) * matrix_bytes : 0;
-    teams(call.dims, call.threads).run(call.workspace, [&](int64_t turn, const tuner::Team& team) {
+    const auto take_turn = [&](int64_t turn, Scalar* copies) {
       const int count = tuner::lesser(Together, solve.batch * k - turn * Together);
       Side<Scalar> sides[Together];
       Scalar* outputs[Together];
       for (int64_t s = 0, system = turn * Together / k, j = turn * Together % k; s < count; ++s) {
         outputs[s] = solve.x.column(system, j);
-        sides[s] = {solve.a[system], solve.x.row_stride == 1 ? outputs[s] : static_cast<Scalar*>(team.own_memory) + s * n, j ? 0 : ahead};
+        sides[s] = {solve.a[system], solve.x.row_stride == 1 ? outputs[s] : copies + s * n, j ? 0 : ahead};
         copy(sides[s].x, 1, solve.b.column(system, j), solve.b.row_stride, n);
         if (++j == k) j = 0, ++system;
       }
@@ -158,6 +158,9 @@ struct Streaming : tuner::CpuFamily {
         Backward::solve(sides, count, n, false);
       }
       for (int s = 0; s < count && solve.x.row_stride != 1; ++s) copy(outputs[s], solve.x.row_stride, sides[s].x, 1, n);
+    };
+    job(call.dims).run(call, [&](tuner::Team& team) {
+      team.each_problem([&](int64_t turn) { take_turn(turn, reinterpret_cast<Scalar*>(team.own_memory())); });
     });
     if (!Twice) redo_where_an_inverse_overflowed(solve);
     return tuner::kOk;
@@ -169,9 +172,9 @@ struct Streaming : tuner::CpuFamily {
   static constexpr int64_t kLeastAhead = 1 << 13;  // bytes: prefetches go a whole number of matrices ahead, and this far at least
 
   // Memory sets the pace, so a flop counts for as much as sixteen of a product's.
-  static tuner::Teams teams(const int64_t* dims, int threads) {
-    const int64_t n = dims[1];
-    return {tuner::ceil_div(dims[0] * dims[2], Together), 16.0 * Together * n * (n + 32), 1, threads, 0, int64_t(Together * n * sizeof(Scalar))};
+  static tuner::Job job(const int64_t* dims) {
+    const int64_t n = dims[1], turns = tuner::ceil_div(dims[0] * dims[2], Together);
+    return {turns, 16.0 * turns * Together * n * (n + 32), int64_t(Together * n * sizeof(Scalar))};
   }
 
   static void copy(Scalar* to, int64_t to_stride, const Scalar* from, int64_t from_stride, int64_t n) {

@@ -16,7 +16,6 @@ class Simd : public tuner::CpuFamily {
   using Vector = simd::Vector<Lanes, Scalar>;
   using Mask = simd::Integers<Lanes, Scalar>;
   using Problem = Systems<Fuse, Scalar>;
-  static constexpr int64_t kFewestRowsForThreads = 1 << 14;  // so many take about as long as waking a thread
 
   // A row after elimination: x[i] + upper · x[i + 1] = rhs.
   struct Row {
@@ -25,30 +24,25 @@ class Simd : public tuner::CpuFamily {
 
  public:
   static bool supports(const int64_t* dims) { return Problem::fit(dims); }
-  static int64_t workspace(const int64_t* dims, int threads) { return thread_count(dims, threads) * thread_bytes(dims[1]); }
+  static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
   static int run(const tuner::Call& call) {
     const Problem systems(call);
     tuner::ask_for_huge_pages(systems.x, call.dims[0] * call.dims[1] * call.dims[2] * sizeof(Scalar));
-    const int64_t groups = ceil_div(int64_t{systems.items}, Lanes);
-    const auto work = [&](int thread, int threads) {
-      Simd solver(systems, static_cast<char*>(call.workspace) + thread * thread_bytes(systems.n));
-      for (int64_t group = groups * thread / threads; group < groups * (thread + 1) / threads; ++group) solver.solve(group * Lanes);
-    };
-    const int threads = thread_count(call.dims, call.threads);
-    if (threads == 1) {
-      work(0, 1);
-    } else {
-      tuner::threads::together(threads, [&] { work(tuner::threads::member(), tuner::threads::members()); });
-    }
+    job(call.dims).run(call, [&](tuner::Team& team) {
+      Simd solver(systems, team.own_memory());
+      team.each_problem([&](int64_t group) { solver.solve(group * Lanes); });
+    });
     return tuner::kOk;
   }
 
  private:
-  static int64_t thread_bytes(int64_t n) { return tuner::round_up(n * sizeof(Row), tuner::kLineBytes); }
-
-  static int thread_count(const int64_t* dims, int threads) {
-    return Problem::count(dims) * dims[1] < kFewestRowsForThreads ? 1 : lesser(threads, ceil_div(Problem::count(dims), Lanes));
+  // Divisions set the pace, so a row counts for 32 flops. Each group prefetches the next, so a thread has one long run.
+  static tuner::Job job(const int64_t* dims) {
+    const int64_t items = Problem::count(dims), n = dims[1];
+    tuner::Job job{ceil_div(items, Lanes), 32.0 * items * n, int64_t(n * sizeof(Row))};
+    job.runs = 1;
+    return job;
   }
 
   Simd(const Problem& systems, void* memory) : systems_(systems), n_(systems.n), rows_(static_cast<Row*>(memory)) {}
