@@ -1,28 +1,41 @@
 """The search spaces of the shared CPU routines, which several ops' families are built from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
-from tuner.variants.spec.family import Constraint, Params, Value
+from tuner.variants.ops.dense.templates import template_family
+from tuner.variants.spec.family import Constraint, Family, Params
 from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 _PACKED_FROM_BYTES = 1 << 19  # two smaller matrices fit in the L2 cache, so packing them gains nothing
 NO_PREFETCH, INTO_L2, INTO_L1 = PREFETCHES = (0, 1, 2)  # as in tuner/cpu/memory.h
+Starts = Callable[[Shape, Target], Iterable[Params]]
 
 
 def vector_fits(precision: Precision) -> Constraint:
     return Constraint("the CPU has no vector so wide", lambda p, shape, target: p["lanes"] <= precision.lanes(target))
 
 
-def lane_tile_parameters(precision: Precision) -> Mapping[str, tuple[Value, ...]]:
-    """The parameters of the routines in tuner/cpu/lane_tiles.h."""
-    return {"lanes": precision.lane_counts, "rows": (2, 4, 6), "columns": (2, 3, 4), "prefetch": PREFETCHES}
-
-
-def lane_tile_constraints(precision: Precision) -> tuple[Constraint, ...]:
-    return vector_fits(precision), Constraint(
+def microtile_fits(rows: str, columns: str) -> Constraint:
+    """Takes the names of the parameters that size the microtile of tuner/cpu/microkernel.h."""
+    return Constraint(
         "the tile and its operands need more vector registers than the CPU has",
-        lambda p, shape, target: (p["rows"] + 1) * p["columns"] + 1 <= target.registers,
+        lambda p, shape, target: (p[rows] + 1) * p[columns] + 1 <= target.registers,
+    )
+
+
+def interleaved(op: str, precision: Precision, folder: Path, kernel: str, starts: Starts, limit: Constraint) -> Family:
+    """A family on tuner/cpu/lane_tiles.h. `kernel` is its type, up to the arguments that all such families have."""
+    return replace(
+        template_family(op, precision, folder / "interleaved.hpp"),
+        instantiation=kernel + ", {lanes}, {rows}, {columns}, {prefetch}>",
+        parameters={"lanes": precision.lane_counts, "rows": (2, 4, 6), "columns": (2, 3, 4), "prefetch": PREFETCHES},
+        constraints=(limit, vector_fits(precision), microtile_fits("rows", "columns")),
+        starting_params=starts,
+        problems_at_once=lambda p: p["lanes"],
     )
 
 
@@ -34,27 +47,19 @@ def lane_tile_starting_params(precision: Precision, target: Target, batch: int) 
             yield {"lanes": lanes, "rows": 4, "columns": 4 if target.registers == 32 else 3, "prefetch": prefetch}
 
 
-def panel_parameters(precision: Precision) -> Mapping[str, tuple[Value, ...]]:
-    """The parameters of the routines in tuner/cpu/panel.h and triangle.h."""
-    tile: dict[str, tuple[Value, ...]] = {
-        "lanes": precision.lane_counts,
-        "vectors": (1, 2, 3, 4),
-        "rows": (4, 6, 8, 12),
-    }
-    return {**tile, "packs": (0, 1), "prefetch": PREFETCHES}
-
-
-def panel_constraints(precision: Precision) -> tuple[Constraint, ...]:
-    return (
-        vector_fits(precision),
-        Constraint(
-            "a narrower vector than the CPU's is only for panels of one or two vectors",
-            lambda p, shape, target: p["lanes"] == precision.lanes(target) or p["vectors"] <= 2,
-        ),
-        Constraint(
-            "the tile and its operands need more vector registers than the CPU has",
-            lambda p, shape, target: p["vectors"] * (p["rows"] + 1) + 1 <= target.registers,
-        ),
+def packed(op: str, precision: Precision, folder: Path, kernel: str, starts: Starts, *limits: Constraint) -> Family:
+    """A family on tuner/cpu/panel.h and triangle.h. `kernel` is as in `interleaved`."""
+    tile = {"lanes": precision.lane_counts, "vectors": (1, 2, 3, 4), "rows": (4, 6, 8, 12)}
+    narrow_vectors = Constraint(
+        "a narrower vector than the CPU's is only for panels of one or two vectors",
+        lambda p, shape, target: p["lanes"] == precision.lanes(target) or p["vectors"] <= 2,
+    )
+    return replace(
+        template_family(op, precision, folder / "packed.hpp"),
+        instantiation=kernel + ", {lanes}, {vectors}, {rows}, {packs}, {prefetch}>",
+        parameters={**tile, "packs": (0, 1), "prefetch": PREFETCHES},
+        constraints=(vector_fits(precision), narrow_vectors, microtile_fits("rows", "vectors"), *limits),
+        starting_params=starts,
     )
 
 

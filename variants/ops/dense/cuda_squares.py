@@ -1,6 +1,10 @@
 """The sizes that tuner/cuda/square.cuh and teams.cuh work with, for the constraints and footprints of CUDA families."""
 
+from collections.abc import Callable
+
+from tuner.variants.spec.family import Constraint, Footprint, Params
 from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
 
 EDGES = (8, 16, 32)  # the sizes of a square tile; one lane of a warp works on each of its rows
 _PADDING = {4: 4, 8: 6}  # Square::kPadding, by item size
@@ -21,10 +25,14 @@ def triangle(rows: int) -> int:
     return rows * (rows + 1) // 2
 
 
-def whole_warps(threads: int) -> int:
-    return -(-threads // 32) * 32
+def teams_footprint(threads: int, threads_each: int, bytes_each: int) -> Footprint:
+    """One launch, whose blocks hold as many problems as `problems_per_block` in teams.cuh gives them."""
+    problems = max(min(threads // threads_each, _SMALL_BLOCK_BYTES // bytes_each), 1)
+    return Footprint(1, -(-problems * threads_each // 32) * 32, problems * bytes_each)
 
 
-def problems_per_block(threads: int, threads_each: int, bytes_each: int) -> int:
-    """This must agree with the function of the same name in teams.cuh."""
-    return max(min(threads // threads_each, _SMALL_BLOCK_BYTES // bytes_each), 1)
+def fits_shared_memory(what: str, footprint: Callable[[Params, Shape], Footprint]) -> Constraint:
+    return Constraint(
+        f"{what} must fit in a block's shared memory",
+        lambda p, shape, target: footprint(p, shape).shared_bytes <= target.shared_bytes,
+    )

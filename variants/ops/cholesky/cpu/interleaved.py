@@ -1,9 +1,11 @@
 """The space of interleaved.hpp."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
+from tuner.variants.ops.dense.cpu_spaces import microtile_fits, vector_fits
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.spec.family import Constraint, Family, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -21,12 +23,8 @@ def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iter
 
 
 def interleaved(precision: Precision) -> Family:
-    return Family(
-        op="cholesky",
-        name="interleaved",
-        platform="cpu",
-        precision=precision,
-        template=Path(__file__).with_suffix(".hpp"),
+    return replace(
+        template_family("cholesky", precision, __file__),
         instantiation="cholesky::Interleaved<{scalar}, {lanes}, {rows}, {columns}, {prefetch}>",
         parameters={"lanes": precision.lane_counts, "rows": (2, 3, 4, 6), "columns": (2, 3, 4), "prefetch": (0, 1)},
         constraints=(
@@ -34,11 +32,8 @@ def interleaved(precision: Precision) -> Family:
                 f"a matrix to each lane is for n up to {LARGEST_INTERLEAVED}",
                 lambda p, shape, target: shape["n"] <= LARGEST_INTERLEAVED,
             ),
-            Constraint("the CPU has no vector so wide", lambda p, shape, target: p["lanes"] <= precision.lanes(target)),
-            Constraint(
-                "the tile and its operands need more vector registers than the CPU has",
-                lambda p, shape, target: (p["rows"] + 1) * p["columns"] + 1 <= target.registers,
-            ),
+            vector_fits(precision),
+            microtile_fits("rows", "columns"),
         ),
         starting_params=partial(_starting_params, precision),
         problems_at_once=lambda p: p["lanes"],

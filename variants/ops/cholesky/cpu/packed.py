@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
+from tuner.variants.ops.dense.cpu_spaces import microtile_fits
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.spec.family import Constraint, Family, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -21,12 +23,8 @@ def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iter
 
 
 def packed(precision: Precision) -> Family:
-    return Family(
-        op="cholesky",
-        name="packed",
-        platform="cpu",
-        precision=precision,
-        template=Path(__file__).with_suffix(".hpp"),
+    return replace(
+        template_family("cholesky", precision, __file__),
         instantiation=(
             "cholesky::Packed<{scalar}, {lanes}, {vectors}, {columns}, {block}, {depth}, cholesky::Sharing::{sharing}>"
         ),
@@ -49,10 +47,7 @@ def packed(precision: Precision) -> Family:
                 "a strip's height must be a multiple of columns, and of four",
                 lambda p, shape, target: p["vectors"] * p["lanes"] % math.lcm(p["columns"], 4) == 0,
             ),
-            Constraint(
-                "the tile and its operands need more vector registers than the CPU has",
-                lambda p, shape, target: p["vectors"] * (p["columns"] + 1) + 1 <= target.registers,
-            ),
+            microtile_fits("columns", "vectors"),
         ),
         starting_params=partial(_starting_params, precision),
     )

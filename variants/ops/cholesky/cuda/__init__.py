@@ -1,10 +1,11 @@
-"""The CUDA families, each beside its template. The search tries their starting points in this order."""
+"""The CUDA families. The search tries their starting points in this order."""
 
-from tuner.variants.ops.cholesky.cuda import blocked, dataflow, fused, hybrid, library, persistent, resident, warp
+from tuner.variants.ops.cholesky.cuda import hybrid, library, resident, warp
+from tuner.variants.ops.cholesky.cuda.tiles import blocked, dataflow, fused, persistent
 from tuner.variants.spec.family import Family
 from tuner.variants.spec.precision import Precision
 
 
 def families(precision: Precision) -> tuple[Family, ...]:
-    ours = (warp, resident, hybrid, dataflow, fused, persistent, blocked)
-    return (*(module.family(precision) for module in ours), library.on_streams(precision), library.in_blocks(precision))
+    ours = (warp.family, resident.family, hybrid.family, dataflow, fused, persistent, blocked)
+    return tuple(family(precision) for family in (*ours, library.on_streams, library.in_blocks))

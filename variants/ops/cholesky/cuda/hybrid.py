@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
-from tuner.variants.ops.cholesky.cuda.tiles import constraints, engines, setting, shared_bytes, spans
-from tuner.variants.spec.family import LARGEST_GRAPH_INPUT, Constraint, Family, Footprint, Params
+from tuner.variants.ops.cholesky.cuda.tiles import setting, spans, tile_family
+from tuner.variants.ops.dense.cuda_engines import engines
+from tuner.variants.spec.family import LARGEST_GRAPH_INPUT, Constraint, Family, Params
 from tuner.variants.spec.precision import FLOAT32, Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
@@ -35,18 +36,11 @@ def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iter
 
 
 def family(precision: Precision) -> Family:
-    return Family(
-        op="cholesky",
-        name="hybrid",
-        platform="cuda",
-        precision=precision,
-        template=Path(__file__).with_suffix(".cuh"),
-        headers=("engines/{engine}.cuh", "access/{access}.cuh"),
-        instantiation="cholesky::Hybrid<{rank}, cholesky::Update<{scalar}, {tile}, {stages}, 0, "
-        "cholesky::engine::{engine}, cholesky::access::{access}, {merged}>>",
-        driver=Path(__file__).with_name("hybrid_driver.py"),
-        parameters={
-            "tile": spans(precision),
+    family = tile_family(
+        "hybrid",
+        precision,
+        "cholesky::Hybrid<{rank}, cholesky::Update<UPDATE, {merged}>>",
+        {
             "rank": (4, 8),
             "stages": (2, 3, 4),
             "engine": tuple(engine for engine in engines(precision) if engine in ("fma", "mma_f16", "wgmma_f16")),
@@ -58,25 +52,21 @@ def family(precision: Precision) -> Family:
             "replay": (0, 1),
             "merged": (0, 1),
         },
-        defaults={"merged": 0},
-        constraints=(
-            *constraints(precision),
-            Constraint(
-                "a block column is a whole number of tiles", lambda p, shape, target: p["width"] % p["tile"] == 0
-            ),
-            Constraint(
-                "merged is for tile=64 and rank=4 in float32, or the kernel outgrows an SM's instruction cache",
-                lambda p, shape, target: not p["merged"] or (p["tile"], p["rank"], precision) == (64, 4, FLOAT32),
-            ),
-            Constraint(
-                f"a graph keeps copies of A and L, so replay is for up to {LARGEST_GRAPH_INPUT >> 20} MiB of input",
-                lambda p, shape, target: not p["replay"] or _can_replay(precision, shape),
-            ),
+        lambda p, shape: math.ceil(shape["n"] / p["width"]),
+        _starting_params,
+        Constraint("a block column is a whole number of tiles", lambda p, shape, target: p["width"] % p["tile"] == 0),
+        Constraint(
+            "merged is for tile=64 and rank=4 in float32, or the kernel outgrows an SM's instruction cache",
+            lambda p, shape, target: not p["merged"] or (p["tile"], p["rank"], precision) == (64, 4, FLOAT32),
         ),
-        starting_params=partial(_starting_params, precision),
+        Constraint(
+            f"a graph keeps copies of A and L, so replay is for up to {LARGEST_GRAPH_INPUT >> 20} MiB of input",
+            lambda p, shape, target: not p["replay"] or _can_replay(precision, shape),
+        ),
+    )
+    return replace(
+        family,
+        driver=Path(__file__).with_name("hybrid_driver.py"),
         # Tensor cores truncate as they add. At the greatest depth, that took an H200 to 1.5 times the strict limit.
         accuracy=lambda p: "relaxed" if p["depth"] > 4096 and p["engine"] != "fma" else "strict",
-        footprint=lambda p, shape: Footprint(
-            math.ceil(shape["n"] / p["width"]), 2 * p["tile"], shared_bytes(precision, p)
-        ),
     )

@@ -8,7 +8,7 @@ namespace cholesky {
 namespace cuda = tuner::cuda;
 using cuda::Floats, cuda::Scalars, cuda::Square, cuda::View, cuda::multiply_add;
 using cuda::Place, cuda::place_in_triangle, cuda::triangle;
-using cuda::kAllLanes, cuda::kWarp, cuda::warp_index;
+using cuda::kAllLanes, cuda::kWarp, cuda::OuterLane, cuda::warp_index;
 using tuner::ceil_div, tuner::lesser;
 
 // A matrix's leading columns are subtracted from A product by product, without tensor cores. In a nearly singular

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from tuner.variants.ops.cholesky.cuda.tiles import RANKS
 from tuner.variants.ops.dense.cuda_squares import square_bytes, triangle
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import FLOAT32, Precision
 from tuner.variants.spec.shape import Shape
@@ -31,12 +32,8 @@ def _shared_bytes(precision: Precision, shape: Shape) -> int:
 
 
 def family(precision: Precision) -> Family:
-    return Family(
-        op="cholesky",
-        name="resident",
-        platform="cuda",
-        precision=precision,
-        template=Path(__file__).with_suffix(".cuh"),
+    return replace(
+        template_family("cholesky", precision, __file__),
         instantiation="cholesky::Resident<{scalar}, {rank}, {threads}, {tensor_cores}>",
         parameters={
             "rank": RANKS,

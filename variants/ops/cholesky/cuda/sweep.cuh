@@ -111,12 +111,6 @@ __device__ __forceinline__ T solve_square(Square<T>& square, const Square<T>& di
   return squares;
 }
 
-// In an outer product without tensor cores, a lane owns rows g + 8i and columns t + 4j. Lanes that differ in
-// bit 0 share their rows and those that differ in bit 1 their columns, so a 16-byte load takes two passes.
-struct OuterLane {
-  const int g = threadIdx.x / 2 % 8, t = threadIdx.x % 2 + threadIdx.x / 16 % 2 * 2;
-};
-
 // target −= rows · columnsᵀ, in 16 columns and Rows rows from `corner` on. The products of `leading` columns come
 // straight off it. `rows` and `columns` give quad(r, k): four of the Depth elements of row r, from k on.
 template <int Rows, int Unroll, int Depth, class T, class Operand>

@@ -4,12 +4,32 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "engines/engine.cuh"
-#include "loader.cuh"
 #include "square_product.cuh"
 #include "tile.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
+#include "tuner/cuda/gemm/loader.cuh"
 
 namespace cholesky {
+
+using namespace cuda::gemm;
+
+// 32 rows of a chunk of plain numbers, as an operand of subtract_half.
+template <class T, int Span>
+struct Band {
+  const Chunk<Span>& chunk;
+  int first;
+
+  __device__ __forceinline__ Scalars<T, 4> quad(int r, int k) const {
+    // The swizzle repeats every eight rows.
+    const auto from = [&](int column) { return numbers_in<T>((&chunk(r % 8, column / kInPiece<T>))[(first + r / 8 * 8) * 8]); };
+    if constexpr (kInPiece<T> == 4) {
+      return from(k);
+    } else {
+      const Scalars<T, 2> left = from(k), right = from(k + 2);
+      return {{left.at[0], left.at[1], right.at[0], right.at[1]}};
+    }
+  }
+};
 
 template <class T, int Span, int Stages, bool Split, template <class, int, bool> class EngineOf, template <int> class AccessOf,
           bool Merged = false>

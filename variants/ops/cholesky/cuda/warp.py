@@ -1,11 +1,12 @@
 """The space of warp.cuh."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from tuner.variants.ops.cholesky.cuda.tiles import RANKS
 from tuner.variants.ops.dense.cuda_squares import edge_for, square_bytes
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -23,12 +24,8 @@ def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
 
 
 def family(precision: Precision) -> Family:
-    return Family(
-        op="cholesky",
-        name="warp",
-        platform="cuda",
-        precision=precision,
-        template=Path(__file__).with_suffix(".cuh"),
+    return replace(
+        template_family("cholesky", precision, __file__),
         instantiation="cholesky::Warp<{scalar}, {rank}, {matrices}>",
         # Matrices to a block: twice as many for n ≤ 16, and four times for n ≤ 8.
         parameters={"rank": RANKS, "matrices": (1, 2, 4, 8)},

@@ -22,45 +22,21 @@ def _interleaved(op: str, precision: Precision) -> Family:
         if shape["n"] <= 96:
             yield from cpu_spaces.lane_tile_starting_params(precision, target, shape["batch"])
 
-    backward = "true" if op == "cholesky_backward" else "false"
-    return Family(
-        op=op,
-        name="interleaved",
-        platform="cpu",
-        precision=precision,
-        template=_HERE / "interleaved.hpp",
-        instantiation="inverse::Interleaved<{scalar}, " + backward + ", {lanes}, {rows}, {columns}, {prefetch}>",
-        parameters=cpu_spaces.lane_tile_parameters(precision),
-        constraints=(
-            Constraint(
-                f"a matrix to each lane is for n up to {LARGEST_INTERLEAVED}",
-                lambda p, shape, target: shape["n"] <= LARGEST_INTERLEAVED,
-            ),
-            *cpu_spaces.lane_tile_constraints(precision),
-        ),
-        starting_params=starting_params,
-        problems_at_once=lambda p: p["lanes"],
+    limit = Constraint(
+        f"a matrix to each lane is for n up to {LARGEST_INTERLEAVED}",
+        lambda p, shape, target: shape["n"] <= LARGEST_INTERLEAVED,
     )
+    kernel = "inverse::Interleaved<{scalar}, " + ("true" if op == "cholesky_backward" else "false")
+    return cpu_spaces.interleaved(op, precision, _HERE, kernel, starting_params, limit)
 
 
 def _packed(op: str, precision: Precision) -> Family:
-    kernel = "PackedBackward" if op == "cholesky_backward" else "PackedInverse"
-    return Family(
-        op=op,
-        name="packed",
-        platform="cpu",
-        precision=precision,
-        template=_HERE / "packed.hpp",
-        instantiation="inverse::" + kernel + "<{scalar}, {lanes}, {vectors}, {rows}, {packs}, {prefetch}>",
-        parameters=cpu_spaces.panel_parameters(precision),
-        constraints=(
-            *cpu_spaces.panel_constraints(precision),
-            Constraint(
-                "a panel's width must be a multiple of rows",
-                lambda p, shape, target: p["vectors"] * p["lanes"] % p["rows"] == 0,
-            ),
-        ),
-        starting_params=lambda shape, target: cpu_spaces.panel_starting_params(
-            precision, target, shape["batch"], shape["n"], shape["n"]
-        ),
+    def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
+        return cpu_spaces.panel_starting_params(precision, target, shape["batch"], shape["n"], shape["n"])
+
+    whole_strips = Constraint(
+        "a panel's width must be a multiple of rows",
+        lambda p, shape, target: p["vectors"] * p["lanes"] % p["rows"] == 0,
     )
+    kernel = "inverse::PackedBackward<{scalar}" if op == "cholesky_backward" else "inverse::PackedInverse<{scalar}"
+    return cpu_spaces.packed(op, precision, _HERE, kernel, starting_params, whole_strips)

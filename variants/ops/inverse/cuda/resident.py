@@ -8,10 +8,10 @@ from pathlib import Path
 from tuner.variants.ops.dense.cuda_squares import (
     EDGES,
     edge_for,
-    problems_per_block,
+    fits_shared_memory,
     square_bytes,
+    teams_footprint,
     triangle,
-    whole_warps,
 )
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
@@ -22,9 +22,7 @@ from tuner.variants.spec.targets import Target
 def _footprint(op: str, precision: Precision, p: Params, shape: Shape) -> Footprint:
     side = math.ceil(shape["n"] / p["edge"])
     squares = triangle(side) + (side if op == "cholesky_backward" else 0)
-    threads_each, bytes_each = triangle(side) * p["edge"], squares * square_bytes(precision, p["edge"])
-    matrices = problems_per_block(p["threads"], threads_each, bytes_each)
-    return Footprint(1, whole_warps(matrices * threads_each), matrices * bytes_each)
+    return teams_footprint(p["threads"], triangle(side) * p["edge"], squares * square_bytes(precision, p["edge"]))
 
 
 def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
@@ -49,10 +47,7 @@ def family(op: str, precision: Precision) -> Family:
                 "a block has a team for each square, so n must be at most 4 times the edge",
                 lambda p, shape, target: shape["n"] <= 4 * p["edge"],
             ),
-            Constraint(
-                "the lower triangle must fit in a block's shared memory",
-                lambda p, shape, target: footprint(p, shape).shared_bytes <= target.shared_bytes,
-            ),
+            fits_shared_memory("the lower triangle", footprint),
         ),
         starting_params=_starting_params,
         footprint=footprint,

@@ -1,9 +1,11 @@
 """The spaces of the three CPU templates. The search tries their starting points in this order."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.variants.ops.dense import cpu_spaces
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.spec.family import Constraint, Family, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -30,12 +32,8 @@ def _streaming(op: str, precision: Precision, twice: str) -> Family:
                 yield {"lanes": lanes, "together": together, "prefetch": cpu_spaces.INTO_L1}
                 yield {"lanes": lanes, "together": 1, "prefetch": cpu_spaces.INTO_L2}
 
-    return Family(
-        op=op,
-        name="streaming",
-        platform="cpu",
-        precision=precision,
-        template=_HERE / "streaming.hpp",
+    return replace(
+        template_family(op, precision, _HERE / "streaming.hpp"),
         instantiation="triangular::Streaming<{scalar}, " + twice + ", {lanes}, {together}, {prefetch}>",
         parameters={"lanes": precision.lane_counts, "together": (1, 2, 4), "prefetch": cpu_spaces.PREFETCHES},
         constraints=(
@@ -54,17 +52,7 @@ def _packed(op: str, precision: Precision, twice: str) -> Family:
         if shape["k"] > 1:
             yield from cpu_spaces.panel_starting_params(precision, target, *shape.sizes)
 
-    return Family(
-        op=op,
-        name="packed",
-        platform="cpu",
-        precision=precision,
-        template=_HERE / "packed.hpp",
-        instantiation="triangular::Packed<{scalar}, " + twice + ", {lanes}, {vectors}, {rows}, {packs}, {prefetch}>",
-        parameters=cpu_spaces.panel_parameters(precision),
-        constraints=cpu_spaces.panel_constraints(precision),
-        starting_params=starting_params,
-    )
+    return cpu_spaces.packed(op, precision, _HERE, "triangular::Packed<{scalar}, " + twice, starting_params)
 
 
 def _interleaved(op: str, precision: Precision, twice: str) -> Family:
@@ -72,23 +60,11 @@ def _interleaved(op: str, precision: Precision, twice: str) -> Family:
         if shape["n"] <= 48 and shape["k"] <= 32:
             yield from cpu_spaces.lane_tile_starting_params(precision, target, shape["batch"])
 
-    return Family(
-        op=op,
-        name="interleaved",
-        platform="cpu",
-        precision=precision,
-        template=_HERE / "interleaved.hpp",
-        instantiation="triangular::Interleaved<{scalar}, " + twice + ", {lanes}, {rows}, {columns}, {prefetch}>",
-        parameters=cpu_spaces.lane_tile_parameters(precision),
-        constraints=(
-            Constraint(
-                f"a system to each lane is for n up to {LARGEST_INTERLEAVED} and n·k up to {MOST_INTERLEAVED_ELEMENTS}",
-                lambda p, shape, target: (
-                    shape["n"] <= LARGEST_INTERLEAVED and shape["n"] * shape["k"] <= MOST_INTERLEAVED_ELEMENTS
-                ),
-            ),
-            *cpu_spaces.lane_tile_constraints(precision),
+    limit = Constraint(
+        f"a system to each lane is for n up to {LARGEST_INTERLEAVED} and n·k up to {MOST_INTERLEAVED_ELEMENTS}",
+        lambda p, shape, target: (
+            shape["n"] <= LARGEST_INTERLEAVED and shape["n"] * shape["k"] <= MOST_INTERLEAVED_ELEMENTS
         ),
-        starting_params=starting_params,
-        problems_at_once=lambda p: p["lanes"],
     )
+    kernel = "triangular::Interleaved<{scalar}, " + twice
+    return cpu_spaces.interleaved(op, precision, _HERE, kernel, starting_params, limit)

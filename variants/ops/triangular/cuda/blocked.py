@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tuner.variants.ops.dense.cuda_squares import fits_shared_memory
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.ops.triangular.cuda import tiled, vector
 from tuner.variants.spec.family import LARGEST_GRAPH_INPUT, Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
@@ -47,12 +50,8 @@ def _starting_params(precision: Precision, passes: int, shape: Shape, target: Ta
 
 def family(op: str, precision: Precision, passes: int) -> Family:
     kernel = f"triangular::{{kernel}}<{{scalar}}, 1, {_EDGE}, {_THREADS}>"
-    return Family(
-        op=op,
-        name="blocked",
-        platform="cuda",
-        precision=precision,
-        template=Path(__file__).with_suffix(".cuh"),
+    return replace(
+        template_family(op, precision, __file__),
         headers=("{kernel}.cuh",),
         instantiation=f"triangular::DiagonalBlock<{kernel}, {{width}}>",
         driver=Path(__file__).with_name("blocked_driver.py"),
@@ -63,10 +62,7 @@ def family(op: str, precision: Precision, passes: int) -> Family:
                 f"with kernel vector, k must be at most {vector.MOST_SIDES}",
                 lambda p, shape, target: p["kernel"] != "vector" or shape["k"] <= vector.MOST_SIDES,
             ),
-            Constraint(
-                "a diagonal block must fit in a block's shared memory",
-                lambda p, shape, target: _footprint(precision, p, shape).shared_bytes <= target.shared_bytes,
-            ),
+            fits_shared_memory("a diagonal block", partial(_footprint, precision)),
             Constraint(
                 f"a CUDA graph copies the inputs, so replay is for up to {LARGEST_GRAPH_INPUT >> 20} MiB of them",
                 lambda p, shape, target: not p["replay"] or _can_replay(precision, shape),

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from tuner.variants.ops.dense.cuda_squares import (
     EDGES,
     edge_for,
-    problems_per_block,
+    fits_shared_memory,
     square_bytes,
+    teams_footprint,
     triangle,
-    whole_warps,
 )
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -22,9 +23,8 @@ from tuner.variants.spec.targets import Target
 def footprint(precision: Precision, edge: int, threads: int, n: int, k: int) -> Footprint:
     side = math.ceil(n / edge)
     tiles = min(max(threads // (side * edge), 1), math.ceil(k / edge))
-    threads_each, bytes_each = tiles * side * edge, (triangle(side) + side * tiles) * square_bytes(precision, edge)
-    matrices = problems_per_block(threads, threads_each, bytes_each)
-    return Footprint(1, whole_warps(matrices * threads_each), matrices * bytes_each)
+    squares = triangle(side) + side * tiles
+    return teams_footprint(threads, tiles * side * edge, squares * square_bytes(precision, edge))
 
 
 def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
@@ -42,12 +42,8 @@ def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
 
 
 def family(op: str, precision: Precision, passes: int) -> Family:
-    return Family(
-        op=op,
-        name="tiled",
-        platform="cuda",
-        precision=precision,
-        template=Path(__file__).with_suffix(".cuh"),
+    return replace(
+        template_family(op, precision, __file__),
         instantiation=f"triangular::tiled<{{scalar}}, {passes}, {{edge}}, {{threads}}, {{rounds}}>",
         parameters={"edge": EDGES, "threads": (128, 256), "rounds": (1, 4)},
         constraints=(
@@ -55,10 +51,7 @@ def family(op: str, precision: Precision, passes: int) -> Family:
                 "a block has a team for each square of a tile, so n must be at most 8 times the edge",
                 lambda p, shape, target: shape["n"] <= 8 * p["edge"],
             ),
-            Constraint(
-                "the triangle and the tiles must fit in a block's shared memory",
-                lambda p, shape, target: _footprint(precision, p, shape).shared_bytes <= target.shared_bytes,
-            ),
+            fits_shared_memory("the triangle and the tiles", partial(_footprint, precision)),
         ),
         starting_params=_starting_params,
         footprint=partial(_footprint, precision),

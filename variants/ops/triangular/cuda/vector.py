@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from tuner.variants.ops.dense.cuda_squares import EDGES, edge_for, problems_per_block, square_bytes, whole_warps
+from tuner.variants.ops.dense.cuda_squares import EDGES, edge_for, fits_shared_memory, square_bytes, teams_footprint
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
@@ -16,7 +17,7 @@ MOST_SIDES = 8
 
 def footprint(precision: Precision, edge: int, threads: int, n: int) -> Footprint:
     side, size = math.ceil(n / edge), square_bytes(precision, edge)
-    launched = whole_warps(problems_per_block(threads, side * edge, side * size) * side * edge)
+    launched = teams_footprint(threads, side * edge, side * size).threads
     return Footprint(1, launched, launched // edge * size)
 
 
@@ -31,12 +32,8 @@ def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
 
 
 def family(op: str, precision: Precision, passes: int) -> Family:
-    return Family(
-        op=op,
-        name="vector",
-        platform="cuda",
-        precision=precision,
-        template=Path(__file__).with_suffix(".cuh"),
+    return replace(
+        template_family(op, precision, __file__),
         instantiation=f"triangular::vector<{{scalar}}, {passes}, {{edge}}, {{threads}}>",
         parameters={"edge": EDGES, "threads": (128, 256)},
         constraints=(
@@ -48,10 +45,7 @@ def family(op: str, precision: Precision, passes: int) -> Family:
                 "a block has a thread for each row, so n must be at most 16 times the edge",
                 lambda p, shape, target: shape["n"] <= 16 * p["edge"],
             ),
-            Constraint(
-                "a column of squares must fit in a block's shared memory",
-                lambda p, shape, target: _footprint(precision, p, shape).shared_bytes <= target.shared_bytes,
-            ),
+            fits_shared_memory("a column of squares", partial(_footprint, precision)),
         ),
         starting_params=_starting_params,
         footprint=partial(_footprint, precision),

@@ -1,11 +1,13 @@
 """The space of simd.hpp."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
+from tuner.variants.ops.dense.cpu_spaces import vector_fits
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, starting_fuse_values
-from tuner.variants.spec.family import Constraint, Family, Params
+from tuner.variants.spec.family import Family, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
@@ -22,17 +24,11 @@ def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iter
 
 
 def simd(precision: Precision) -> Family:
-    return Family(
-        op="tridiagonal",
-        name="simd",
-        platform="cpu",
-        precision=precision,
-        template=Path(__file__).with_suffix(".hpp"),
+    return replace(
+        template_family("tridiagonal", precision, __file__),
         instantiation="tridiagonal::Simd<{lanes}, {fuse}, {prefetch}, {scalar}>",
         parameters={"lanes": precision.lane_counts, "fuse": FUSE_VALUES, "prefetch": (0, 1)},
-        constraints=(
-            Constraint("the CPU has no vector so wide", lambda p, shape, target: p["lanes"] <= precision.lanes(target)),
-        ),
+        constraints=(vector_fits(precision),),
         starting_params=partial(_starting_params, precision),
         problems_at_once=lambda p: p["lanes"],
     )

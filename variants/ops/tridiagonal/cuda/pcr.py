@@ -1,9 +1,11 @@
 """The space of pcr.cuh."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
+from tuner.variants.ops.dense.cuda_squares import fits_shared_memory
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, starting_fuse_values
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
@@ -27,19 +29,12 @@ def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
 
 
 def pcr(precision: Precision) -> Family:
-    return Family(
-        op="tridiagonal",
-        name="pcr",
-        platform="cuda",
-        precision=precision,
-        template=Path(__file__).with_suffix(".cuh"),
+    return replace(
+        template_family("tridiagonal", precision, __file__),
         instantiation="tridiagonal::Pcr<{threads}, {fuse}, {scalar}>",
         parameters={"threads": (128, 256, 512, 1024), "fuse": FUSE_VALUES},
         constraints=(
-            Constraint(
-                "the rows need more shared memory than a block can have",
-                lambda p, shape, target: _shared_bytes(precision, p) <= target.shared_bytes,
-            ),
+            fits_shared_memory("the rows", partial(_footprint, precision)),
             Constraint(
                 "its rows do not fit in the 64 registers that a thread of so large a block has",
                 lambda p, shape, target: p["threads"] < 1024 or p["fuse"] * precision.itemsize < 32,

@@ -1,11 +1,13 @@
 """The space of thomas.cuh."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
+from tuner.variants.ops.dense.cuda_squares import fits_shared_memory
+from tuner.variants.ops.dense.templates import template_family
 from tuner.variants.ops.tridiagonal.fusing import FUSE_VALUES, starting_fuse_values
-from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.family import Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
@@ -19,11 +21,11 @@ def _windows(precision: Precision) -> tuple[int, ...]:
     return tuple(size // precision.itemsize for size in (32, 64))
 
 
-def _shared_bytes(precision: Precision, p: Params) -> int:
-    """The size of Sweep::Shared."""
+def _footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
+    """The shared memory is Sweep::Shared."""
     offsets = 3 + 2 * p["fuse"]
     numbers = 2 * (p["window"] + 1) + (1 + p["fuse"]) * (p["tile"] + 1)
-    return int(_WARP * (_OFFSET_BYTES * offsets + precision.itemsize * numbers))
+    return Footprint(1, _WARP, _WARP * (_OFFSET_BYTES * offsets + precision.itemsize * numbers))
 
 
 def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
@@ -34,20 +36,12 @@ def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iter
 
 
 def thomas(precision: Precision) -> Family:
-    return Family(
-        op="tridiagonal",
-        name="thomas",
-        platform="cuda",
-        precision=precision,
-        template=Path(__file__).with_suffix(".cuh"),
+    footprint = partial(_footprint, precision)
+    return replace(
+        template_family("tridiagonal", precision, __file__),
         instantiation="tridiagonal::Thomas<{tile}, {window}, {fuse}, {scalar}>",
         parameters={"tile": (32, 64, 128), "window": _windows(precision), "fuse": FUSE_VALUES},
-        constraints=(
-            Constraint(
-                "the tile needs more shared memory than a block can have",
-                lambda p, shape, target: _shared_bytes(precision, p) <= target.shared_bytes,
-            ),
-        ),
+        constraints=(fits_shared_memory("the tile", footprint),),
         starting_params=partial(_starting_params, precision),
-        footprint=lambda p, shape: Footprint(1, _WARP, _shared_bytes(precision, p)),
+        footprint=footprint,
     )

@@ -4,10 +4,10 @@
 //   seek(rows, columns)          the two runs of chunks that follow
 //   start(stage, slot, chunk)    called for chunks 0, 1, 2, … of the runs
 #pragma once
-#include "operand.cuh"
+#include "tuner/cuda/gemm/chunk.cuh"
 #include "tuner/cuda/ordering.cuh"
 
-namespace cholesky::access {
+namespace tuner::cuda::gemm::access {
 
 constexpr int kMostStages = 4;
 constexpr int kPieces = 4;  // of a chunk, for each of a block's 2 · Span threads, a block's width apart
@@ -47,4 +47,4 @@ struct Held : Access {
   Piece held[2][kPieces];
 };
 
-}  // namespace cholesky::access
+}  // namespace tuner::cuda::gemm::access

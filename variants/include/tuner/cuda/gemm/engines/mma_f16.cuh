@@ -1,8 +1,8 @@
 // `mma_f16`: each number as two halves, and three products on mma.sync. That takes half the instructions of split TF32.
 #pragma once
-#include "engines/warp_product.cuh"
+#include "tuner/cuda/gemm/engines/warp_product.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Span, bool Split>
 struct mma_f16 : WarpProduct<Span, true, cuda::mma_f16> {
@@ -10,4 +10,4 @@ struct mma_f16 : WarpProduct<Span, true, cuda::mma_f16> {
   using Format = SplitHalves;
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

@@ -1,9 +1,8 @@
 // `fma`: outer products by fused multiply-add, in either precision. A warp has half the rows of 32 columns.
 #pragma once
-#include "engines/engine.cuh"
-#include "sweep.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Count>
 __device__ __forceinline__ void add_dot(T& sum, const Scalars<T, Count>& a, const Scalars<T, Count>& b) {
@@ -52,4 +51,4 @@ struct fma : Engine {
   }
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

@@ -6,9 +6,10 @@
 //   multiply(sums, rows, columns)    the chunks may be overwritten after the next barrier, unless kHoldsStage
 //   each(sums, visit)                calls visit(square's row, square's column, row in it, column in it, pointer to kAdjacent sums)
 #pragma once
-#include "formats.cuh"
+#include "tuner/cuda/gemm/formats.cuh"
+#include "tuner/cuda/warps.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 struct Engine {
   using Scalar = float;                       // an engine that also serves other types T says so here
@@ -32,6 +33,19 @@ struct Engine {
   __device__ __forceinline__ void finish(Any&) {}
 };
 
+// A row is four steps of 32 bytes. Split, the first two are the high parts and the others the low.
+// Tensor cores truncate as they add, and that bias would grow along a sum. So a chunk's products start
+// from zero, the small ones first, and are then folded in by a rounding fp32 addition.
+template <bool Split, class Product>
+__device__ __forceinline__ void each_product(Product product) {
+  if constexpr (Split) {
+    product(2, 0, false), product(3, 1, true), product(0, 2, true), product(1, 3, true);
+    product(0, 0, true), product(1, 1, true);
+  } else {
+    product(0, 0, false), product(1, 1, true), product(2, 2, true), product(3, 3, true);
+  }
+}
+
 // Visits a warp's 16 rows from `row` on, held as one mma.m16n8 result after another from square `across`.
 // Rows and columns are in the order of ForTensorCores.
 template <int Count, class Visit>
@@ -42,4 +56,4 @@ __device__ __forceinline__ void each_in_band(float (&sums)[Count], int row, int 
     visit(row / kWarp, across + e / 16, row % kWarp + g + e / 2 % 2 * 8, e / 4 % 4 * 8 + t + e % 2 * 4, &sums[e]);
 }
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

@@ -1,13 +1,13 @@
-// How the columns of a solved tile are laid out in a chunk. A format has these:
+// How the columns of a tile are laid out in a chunk. A format has these:
 //
 //   kDepth                   columns in a chunk
 //   kScaled                  whether `pieces` uses its scale
 //   tile_row(r)              the row of the tile that row r of a chunk holds
 //   pieces(row, p, scale)    pieces p and p + 4 of a chunk's row, from kDepth numbers
 #pragma once
-#include "operand.cuh"
+#include "tuner/cuda/gemm/chunk.cuh"
 
-namespace cholesky {
+namespace tuner::cuda::gemm {
 
 struct TwoPieces {
   Piece left, right;
@@ -59,7 +59,8 @@ struct Halves {
         low(cuda::to_halves(first - cuda::from_half(high), second - cuda::from_half(high >> 16))) {}
 };
 
-// That is as accurate as split TF32, in half the bytes. Each row is scaled into the range of a half: see update.cuh.
+// That is as accurate as split TF32, in half the bytes. The caller finds for each row a scale that brings it into
+// the range of a half, and divides the sums by the scales.
 struct SplitHalves : ForTensorCores {
   static constexpr int kDepth = 32;
   static constexpr bool kScaled = true;
@@ -76,4 +77,4 @@ struct SplitHalves : ForTensorCores {
   }
 };
 
-}  // namespace cholesky
+}  // namespace tuner::cuda::gemm

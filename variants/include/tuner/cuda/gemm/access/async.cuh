@@ -1,8 +1,8 @@
 // `async`: each thread starts cp.async copies, which pass no register. A chunk is one group.
 #pragma once
-#include "access/access.cuh"
+#include "tuner/cuda/gemm/access/access.cuh"
 
-namespace cholesky::access {
+namespace tuner::cuda::gemm::access {
 
 template <int Span>
 struct async : Access {
@@ -31,4 +31,4 @@ struct async : Access {
   const Piece *rows_, *columns_;
 };
 
-}  // namespace cholesky::access
+}  // namespace tuner::cuda::gemm::access

@@ -3,9 +3,9 @@
 // It loads a chunk's rows in an order of its own, so that a lane's two sums are adjacent in the tile, and each eight
 // rows of a result are rows 0, 2, 4, 6, 1, 3, 5, 7. Half a warp then covers all banks with 8 bytes to a lane.
 #pragma once
-#include "engines/engine.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 using Instruction = void(float (&)[4], const uint32_t (&)[4], uint32_t, uint32_t);
 
@@ -53,4 +53,4 @@ struct WarpProduct : Engine {
   }
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

@@ -1,10 +1,10 @@
 // `tcgen05`: TF32 on the tensor cores of sm_100a. One thread starts a chunk's products, which accumulate in
 // tensor memory. There are two accumulators, so the block folds in one chunk while the next is multiplied.
 #pragma once
-#include "engines/engine.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
 #include "tuner/cuda/tcgen05.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Span, bool Split>
 class tcgen05 : public Engine {
@@ -88,4 +88,4 @@ class tcgen05 : public Engine {
   uint32_t address_, turn_ = 0;
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

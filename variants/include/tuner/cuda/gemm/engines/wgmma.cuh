@@ -1,10 +1,10 @@
 // `wgmma`: TF32 on the warpgroup products of sm_90a. A warpgroup has 64 whole rows, and reads both operands
 // from shared memory. While it folds a chunk in, the tensor cores serve another warpgroup or block.
 #pragma once
-#include "engines/engine.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
 #include "tuner/cuda/wgmma.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Span, bool Split>
 struct wgmma : Engine {
@@ -43,4 +43,4 @@ struct wgmma : Engine {
   }
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

@@ -1,8 +1,8 @@
-// The shared-memory pipeline that feeds the update, written once for every access policy.
+// The shared-memory pipeline that feeds an engine, written once for every access policy.
 #pragma once
-#include "access/access.cuh"
+#include "tuner/cuda/gemm/access/access.cuh"
 
-namespace cholesky {
+namespace tuner::cuda::gemm {
 
 // Calls consume(stage) on `count` chunks of the two runs in turn. The caller's barrier has freed the stages, and they
 // are free again after its next one. With Fenced, the consumer reads through the asynchronous proxy. With Held, it goes
@@ -34,4 +34,4 @@ __device__ __forceinline__ void stream(Access& access, Stage<Span> (&stages)[Sta
   }
 }
 
-}  // namespace cholesky
+}  // namespace tuner::cuda::gemm

@@ -1,8 +1,8 @@
 // `cursor`: ordinary loads, through two pointers that each thread advances.
 #pragma once
-#include "access/access.cuh"
+#include "tuner/cuda/gemm/access/access.cuh"
 
-namespace cholesky::access {
+namespace tuner::cuda::gemm::access {
 
 template <int Span>
 struct cursor : Held<Span> {
@@ -22,4 +22,4 @@ struct cursor : Held<Span> {
   const Piece *rows_, *columns_;
 };
 
-}  // namespace cholesky::access
+}  // namespace tuner::cuda::gemm::access

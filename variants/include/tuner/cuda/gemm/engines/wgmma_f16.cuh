@@ -5,10 +5,10 @@
 // addition. The products with low halves are 2¹¹ times smaller, and so is their truncation, so they have one long sum.
 // They run while the warpgroup folds and starts the next chunk, and the tensor cores are never drained in between.
 #pragma once
-#include "engines/engine.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
 #include "tuner/cuda/wgmma.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Span, bool Split>
 struct wgmma_f16 : Engine {
@@ -49,4 +49,4 @@ struct wgmma_f16 : Engine {
   }
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

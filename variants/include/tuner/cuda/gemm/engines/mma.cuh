@@ -1,12 +1,12 @@
 // `mma`: TF32 on mma.sync, as one product or, split, as three.
 #pragma once
-#include "engines/warp_product.cuh"
+#include "tuner/cuda/gemm/engines/warp_product.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Span, bool Split>
 struct mma : WarpProduct<Span, Split, cuda::mma_tf32> {
   using Format = Tf32<Split>;
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

@@ -1,8 +1,8 @@
 // `bulk`: one thread hands each chunk to the copy engine with cp.async.bulk. Each slot has an mbarrier.
 #pragma once
-#include "access/access.cuh"
+#include "tuner/cuda/gemm/access/access.cuh"
 
-namespace cholesky::access {
+namespace tuner::cuda::gemm::access {
 
 template <int Span>
 struct bulk : Access {
@@ -13,7 +13,7 @@ struct bulk : Access {
     if (threadIdx.x < kMostStages) arrivals[threadIdx.x].init();
   }
 
-  // Ordinary stores wrote the chunks, and the diagonal tile that shares the stages' memory.
+  // Ordinary stores wrote the chunks, and whatever else the kernel keeps in the stages' memory.
   __device__ __forceinline__ void seek(const Chunk<Span>* rows, const Chunk<Span>* columns) {
     rows_ = rows, columns_ = columns;
     if (threadIdx.x == 0) cuda::fence_global_for_async(), cuda::fence_shared_for_async();
@@ -38,4 +38,4 @@ struct bulk : Access {
   uint32_t parities_ = 0;  // a bit for each slot
 };
 
-}  // namespace cholesky::access
+}  // namespace tuner::cuda::gemm::access

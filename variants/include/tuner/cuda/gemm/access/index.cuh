@@ -1,8 +1,8 @@
 // `index`: ordinary loads, each from an offset that is worked out afresh.
 #pragma once
-#include "access/access.cuh"
+#include "tuner/cuda/gemm/access/access.cuh"
 
-namespace cholesky::access {
+namespace tuner::cuda::gemm::access {
 
 template <int Span>
 struct index : Held<Span> {
@@ -20,4 +20,4 @@ struct index : Held<Span> {
   const Chunk<Span>*rows_, *columns_;
 };
 
-}  // namespace cholesky::access
+}  // namespace tuner::cuda::gemm::access
