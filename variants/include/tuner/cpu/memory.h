@@ -67,7 +67,9 @@ class Sweep {
   template <int Stream = 0>
   inline __attribute__((always_inline)) void step() {
     if constexpr (Prefetch != kNoPrefetch && Stream < Streams) {
-      prefetch<Prefetch>(at_[Stream] += pace_[Stream]);
+      uintptr_t at = at_[Stream] + pace_[Stream];
+      asm("" : "+r"(at));  // or the compiler would work it out again after a loop, by a slow multiplication
+      prefetch<Prefetch>(at_[Stream] = at);
       step<Stream + 1>();
     }
   }

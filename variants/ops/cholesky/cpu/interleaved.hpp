@@ -3,8 +3,6 @@
 #pragma once
 #include <math.h>
 
-#include <optional>
-
 #include "group.hpp"
 #include "lone.hpp"
 #include "rounding.hpp"
@@ -25,19 +23,16 @@ class Interleaved : public tuner::CpuFamily {
   static int run(const tuner::Call& call) {
     const Batch<Scalar> batch(call);
     job(call.dims).run(call, [&](tuner::Team& team) {
-      std::optional<Interleaved> own;
-      team.each_problem([&](int64_t group) {
-        if (batch.size - group * Lanes > Lanes / 4) {
-          if (!own) own.emplace(batch, team.own_memory());
-          return own->potrf(group * Lanes);
-        }
+      const auto is_lone = [&](int64_t group) { return batch.size - group * Lanes <= Lanes / 4; };
+      const auto one_by_one = [&](int64_t group) {
         for (int64_t matrix = group * Lanes; matrix < batch.size; ++matrix) Lone<Scalar, Lanes, Columns>::potrf(batch, matrix, team.own_memory());
-      });
+      };
+      if (is_lone(0)) return team.each_problem(one_by_one);
+      Interleaved own(batch, team.own_memory());
+      team.each_problem([&](int64_t group) { is_lone(group) ? one_by_one(group) : own.potrf(group * Lanes); });
     });
     return tuner::kOk;
   }
-
-  Interleaved(const Batch<Scalar>& batch, void* memory) : batch_(batch), group_(batch, memory) {}
 
  private:
   static tuner::Job job(const int64_t* dims) {
@@ -46,6 +41,8 @@ class Interleaved : public tuner::CpuFamily {
     job.may_use_stack = true;
     return job;
   }
+
+  Interleaved(const Batch<Scalar>& batch, void* memory) : batch_(batch), group_(batch, memory) {}
 
   // A failed pivot turns the rest of its own lane into NaN.
   TUNER_WHOLE void potrf(int64_t first) {

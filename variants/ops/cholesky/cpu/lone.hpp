@@ -57,7 +57,7 @@ class Lone {
     Microtile<Vector, 1, kVectors> registers;
     const auto each = [&](auto visit) TUNER_INLINE_LAMBDA { registers.for_each_in(tuner::Matrix<Scalar>{tile, 0, 1}, visit); };
     const auto subtract = [&](int64_t k, int64_t end) TUNER_INLINE_LAMBDA {
-      registers.template gemm<Sign::minus>(Input<Scalar>{pivot + k * pitch, 1, pitch}, Input<Scalar>{own + k * pitch, pitch, 1}, end - k);
+      registers.template gemm<Sign::minus, 2>(Input<Scalar>{pivot + k * pitch, 1, pitch}, Input<Scalar>{own + k * pitch, pitch, 1}, end - k);
     };
     subtract_in_runs<Vector>(0, left, each, subtract);
     subtract(left, j);
