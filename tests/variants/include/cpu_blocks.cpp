@@ -26,9 +26,11 @@ void multiply(int depth) {
   if (c != expected) printf("gemm: unrolled %d times, depth %d\n", Unroll, depth);
 }
 
-// Each piece waits for the one before, and adds 1 to a count in its problem's memory. The last piece reports that count.
+// Each piece waits for the one before, and adds 1 to a count in its problem's memory. The last piece reports that
+// count.
 void share(int problems, int pieces, int threads, bool shares_all, bool may_use_stack) {
-  const tuner::Job job{problems, 1e9, sizeof(void*), 64 + tuner::Progress::bytes(1), pieces, shares_all, may_use_stack, 2};
+  const tuner::Job job{problems, 1e9,        sizeof(void*), 64 + tuner::Progress::bytes(1),
+                       pieces,   shares_all, may_use_stack, 2};
   std::vector<char> workspace(job.workspace(threads));
   std::vector<int> counted(problems);
   job.run({nullptr, nullptr, nullptr, workspace.data(), nullptr, threads}, [&](tuner::Team& team) {
@@ -51,7 +53,8 @@ void share(int problems, int pieces, int threads, bool shares_all, bool may_use_
 
 int main() {
   for (int depth = 1; depth < 10; ++depth)
-    multiply<tuner::Sign::plus, 1>(depth), multiply<tuner::Sign::minus, 2>(depth), multiply<tuner::Sign::plus, 4>(depth);
+    multiply<tuner::Sign::plus, 1>(depth), multiply<tuner::Sign::minus, 2>(depth),
+        multiply<tuner::Sign::plus, 4>(depth);
   for (int problems : {1, 2, 5, 23})
     for (int pieces : {1, 2, 7})
       for (int threads : {1, 2, 3})

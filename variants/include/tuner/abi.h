@@ -40,18 +40,16 @@ constexpr T round_up(T value, int step) {
 #define TUNER_API extern "C" __attribute__((visibility("default")))
 
 // Exports a type that has the static functions supports, workspace, run and describe.
-#define TUNER_EXPORT(...)                                                                     \
-  using Exported = __VA_ARGS__;                                                               \
-  TUNER_API int tuner_abi_version() { return tuner::kAbiVersion; }                            \
-  TUNER_API int tuner_supports(const int64_t* dims) { return Exported::supports(dims); }      \
-  TUNER_API int64_t tuner_workspace(const int64_t* dims, int threads) {                       \
-    return Exported::workspace(dims, threads);                                                \
-  }                                                                                           \
-  TUNER_API int tuner_run(void* const* buffers, const int64_t* dims, const int64_t* strides,  \
-                          void* workspace, void* stream, int threads) {                       \
-    if (!Exported::supports(dims)) return tuner::kUnsupported;                                \
-    return Exported::run(tuner::Call{buffers, dims, strides, workspace, stream, threads});    \
-  }                                                                                           \
-  TUNER_API const char* tuner_describe(int status) {                                          \
-    return status == tuner::kUnsupported ? "unsupported shape" : Exported::describe(status);  \
+#define TUNER_EXPORT(...)                                                                                            \
+  using Exported = __VA_ARGS__;                                                                                      \
+  TUNER_API int tuner_abi_version() { return tuner::kAbiVersion; }                                                   \
+  TUNER_API int tuner_supports(const int64_t* dims) { return Exported::supports(dims); }                             \
+  TUNER_API int64_t tuner_workspace(const int64_t* dims, int threads) { return Exported::workspace(dims, threads); } \
+  TUNER_API int tuner_run(void* const* buffers, const int64_t* dims, const int64_t* strides, void* workspace,        \
+                          void* stream, int threads) {                                                               \
+    if (!Exported::supports(dims)) return tuner::kUnsupported;                                                       \
+    return Exported::run(tuner::Call{buffers, dims, strides, workspace, stream, threads});                           \
+  }                                                                                                                  \
+  TUNER_API const char* tuner_describe(int status) {                                                                 \
+    return status == tuner::kUnsupported ? "unsupported shape" : Exported::describe(status);                         \
   }

@@ -20,16 +20,20 @@ struct Matrix {
 // A batch of them. `strides` are the batch's, the rows' and the columns'.
 template <class Scalar>
 struct Matrices {
-  constexpr Matrices(void* buffer, const int64_t* strides) : first{static_cast<Scalar*>(buffer), strides[1], strides[2]}, stride(strides[0]) {}
+  constexpr Matrices(void* buffer, const int64_t* strides)
+      : first{static_cast<Scalar*>(buffer), strides[1], strides[2]}, stride(strides[0]) {}
 
-  constexpr Matrix<Scalar> operator[](int64_t matrix) const { return {first.data + matrix * stride, first.row_stride, first.column_stride}; }
+  constexpr Matrix<Scalar> operator[](int64_t matrix) const {
+    return {first.data + matrix * stride, first.row_stride, first.column_stride};
+  }
 
   Matrix<Scalar> first;
   int64_t stride;
 };
 
 // The k columns of each system of a batch, in groups of `width`. There are several groups where one matrix was
-// broadcast over several matrices of right-hand sides. `strides` are the batch's, the groups', the rows' and the columns'.
+// broadcast over several matrices of right-hand sides. `strides` are the batch's, the groups', the rows' and the
+// columns'.
 template <class Scalar>
 struct Columns {
   constexpr Columns(void* buffer, const int64_t* strides, int64_t width)
@@ -42,7 +46,8 @@ struct Columns {
 
   // The first element of column j.
   constexpr Scalar* column(int64_t matrix, int64_t j) const {
-    return data + matrix * batch_stride + (j < width ? j * column_stride : j / width * group_stride + j % width * column_stride);
+    return data + matrix * batch_stride +
+           (j < width ? j * column_stride : j / width * group_stride + j % width * column_stride);
   }
 
   Scalar* data;

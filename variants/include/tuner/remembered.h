@@ -28,5 +28,8 @@ int remembered(const void* kernel, uint64_t detail, int& answer, Ask ask) {
 
 }  // namespace tuner
 
-// An optional addition to the C interface. It is called before any launch. A library may have several units that define it.
-extern "C" __attribute__((visibility("default"), weak)) void tuner_serve_one_device() { tuner::serves_one_device = true; }
+// An optional addition to the C interface. It is called before any launch. A library may have several units that define
+// it.
+extern "C" __attribute__((visibility("default"), weak)) void tuner_serve_one_device() {
+  tuner::serves_one_device = true;
+}

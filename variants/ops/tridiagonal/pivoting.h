@@ -1,4 +1,5 @@
-// The solve for any nonsingular system, and the test of whether a system needs it. The CPU and CUDA families share this.
+// The solve for any nonsingular system, and the test of whether a system needs it. The CPU and CUDA families share
+// this.
 //
 // A Number is a Scalar, or on the CPU a vector with one system in each lane.
 #pragma once
@@ -39,8 +40,9 @@ TRIDIAGONAL_INLINE auto is_finite(Number value) {
 }
 
 // Whether a step of the Thomas algorithm takes less from a diagonal element than it holds. `ratio` is the upper element
-// of the row before, over its pivot. If every step does, then |L|·|U| ≤ 3|A|, and pivoting has nothing to gain. That is so
-// however rows and columns are scaled, for dominant and symmetric positive definite matrices. NaN and a zero pivot fail.
+// of the row before, over its pivot. If every step does, then |L|·|U| ≤ 3|A|, and pivoting has nothing to gain. That is
+// so however rows and columns are scaled, for dominant and symmetric positive definite matrices. NaN and a zero pivot
+// fail.
 template <class Scalar, class Number>
 TRIDIAGONAL_INLINE auto is_stable_step(Number lower, Number diagonal, Number ratio) {
   // A ratio that has underflowed counts as larger than it was.
@@ -50,8 +52,8 @@ TRIDIAGONAL_INLINE auto is_stable_step(Number lower, Number diagonal, Number rat
 
 // Gaussian elimination with partial pivoting, step for step as in LAPACK's gtsv.
 //
-// `input(k, i)` reads row i of input k, and `put(f, i, x)` writes solution f. `keep(k, i, value)` and `kept(k, i)` reach
-// 1 + Fuse numbers for each row, which is all that the Thomas algorithm needs too. The rest of U is found again.
+// `input(k, i)` reads row i of input k, and `put(f, i, x)` writes solution f. `keep(k, i, value)` and `kept(k, i)`
+// reach 1 + Fuse numbers for each row, which is all that the Thomas algorithm needs too. The rest of U is found again.
 template <int Fuse, class Index, class Input, class Keep, class Kept, class Put>
 TRIDIAGONAL_INLINE void solve_with_pivoting(Index n, Input input, Keep keep, Kept kept, Put put) {
   using Number = decltype(input(0, 0));
@@ -87,7 +89,8 @@ TRIDIAGONAL_INLINE void solve_with_pivoting(Index n, Input input, Keep keep, Kep
     const Number upper = input(kUpper, i), diagonal_below = input(kDiagonal, i + 1);
     second = magnitude(lower) > magnitude(first_above) ? -(first_above / lower) * upper : upper;
     const auto swaps = magnitude(lower_below) > magnitude(first);
-    const Number pivot = swaps ? lower_below : first, near = swaps ? diagonal_below : second, far = swaps ? upper_below : Number{};
+    const Number pivot = swaps ? lower_below : first, near = swaps ? diagonal_below : second,
+                 far = swaps ? upper_below : Number{};
     TRIDIAGONAL_UNROLL
     for (int f = 0; f < Fuse; ++f) {
       const Number x = (kept(1 + f, i) - near * next[f] - far * after_next[f]) / pivot;

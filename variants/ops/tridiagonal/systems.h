@@ -38,7 +38,9 @@ struct Systems {
 
   // dims is batch, n, rhs.
   static int64_t count(const int64_t* dims) { return dims[0] * ceil_div(dims[2], Fuse); }
-  static bool fit(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1 && count(dims) <= kMostItems; }
+  static bool fit(const int64_t* dims) {
+    return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1 && count(dims) <= kMostItems;
+  }
 
   // The operands' strides are followed by the size `inner`.
   explicit Systems(const tuner::Call& call)
@@ -66,9 +68,12 @@ struct Systems {
 
   // The offset of an item's first row in input k, and in its solution f.
   constexpr int64_t start(int k, Item item) const {
-    return item.outer * input(k).outer + (k < kRhs ? 0 : side(k - kRhs, item) * input(k).rhs) + item.inner * input(k).inner;
+    return item.outer * input(k).outer + (k < kRhs ? 0 : side(k - kRhs, item) * input(k).rhs) +
+           item.inner * input(k).inner;
   }
-  constexpr int64_t solution(int f, Item item) const { return ((int64_t{item.outer} * rhs + side(f, item)) * inner + item.inner) * n; }
+  constexpr int64_t solution(int f, Item item) const {
+    return ((int64_t{item.outer} * rhs + side(f, item)) * inner + item.inner) * n;
+  }
 
   // Whether both off-diagonals are a single broadcast zero. This reads the inputs, so only the device may call it.
   constexpr bool is_diagonal() const { return operands[kLower].is_zero() && operands[kUpper].is_zero(); }

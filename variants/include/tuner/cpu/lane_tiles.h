@@ -21,10 +21,11 @@ TUNER_INLINE void invert_diagonal(Matrix<Vector> triangle, int64_t n, bool is_un
 }
 
 // Forward substitution on Columns columns of y, from column j. It solves rows [first, last), whose right-hand sides are
-// `given(i, j)`. Rows [since, first) are known already, and those before are zero. `solved(i, j, value)` stores a result.
+// `given(i, j)`. Rows [since, first) are known already, and those before are zero. `solved(i, j, value)` stores a
+// result.
 template <int Rows, int Columns, class Vector, class Sweep, class Given, class Solved>
 TUNER_INLINE void trsm(Matrix<Vector> lower, Matrix<Vector> y, int64_t j, int64_t since, int64_t first, int64_t last,
-                             Sweep& sweep, Given given, Solved solved) {
+                       Sweep& sweep, Given given, Solved solved) {
   in_pieces<Rows>(first, last, [&](auto height, int64_t i) {
     Microtile<Vector, height, Columns> tile;
     tile.template gemm<Sign::plus>(lower.from(i, since), y.from(since, j), i - since, sweep);

@@ -1,5 +1,6 @@
 // Works on Lanes matrices at once, one to each lane of a vector. Such a *group* is copied into a matrix of vectors, on
-// which the arithmetic is that of scalar code, with no shuffle, broadcast or padding. This header moves groups in and out.
+// which the arithmetic is that of scalar code, with no shuffle, broadcast or padding. This header moves groups in and
+// out.
 #pragma once
 #include "tuner/cpu/memory.h"
 #include "tuner/cpu/simd.h"
@@ -23,19 +24,26 @@ class Gather {
 
  public:
   static int64_t bytes(int64_t rows, int64_t columns, Part part) {
-    return round_up((rows * columns / (part == Part::all ? 4 : 8) + 2 * (rows > columns ? rows : columns)) * sizeof(Quad), 64);
+    return round_up((rows * columns / (part == Part::all ? 4 : 8) + 2 * (rows > columns ? rows : columns)) *
+                        sizeof(Quad),
+                    64);
   }
 
   // Only the strides of `from` count. Numbers that a load brings along and are not wanted go to `spare`.
-  Gather(void* memory, Matrix<const Scalar> from, int64_t rows, int64_t columns, Part part, Matrix<Vector> to, Vector* spare)
+  Gather(void* memory, Matrix<const Scalar> from, int64_t rows, int64_t columns, Part part, Matrix<Vector> to,
+         Vector* spare)
       : quads_(static_cast<Quad*>(memory)), from_(from), to_(to), rows_(rows), columns_(columns), part_(part) {
     // The quads run in address order, and none reaches past the matrix's last element. Odd strides get none.
     const bool by_rows = columns > 1 && (from.column_stride == 1 || rows == 1);
     const int64_t lines = by_rows ? rows : columns, length = by_rows ? columns : rows;
-    const int64_t stride = lines == 1 ? length : by_rows ? from.row_stride : from.column_stride, span = (lines - 1) * stride + length;
+    const int64_t stride = lines == 1 ? length
+                           : by_rows  ? from.row_stride
+                                      : from.column_stride,
+                  span = (lines - 1) * stride + length;
     if ((by_rows ? from.column_stride : from.row_stride) != 1 || stride < length || span < 4) return;
     const int32_t nowhere = spare - to.data;
-    const bool starts_at_diagonal = part == (by_rows ? Part::upper : Part::lower), ends_at_diagonal = part != Part::all && !starts_at_diagonal;
+    const bool starts_at_diagonal = part == (by_rows ? Part::upper : Part::lower),
+               ends_at_diagonal = part != Part::all && !starts_at_diagonal;
     for (int64_t line = 0, end = 0; line < lines; ++line)
       for (int64_t e = starts_at_diagonal ? line : 0; e < (ends_at_diagonal ? line + 1 : length); ++e) {
         const int64_t at = line * stride + e;
@@ -60,7 +68,8 @@ class Gather {
     if (count_) return;
     for (int64_t i = 0; i < rows_; ++i)
       for (int64_t j = part_ == Part::upper ? i : 0; j < (part_ == Part::lower ? i + 1 : columns_); ++j)
-        for (int lane = 0; lane < Lanes; ++lane) (*to_.at(i, j))[lane] = matrices[lane][i * from_.row_stride + j * from_.column_stride];
+        for (int lane = 0; lane < Lanes; ++lane)
+          (*to_.at(i, j))[lane] = matrices[lane][i * from_.row_stride + j * from_.column_stride];
   }
 
  private:
@@ -72,7 +81,8 @@ class Gather {
   const Part part_;
 };
 
-// Writes `count` adjacent vectors to `count` adjacent numbers of each of four lanes' matrices, Width numbers to a store.
+// Writes `count` adjacent vectors to `count` adjacent numbers of each of four lanes' matrices, Width numbers to a
+// store.
 template <int Lanes, int Width = Lanes, class Scalar>
 TUNER_INLINE void scatter_four(const Scalar* from, int64_t count, Scalar* const (&to)[4], int64_t offset) {
   if (count >= Width) {
@@ -91,9 +101,11 @@ TUNER_INLINE void scatter_four(const Scalar* from, int64_t count, Scalar* const 
   }
 }
 
-// Writes `lines` runs of `length` vectors, `pitch` apart, to runs of numbers that are `stride` apart from `start(lane)`.
+// Writes `lines` runs of `length` vectors, `pitch` apart, to runs of numbers that are `stride` apart from
+// `start(lane)`.
 template <int Lanes, class Vector, class Start>
-TUNER_INLINE void scatter(const Vector* from, int64_t lines, int64_t length, int64_t pitch, int64_t stride, Start start) {
+TUNER_INLINE void scatter(const Vector* from, int64_t lines, int64_t length, int64_t pitch, int64_t stride,
+                          Start start) {
   using Scalar = std::decay_t<decltype(*start(0))>;
   if (pitch == length && stride == length) length *= lines, lines = 1;
   for (int lane = 0; lane < Lanes; lane += Lanes < 4 ? 1 : 4) {

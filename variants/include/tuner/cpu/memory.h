@@ -19,7 +19,8 @@ constexpr int kLineBytes = 64;  // of a cache line
 // The values of a family's `prefetch` parameter. Which cache is better depends on the CPU and on the matrices' size.
 constexpr int kNoPrefetch = 0, kIntoL2 = 1, kIntoL1 = 2;
 
-// Starts to bring a line into a cache. Any address is safe. GCC deletes calls to a function or lambda that does nothing but
+// Starts to bring a line into a cache. Any address is safe. GCC deletes calls to a function or lambda that does nothing
+// but
 // __builtin_prefetch, because it has no effect on the result, so the empty statement gives this one an effect.
 template <int Prefetch = kIntoL2>
 inline __attribute__((always_inline)) void prefetch(uintptr_t address) {
@@ -60,7 +61,8 @@ class Sweep {
  public:
   // The stream is to cover `bytes` in about so many calls of step(). It takes at most a line at each.
   void aim(int stream, const void* from, int64_t bytes, int64_t steps) {
-    if (Prefetch != kNoPrefetch) at_[stream] = reinterpret_cast<uintptr_t>(from), pace_[stream] = lesser(kLineBytes, bytes / (steps + 1) + 1);
+    if (Prefetch != kNoPrefetch)
+      at_[stream] = reinterpret_cast<uintptr_t>(from), pace_[stream] = lesser(kLineBytes, bytes / (steps + 1) + 1);
   }
 
   // It has no loop, because g++ keeps a sweep in registers only if each index is a constant from the start.
@@ -75,7 +77,8 @@ class Sweep {
   }
 
  private:
-  static constexpr int kKept = Prefetch == kNoPrefetch ? 1 : Streams;  // inner loops copy a sweep, so an idle one is small
+  static constexpr int kKept =
+      Prefetch == kNoPrefetch ? 1 : Streams;  // inner loops copy a sweep, so an idle one is small
   uintptr_t at_[kKept] = {}, pace_[kKept] = {};
 };
 

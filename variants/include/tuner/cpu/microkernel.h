@@ -1,12 +1,12 @@
-// The gemm microkernel, which is the product loop of every dense CPU kernel, and the trsm microkernel that follows it.
+// The gemm microkernel, which multiplies matrices in every CPU kernel, and the trsm microkernel that follows it.
 //
 // Both work on a *microtile* of vectors in registers. The operands' element type says what a vector's lanes are:
 //
 //   scalars   adjacent columns of one matrix. A's elements are broadcast, and B's column stride must be 1.
 //   vectors   one element of as many matrices, as lanes.h lays them out.
 //
-// Everything is inlined, so strides that are constants cost nothing, and registers that the caller never reads are never
-// computed. That makes gemm a syrk for a caller that reads one triangle.
+// Everything is inlined, so strides that are constants cost nothing, and registers that the caller never reads are
+// never computed. That makes gemm a syrk for a caller that reads one triangle.
 #pragma once
 #include "tuner/cpu/memory.h"
 #include "tuner/cpu/simd.h"
@@ -36,7 +36,8 @@ struct Microtile {
   template <class Visit>
   TUNER_INLINE void for_each(Visit visit) {
     TUNER_UNROLL
-    for (int r = 0; r < Rows; ++r) for_each_in_row(r, [&](Vector& value, int c) TUNER_INLINE_LAMBDA { visit(value, r, c); });
+    for (int r = 0; r < Rows; ++r)
+      for_each_in_row(r, [&](Vector& value, int c) TUNER_INLINE_LAMBDA { visit(value, r, c); });
   }
 
   // Calls visit(register, its place in C) in the first `height` rows. C is laid out as B is.
@@ -46,7 +47,7 @@ struct Microtile {
     for (int r = 0; r < Rows; ++r, c.data += c.row_stride) {
       if (r >= height) break;
       c.data = simd::afresh(c.data);
-      for_each_in_row(r, [&](Vector& value, int v) TUNER_INLINE_LAMBDA { visit(value, c.at(0, v * (sizeof(Vector) / sizeof(C)))); });
+      for_each_in_row(r, [&](Vector& value, int v) TUNER_INLINE_LAMBDA { visit(value, place(c, v)); });
     }
   }
 
@@ -60,7 +61,8 @@ struct Microtile {
   // It needs Columns + 1 registers beside the tile's. Before each product, the sweep takes a step, and `also` is called
   // with that column of A.
   template <Sign sign, int Unroll = 1, class A, class B, class Sweeping = Sweep<1, kNoPrefetch>, class Also = Nothing>
-  TUNER_INLINE void gemm(Matrix<A> a, Matrix<B> b, int64_t depth, Sweeping&& sweep = {}, int64_t height = Rows, Also also = {}) {
+  TUNER_INLINE void gemm(Matrix<A> a, Matrix<B> b, int64_t depth, Sweeping&& sweep = {}, int64_t height = Rows,
+                         Also also = {}) {
     static_assert(Unroll == 1 || Unroll == 2 || Unroll == 4, "the loop is unrolled 1, 2 or 4 times");
     int64_t offsets[Rows];
     TUNER_UNROLL
@@ -71,7 +73,7 @@ struct Microtile {
       also(a.data);
       Vector row[Columns];
       TUNER_UNROLL
-      for (int c = 0; c < Columns; ++c) row[c] = simd::load_as<Vector>(b.at(0, c * (sizeof(Vector) / sizeof(B))));
+      for (int c = 0; c < Columns; ++c) row[c] = simd::load_as<Vector>(place(b, c));
       TUNER_UNROLL
       for (int r = 0; r < Rows; ++r) {
         auto factor = a.data[offsets[r]];
@@ -94,8 +96,9 @@ struct Microtile {
     sweep = own_sweep;
   }
 
-  // Forward substitution in the first `height` rows. Row r gets ± lower(r, k) · row k for each k < r, and finish(r) must
-  // then turn it into the solution. The diagonal is thus the caller's, who may multiply by an inverse or take a pivot.
+  // Forward substitution in the first `height` rows. Row r gets ± lower(r, k) · row k for each k < r, and finish(r)
+  // must then turn it into the solution. The diagonal is thus the caller's, who may multiply by an inverse or take a
+  // pivot.
   template <Sign sign, class A, class Finish>
   TUNER_INLINE void trsm(Matrix<A> lower, Finish finish, int64_t height = Rows) {
     TUNER_UNROLL
@@ -109,10 +112,17 @@ struct Microtile {
   }
 
  private:
+  // Where vector number v of a matrix's first row begins.
+  template <class Element>
+  TUNER_INLINE static Element* place(Matrix<Element> matrix, int v) {
+    return matrix.at(0, v * int(sizeof(Vector) / sizeof(Element)));
+  }
+
   template <Sign sign, class Factor>
   TUNER_INLINE void add_to_row(int r, Factor factor, const Vector (&row)[Columns]) {
     TUNER_UNROLL
-    for (int c = 0; c < Columns; ++c) x[r][c] = sign == Sign::plus ? x[r][c] + row[c] * factor : x[r][c] - row[c] * factor;
+    for (int c = 0; c < Columns; ++c)
+      x[r][c] = sign == Sign::plus ? x[r][c] + row[c] * factor : x[r][c] - row[c] * factor;
   }
 };
 

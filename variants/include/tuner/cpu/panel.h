@@ -35,28 +35,35 @@ struct Panel {
   template <int Count, bool FarStrip = false, class Sweep>
   TUNER_INLINE auto gemm(Matrix<const Scalar> strip, int64_t height, int64_t first, int64_t last, Sweep& sweep) const {
     Microtile<Vector, Rows, Count> tile;
-    tile.template gemm<Sign::plus, 2>(strip.from(0, first), rows_from(first), last - first, sweep, height, [&](const Scalar* column) TUNER_INLINE_LAMBDA {
+    const auto look_ahead = [&](const Scalar* column) TUNER_INLINE_LAMBDA {
       if (FarStrip) prefetch(reinterpret_cast<uintptr_t>(column) + kStripAhead * sizeof(Scalar) * strip.column_stride);
-    });
+    };
+    tile.template gemm<Sign::plus, 2>(strip.from(0, first), rows_from(first), last - first, sweep, height, look_ahead);
     return tile;
   }
 
   // Scales the strip's rows of the panel, from i on, and subtracts that product from them.
   template <int Count, bool FarStrip = false, class Sweep>
-  TUNER_INLINE void subtract(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t first, int64_t last, Scalar scale, Sweep& sweep) const {
-    const auto update = [&](Vector& sum, Scalar* stored) { simd::store(stored, simd::load<Lanes>(stored) * scale - sum); };
+  TUNER_INLINE void subtract(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t first, int64_t last,
+                             Scalar scale, Sweep& sweep) const {
+    const auto update = [&](Vector& sum, Scalar* stored) {
+      simd::store(stored, simd::load<Lanes>(stored) * scale - sum);
+    };
     gemm<Count, FarStrip>(strip, height, first, last, sweep).for_each_in(rows_from(i), update, height);
   }
 
-  // Forward substitution in place, on rows [first, last) times `scale`. Rows [since, first) are known already, and those
-  // before are zero. `first` is a multiple of Rows. The sweep takes a step for each product, and one for each row.
+  // Forward substitution in place, on rows [first, last) times `scale`. Rows [since, first) are known already, and
+  // those before are zero. `first` is a multiple of Rows. The sweep takes a step for each product, and one for each
+  // row.
   template <int Count, class Lower, class Sweep>
-  TUNER_WHOLE void trsm(const Lower& lower, int64_t since, int64_t first, int64_t last, Scalar scale, Sweep& sweep) const {
+  TUNER_WHOLE void trsm(const Lower& lower, int64_t since, int64_t first, int64_t last, Scalar scale,
+                        Sweep& sweep) const {
     const Panel panel = *this;
     for (int64_t i = first; i < last; i += Rows) {
       const int64_t height = last - i;
       const Matrix<const Scalar> strip = lower.strip(i);
-      const int64_t last_run = i - since > kRun ? subtract_runs<Count, Lower::kIsLarge>(strip, i, height, since, scale, sweep) : since;
+      const int64_t last_run =
+          i - since > kRun ? subtract_runs<Count, Lower::kIsLarge>(strip, i, height, since, scale, sweep) : since;
       const Scalar rest_scale = last_run == since ? scale : 1;
       auto tile = panel.template gemm<Count, Lower::kIsLarge>(strip, height, last_run, i, sweep);
       Sweep own_sweep = sweep;
@@ -98,7 +105,8 @@ struct Panel {
         // A short row is still read with one load, as long as that does not reach past the end of the last row.
         int64_t i = first;
         for (; adjacent && i < last && (last - 1 - i) * stride + count >= Lanes; ++i)
-          simd::store(to + i * kWidth, simd::is_before<Lanes, Scalar>(count) ? simd::load<Lanes>(from[0] + i * stride) : 0);
+          simd::store(to + i * kWidth,
+                      simd::is_before<Lanes, Scalar>(count) ? simd::load<Lanes>(from[0] + i * stride) : 0);
         for (; i < last; ++i)
           for (int lane = 0; lane < Lanes; ++lane) to[i * kWidth + lane] = from[lane][i * stride];
       }
@@ -122,7 +130,8 @@ struct Panel {
         int lane = 0;
         if constexpr (Lanes >= 4)
           for (; stride == 1 && lane + 4 <= count; lane += 4)
-            lanes::scatter_four<kWidth, Lanes>(from + first * kWidth + lane, last - first, {to[lane], to[lane + 1], to[lane + 2], to[lane + 3]}, first);
+            lanes::scatter_four<kWidth, Lanes>(from + first * kWidth + lane, last - first,
+                                               {to[lane], to[lane + 1], to[lane + 2], to[lane + 3]}, first);
         for (; lane < count; ++lane)
           for (int64_t i = first; i < last; ++i) to[lane][i * stride] = from[i * kWidth + lane];
       }
@@ -132,8 +141,10 @@ struct Panel {
  private:
   // Scales the rows from i on, and subtracts all but the last run of their products. Returns where that run starts.
   template <int Count, bool FarStrip, class Sweep>
-  TUNER_WHOLE int64_t subtract_runs(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t k, Scalar scale, Sweep& sweep) const {
-    for (const Panel panel = *this; k + kRun < i; k += kRun, scale = 1) panel.template subtract<Count, FarStrip>(strip, i, height, k, k + kRun, scale, sweep);
+  TUNER_WHOLE int64_t subtract_runs(Matrix<const Scalar> strip, int64_t i, int64_t height, int64_t k, Scalar scale,
+                                    Sweep& sweep) const {
+    for (const Panel panel = *this; k + kRun < i; k += kRun, scale = 1)
+      panel.template subtract<Count, FarStrip>(strip, i, height, k, k + kRun, scale, sweep);
     return k;
   }
 
@@ -146,11 +157,14 @@ struct Panel {
     return true;
   }
 
-  // One pass over the rows. A pass for each vector would fetch the same lines and pages again, since far-apart rows evict each other.
-  TUNER_INLINE static void copy_rows(Scalar* to, int64_t to_stride, const Scalar* from, int64_t from_stride, int64_t first, int64_t last) {
+  // One pass over the rows. A pass for each vector would fetch the same lines and pages again, since far-apart rows
+  // evict each other.
+  TUNER_INLINE static void copy_rows(Scalar* to, int64_t to_stride, const Scalar* from, int64_t from_stride,
+                                     int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) {
       TUNER_UNROLL
-      for (int c = 0; c < kWidth; c += Lanes) simd::store(to + i * to_stride + c, simd::load<Lanes>(from + i * from_stride + c));
+      for (int c = 0; c < kWidth; c += Lanes)
+        simd::store(to + i * to_stride + c, simd::load<Lanes>(from + i * from_stride + c));
     }
   }
 

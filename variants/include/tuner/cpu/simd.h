@@ -133,7 +133,9 @@ TUNER_INLINE Vector<Lanes, Scalar> load_pieces(Source source, int first, int off
 #if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__) && !defined(__clang__)
   } else if constexpr (Lanes == 4 * kNarrowest<Scalar>) {
     // The compiler would load the pieces first and then shuffle them, where each can be inserted straight from memory.
-    const auto piece = [&](int k) -> auto& { return *reinterpret_cast<const char(*)[16]>(source(first + k * Lanes / 4) + offset); };
+    const auto piece = [&](int k) -> auto& {
+      return *reinterpret_cast<const char (*)[16]>(source(first + k * Lanes / 4) + offset);
+    };
     Vector<Lanes, Scalar> value;
     asm("vmovups %1, %x0\n\tvinsertf32x4 $1, %2, %0, %0\n\tvinsertf32x4 $2, %3, %0, %0\n\tvinsertf32x4 $3, %4, %0, %0"
         : "=&v"(value)
@@ -142,7 +144,8 @@ TUNER_INLINE Vector<Lanes, Scalar> load_pieces(Source source, int first, int off
 #endif
   } else {
     return joined<Scalar>(load_pieces<Lanes / 2, Scalar>(source, first, offset),
-                          load_pieces<Lanes / 2, Scalar>(source, first + Lanes / 2, offset), std::make_integer_sequence<int, Lanes>());
+                          load_pieces<Lanes / 2, Scalar>(source, first + Lanes / 2, offset),
+                          std::make_integer_sequence<int, Lanes>());
   }
 }
 
@@ -150,7 +153,8 @@ TUNER_INLINE Vector<Lanes, Scalar> load_pieces(Source source, int first, int off
 template <int... Picks, class Any, int... Lane>
 TUNER_INLINE Any picked(Any a, Any b, std::integer_sequence<int, Lane...>) {
   constexpr int kLanes = sizeof...(Lane), kPiece = sizeof...(Picks), kPicks[] = {Picks...};
-  constexpr int kFrom[] = {(Lane / kPiece * kPiece + kPicks[Lane % kPiece] % kPiece + kPicks[Lane % kPiece] / kPiece * kLanes)...};
+  constexpr int kFrom[] = {
+      (Lane / kPiece * kPiece + kPicks[Lane % kPiece] % kPiece + kPicks[Lane % kPiece] / kPiece * kLanes)...};
 #ifdef TUNER_HAS_SHUFFLEVECTOR
   return __builtin_shufflevector(a, b, kFrom[Lane]...);
 #else

@@ -8,9 +8,9 @@
 
 namespace tuner {
 
-// The threads are those of libgomp, which torch has loaded and uses for its own work. These are the calls that g++ makes
-// for OpenMP's pragmas. With pragmas, clang would call its own runtime instead, which a serving machine may lack, and
-// whose threads would compete with torch's.
+// The threads are those of libgomp, which torch has loaded and uses for its own work. These are the calls that g++
+// makes for OpenMP's pragmas. With pragmas, clang would call its own runtime instead, which a serving machine may lack,
+// and whose threads would compete with torch's.
 namespace gomp {
 void parallel(void (*work)(void*), void* data, unsigned threads, unsigned flags) noexcept asm("GOMP_parallel");
 void barrier() noexcept asm("GOMP_barrier");
@@ -21,11 +21,11 @@ int members() noexcept asm("omp_get_num_threads");  // which may be fewer than w
 // What a call has to do. A family describes that, and `run` does the rest.
 struct Job {
   int64_t problems;
-  double flops;               // of all problems, or as many as take the same time
-  int64_t own_bytes;          // of scratch memory for each thread
-  int64_t problem_bytes = 0;  // of scratch memory for each problem that is under way
-  int64_t pieces = 1;         // of one problem, which can run side by side
-  bool shares_all = false;    // every problem is shared, so that the cache holds one and not one for each thread
+  double flops;                // of all problems, or as many as take the same time
+  int64_t own_bytes;           // of scratch memory for each thread
+  int64_t problem_bytes = 0;   // of scratch memory for each problem that is under way
+  int64_t pieces = 1;          // of one problem, which can run side by side
+  bool shares_all = false;     // every problem is shared, so that the cache holds one and not one for each thread
   bool may_use_stack = false;  // little scratch memory then needs no workspace, which saves a short call an allocation
   // Threads take runs of adjacent problems as they come free, about so many each. Long runs let a kernel prefetch along
   // them. With one, each thread gets the same problems in every call, and may find them in its cache.
@@ -72,7 +72,8 @@ class Team {
   void each_problem(Visit visit) {
     const int64_t unshared = schedule_.unshared, runs = schedule_.runs;
     deal(runs, schedule_.threads > 1, [&](int64_t run) {
-      for (int64_t problem = unshared * run / runs, end = unshared * (run + 1) / runs; problem < end; ++problem) visit(problem);
+      for (int64_t problem = unshared * run / runs, end = unshared * (run + 1) / runs; problem < end; ++problem)
+        visit(problem);
     });
     if (unshared == schedule_.problems) return;
     gomp::barrier();
@@ -98,8 +99,8 @@ class Team {
     unshared_ = shared_ + (schedule.unshared && !schedule.is_on_stack ? member * schedule.problem_bytes : 0);
   }
 
-  // A thread's first ticket is its own number. It takes another after each visit, so a deal adds `count` to the counter,
-  // which needs no reset. A barrier must come before the next deal among all.
+  // A thread's first ticket is its own number. It takes another after each visit, so a deal adds `count` to the
+  // counter, which needs no reset. A barrier must come before the next deal among all.
   template <class Visit>
   void deal(int64_t count, bool among_all, Visit visit) {
     for (int64_t ticket = among_all ? member_ : 0; ticket < count;) {
@@ -139,7 +140,8 @@ class Progress {
   static int64_t bytes(int64_t counters) { return counters * sizeof(int32_t); }
 
   // All who share the problem make one, with the same arguments. The counters start at 0.
-  Progress(void* memory, int64_t counters, Team& team) : counters_(team.is_shared() ? static_cast<int32_t*>(memory) : nullptr) {
+  Progress(void* memory, int64_t counters, Team& team)
+      : counters_(team.is_shared() ? static_cast<int32_t*>(memory) : nullptr) {
     if (counters_) team.each_piece(1, [&](int64_t) { memset(memory, 0, bytes(counters)); });
   }
 

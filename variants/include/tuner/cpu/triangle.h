@@ -18,7 +18,9 @@ class Triangle {
  public:
   static constexpr bool kIsLarge = Packs;
 
-  static int64_t bytes(int64_t n) { return sizeof(Scalar) * (round_up(n, 16) + (Packs ? round_up(start(ceil_div(n, Rows)), 16) : 0)); }
+  static int64_t bytes(int64_t n) {
+    return sizeof(Scalar) * (round_up(n, 16) + (Packs ? round_up(start(ceil_div(n, Rows)), 16) : 0));
+  }
 
   // Every thread of the team makes one, with the same arguments. `passes` counts the panels that it will pass over.
   Triangle(Matrix<const Scalar> matrix, int64_t n, bool is_unit, int64_t passes, void* memory, Team& team)
@@ -28,7 +30,10 @@ class Triangle {
         copy_(Packs && is_worth_copying(matrix, n, passes) ? inverses_ + round_up(n, 16) : nullptr) {
     team.each_piece(ceil_div(n, kColumnsAtOnce), [&](int64_t piece) {
       const int64_t first = piece * kColumnsAtOnce, last = lesser(n, first + kColumnsAtOnce);
-      if (copy_) matrix.row_stride == 1 ? pack<1>(first, last) : matrix.row_stride == -1 ? pack<-1>(first, last) : pack<0>(first, last);
+      if (copy_)
+        matrix.row_stride == 1    ? pack<1>(first, last)
+        : matrix.row_stride == -1 ? pack<-1>(first, last)
+                                  : pack<0>(first, last);
       for (int64_t j = first; j < last; ++j) inverses_[j] = is_unit ? 1 : 1 / *matrix.at(j, j);
     });
   }
@@ -60,10 +65,12 @@ class Triangle {
       Scalar* const to = copy_ + start(i / Rows);
       const int64_t end = lesser(last, i + Rows);
       if (Step != 0 && i + Rows <= n) {
-        for (int64_t j = first; j < end; ++j) memcpy(to + j * Rows, from.at(Step > 0 ? i : i + Rows - 1, j), Rows * sizeof(Scalar));
+        for (int64_t j = first; j < end; ++j)
+          memcpy(to + j * Rows, from.at(Step > 0 ? i : i + Rows - 1, j), Rows * sizeof(Scalar));
       } else {
         for (int64_t j = first; j < end; ++j)
-          for (int r = 0; r < lesser(Rows, n - i); ++r) to[j * Rows + (Step < 0 ? Rows - 1 - r : r)] = *from.at(i + r, j);
+          for (int r = 0; r < lesser(Rows, n - i); ++r)
+            to[j * Rows + (Step < 0 ? Rows - 1 - r : r)] = *from.at(i + r, j);
       }
     }
   }

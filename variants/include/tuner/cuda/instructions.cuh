@@ -91,11 +91,11 @@ __device__ __forceinline__ void load_matrices(uint32_t (&words)[4], const void* 
 //   a = the words A(g, t), A(g + 8, t), A(g, t + 4), A(g + 8, t + 4)
 //   b = the words B(g, t), B(g, t + 4)
 //   c = C(g, 2t), C(g, 2t + 1), C(g + 8, 2t), C(g + 8, 2t + 1)
-#define TUNER_MMA(name, kind)                                                                               \
-  __device__ __forceinline__ void name(float(&c)[4], const uint32_t(&a)[4], uint32_t b0, uint32_t b1) {     \
-    asm volatile("mma.sync.aligned." kind " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"          \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                    \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                                    \
+#define TUNER_MMA(name, kind)                                                                             \
+  __device__ __forceinline__ void name(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) { \
+    asm volatile("mma.sync.aligned." kind " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"        \
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                         \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                         \
   }
 TUNER_MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
 TUNER_MMA(mma_f16, "m16n8k16.row.col.f32.f16.f16.f32")

@@ -29,9 +29,11 @@ class Launcher {
     const int sms = once(0, [&](int& count) { return ask_device(cudaDevAttrMultiProcessorCount, count); });
     // The occupancy API is reported to answer 1 for any kernel that uses tcgen05. Only a cooperative launch asks it,
     // because the driver refuses one that is larger than that answer, right or wrong.
-    const int fit = config_.numAttrs
-                        ? once(block, [&](int& blocks) { return cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel_, threads, shared); })
-                        : once(block, [&](int& blocks) { return count_by_resources(blocks); });
+    const auto ask = [&](int& blocks) {
+      return cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel_, threads, shared);
+    };
+    const int fit =
+        config_.numAttrs ? once(block, ask) : once(block, [&](int& blocks) { return count_by_resources(blocks); });
     return int64_t{sms} * lesser(fit, per_sm);
   }
 
@@ -60,7 +62,8 @@ class Launcher {
   template <class Ask>
   int once(uint64_t detail, Ask ask) {
     int answer = 0;
-    if (status_ == cudaSuccess) keep(cudaError_t(remembered(reinterpret_cast<const void*>(kernel_), detail, answer, ask)));
+    if (status_ == cudaSuccess)
+      keep(cudaError_t(remembered(reinterpret_cast<const void*>(kernel_), detail, answer, ask)));
     return answer;
   }
 
@@ -68,7 +71,8 @@ class Launcher {
   cudaError_t permit_all_shared_memory() const {
     cudaFuncAttributes needs{};
     if (const cudaError_t status = cudaFuncGetAttributes(&needs, kernel_)) return status;
-    return cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostShared - needs.sharedSizeBytes);
+    return cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                kMostShared - needs.sharedSizeBytes);
   }
 
   static cudaError_t ask_device(cudaDeviceAttr attribute, int& value) {
@@ -91,7 +95,8 @@ class Launcher {
     // Each quarter of an SM has its own registers, and a warp takes them in units of 256.
     const int warp_registers = round_up(32 * needs.numRegs, 256);
     const int warps = warp_registers ? lesser(threads / 32, registers / 4 / warp_registers * 4) : threads / 32;
-    const int block_shared = round_up(needs.sharedSizeBytes + config_.dynamicSmemBytes + reserved, reserved ? 128 : 256);
+    const int block_shared =
+        round_up(needs.sharedSizeBytes + config_.dynamicSmemBytes + reserved, reserved ? 128 : 256);
     blocks = lesser(slots, warps / ceil_div(int(config_.blockDim.x), 32));
     if (block_shared) blocks = lesser(blocks, shared / block_shared);
     return cudaSuccess;

@@ -22,7 +22,9 @@ __device__ __forceinline__ uint32_t acquire_above(const uint32_t* counter, uint3
 
 // The copy engine and the asynchronous tensor cores reach memory by a path of their own. These order
 // ordinary writes before their accesses: to shared memory, and to global memory.
-__device__ __forceinline__ void fence_shared_for_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ __forceinline__ void fence_shared_for_async() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 __device__ __forceinline__ void fence_global_for_async() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
 // An mbarrier in shared memory. Each phase takes one arrival and the bytes that it announces.
@@ -62,7 +64,8 @@ struct alignas(8) Arrival {
 // Starts a copy from global to shared memory by the copy engine. All is aligned to 16 bytes.
 __device__ __forceinline__ void copy_bulk(void* to, const void* from, uint32_t bytes, Arrival& arrival) {
   asm volatile("cp.async.bulk." TUNER_BULK_DESTINATION ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&arrival))
+               :
+               : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&arrival))
                : "memory");
 }
 #undef TUNER_BULK_DESTINATION

@@ -20,13 +20,18 @@ __device__ __forceinline__ double inverse_root_of_normal(double x) {
   return fma(fma(0.375, error, 0.5), estimate * error, estimate);
 }
 
-// The power of two that lifts a tiny x far above the subnormal numbers, if x is multiplied by it twice. It is 1 for others.
+// The power of two that lifts a tiny x far above the subnormal numbers, if x is multiplied by it twice. It is 1 for
+// others.
 __device__ __forceinline__ float lift_for(float x) { return x < 0x1p-50f ? 0x1p50f : 1.0f; }
 __device__ __forceinline__ double lift_for(double x) { return x < 0x1p-400 ? 0x1p400 : 1.0; }
 
 // These take a subnormal x too.
-__device__ __forceinline__ float inverse_root(float x) { return lift_for(x) * inverse_root_of_normal(x * lift_for(x) * lift_for(x)); }
-__device__ __forceinline__ double inverse_root(double x) { return lift_for(x) * inverse_root_of_normal(x * lift_for(x) * lift_for(x)); }
+__device__ __forceinline__ float inverse_root(float x) {
+  return lift_for(x) * inverse_root_of_normal(x * lift_for(x) * lift_for(x));
+}
+__device__ __forceinline__ double inverse_root(double x) {
+  return lift_for(x) * inverse_root_of_normal(x * lift_for(x) * lift_for(x));
+}
 
 template <class T, int Rank>
 struct Pivot {

@@ -23,7 +23,9 @@ struct alignas(16) Square {
   __device__ __forceinline__ T& sum_of_squares(int r) { return in_padding(2, r); }
   __device__ __forceinline__ T& lift(int r) { return in_padding(3, r); }
   __device__ __forceinline__ Scalars<T, 4> inverses(int first) const { return load<4>(&at[first / 4][Edge]); }
-  __device__ __forceinline__ Scalars<T, 4> lifts(int first) const { return load<4>(&at[3 * Edge / 4 + first / 4][Edge]); }
+  __device__ __forceinline__ Scalars<T, 4> lifts(int first) const {
+    return load<4>(&at[3 * Edge / 4 + first / 4][Edge]);
+  }
 
   template <int Count>
   __device__ __forceinline__ void keep_inverses(int first, const Scalars<T, Count>& values) {

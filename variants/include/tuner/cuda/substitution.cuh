@@ -9,7 +9,8 @@ namespace tuner::cuda {
 // Applies a row's solved columns [since, until) to its Rank columns from `first` on. Columns take their
 // updates as late as the chain allows: taken early, ptxas puts them off and spills what it has loaded.
 template <int Rank, class T, int Edge>
-__device__ __forceinline__ void eliminate(Scalars<T, Edge>& row, const Square<T, Edge>& diagonal, int first, int since, int until) {
+__device__ __forceinline__ void eliminate(Scalars<T, Edge>& row, const Square<T, Edge>& diagonal, int first, int since,
+                                          int until) {
 #pragma unroll
   for (int k = 0; k < Edge; k += Rank) {
     if (k < since || k >= until || first >= Edge) continue;

@@ -25,7 +25,8 @@ constexpr int64_t magnitude(int64_t stride) { return stride < 0 ? -stride : stri
 
 // The line goes to the lane's row of the square, or to its column, from element `first` on.
 template <class T, int Edge, int Count>
-__device__ __forceinline__ void put_line(Square<T, Edge>& square, const Scalars<T, Count>& line, bool is_row, int lane, int first = 0) {
+__device__ __forceinline__ void put_line(Square<T, Edge>& square, const Scalars<T, Count>& line, bool is_row, int lane,
+                                         int first = 0) {
   if (is_row) {
     store(&square.at[lane][first], line);
   } else {
@@ -45,8 +46,8 @@ __device__ __forceinline__ Scalars<T, Edge> column_of(const Square<T, Edge>& squ
 // A team copies the square at (i, j) of a lower-triangular matrix with n rows. It reads nothing above the diagonal,
 // nothing past the matrix and, with `unit_diagonal`, nothing on the diagonal. Zeros take the place of all those.
 template <class T, int Edge>
-__device__ __forceinline__ void read_lower(Square<T, Edge>& square, const Matrix<const T>& a, int i, int j, int n, int lane,
-                                           bool unit_diagonal = false) {
+__device__ __forceinline__ void read_lower(Square<T, Edge>& square, const Matrix<const T>& a, int i, int j, int n,
+                                           int lane, bool unit_diagonal = false) {
   const int rows = n - i, lead = i - j - unit_diagonal;  // element (r, c) is wanted if r < rows and c ≤ r + lead
   // Lanes lie along the axis that is denser in memory, and each takes steps [first, last) along the other.
   const bool lanes_are_rows = magnitude(a.row_stride) <= magnitude(a.column_stride);
@@ -58,17 +59,18 @@ __device__ __forceinline__ void read_lower(Square<T, Edge>& square, const Matrix
   for (int done = 0; done < Edge; done += kInFlight) {
     Scalars<T, kInFlight> line;
 #pragma unroll
-    for (int s = 0; s < kInFlight; ++s, from += stride) line.at[s] = s >= first - done && s < last - done ? *from : T{0};
+    for (int s = 0; s < kInFlight; ++s, from += stride)
+      line.at[s] = s >= first - done && s < last - done ? *from : T{0};
     put_line(square, line, lanes_are_rows, lane, done);
   }
 }
 
 // The same for a matrix to solve with: a square on the diagonal also gets the inverses of its diagonal elements.
-// Past the matrix they are 1, as if the identity continued it. The inverse of a subnormal number may overflow, so a tiny
-// element is first multiplied by its lift, and so must be whatever is divided by it.
+// Past the matrix they are 1, as if the identity continued it. The inverse of a subnormal number may overflow, so a
+// tiny element is first multiplied by its lift, and so must be whatever is divided by it.
 template <class T, int Edge>
-__device__ __forceinline__ void read_factor(Square<T, Edge>& square, const Matrix<const T>& a, int i, int j, int n, int lane,
-                                            bool unit_diagonal = false) {
+__device__ __forceinline__ void read_factor(Square<T, Edge>& square, const Matrix<const T>& a, int i, int j, int n,
+                                            int lane, bool unit_diagonal = false) {
   read_lower(square, a, i, j, n, lane, unit_diagonal);
   if (i != j) return;
   const T element = unit_diagonal || i + lane >= n ? T{1} : square.at[lane][lane], lift = lift_for(fabs(element));
@@ -87,7 +89,8 @@ struct Transposed {
 
 // row −= the lane's row of left · rightᵀ, from column `first` on.
 template <class T, int Count, int Edge, class Left>
-__device__ __forceinline__ void subtract_product(Scalars<T, Count>& row, const Left& left, const Square<T, Edge>& right, int lane, int first = 0) {
+__device__ __forceinline__ void subtract_product(Scalars<T, Count>& row, const Left& left, const Square<T, Edge>& right,
+                                                 int lane, int first = 0) {
 #pragma unroll 1
   for (int k = 0; k < Edge; k += 4) {
     const Scalars<T, 4> own = left.quad(lane, k);

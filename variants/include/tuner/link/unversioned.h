@@ -1,13 +1,14 @@
 // The source of a stand-in library, which a binary is linked against and never loads.
 //
-// glibc 2.28 has all of these functions, but later releases gave them new symbol versions, mostly when libpthread, libdl
-// and librt were merged into libc. The linker finds them here first, so it records no version, and any glibc supplies
-// them. The loader then picks the oldest version, so list a function only if that one has today's parameters.
+// glibc 2.28 has all of these functions, but later releases gave them new symbol versions, mostly when libpthread,
+// libdl and librt were merged into libc. The linker finds them here first, so it records no version, and any glibc
+// supplies them. The loader then picks the oldest version, so list a function only if that one has today's parameters.
 #define FUNCTION(name) ".globl " #name "\n.type " #name ", %function\n" #name ": ret\n"
 #define GET_AND_SET(object, property) FUNCTION(object##_get##property) FUNCTION(object##_set##property)
 #define INIT_AND_DESTROY(object) FUNCTION(object##_init) FUNCTION(object##_destroy)
 #define DOUBLE_AND_FLOAT(name) FUNCTION(name) FUNCTION(name##f)
 
+// clang-format off
 __asm__(".text\n"
   FUNCTION(dlopen) FUNCTION(dlmopen) FUNCTION(dlclose) FUNCTION(dlsym) FUNCTION(dlvsym) FUNCTION(dlerror)
   FUNCTION(dladdr) FUNCTION(dladdr1) FUNCTION(dlinfo)
@@ -47,3 +48,4 @@ __asm__(".text\n"
   DOUBLE_AND_FLOAT(cosh) DOUBLE_AND_FLOAT(sinh) DOUBLE_AND_FLOAT(log10) DOUBLE_AND_FLOAT(sqrt) DOUBLE_AND_FLOAT(remainder)
   DOUBLE_AND_FLOAT(tgamma) DOUBLE_AND_FLOAT(j0) DOUBLE_AND_FLOAT(j1) DOUBLE_AND_FLOAT(jn)
   DOUBLE_AND_FLOAT(y0) DOUBLE_AND_FLOAT(y1) DOUBLE_AND_FLOAT(yn));
+// clang-format on

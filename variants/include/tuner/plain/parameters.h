@@ -41,9 +41,13 @@ struct Parameters {
 
 // The size of one element of a vector type, such as float4 or __half2. It is 0 for other types.
 template <class T>
-constexpr auto lane_bytes(T* vector) -> decltype(sizeof vector->x) { return sizeof vector->x; }
+constexpr auto lane_bytes(T* vector) -> decltype(sizeof vector->x) {
+  return sizeof vector->x;
+}
 template <class T, class = std::enable_if_t<!std::is_class_v<T>>>
-constexpr auto lane_bytes(T* vector) -> decltype(sizeof(*vector)[0]) { return sizeof(*vector)[0]; }
+constexpr auto lane_bytes(T* vector) -> decltype(sizeof(*vector)[0]) {
+  return sizeof(*vector)[0];
+}
 constexpr int lane_bytes(...) { return 0; }
 
 template <class P>

@@ -18,7 +18,9 @@ struct Batch {
     tuner::ask_for_huge_pages(call.buffers[1], size * n * n * sizeof(Scalar));
   }
 
-  Input<Scalar> input(int64_t matrix) const { return tuner::Matrices<const Scalar>(call_.buffers[0], call_.strides)[matrix]; }
+  Input<Scalar> input(int64_t matrix) const {
+    return tuner::Matrices<const Scalar>(call_.buffers[0], call_.strides)[matrix];
+  }
   Scalar* factor(int64_t matrix) const { return static_cast<Scalar*>(call_.buffers[1]) + matrix * n * n; }
   int32_t& info(int64_t matrix) const { return static_cast<int32_t*>(call_.buffers[2])[matrix]; }
 

@@ -40,7 +40,8 @@ class Blocks {
       for (int64_t strip = top; strip < bottom; ++strip) {
         const bool last = strip + 1 == bottom;
         const int64_t after = lesser(Depth, first - k - depth), tiles = (reach(strip, first) - first) / Columns;
-        Ahead own(last ? strips_.column(top, k + depth) : strips_.column(strip + 1, k), (last ? after : depth) * kRows, 1, 0, tiles);
+        Ahead own(last ? strips_.column(top, k + depth) : strips_.column(strip + 1, k), (last ? after : depth) * kRows,
+                  1, 0, tiles);
         Ahead other(strips_.column(column * kStrips + strip - top, k + depth), after * kRows, row > column, 0, tiles);
         update(strip, first, k, depth, own, k == 0 ? fill(strip, first, tiles) : other);
       }
@@ -58,7 +59,9 @@ class Blocks {
   using Tile = RegisterTile<Scalar, Lanes, kRows, Count, Columns>;
 
   // Where a strip's part of the block ends: at the block's edge, its own diagonal, or a whole tile past n.
-  int64_t reach(int64_t strip, int64_t first) const { return lesser(lesser(first + kBlock, (strip + 1) * kRows), round_up(n_, Columns)); }
+  int64_t reach(int64_t strip, int64_t first) const {
+    return lesser(lesser(first + kBlock, (strip + 1) * kRows), round_up(n_, Columns));
+  }
 
   // A strip's vectors that hold a row of the matrix, or a pivot of its last tile.
   int height(int64_t strip) const { return lesser(Vectors, ceil_div(round_up(n_, Columns) - strip * kRows, Lanes)); }
@@ -103,13 +106,15 @@ class Blocks {
       ahead.step();
       if (i >= first + kBlock) clear_mirror(i, first, j - first);
       for (int c = 0; c < Columns && j + c < n; ++c)
-        for (int row = 0; row < kRows + kLine - 1; row += kLine) __builtin_prefetch(l_ + (j + c) * n + i + lesser(row, kRows - 1), 1, 2);
+        for (int row = 0; row < kRows + kLine - 1; row += kLine)
+          __builtin_prefetch(l_ + (j + c) * n + i + lesser(row, kRows - 1), 1, 2);
       with_tile(strip, vectors, j, [&](auto& tile, int row) TUNER_INLINE_LAMBDA {
         Scalar* const stored = strips_.column(strip, j) + row;
         tile.gemm(stored, strips_.column(strip, 0) + row, strips_.element(j, 0), first, j);
         if (j < i) {
           tile.template trsm<false>(stored, strips_.element(j, j), inverses_ + j, squares_ + j);
-        } else if (const int failed = tile.template trsm<true>(stored, strips_.element(j, j), inverses_ + j, squares_ + j)) {
+        } else if (const int failed =
+                       tile.template trsm<true>(stored, strips_.element(j, j), inverses_ + j, squares_ + j)) {
           if (info_ == 0) info_ = j + failed;
         }
         if (i < kRowsWithTwoPivots) tile.add_squares(squares_ + i + row);
@@ -118,7 +123,8 @@ class Blocks {
         TUNER_UNROLL
         for (int c = 0; c < Columns; ++c) {
           TUNER_UNROLL
-          for (int row = 0; row < kRows; row += Lanes) simd::store(l_ + (j + c) * n + i + row, simd::load<Lanes>(strips_.column(strip, j + c) + row));
+          for (int row = 0; row < kRows; row += Lanes)
+            simd::store(l_ + (j + c) * n + i + row, simd::load<Lanes>(strips_.column(strip, j + c) + row));
         }
       } else {
         write_edge(strip, first, j);

@@ -15,7 +15,9 @@ class Group {
   using Vector = simd::Vector<Lanes, Scalar>;
 
   // The elements, a spare one for numbers that are not wanted, the inverses of the diagonal, and the plan for reading.
-  static int64_t bytes(int64_t n) { return round_up((n * pitch_of(n) + 1 + n) * sizeof(Vector) + Gather::bytes(n, n, kLower), 64); }
+  static int64_t bytes(int64_t n) {
+    return round_up((n * pitch_of(n) + 1 + n) * sizeof(Vector) + Gather::bytes(n, n, kLower), 64);
+  }
 
   Group(const Batch<Scalar>& batch, void* memory)
       : n(batch.n),

@@ -25,7 +25,8 @@ class Interleaved : public tuner::CpuFamily {
     job(call.dims).run(call, [&](tuner::Team& team) {
       const auto is_lone = [&](int64_t group) { return batch.size - group * Lanes <= Lanes / 4; };
       const auto one_by_one = [&](int64_t group) {
-        for (int64_t matrix = group * Lanes; matrix < batch.size; ++matrix) Lone<Scalar, Lanes, Columns>::potrf(batch, matrix, team.own_memory());
+        for (int64_t matrix = group * Lanes; matrix < batch.size; ++matrix)
+          Lone<Scalar, Lanes, Columns>::potrf(batch, matrix, team.own_memory());
       };
       if (is_lone(0)) return team.each_problem(one_by_one);
       Interleaved own(batch, team.own_memory());
@@ -95,7 +96,8 @@ class Interleaved : public tuner::CpuFamily {
         TUNER_UNROLL
         for (int k = 0; k < c; ++k) squares[c] += x[r][k] * x[r][k];
         value = larger_pivot(value, inverses[c], squares[c]);
-        failed_ = failed_ != 0 || value > 0 ? failed_ : static_cast<typename simd::Types<Lanes, Scalar>::Integer>(j + c + 1);
+        failed_ =
+            failed_ != 0 || value > 0 ? failed_ : static_cast<typename simd::Types<Lanes, Scalar>::Integer>(j + c + 1);
         value = simd::root(value);
         inverses[c] = 1 / value;
       } else {
@@ -105,7 +107,7 @@ class Interleaved : public tuner::CpuFamily {
     });
   }
 
-  // gemm, and then trsm, of the tile at (i, j). It is solved from the right, which is to solve its transpose from the left.
+  // gemm, and then trsm, of the tile at (i, j). To solve it from the right is to solve its transpose from the left.
   template <int Height, int Width>
   TUNER_INLINE void tile_below(int64_t i, int64_t j) {
     const Copy l = copy();
@@ -123,7 +125,8 @@ class Interleaved : public tuner::CpuFamily {
     const Copy l = copy();
     Microtile<Vector, Height, Width> tile;
     const auto each = [&](auto visit) TUNER_INLINE_LAMBDA {
-      for_each<Height, Width, Diagonal>(l.from(i, j), [&](Vector* stored, int r, int c) TUNER_INLINE_LAMBDA { visit(tile.x[r][c], stored); });
+      const auto each_place = [&](Vector* stored, int r, int c) TUNER_INLINE_LAMBDA { visit(tile.x[r][c], stored); };
+      for_each<Height, Width, Diagonal>(l.from(i, j), each_place);
     };
     subtract_in_runs<Vector>(0, j, each, [&](int64_t k, int64_t end) TUNER_INLINE_LAMBDA {
       tile.template gemm<Sign::minus>(l.from(i, k), l.from(j, k).transposed(), end - k, sweep_, Height, also);

@@ -18,7 +18,8 @@ class Lone {
  public:
   static int64_t bytes(int64_t n) { return round_up((n + 1) * pitch_of(n) * sizeof(Scalar), 64); }
 
-  // The working copy is column-major, and the rows' squares follow it. What lies above its diagonal or past row n is scratch.
+  // The working copy is column-major, and the rows' squares follow it. What lies above its diagonal or past row n is
+  // scratch.
   TUNER_WHOLE static void potrf(const Batch<Scalar>& batch, int64_t matrix, void* memory) {
     const int64_t n = batch.n, pitch = pitch_of(n);
     const Input<Scalar> a = batch.input(matrix);
@@ -53,11 +54,14 @@ class Lone {
   static int64_t pitch_of(int64_t n) { return ((ceil_div(n, Lanes) + kVectors - 1) | 1) * Lanes; }
 
   // Subtracts the products of the columns before `left` in runs, and from there to j one by one.
-  TUNER_INLINE static void reduce(Scalar* tile, const Scalar* own, const Scalar* pivot, int64_t left, int64_t j, int64_t pitch) {
+  TUNER_INLINE static void reduce(Scalar* tile, const Scalar* own, const Scalar* pivot, int64_t left, int64_t j,
+                                  int64_t pitch) {
     Microtile<Vector, 1, kVectors> registers;
-    const auto each = [&](auto visit) TUNER_INLINE_LAMBDA { registers.for_each_in(tuner::Matrix<Scalar>{tile, 0, 1}, visit); };
+    const auto each = [&](auto visit)
+                          TUNER_INLINE_LAMBDA { registers.for_each_in(tuner::Matrix<Scalar>{tile, 0, 1}, visit); };
     const auto subtract = [&](int64_t k, int64_t end) TUNER_INLINE_LAMBDA {
-      registers.template gemm<Sign::minus, 2>(Input<Scalar>{pivot + k * pitch, 1, pitch}, Input<Scalar>{own + k * pitch, pitch, 1}, end - k);
+      registers.template gemm<Sign::minus, 2>(Input<Scalar>{pivot + k * pitch, 1, pitch},
+                                              Input<Scalar>{own + k * pitch, pitch, 1}, end - k);
     };
     subtract_in_runs<Vector>(0, left, each, subtract);
     subtract(left, j);

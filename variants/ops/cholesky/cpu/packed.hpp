@@ -43,8 +43,8 @@ class Packed : public tuner::CpuFamily {
     return job;
   }
 
-  // Blocks are handed out column by column, and each waits only for the blocks that it needs. So threads look ahead into
-  // the next column while the last block of this one is under way.
+  // Blocks are handed out column by column, and each waits only for the blocks that it needs. So threads look ahead
+  // into the next column while the last block of this one is under way.
   static void potrf(const Batch<Scalar>& batch, int64_t matrix, tuner::Team& team) {
     const int64_t rows = edge(batch.n);
     Scalar* const copy = reinterpret_cast<Scalar*>(team.problem_memory());

@@ -16,9 +16,11 @@ struct RegisterTile {
 
   // registers = tile − own · pivotsᵀ over columns [first, last). `own` and `pivots` point into column 0.
   TUNER_INLINE void gemm(Scalar* tile, const Scalar* own, const Scalar* pivots, int64_t first, int64_t last) {
-    const auto each = [&](auto visit) TUNER_INLINE_LAMBDA { registers.for_each_in(tuner::Matrix<Scalar>{tile, Rows, 1}, visit); };
+    const auto each = [&](auto visit)
+                          TUNER_INLINE_LAMBDA { registers.for_each_in(tuner::Matrix<Scalar>{tile, Rows, 1}, visit); };
     subtract_in_runs<Vector>(first, last, each, [&](int64_t k, int64_t end) TUNER_INLINE_LAMBDA {
-      registers.template gemm<Sign::minus, 4>(Input<Scalar>{pivots + k * Rows, 1, Rows}, Input<Scalar>{own + k * Rows, Rows, 1}, end - k);
+      registers.template gemm<Sign::minus, 4>(Input<Scalar>{pivots + k * Rows, 1, Rows},
+                                              Input<Scalar>{own + k * Rows, Rows, 1}, end - k);
     });
   }
 

@@ -12,7 +12,8 @@ namespace cholesky {
 constexpr int64_t end_of_run(int64_t k) { return k < 16 ? 16 : k < 64 ? 64 : (k | 127) + 1; }
 
 // Leaves in a microtile its stored elements less the products of columns [first, last), and overwrites those elements.
-// each(visit) calls visit(register, where it is stored), and subtract(first, last) subtracts products from the registers.
+// each(visit) calls visit(register, where it is stored), and subtract(first, last) subtracts products from the
+// registers.
 template <class Vector, class Each, class Subtract>
 TUNER_INLINE void subtract_in_runs(int64_t first, int64_t last, Each each, Subtract subtract) {
   const auto next_run = [&]() TUNER_INLINE_LAMBDA {

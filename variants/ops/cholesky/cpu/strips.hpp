@@ -10,7 +10,8 @@ namespace cholesky {
 template <class Scalar, int Lanes, int Rows>
 class Strips {
   using Vector = simd::Vector<Lanes, Scalar>;
-  static_assert(Rows % Lanes == 0 && Rows % 4 == 0, "a strip is a whole number of vectors tall, and is filled in fours");
+  static_assert(Rows % Lanes == 0 && Rows % 4 == 0,
+                "a strip is a whole number of vectors tall, and is filled in fours");
 
  public:
   Strips(Scalar* memory, int64_t n) : memory_(memory), n_(n) {}
@@ -35,7 +36,9 @@ class Strips {
       };
       const int64_t wanted = lesser(last, i + Lanes), whole = lesser(wanted, n_ / 4 * 4), rows = n_ - i;
       if (a.column_stride == 1 && rows >= Lanes) {
-        each_four(whole, [&](Vector(&four)[4]) { simd::load_transposed<Lanes>(four, [&](int r) { return a.data + (i + r) * a.row_stride + j; }); });
+        each_four(whole, [&](Vector(&four)[4]) {
+          simd::load_transposed<Lanes>(four, [&](int r) { return a.data + (i + r) * a.row_stride + j; });
+        });
       } else if (a.column_stride == 1) {
         each_four(whole, [&](Vector(&four)[4]) {
           simd::load_transposed<Lanes>(four, [&](int r) { return a.data + lesser(i + r, n_ - 1) * a.row_stride + j; });

@@ -82,7 +82,8 @@ struct Dataflow : cuda::Family {
   using Layout = typename Tiles::Layout;
 
   static bool supports(const int64_t* dims) {
-    return Problem<T>::fits(dims) && dims[0] <= cuda::kMostBlocks / (Layout::of(dims[1], dims[1]).tiles() + Update::kMerged);
+    return Problem<T>::fits(dims) &&
+           dims[0] <= cuda::kMostBlocks / (Layout::of(dims[1], dims[1]).tiles() + Update::kMerged);
   }
 
   static int64_t workspace(const int64_t* dims, int) { return bytes(dims[0], Layout::of(dims[1], dims[1])); }
@@ -92,12 +93,14 @@ struct Dataflow : cuda::Family {
   static int64_t bytes(int64_t batch, Layout layout) { return counter_bytes(batch, layout) + batch * layout.bytes(); }
 
   // Factors the first `columns` columns. With `sharing`, half of the SMs are left to another stream.
-  static int launch(const tuner::Call& call, const Problem<T>& problem, int columns, const ExtraSteps& extra_steps, bool sharing) {
+  static int launch(const tuner::Call& call, const Problem<T>& problem, int columns, const ExtraSteps& extra_steps,
+                    bool sharing) {
     const Layout layout = Layout::of(problem.size, columns);
     const int64_t cleared = counter_bytes(problem.batch, layout);
     uint32_t* const tickets = static_cast<uint32_t*>(call.workspace);
     const Tiles tiles{InOrder{problem, layout, static_cast<char*>(call.workspace) + cleared, extra_steps}};
-    cuda::Launcher launcher(dataflow_kernel<Tiles, Update, Blocks>, Update::kThreads, sizeof(typename Update::Shared), call.stream);
+    cuda::Launcher launcher(dataflow_kernel<Tiles, Update, Blocks>, Update::kThreads, sizeof(typename Update::Shared),
+                            call.stream);
     launcher.clear(tickets, cleared);
     const int64_t room = sharing ? ceil_div(launcher.capacity(1), 2) : launcher.capacity(Blocks);
     return launcher(lesser(room, problem.batch * layout.tiles()), {tiles, tickets, tickets + kLine / 4});

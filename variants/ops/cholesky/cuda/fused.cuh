@@ -34,8 +34,10 @@ struct Fused : cuda::Family {
 
   static int run(const tuner::Call& call) {
     const Problem<T> problem = Problem<T>::of(call);
-    cuda::Launcher launcher(fused_kernel<Tiles, Update>, Update::kThreads, sizeof(typename Update::Shared), call.stream);
-    return launcher(problem.batch, {problem, Layout::of(problem.size, problem.size), static_cast<char*>(call.workspace)});
+    cuda::Launcher launcher(fused_kernel<Tiles, Update>, Update::kThreads, sizeof(typename Update::Shared),
+                            call.stream);
+    return launcher(problem.batch,
+                    {problem, Layout::of(problem.size, problem.size), static_cast<char*>(call.workspace)});
   }
 };
 

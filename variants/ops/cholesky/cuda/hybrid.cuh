@@ -62,13 +62,15 @@ struct BetweenProducts {
   // From L, a thread to each of the tile's rows and to each of its columns. Rows past the matrix are zero.
   __device__ __forceinline__ static void read_leading(Stage<Update::kSpan>& stage, int chunk, const Tile<T>& tile,
                                                       const Problem<T>& problem, int matrix) {
-    const int side = threadIdx.x / Update::kSpan, own = threadIdx.x % Update::kSpan, row = (side ? tile.j : tile.i) + own;
+    const int side = threadIdx.x / Update::kSpan, own = threadIdx.x % Update::kSpan,
+              row = (side ? tile.j : tile.i) + own;
     const T* from = &problem.factor.matrix(matrix)(row, chunk * kInChunkRow<T> - problem.done);
 #pragma unroll 2
     for (int p = 0; p < 8; ++p) {
       Scalars<T, kInPiece<T>> numbers;
 #pragma unroll
-      for (int e = 0; e < kInPiece<T>; ++e, from += problem.factor.column_stride) numbers.at[e] = row < problem.size ? *from : T{0};
+      for (int e = 0; e < kInPiece<T>; ++e, from += problem.factor.column_stride)
+        numbers.at[e] = row < problem.size ? *from : T{0};
       cuda::store(reinterpret_cast<T*>(&(side ? stage.columns : stage.rows)(own, p)), numbers);
     }
   }
@@ -89,8 +91,8 @@ struct Hybrid : Dataflow<Rank, lesser(Update::kMostBlocks, 2), Update, BetweenPr
     if (width % Update::kSpan) return tuner::kUnsupported;
     const auto halves = [&](int buffer) { return static_cast<uint16_t*>(call.buffers[buffer]) + first * (pitch + 1); };
     const View<T> products{static_cast<T*>(call.buffers[3]) + first, width * pitch, 1, pitch};
-    return Hybrid::launch(call, Problem<T>::of(call).from(first), columns(call.dims), {products, halves(4), halves(5), width},
-                          call.dims[5]);
+    return Hybrid::launch(call, Problem<T>::of(call).from(first), columns(call.dims),
+                          {products, halves(4), halves(5), width}, call.dims[5]);
   }
 
  private:

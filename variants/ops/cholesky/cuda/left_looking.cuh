@@ -36,7 +36,8 @@ struct LeftLooking {
 
     __host__ __device__ int64_t operands_at(int row) const {
       const int64_t before = triangle(row - 1) - (row > across ? triangle(row - across) : 0);
-      return lesser(across, down - !Update::kMerged) * kSquares * sizeof(Square<T>) + before * kChunks * sizeof(Operand);
+      return lesser(across, down - !Update::kMerged) * kSquares * sizeof(Square<T>) +
+             before * kChunks * sizeof(Operand);
     }
 
     __host__ __device__ int64_t bytes() const { return operands_at(down); }
@@ -76,7 +77,8 @@ struct LeftLooking {
 
   // Reads a tile of A, and subtracts the products of the first `count` tiles of its row and of its column's.
   template <class Order>
-  __device__ __forceinline__ void read_updated(const Tile<T>& tile, Update& update, Order order, int matrix, int count) const {
+  __device__ __forceinline__ void read_updated(const Tile<T>& tile, Update& update, Order order, int matrix,
+                                               int count) const {
     const int size = problem.size, i = tile.i / kSpan, j = tile.j / kSpan;
     const bool has_leading = problem.done == 0;
     Update::find_units(tile, problem, matrix);
@@ -95,7 +97,8 @@ struct LeftLooking {
       for (const int last = lesser(count, k + kLongestSum); k < last;) {
         if (finished < last) finished = order.finished(i, j, k);
         const int ready = lesser(last, finished);
-        update.add(sums, operands(matrix, i, 0), operands(matrix, j, 0), has_leading && k == 0 ? kLeading : k * kSpan, ready * kSpan);
+        update.add(sums, operands(matrix, i, 0), operands(matrix, j, 0), has_leading && k == 0 ? kLeading : k * kSpan,
+                   ready * kSpan);
         k = ready;
       }
       update.subtract(sums, tile);

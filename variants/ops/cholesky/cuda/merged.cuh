@@ -1,8 +1,8 @@
 // The merged order of `dataflow`, which shortens the chain from one diagonal tile to the next.
 //
 // The block that solves tile (j + 1, j) *carries* the diagonal tile (j + 1, j + 1): it subtracts its own products from
-// that tile in shared memory, and factors it. Another block has subtracted the products of the earlier columns, and left
-// the result in the workspace. So the chain passes between blocks once in each column, and not twice.
+// that tile in shared memory, and factors it. Another block has subtracted the products of the earlier columns, and
+// left the result in the workspace. So the chain passes between blocks once in each column, and not twice.
 //
 // A diagonal tile is published piece by piece: each diagonal square, and then the squares below it. The tiles under it
 // are solved one column of squares behind, and only their last column waits for the last pivot.
@@ -40,12 +40,15 @@ struct Published {
 template <int Rank, class InOrder, class Update>
 struct MergedOrder : InOrder {
   using T = typename Update::Scalar;
-  static constexpr int kSpan = Update::kSpan, kEdge = Update::kEdge, kThreads = Update::kThreads, kWarps = kThreads / kWarp;
+  static constexpr int kSpan = Update::kSpan, kEdge = Update::kEdge, kThreads = Update::kThreads,
+                       kWarps = kThreads / kWarp;
   using InOrder::extra_steps, InOrder::layout, InOrder::problem;
 
   template <class Order>
   __device__ __forceinline__ void run(Update& update, Order order, int matrix, int i, int j) const {
-    const auto published = [&](int row) { return Published<T>{this->diagonal_tile(matrix, row), order.counters + layout.down + row}; };
+    const auto published = [&](int row) {
+      return Published<T>{this->diagonal_tile(matrix, row), order.counters + layout.down + row};
+    };
     const Tile<T> tile = Update::tile(i * kSpan, j * kSpan, problem.size);
     const Tile<T> next = i == j ? tile : Update::carried(i * kSpan, problem.size);
     const bool carries = i == j + 1 && i < layout.across;
@@ -68,7 +71,8 @@ struct MergedOrder : InOrder {
     }
     // A loop, so that one copy of the code serves both tiles.
 #pragma unroll 1
-    for (int part = 0; part <= carries; ++part) Tile<T>(part ? next : tile).write(problem.factor.matrix(matrix), problem.size);
+    for (int part = 0; part <= carries; ++part)
+      Tile<T>(part ? next : tile).write(problem.factor.matrix(matrix), problem.size);
     extra_steps.after(tile, problem, matrix);
     Update::fence_for_loader();
     __syncthreads();  // shared memory is free for the next tile
@@ -77,8 +81,9 @@ struct MergedOrder : InOrder {
  private:
   // As solve_tile and Update::pack together. Each row of squares has a warp that solves it and updates it. The other
   // half of the block meanwhile fetches what is needed next.
-  __device__ __forceinline__ void solve(Update& update, const Tile<T>& tile, Published<T> above, bool carries, const Tile<T>& next,
-                                        Published<T> beside, typename Update::Operand* operands) const {
+  __device__ __forceinline__ void solve(Update& update, const Tile<T>& tile, Published<T> above, bool carries,
+                                        const Tile<T>& next, Published<T> beside,
+                                        typename Update::Operand* operands) const {
     const Tile<T> diagonal = Update::diagonal(kSpan);
     const int warp = warp_index() & (kWarps - 1), first_step = tile.j > 0;
     const bool leading = problem.done == 0 && tile.j == 0, packs = tile.j / kSpan + 1 < layout.across;
@@ -122,11 +127,13 @@ struct MergedOrder : InOrder {
   __device__ __forceinline__ static void subtract_column(const Tile<T>& tile, const Tile<T>& diagonal, int a, int b) {
 #pragma unroll 1
     for (int half = 2 * (b + 1); half < 2 * kEdge; ++half)
-      Update::Product::template subtract<kWarp>(tile(a, half / 2), tile(a, b), diagonal.lower(half / 2, b), {0, half % 2 * 16}, false);
+      Update::Product::template subtract<kWarp>(tile(a, half / 2), tile(a, b), diagonal.lower(half / 2, b),
+                                                {0, half % 2 * 16}, false);
   }
 
   // The same for the leading columns. They are not for an engine, so they go into a carried tile in this way too.
-  __device__ __forceinline__ static void subtract_leading(const Tile<T>& tile, const Tile<T>& diagonal, const Tile<T>& next, bool carries, int warp) {
+  __device__ __forceinline__ static void subtract_leading(const Tile<T>& tile, const Tile<T>& diagonal,
+                                                          const Tile<T>& next, bool carries, int warp) {
     const int a = warp / 2, count = a >= tile.down ? 0 : carries ? kEdge + a : kEdge - 1;
 #pragma unroll 1
     for (int c = 1; c <= count; ++c) {  // the carried tile's columns follow this tile's

@@ -24,14 +24,15 @@ __device__ __forceinline__ void help(const Tile<T>& tile, int b, int warp, bool 
     for (int a = warp; a < tile.down; a += Warps - 1)
       tile.lower(a, a).sum_of_squares(lane) = tile.lower(a, a).original(lane) - tile.lower(a, a).at[lane][lane];
   } else if (warp % 4) {
-    if (warp == Warps - 1) publisher.release();  // of that column: only now, because it waits for the copy to arrive
+    // That column is released only now, because the release waits for the copy to arrive.
+    if (warp == Warps - 1) publisher.release();
     // The first two halves are those of square b.
 #pragma unroll 1
     for (int half = 1 + warp - warp / 4; half < 2 * triangle(tile.down - b); half += Warps - Warps / 4) {
       const Place at = place_in_triangle(half / 2);
       const int row = b + at.row, column = b + at.column;
-      Product::template subtract<kWarp>(tile.lower(row, column), tile.lower(row, b - 1), tile.lower(column, b - 1), {0, half % 2 * 16},
-                                        leading && b == 1);
+      Product::template subtract<kWarp>(tile.lower(row, column), tile.lower(row, b - 1), tile.lower(column, b - 1),
+                                        {0, half % 2 * 16}, leading && b == 1);
     }
   }
 }
@@ -59,7 +60,8 @@ __device__ __forceinline__ void solve_below(const Tile<T>& tile, int b, int warp
 // Factors a tile that has kept its diagonal. Thread 0 calls report(the first column, counted from 1, that fails, or 0),
 // before the last square is published.
 template <int Rank, int Threads, class Product = ByMultiplyAdd, class T, class Report, class Publisher = Unpublished>
-__device__ __forceinline__ void factor_tile(const Tile<T>& tile, bool leading, Report report, Publisher publisher = {}) {
+__device__ __forceinline__ void factor_tile(const Tile<T>& tile, bool leading, Report report,
+                                            Publisher publisher = {}) {
   constexpr int kWarps = Threads / kWarp;
   static_assert(kWarps % 4 == 0, "an SM has four schedulers");
   const int warp = warp_index(), lane = threadIdx.x % kWarp;
@@ -91,8 +93,8 @@ __device__ __forceinline__ void solve_tile(const Tile<T>& tile, const Tile<T>& d
     if (b + 1 == tile.across) return;
 #pragma unroll 1
     for (int half = warp; half < 2 * tile.edge * (tile.across - b - 1); half += Threads / kWarp) {
-      const int a = half / 2 % tile.edge, column = b + 1 + half / 2 / tile.edge;
-      if (a < tile.down) subtract_half(tile(a, column), tile(a, b), diagonal.lower(column, b), half % 2, leading && b == 0);
+      const int a = half / 2 % tile.edge, c = b + 1 + half / 2 / tile.edge;
+      if (a < tile.down) subtract_half(tile(a, c), tile(a, b), diagonal.lower(c, b), half % 2, leading && b == 0);
     }
     __syncthreads();  // the next has had its update
   }

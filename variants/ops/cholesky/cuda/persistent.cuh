@@ -26,11 +26,13 @@ __global__ void __launch_bounds__(Update::kThreads, Blocks) persistent_kernel(co
   for (int done = 0;; done += Step::kWidth) {
     const Step step = phases.step.from(done);
 #pragma unroll 1
-    for (unsigned piece = blockIdx.x; piece < step.panel_pieces(); piece += gridDim.x) step.panel(piece), __syncthreads();
+    for (unsigned piece = blockIdx.x; piece < step.panel_pieces(); piece += gridDim.x)
+      step.panel(piece), __syncthreads();
     if (step.is_last()) break;
     grid_barrier(done, 1);  // the panel is solved
 #pragma unroll 1
-    for (unsigned piece = blockIdx.x; piece < step.update_pieces(); piece += gridDim.x) step.trailing(piece, update), __syncthreads();
+    for (unsigned piece = blockIdx.x; piece < step.update_pieces(); piece += gridDim.x)
+      step.trailing(piece, update), __syncthreads();
     grid_barrier(done, 2);  // the rest is updated
   }
   update.close();
@@ -46,10 +48,12 @@ struct Persistent : cuda::Family {
 
   static int run(const tuner::Call& call) {
     const Step step = Step::of(call, static_cast<char*>(call.workspace) + kCounterBytes);
-    cuda::Launcher launcher(persistent_kernel<Step, Update, Blocks>, Update::kThreads, sizeof(typename Update::Shared), call.stream);
+    cuda::Launcher launcher(persistent_kernel<Step, Update, Blocks>, Update::kThreads, sizeof(typename Update::Shared),
+                            call.stream);
     launcher.clear(call.workspace, kCounterBytes);
     launcher.cooperate();
-    return launcher(lesser(launcher.capacity(Blocks), step.update_pieces()), {step, static_cast<uint32_t*>(call.workspace)});
+    return launcher(lesser(launcher.capacity(Blocks), step.update_pieces()),
+                    {step, static_cast<uint32_t*>(call.workspace)});
   }
 };
 

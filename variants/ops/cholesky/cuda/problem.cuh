@@ -40,7 +40,9 @@ struct Problem {
             0};
   }
 
-  __host__ __device__ Problem from(int k) const { return {input.from(k), factor.from(k), info, batch, size - k, done + k}; }
+  __host__ __device__ Problem from(int k) const {
+    return {input.from(k), factor.from(k), info, batch, size - k, done + k};
+  }
 
   // By one thread, for each diagonal tile in turn. `failed` counts from 1 at column `first`, or is 0.
   // A failed pivot turns the rest of its matrix into NaN, but changes no loop, wait or launch.

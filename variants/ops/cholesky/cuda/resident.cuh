@@ -26,10 +26,13 @@ template <class T, int Rank, int Threads, bool TensorCores>
 struct Resident : cuda::Family {
   using Product = std::conditional_t<TensorCores, BySplitTf32, ByMultiplyAdd>;
 
-  static bool supports(const int64_t* dims) { return Problem<T>::fits(dims, 256) && shared_bytes(dims[1]) <= cuda::kMostShared; }
+  static bool supports(const int64_t* dims) {
+    return Problem<T>::fits(dims, 256) && shared_bytes(dims[1]) <= cuda::kMostShared;
+  }
 
   static int run(const tuner::Call& call) {
-    cuda::Launcher launcher(resident_kernel<T, Rank, Threads, Product>, Threads, shared_bytes(call.dims[1]), call.stream);
+    cuda::Launcher launcher(resident_kernel<T, Rank, Threads, Product>, Threads, shared_bytes(call.dims[1]),
+                            call.stream);
     return launcher(call.dims[0], Problem<T>::of(call));
   }
 

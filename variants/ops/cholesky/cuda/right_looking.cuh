@@ -42,7 +42,8 @@ struct RightLooking {
   // takes no longer than waiting for one block to do it, and saves a phase.
   __device__ __forceinline__ void panel(unsigned piece) const {
     const int size = problem.size, matrix = piece / slabs(size), slab = piece % slabs(size);
-    const Tile<T> diagonal = Update::diagonal(lesser(size, Width)), tile = Update::tile(Width + slab * kSpan, 0, size, Width);
+    const Tile<T> diagonal = Update::diagonal(lesser(size, Width)),
+                  tile = Update::tile(Width + slab * kSpan, 0, size, Width);
     const bool leading = problem.done == 0;
     if (leading) {
       diagonal.read(problem.input.matrix(matrix), size);
@@ -62,7 +63,8 @@ struct RightLooking {
     Update::fence_for_loader();
     // A loop, so that one copy of the code serves both tiles.
 #pragma unroll 1
-    for (int part = slab > 0; part < (is_last() ? 1 : 2); ++part) Tile<T>(part ? tile : diagonal).write(problem.factor.matrix(matrix), size);
+    for (int part = slab > 0; part < (is_last() ? 1 : 2); ++part)
+      Tile<T>(part ? tile : diagonal).write(problem.factor.matrix(matrix), size);
   }
 
   // Subtracts panel · panelᵀ from one tile of the lower triangle that is left.

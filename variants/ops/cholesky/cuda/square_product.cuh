@@ -6,7 +6,8 @@ namespace cholesky {
 
 struct ByMultiplyAdd {
   template <int Rows, class T>
-  __device__ __forceinline__ static void subtract(Square<T>& target, const Square<T>& rows, const Square<T>& columns, Place corner, bool leading) {
+  __device__ __forceinline__ static void subtract(Square<T>& target, const Square<T>& rows, const Square<T>& columns,
+                                                  Place corner, bool leading) {
     constexpr bool kIsShort = Rows * sizeof(T) <= 64;  // enough to be written out
     subtract_part<Rows, kIsShort ? 8 : 2, kWarp>(target, rows, columns, corner, leading);
   }
@@ -16,12 +17,13 @@ struct ByMultiplyAdd {
 // add, so the small products have a sum of their own.
 struct BySplitTf32 {
   template <int Rows>
-  __device__ __forceinline__ static void subtract(Square<float>& target, const Square<float>& rows, const Square<float>& columns, Place corner,
-                                                  bool leading) {
+  __device__ __forceinline__ static void subtract(Square<float>& target, const Square<float>& rows,
+                                                  const Square<float>& columns, Place corner, bool leading) {
     if (leading) return subtract_part<Rows, 2, kWarp>(target, rows, columns, corner, true);
     const unsigned lane = threadIdx.x % kWarp, g = lane / 4, t = lane % 4;
     // The columns come in the order 0, 4, 1, 5, …, so that the lanes' results cover all banks.
-    const unsigned own_row = corner.row + lane % 16, own_column = corner.column + lane / 16 * 8 + lane % 8 / 2 + lane % 2 * 4;
+    const unsigned own_row = corner.row + lane % 16,
+                   own_column = corner.column + lane / 16 * 8 + lane % 8 / 2 + lane % 2 * 4;
     const auto element = [&](int e) -> float& {
       return target.at[corner.row + g + e / 8 * 16 + e / 2 % 2 * 8][corner.column + t + e / 4 % 2 * 8 + e % 2 * 4];
     };

@@ -21,7 +21,8 @@ __device__ __forceinline__ int lane_afresh() {
   return __shfl_sync(kAllLanes, threadIdx.x % Edge, threadIdx.x % Edge, Edge);
 }
 
-// Multiplies the lane's row by its own lift and that of each column. A loop through shared memory keeps this rare path short.
+// Multiplies the lane's row by its own lift and that of each column. A loop through shared memory keeps this rare path
+// short.
 template <class T, int Edge>
 __device__ __forceinline__ void lift_row(Square<T, Edge>& square, int lane, T lift) {
 #pragma unroll 1
@@ -59,7 +60,8 @@ __device__ __forceinline__ int factor_square(Square<T, Edge>& square, bool is_fi
   T held_squares = is_first ? held_original - diagonal : square.sum_of_squares(lane);
   T& original = Ahead ? held_original : square.original(lane);
   T& squares = Ahead ? held_squares : square.sum_of_squares(lane);
-  // Pivots must be normal numbers. So rows and columns with a tiny diagonal are lifted by a power of two, which is exact.
+  // Pivots must be normal numbers. So rows and columns with a tiny diagonal are lifted by a power of two, which is
+  // exact.
   const T lift = cuda::lift_for(original);
   const bool has_tiny_rows = __ballot_sync(kAllLanes, lift != T{1});
   square.lift(lane) = lift;
@@ -72,13 +74,15 @@ __device__ __forceinline__ int factor_square(Square<T, Edge>& square, bool is_fi
     Scalars<T, Rank> solved;
     const T other = original - squares;
 #pragma unroll
-    for (int c = 0; c < Rank && Ahead; ++c) pivot.below[c].at[c] = __shfl_sync(kAllLanes, fmax(diagonal, other), first + c, Edge);
+    for (int c = 0; c < Rank && Ahead; ++c)
+      pivot.below[c].at[c] = __shfl_sync(kAllLanes, fmax(diagonal, other), first + c, Edge);
     if (first > 0) cuda::eliminate<Rank>(row, square, first, Ahead ? first - Rank : 0, first);
 #pragma unroll
     for (int c = 0; c < Rank; ++c) {
       solved.at[c] = lane == first + c ? fmax(Ahead ? diagonal : row.at[first + c], other) : row.at[first + c];
 #pragma unroll
-      for (int r = c + Ahead; r < Rank; ++r) pivot.below[r].at[c] = __shfl_sync(kAllLanes, Ahead ? row.at[first + c] : solved.at[c], first + r, Edge);
+      for (int r = c + Ahead; r < Rank; ++r)
+        pivot.below[r].at[c] = __shfl_sync(kAllLanes, Ahead ? row.at[first + c] : solved.at[c], first + r, Edge);
     }
     if (Ahead) cuda::eliminate<Rank>(row, square, first + Rank, 0, first);
     pivot.template factor<true>();
@@ -114,7 +118,8 @@ __device__ __forceinline__ T solve_square(Square<T>& square, const Square<T>& di
 // target −= rows · columnsᵀ, in 16 columns and Rows rows from `corner` on. The products of `leading` columns come
 // straight off it. `rows` and `columns` give quad(r, k): four of the Depth elements of row r, from k on.
 template <int Rows, int Unroll, int Depth, class T, class Operand>
-__device__ __forceinline__ void subtract_part(Square<T>& target, const Operand& rows, const Operand& columns, Place corner, bool leading) {
+__device__ __forceinline__ void subtract_part(Square<T>& target, const Operand& rows, const Operand& columns,
+                                              Place corner, bool leading) {
   constexpr int kOwn = Rows / 2;  // elements of each lane
   const OuterLane lane;
   const int top = corner.row + lane.g, first = corner.column + lane.t;
@@ -140,7 +145,8 @@ __device__ __forceinline__ void subtract_part(Square<T>& target, const Operand& 
 
 // The same in the left or the right half of the target.
 template <int Unroll = 2, int Depth = kWarp, class T, class Operand>
-__device__ __forceinline__ void subtract_half(Square<T>& target, const Operand& rows, const Operand& columns, int half, bool leading) {
+__device__ __forceinline__ void subtract_half(Square<T>& target, const Operand& rows, const Operand& columns, int half,
+                                              bool leading) {
   subtract_part<kWarp, Unroll, Depth>(target, rows, columns, {0, 16 * half}, leading);
 }
 

@@ -21,7 +21,9 @@ struct Band {
 
   __device__ __forceinline__ Scalars<T, 4> quad(int r, int k) const {
     // The swizzle repeats every eight rows.
-    const auto from = [&](int column) { return numbers_in<T>((&chunk(r % 8, column / kInPiece<T>))[(first + r / 8 * 8) * 8]); };
+    const auto from = [&](int column) {
+      return numbers_in<T>((&chunk(r % 8, column / kInPiece<T>))[(first + r / 8 * 8) * 8]);
+    };
     if constexpr (kInPiece<T> == 4) {
       return from(k);
     } else {
@@ -31,8 +33,8 @@ struct Band {
   }
 };
 
-template <class T, int Span, int Stages, bool Split, template <class, int, bool> class EngineOf, template <int> class AccessOf,
-          bool Merged = false>
+template <class T, int Span, int Stages, bool Split, template <class, int, bool> class EngineOf,
+          template <int> class AccessOf, bool Merged = false>
 class Update {
   using Engine = EngineOf<T, Span, Split>;
   using Format = typename Engine::Format;
@@ -102,10 +104,12 @@ class Update {
   // two, and costs no bit. A row that overflows all the same has a pivot that fails.
   __device__ __forceinline__ static void find_units(const Tile<T>& tile, const Problem<T>& problem, int matrix) {
     if constexpr (kScaled) {
-      const int side = threadIdx.x / Span, own = threadIdx.x % Span, k = lesser((side ? tile.j : tile.i) + own, problem.size - 1);
+      const int side = threadIdx.x / Span, own = threadIdx.x % Span,
+                k = lesser((side ? tile.j : tile.i) + own, problem.size - 1);
       const View<T> input = problem.input.matrix(matrix);
       const uint32_t exponent = exponent_of(input(k, k));
-      const uint32_t of_unit = exponent < 255 ? (exponent + 129) / 2 - 14 : unit_of_infinite_row(input, k, problem.done);
+      const uint32_t of_unit =
+          exponent < 255 ? (exponent + 129) / 2 - 14 : unit_of_infinite_row(input, k, problem.done);
       shared().units[side][own] = __uint_as_float(of_unit << 23);
     }
   }
@@ -130,7 +134,8 @@ class Update {
 
   // A matrix's leading columns stay plain numbers, in the first of the chunks that they would have had.
   __device__ __forceinline__ static void pack_leading(const Tile<T>& tile, Operand* to) {
-    pack_chunks<PlainNumbers<T>>(tile, 0, [&](int chunk, int row, int p, const Piece& piece) { to[chunk](row, p) = piece; });
+    pack_chunks<PlainNumbers<T>>(tile, 0,
+                                 [&](int chunk, int row, int p, const Piece& piece) { to[chunk](row, p) = piece; });
   }
 
   // Any other column of squares. With `carrying`, the block keeps a copy for add_carried.
@@ -151,15 +156,19 @@ class Update {
 
   // Adds the products of columns [since, until), after a barrier of the caller's. It ends with one of its own.
   __device__ __forceinline__ void add(Sums& sums, const Operand* rows, const Operand* columns, int since, int until) {
-    stream<Engine::kReadsAsync, Engine::kHoldsStage>(access_, shared().stages, rows + since / kDepth, columns + since / kDepth, (until - since) / kDepth,
-                                                     [&](const Stage<Span>& stage) { engine_.multiply(sums, stage.rows, stage.columns); });
+    stream<Engine::kReadsAsync, Engine::kHoldsStage>(access_, shared().stages, rows + since / kDepth,
+                                                     columns + since / kDepth, (until - since) / kDepth,
+                                                     [&](const Stage<Span>& stage) {
+                                                       engine_.multiply(sums, stage.rows, stage.columns);
+                                                     });
     engine_.drain(sums);
     __syncthreads();  // every warp has used the stages
   }
 
   // Subtracts the products of the matrix's leading columns, between barriers as `add` is.
   __device__ __forceinline__ void subtract_leading(const Tile<T>& tile, const Operand* rows, const Operand* columns) {
-    stream<false, false>(access_, shared().stages, rows, columns, kLeadingChunks, [&](const Stage<Span>& stage) { subtract_leading(tile, stage); });
+    stream<false, false>(access_, shared().stages, rows, columns, kLeadingChunks,
+                         [&](const Stage<Span>& stage) { subtract_leading(tile, stage); });
     __syncthreads();  // every warp has used the stages, and the tile is whole
   }
 
@@ -180,7 +189,8 @@ class Update {
     if constexpr (kScaled) {
       engine_.each(sums, [&](int a, int b, int r, int c, float* adjacent) {
 #pragma unroll
-        for (int e = 0; e < kAdjacent; ++e) adjacent[e] = unscaled<IsCarried>(adjacent[e], a * kWarp + r, b * kWarp + c + e);
+        for (int e = 0; e < kAdjacent; ++e)
+          adjacent[e] = unscaled<IsCarried>(adjacent[e], a * kWarp + r, b * kWarp + c + e);
       });
     }
     engine_.each(sums, [&](int a, int b, int r, int c, const T* adjacent) {
@@ -221,13 +231,15 @@ class Update {
   template <class Packing, class Put>
   __device__ __forceinline__ static void pack_chunks(const Tile<T>& tile, int b, Put put) {
     constexpr int kChunks = kWarp / Packing::kDepth, kRows = kThreads / 4;
-    const unsigned warp = Span > 64 ? warp_index() : threadIdx.x / kWarp;  // a wide tile has no register for the addresses
+    const unsigned warp =
+        Span > 64 ? warp_index() : threadIdx.x / kWarp;  // a wide tile has no register for the addresses
     const unsigned own = warp % (kThreads / kWarp) * 8 + threadIdx.x % 8, p = threadIdx.x / 8 % 4;
     TwoPieces held[kChunks][2];
 #pragma unroll
     for (int e = 0; e < 2 * kChunks; ++e) {
       const unsigned row = Packing::tile_row(own % 8) + own / 8 * 8 + e % 2 * kRows;
-      held[e / 2][e % 2] = Packing::pieces(&tile(row / kWarp, b).at[row % kWarp][e / 2 * Packing::kDepth], p, scale(row));
+      held[e / 2][e % 2] =
+          Packing::pieces(&tile(row / kWarp, b).at[row % kWarp][e / 2 * Packing::kDepth], p, scale(row));
     }
 #pragma unroll
     for (int e = 0; e < 2 * kChunks; ++e) {

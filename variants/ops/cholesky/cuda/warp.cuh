@@ -31,7 +31,7 @@ constexpr int resident_warps(int rank, bool wide) {
 // A matrix is one square, or with Wide the three of a 2 × 2 triangle.
 template <class T, int Rank, int Warps, int Edge, bool Wide>
 __global__ void __launch_bounds__(Warps * kWarp, lesser(resident_warps<T>(Rank, Wide) / Warps, kResidentBlocks))
-    warp_kernel(const Problem<T> problem) {
+                                                         warp_kernel(const Problem<T> problem) {
   constexpr int kSquares = Wide ? 3 : 1, kMatrices = Warps * kWarp / Edge;
   const int lane = threadIdx.x % Edge, size = problem.size;
   Square<T, Edge>* squares = cuda::shared_memory<Square<T, Edge>[kMatrices][kSquares]>()[cuda::team_index<Edge>()];

@@ -30,11 +30,15 @@ class Interleaved : public tuner::CpuFamily {
   }
 
  private:
-  static tuner::Job job(const int64_t* dims) { return lanes::job<Lanes>(dims[0], 2 * dims[1] * dims[1], bytes(dims[1])); }
+  static tuner::Job job(const int64_t* dims) {
+    return lanes::job<Lanes>(dims[0], 2 * dims[1] * dims[1], bytes(dims[1]));
+  }
 
   // Two plans for reading, a spare vector, and two copies.
   static int64_t plan_bytes(int64_t n) { return Gather::bytes(n, n, kLower); }
-  static int64_t bytes(int64_t n) { return 2 * plan_bytes(n) + tuner::round_up((1 + 2 * n * lanes::pitch_for(n)) * sizeof(Vector), 64); }
+  static int64_t bytes(int64_t n) {
+    return 2 * plan_bytes(n) + tuner::round_up((1 + 2 * n * lanes::pitch_for(n)) * sizeof(Vector), 64);
+  }
 
   Interleaved(const tuner::Call& call, char* memory)
       : batch_(call.dims[0]),
@@ -46,7 +50,8 @@ class Interleaved : public tuner::CpuFamily {
         first_{spare_ + 1, lanes::pitch_for(n_), 1},
         second_{first_.at(n_, 0), lanes::pitch_for(n_), 1},
         read_factor_(memory, factors_[0], n_, n_, kLower, first_.reversed(n_).transposed(), spare_),
-        read_gradient_(memory + plan_bytes(n_), gradients_[0], Backward * n_, Backward * n_, kLower, second_.transposed(), spare_) {}
+        read_gradient_(memory + plan_bytes(n_), gradients_[0], Backward * n_, Backward * n_, kLower,
+                       second_.transposed(), spare_) {}
 
   // Lanes past the batch repeat its last matrix.
   TUNER_WHOLE void compute(int64_t first) {
@@ -59,7 +64,8 @@ class Interleaved : public tuner::CpuFamily {
     if constexpr (Backward) sweep_.aim(2, gradients_[matrix(Lanes)].data, size, steps);
     lanes::invert_diagonal(first_, n, false);
     Backward ? differentiate() : invert();
-    lanes::scatter<Lanes>((Backward ? second_ : first_).data, n, n, first_.row_stride, n, [&](int lane) { return results_ + matrix(lane) * n * n; });
+    lanes::scatter<Lanes>((Backward ? second_ : first_).data, n, n, first_.row_stride, n,
+                          [&](int lane) { return results_ + matrix(lane) * n * n; });
   }
 
   // The first copy holds Lᵀ reversed. Its inverse, Wᵀ reversed, goes to the second, and Wᵀ·W then takes its place.
@@ -77,7 +83,8 @@ class Interleaved : public tuner::CpuFamily {
       lanes::in_pieces<Columns>(0, top + rows, [&](auto columns, int64_t left) {
         tuner::Microtile<Vector, Height::value, columns> tile;
         tile.template gemm<tuner::Sign::plus>(w.from(top, 0), w.from(left, 0).transposed(), left + columns, sweep_);
-        tile.for_each([&](Vector& value, int r, int c) { *x.at(top + r, left + c) = *x.at(left + c, top + r) = value; });
+        tile.for_each(
+            [&](Vector& value, int r, int c) { *x.at(top + r, left + c) = *x.at(left + c, top + r) = value; });
       });
     });
   }

@@ -38,14 +38,16 @@ struct ByPanels : tuner::CpuFamily {
     Sweep sweep;
     sweep.aim(0, static_cast<Scalar*>(call.buffers[Method::kInputs]) + next * size, size * sizeof(Scalar), steps);
     for (int input = 0; input < Method::kInputs; ++input)
-      sweep.aim(1 + input, static_cast<Scalar*>(call.buffers[input]) + next * call.strides[3 * input], size * sizeof(Scalar), steps);
+      sweep.aim(1 + input, static_cast<Scalar*>(call.buffers[input]) + next * call.strides[3 * input],
+                size * sizeof(Scalar), steps);
     return sweep;
   }
 
  private:
   static tuner::Job job(const int64_t* dims) {
     const int64_t n = dims[1];
-    return {dims[0], 2.0 / 3 * dims[0] * n * n * (n + 2 * Width), Method::own_bytes(n), Method::matrix_bytes(n), ceil_div(n, Width)};
+    return {dims[0], 2.0 / 3 * dims[0] * n * n * (n + 2 * Width), Method::own_bytes(n), Method::matrix_bytes(n),
+            ceil_div(n, Width)};
   }
 };
 
@@ -62,7 +64,9 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
 
   // Each panel of W's columns is kept from its diagonal down.
   static int64_t rows_before(int64_t n, int64_t panel) { return panel * n - panel * (panel - 1) / 2 * kWidth; }
-  static int64_t matrix_bytes(int64_t n) { return Triangle::bytes(n) + Panel::bytes(rows_before(n, ceil_div(n, kWidth))); }
+  static int64_t matrix_bytes(int64_t n) {
+    return Triangle::bytes(n) + Panel::bytes(rows_before(n, ceil_div(n, kWidth)));
+  }
   static int64_t own_bytes(int64_t n) { return Panel::bytes(n + kWidth); }
 
   static void compute(const tuner::Call& call, int64_t matrix, Scalar* result, tuner::Team& team) {
@@ -78,10 +82,14 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
       const int64_t bottom = n - piece * kWidth, rows = lesser(kWidth, bottom), top = bottom - rows;
       memset(own.data, 0, Panel::bytes(tuner::round_up(bottom, kWidth)));
       for (int64_t r = 0; r < rows; ++r) own.row(top + r)[r] = 1;
-      Panel::with_vectors(rows, [&](auto count) { own.reversed(n).template trsm<count>(lower, n - bottom, n - bottom, n, 1, sweep); });
+      Panel::with_vectors(rows, [&](auto count) {
+        own.reversed(n).template trsm<count>(lower, n - bottom, n - bottom, n, 1, sweep);
+      });
       for (int64_t left = 0; left < bottom; left += kWidth) {
-        const int64_t above = left > top ? left - top : 0;  // rows that have only zeros in this panel of W, and are not kept
-        Panel{own.row(left) + above}.drain(rows - above, [&](int64_t r) { return w(left / kWidth).row(top + above + r); }, 1, 0, kWidth);
+        const int64_t above =
+            left > top ? left - top : 0;  // rows that have only zeros in this panel of W, and are not kept
+        Panel{own.row(left) + above}.drain(
+            rows - above, [&](int64_t r) { return w(left / kWidth).row(top + above + r); }, 1, 0, kWidth);
       }
     });
 
@@ -89,7 +97,8 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
       const int64_t left = panel * kWidth, columns = lesser(kWidth, n - left);
       for (int64_t top = left; top < n; top += kWidth) {
         const int64_t rows = lesser(kWidth, n - top);
-        Panel::with_vectors(columns, [&](auto count) { multiply<count>(own, w(top / kWidth), w(panel), top, n, sweep); });
+        Panel::with_vectors(columns,
+                            [&](auto count) { multiply<count>(own, w(top / kWidth), w(panel), top, n, sweep); });
         own.drain(columns, [&](int64_t c) { return result + top * n + left + c; }, n, 0, rows);
         if (top > left) own.drain(columns, [&](int64_t c) { return result + (left + c) * n + top; }, 1, 0, rows);
       }
@@ -108,7 +117,8 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
       next_run.aim(0, one.row(last), Panel::bytes(kDepth), (last - first) * (kWidth / Rows));
       for (int64_t i = 0; i < lesser(kWidth, n - top); i += Rows) {
         const auto run = [&](auto& ahead) TUNER_INLINE_LAMBDA {
-          return Panel{other.data}.template gemm<Count>({one.data + i, 1, kWidth}, Rows, first == top ? top + i : first, last, ahead);
+          return Panel{other.data}.template gemm<Count>({one.data + i, 1, kWidth}, Rows, first == top ? top + i : first,
+                                                        last, ahead);
         };
         (Packs ? run(next_run) : run(sweep)).for_each_in(Panel{block.data}.rows_from(i), [&](auto& value, Scalar* sum) {
           tuner::simd::store(sum, first == top ? value : value + tuner::simd::load<Lanes>(sum));
@@ -118,11 +128,12 @@ struct PackedInverse : ByPanels<PackedInverse<Scalar, Lanes, Vectors, Rows, Pack
   }
 };
 
-// The factorisation run in reverse. Column i of S solves Lᵀ·s = g / 2 from row i upwards, where g is row i of G. Its rows
-// below i are known by symmetry, from the columns to its right. So panels go from right to left, and each can start as
-// soon as those before it have solved its own rows.
+// The factorisation run in reverse. Column i of S solves Lᵀ·s = g / 2 from row i upwards, where g is row i of G. Its
+// rows below i are known by symmetry, from the columns to its right. So panels go from right to left, and each can
+// start as soon as those before it have solved its own rows.
 template <class Scalar, int Lanes, int Vectors, int Rows, bool Packs, int Prefetch>
-struct PackedBackward : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Packs, Prefetch>, Scalar, Lanes * Vectors> {
+struct PackedBackward
+    : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Packs, Prefetch>, Scalar, Lanes * Vectors> {
   using Panel = tuner::Panel<Scalar, Lanes, Vectors, Rows>;
   using Triangle = tuner::Triangle<Scalar, Rows, Packs>;
   using Sweep = tuner::Sweep<3, Prefetch>;
@@ -148,7 +159,8 @@ struct PackedBackward : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Pa
       own.fill(columns, [&](int64_t c) { return gradient.at(left + c, 0); }, gradient.column_stride, 0, right);
       for (int64_t earlier = 0; earlier < panel; ++earlier) written.wait(earlier, panel);
       own.fill(columns, down_columns, n, right, n);
-      Panel::with_vectors(columns, [&](auto count) { solve_square<count>(lower, own.reversed(n), n - right, columns, sweep); });
+      Panel::with_vectors(columns,
+                          [&](auto count) { solve_square<count>(lower, own.reversed(n), n - right, columns, sweep); });
       own.drain(columns, down_columns, n, left, right);
       for (int64_t block = panel + 1; block < panels; ++block) {
         const int64_t first = block * kWidth, last = lesser(n, first + kWidth);
@@ -160,11 +172,14 @@ struct PackedBackward : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Pa
     });
   }
 
-  // The `size` rows from `top` on, which make the panel's own square of S. Row top + r and column size − 1 − r meet on its diagonal.
+  // The `size` rows from `top` on, which make the panel's own square of S. Row top + r and column size − 1 − r meet on
+  // its diagonal.
   template <int Count>
   TUNER_WHOLE static void solve_square(const Triangle& lower, Panel panel, int64_t top, int64_t size, Sweep& sweep) {
-    for (int64_t i = top; i < top + size; i += Rows) panel.template subtract<Count>(lower.strip(i), i, lesser(Rows, top + size - i), 0, top, 0.5, sweep);
-    // Each row's elements right of the diagonal need only the rows before it. Their mirror images then give the diagonal.
+    for (int64_t i = top; i < top + size; i += Rows)
+      panel.template subtract<Count>(lower.strip(i), i, lesser(Rows, top + size - i), 0, top, 0.5, sweep);
+    // Each row's elements right of the diagonal need only the rows before it. Their mirror images then give the
+    // diagonal.
     for (int64_t i = top, diagonal = size - 1; diagonal >= 0; ++i, --diagonal) {
       const tuner::Matrix<const Scalar> strip = lower.strip(i / Rows * Rows);
       const Scalar *const own = strip.at(i % Rows, 0), inverse = lower.inverse(i);
@@ -172,7 +187,9 @@ struct PackedBackward : ByPanels<PackedBackward<Scalar, Lanes, Vectors, Rows, Pa
       const Scalar given = row[diagonal];
       tuner::Microtile<typename Panel::Vector, 1, Count> sums;
       sums.template gemm<tuner::Sign::plus>(strip.from(i % Rows, top), panel.rows_from(top), i - top);
-      sums.for_each([&](auto& sum, int, int v) { tuner::simd::store(row + v * Lanes, (tuner::simd::load<Lanes>(row + v * Lanes) - sum) * inverse); });
+      sums.for_each([&](auto& sum, int, int v) {
+        tuner::simd::store(row + v * Lanes, (tuner::simd::load<Lanes>(row + v * Lanes) - sum) * inverse);
+      });
       Scalar sum = 0;
       for (int64_t k = top, mirror = size - 1; k < i; ++k, --mirror) {
         panel.row(k)[diagonal] = row[mirror];

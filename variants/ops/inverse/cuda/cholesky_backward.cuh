@@ -15,9 +15,9 @@ struct BackwardWork {
   T* result;
 };
 
-// Turns the upper triangle of `w` into a whole square on the diagonal of W. At column j, the lanes above the diagonal solve
-// for their elements. By symmetry those are also the start of row j, with which lane j can solve for the diagonal element.
-// The whole warp calls it, and only teams that are `active` touch memory.
+// Turns the upper triangle of `w` into a whole square on the diagonal of W. At column j, the lanes above the diagonal
+// solve for their elements. By symmetry those are also the start of row j, with which lane j can solve for the diagonal
+// element. The whole warp calls it, and only teams that are `active` touch memory.
 template <class T, int Edge>
 __device__ __forceinline__ void solve_symmetric(Square<T, Edge>& w, Square<T, Edge>& diagonal, bool active, int lane) {
   const auto solve_element = [&](int j) {
@@ -49,11 +49,13 @@ __global__ void __launch_bounds__(most_threads(Edge), kLeastBlocks<T, Edge>) bac
 
   // Gᵀ passes through a square of shared memory on its way to the registers, and M then takes its place.
   Scalars<T, Edge> row = {};
-  if (team.has_work) cuda::read_lower(team.own(), work.gradient[team.matrix].reversed(n).transposed(), b * Edge, a * Edge, n, lane);
+  if (team.has_work)
+    cuda::read_lower(team.own(), work.gradient[team.matrix].reversed(n).transposed(), b * Edge, a * Edge, n, lane);
   __syncwarp();  // the square of Gᵀ is whole
   if (team.has_work) row = cuda::column_of(team.own(), lane);
   __syncwarp();  // every lane has its column of it
-  if (team.has_work) cuda::read_factor(team.own(), work.factor[team.matrix].reversed(n).transposed(), b * Edge, a * Edge, n, lane);
+  if (team.has_work)
+    cuda::read_factor(team.own(), work.factor[team.matrix].reversed(n).transposed(), b * Edge, a * Edge, n, lane);
 
 #pragma unroll 1
   for (int m = 0; m < side; ++m) {
@@ -65,7 +67,8 @@ __global__ void __launch_bounds__(most_threads(Edge), kLeastBlocks<T, Edge>) bac
     __syncthreads();  // column m is solved above the diagonal, and so row m is to its left
     if (team.has_work && a == m) {
 #pragma unroll 1
-      for (int k = 0; k < m; ++k) cuda::subtract_product(row, cuda::Transposed<T, Edge>{solved[k]}, team.lower(b, k), lane);
+      for (int k = 0; k < m; ++k)
+        cuda::subtract_product(row, cuda::Transposed<T, Edge>{solved[k]}, team.lower(b, k), lane);
     }
     const bool is_diagonal = team.has_work && a == m && b == m;
     if (__ballot_sync(kAllLanes, is_diagonal)) {
@@ -88,7 +91,10 @@ struct cholesky_backward {
   static int further_squares(int side) { return side; }
 
   static BackwardWork<T> arguments(const tuner::Call& call, const Packing& packing) {
-    return {packing, {call.buffers[0], call.strides}, {call.buffers[1], call.strides + 3}, static_cast<T*>(call.buffers[2])};
+    return {packing,
+            {call.buffers[0], call.strides},
+            {call.buffers[1], call.strides + 3},
+            static_cast<T*>(call.buffers[2])};
   }
 };
 

@@ -1,8 +1,8 @@
-// X = (L·Lᵀ)⁻¹ as LAPACK forms it: Y from Y·L = I by substitution, and then X = Yᵀ·Y. Solving L·Y = I instead would give X
-// several times the error. Each step takes n³/3 flops, and overwrites the last in shared memory.
+// X = (L·Lᵀ)⁻¹ as LAPACK forms it: Y from Y·L = I by substitution, and then X = Yᵀ·Y. Solving L·Y = I instead would
+// give X several times the error. Each step takes n³/3 flops, and overwrites the last in shared memory.
 //
-// Number rows and columns from the last, and let M = Lᵀ, which is then lower triangular. So is W = M⁻¹ = Yᵀ, and X = W·Wᵀ.
-// The team of square (a, b) works out W(a, b), a column to a lane, and then X(a, b).
+// Number rows and columns from the last, and let M = Lᵀ, which is then lower triangular. So is W = M⁻¹ = Yᵀ, and X =
+// W·Wᵀ. The team of square (a, b) works out W(a, b), a column to a lane, and then X(a, b).
 #pragma once
 #include "resident.cuh"
 
@@ -19,7 +19,8 @@ template <class T, int Edge>
 __global__ void __launch_bounds__(most_threads(Edge), kLeastBlocks<T, Edge>) inverse_kernel(const InverseWork<T> work) {
   const Team<T, Edge> team(work.packing, 0);
   const int n = work.packing.n, side = work.packing.side, lane = team.lane, a = team.row, b = team.column;
-  if (team.has_work) cuda::read_factor(team.own(), work.factor[team.matrix].reversed(n).transposed(), a * Edge, b * Edge, n, lane);
+  if (team.has_work)
+    cuda::read_factor(team.own(), work.factor[team.matrix].reversed(n).transposed(), a * Edge, b * Edge, n, lane);
   __syncthreads();  // the factor is whole
 
   Scalars<T, Edge> row;
@@ -31,7 +32,8 @@ __global__ void __launch_bounds__(most_threads(Edge), kLeastBlocks<T, Edge>) inv
     __syncthreads();  // row m of M's squares is used up
     if (team.has_work && a == m) cuda::put_line(team.own(), row, false, lane);
     __syncthreads();  // that of W's has taken its place
-    if (team.has_work && a > m && b <= m) cuda::subtract_product(row, cuda::Transposed<T, Edge>{team.lower(m, b)}, team.lower(a, m), lane);
+    if (team.has_work && a > m && b <= m)
+      cuda::subtract_product(row, cuda::Transposed<T, Edge>{team.lower(m, b)}, team.lower(a, m), lane);
   }
 
   // Mirrored elements of a diagonal square sum the same products in the same order, so they are equal.

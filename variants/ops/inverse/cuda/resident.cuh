@@ -51,10 +51,11 @@ struct Team {
   __device__ __forceinline__ Square<T, Edge>& own() const { return lower(row, column); }
 };
 
-// Writes scale · square at (i, j) of a symmetric matrix with n rows, and its transpose at (j, i). The lanes of each store
-// lie along a column of x. A square on the diagonal must be symmetric already.
+// Writes scale · square at (i, j) of a symmetric matrix with n rows, and its transpose at (j, i). The lanes of each
+// store lie along a column of x. A square on the diagonal must be symmetric already.
 template <class T, int Edge>
-__device__ __forceinline__ void write_symmetric(const Square<T, Edge>& square, T scale, const Matrix<T>& x, int i, int j, int n, int lane) {
+__device__ __forceinline__ void write_symmetric(const Square<T, Edge>& square, T scale, const Matrix<T>& x, int i,
+                                                int j, int n, int lane) {
   if (j + lane < n) {
     T* to = x.at(j + lane, i);
 #pragma unroll 4
@@ -82,7 +83,8 @@ struct Resident : cuda::Family {
   static bool supports(const int64_t* dims) {
     if (dims[0] < 1 || dims[1] < 1 || dims[1] > kMostSide * Edge) return false;
     const Packing packing = packing_for(dims);
-    return bytes_per_matrix(packing.side) <= cuda::kMostShared && ceil_div(dims[0], packing.matrices) <= cuda::kMostBlocks;
+    return bytes_per_matrix(packing.side) <= cuda::kMostShared &&
+           ceil_div(dims[0], packing.matrices) <= cuda::kMostBlocks;
   }
 
   static int run(const tuner::Call& call) {
@@ -93,7 +95,9 @@ struct Resident : cuda::Family {
   }
 
  private:
-  static size_t bytes_per_matrix(int side) { return (triangle(side) + Method::further_squares(side)) * sizeof(Square<T, Edge>); }
+  static size_t bytes_per_matrix(int side) {
+    return (triangle(side) + Method::further_squares(side)) * sizeof(Square<T, Edge>);
+  }
 
   static Packing packing_for(const int64_t* dims) {
     const int n = dims[1], side = ceil_div(n, Edge);

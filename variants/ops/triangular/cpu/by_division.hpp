@@ -28,7 +28,8 @@ void redo_where_an_inverse_overflowed(const tuner::Solve<Scalar>& solve) {
     for (int64_t i = 0; i < solve.n; ++i) is_subnormal |= fpclassify(*solve.a[system].at(i, i)) == FP_SUBNORMAL;
     for (int64_t j = 0; j < solve.k && is_subnormal; ++j) {
       Scalar* const x = solve.x.column(system, j);
-      for (int64_t i = 0; i < solve.n; ++i) x[i * solve.x.row_stride] = solve.b.column(system, j)[i * solve.b.row_stride];
+      for (int64_t i = 0; i < solve.n; ++i)
+        x[i * solve.x.row_stride] = solve.b.column(system, j)[i * solve.b.row_stride];
       solve_by_division(solve.a[system], solve.n, solve.upper, false, x, solve.x.row_stride);
     }
   }

@@ -14,7 +14,9 @@ class Interleaved : public tuner::CpuFamily {
   using Part = tuner::lanes::Part;
 
  public:
-  static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1 && dims[1] <= 128 && dims[1] * dims[2] <= 1 << 14; }
+  static bool supports(const int64_t* dims) {
+    return dims[0] >= 1 && dims[1] >= 1 && dims[2] >= 1 && dims[1] <= 128 && dims[1] * dims[2] <= 1 << 14;
+  }
 
   static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
@@ -30,11 +32,17 @@ class Interleaved : public tuner::CpuFamily {
   }
 
  private:
-  static tuner::Job job(const int64_t* dims) { return tuner::lanes::job<Lanes>(dims[0], dims[1] * (dims[1] + dims[2]), bytes(dims[1], dims[2])); }
+  static tuner::Job job(const int64_t* dims) {
+    return tuner::lanes::job<Lanes>(dims[0], dims[1] * (dims[1] + dims[2]), bytes(dims[1], dims[2]));
+  }
 
   // The plans for reading A and B, and then the copies of both, each with room for padding, and a spare vector.
-  static int64_t plan_bytes(int64_t n, int64_t k) { return Gather::bytes(n, n, Part::lower) + Gather::bytes(n, k, Part::all); }
-  static int64_t bytes(int64_t n, int64_t k) { return plan_bytes(n, k) + tuner::round_up((n + 1) * (n + k + 1) * sizeof(Vector), 64); }
+  static int64_t plan_bytes(int64_t n, int64_t k) {
+    return Gather::bytes(n, n, Part::lower) + Gather::bytes(n, k, Part::all);
+  }
+  static int64_t bytes(int64_t n, int64_t k) {
+    return plan_bytes(n, k) + tuner::round_up((n + 1) * (n + k + 1) * sizeof(Vector), 64);
+  }
 
   Interleaved(const tuner::Solve<Scalar>& solve, char* memory)
       : solve_(solve),
@@ -44,15 +52,18 @@ class Interleaved : public tuner::CpuFamily {
         spare_(reinterpret_cast<Vector*>(memory + plan_bytes(n_, solve.k))),
         a_{spare_ + 1, tuner::lanes::pitch_for(n_), 1},
         y_{a_.at(n_, 0), by_rows_ ? tuner::lanes::pitch_for(width_) : 1, by_rows_ ? 1 : tuner::lanes::pitch_for(n_)},
-        read_a_(memory, solve.a[0], n_, n_, solve.upper ? Part::upper : Part::lower, solve.upper ? a_.reversed(n_) : a_, spare_),
-        read_b_(memory + Gather::bytes(n_, n_, Part::lower), {nullptr, solve.b.row_stride, solve.b.column_stride}, n_, width_, Part::all, y_, spare_) {}
+        read_a_(memory, solve.a[0], n_, n_, solve.upper ? Part::upper : Part::lower, solve.upper ? a_.reversed(n_) : a_,
+                spare_),
+        read_b_(memory + Gather::bytes(n_, n_, Part::lower), {nullptr, solve.b.row_stride, solve.b.column_stride}, n_,
+                width_, Part::all, y_, spare_) {}
 
   // Lanes past the batch repeat its last system.
   TUNER_WHOLE void solve_group(int64_t first) {
     const auto system = [=](int64_t lane) { return tuner::lesser(first + lane, solve_.batch - 1); };
     read_a_.read([&](int lane) { return solve_.a[system(lane)].data; });
     tuner::lanes::invert_diagonal(a_, n_, solve_.unitriangular);
-    const int64_t steps = (1 + Twice) * n_ * n_ / (2 * Rows) * (solve_.k / Columns + solve_.k % Columns), sides = n_ * solve_.k * sizeof(Vector);
+    const int64_t steps = (1 + Twice) * n_ * n_ / (2 * Rows) * (solve_.k / Columns + solve_.k % Columns),
+                  sides = n_ * solve_.k * sizeof(Vector);
     sweep_.aim(0, solve_.a[system(Lanes)].data, n_ * n_ * sizeof(Vector), steps);
     sweep_.aim(1, solve_.b.column(system(Lanes), 0), sides, steps);
     sweep_.aim(2, solve_.x.column(first, 0), sides, steps);

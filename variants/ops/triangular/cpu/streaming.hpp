@@ -1,5 +1,5 @@
-// `streaming`: trsv, for one right-hand side, or a few. It reads the triangle once, where it lies and in address order, Lanes
-// lines at a time. The lanes run along those lines.
+// `streaming`: trsv, for one right-hand side, or a few. It reads the triangle once, where it lies and in address order,
+// Lanes lines at a time. The lanes run along those lines.
 #pragma once
 #include "by_division.hpp"
 #include "tuner/cpu/simd.h"
@@ -25,7 +25,8 @@ class Substitution {
   using Vector = simd::Vector<Lanes, Scalar>;
 
  public:
-  // A block is one chain of dependent steps. The sides take turns block by block, so that the CPU overlaps their chains.
+  // A block is one chain of dependent steps. The sides take turns block by block, so that the CPU overlaps their
+  // chains.
   TUNER_WHOLE static void solve(const Side<Scalar>* sides, int count, int64_t n, bool is_unit) {
     if constexpr (Lanes > simd::kNarrowest<Scalar>)
       if (n < Lanes) return Substitution<Scalar, Lanes / 2, Upper, Prefetch>::solve(sides, count, n, is_unit);
@@ -36,7 +37,8 @@ class Substitution {
     }
     for (int64_t row = 0, rows = first_block(n); row < n; row += rows, rows = Lanes)
       for (const Side<Scalar>* side = sides; side < sides + count; ++side) {
-        const Substitution own{side->a.data, row_stride == 1 ? column_stride : row_stride, n, is_unit, side->x, side->ahead};
+        const Substitution own{side->a.data, row_stride == 1 ? column_stride : row_stride, n, is_unit, side->x,
+                               side->ahead};
         row_stride == 1 ? own.by_columns(row, rows) : own.by_rows(row, rows);
       }
   }
@@ -51,7 +53,9 @@ class Substitution {
   // Where the vector that starts at a row begins in memory, and the lane that holds its row number t.
   int64_t place(int64_t row) const { return Upper ? n - Lanes - row : row; }
   static constexpr int lane_of(int t) { return Upper ? Lanes - 1 - t : t; }
-  static auto among_first(int64_t count) { return Upper ? ~simd::is_before<Lanes, Scalar>(Lanes - count) : simd::is_before<Lanes, Scalar>(count); }
+  static auto among_first(int64_t count) {
+    return Upper ? ~simd::is_before<Lanes, Scalar>(Lanes - count) : simd::is_before<Lanes, Scalar>(count);
+  }
   static int64_t first_block(int64_t n) { return (n - 1) % Lanes + 1; }
 
   // Calls visit(t, lane, vector) with one vector of each of the block's first `count` lines, `offset` along them.
@@ -76,7 +80,8 @@ class Substitution {
     solve_square(square, at, count, simd::load<Lanes>(x + at));
     for (int64_t below = row + count; below < n; below += Lanes) {
       Vector sums[2] = {};
-      each_line(at, place(below), count, [&, solved = simd::afresh(x + at)](int t, int c, Vector column) { sums[t % 2] += column * solved[c]; });
+      each_line(at, place(below), count,
+                [&, solved = simd::afresh(x + at)](int t, int c, Vector column) { sums[t % 2] += column * solved[c]; });
       simd::store(x + place(below), simd::load<Lanes>(x + place(below)) - (sums[0] + sums[1]));
     }
   }
@@ -87,7 +92,8 @@ class Substitution {
     Vector rest = simd::load<Lanes>(x + at), square[Lanes];
     if (row > 0) {
       Vector sums[Lanes], known = simd::load<Lanes>(x + place(0));
-      each_line(at, place(0), Lanes, [&](int, int r, Vector line) { sums[r] = among_first(short_block) ? line * known : 0; });
+      each_line(at, place(0), Lanes,
+                [&](int, int r, Vector line) { sums[r] = among_first(short_block) ? line * known : 0; });
       for (int64_t column = short_block; column < row; column += Lanes) {
         known = simd::load<Lanes>(x + place(column));
         each_line(at, place(column), Lanes, [&](int, int r, Vector line) { sums[r] += line * known; });
@@ -111,7 +117,8 @@ class Substitution {
     } else {
       TUNER_UNROLL
       for (int c = 0; c < Lanes; c += 4)
-        simd::load_transposed<Lanes>(reinterpret_cast<Vector(&)[4]>(to[c]), [&](int r) { return from + r * stride + c; });
+        simd::load_transposed<Lanes>(reinterpret_cast<Vector(&)[4]>(to[c]),
+                                     [&](int r) { return from + r * stride + c; });
     }
   }
 
@@ -125,7 +132,8 @@ class Substitution {
     }
     const Vector given = rest;
     TUNER_UNROLL
-    for (int t = 0; t < Lanes - 1; ++t) rest = among_first(t + 1) ? rest : rest - square[lane_of(t)] * simd::broadcast(rest * inverses, lane_of(t));
+    for (int t = 0; t < Lanes - 1; ++t)
+      rest = among_first(t + 1) ? rest : rest - square[lane_of(t)] * simd::broadcast(rest * inverses, lane_of(t));
     simd::store(x + at, among_first(count) ? rest * inverses : given);
   }
 };
@@ -141,7 +149,8 @@ struct Streaming : tuner::CpuFamily {
   static int run(const tuner::Call& call) {
     const tuner::Solve<Scalar> solve(call);
     const int64_t n = solve.n, k = solve.k, matrix_bytes = solve.a.stride * sizeof(Scalar);
-    const int64_t ahead = Prefetch && matrix_bytes > 0 && solve.batch > 1 ? (Together + kLeastAhead / matrix_bytes) * matrix_bytes : 0;
+    const int64_t ahead =
+        Prefetch && matrix_bytes > 0 && solve.batch > 1 ? (Together + kLeastAhead / matrix_bytes) * matrix_bytes : 0;
     const auto take_turn = [&](int64_t turn, Scalar* copies) {
       const int count = tuner::lesser(Together, solve.batch * k - turn * Together);
       Side<Scalar> sides[Together];
@@ -169,7 +178,8 @@ struct Streaming : tuner::CpuFamily {
  private:
   using Forward = Substitution<Scalar, Lanes, false, Prefetch>;
   using Backward = Substitution<Scalar, Lanes, true, Prefetch>;
-  static constexpr int64_t kLeastAhead = 1 << 13;  // bytes: prefetches go a whole number of matrices ahead, and this far at least
+  static constexpr int64_t kLeastAhead =
+      1 << 13;  // bytes: prefetches go a whole number of matrices ahead, and this far at least
 
   // Memory sets the pace, so a flop counts for as much as sixteen of a product's.
   static tuner::Job job(const int64_t* dims) {

@@ -1,5 +1,6 @@
 // Every solve as one or two passes of forward substitution. An upper triangle is a lower one with its rows and columns
-// numbered from the last. `cholesky_solve` solves with L and then with Lᵀ, and its second pass reads what the first wrote to X.
+// numbered from the last. `cholesky_solve` solves with L and then with Lᵀ, and its second pass reads what the first
+// wrote to X.
 #pragma once
 #include "tuner/cuda/teams.cuh"
 
@@ -16,7 +17,8 @@ struct Pass {
   Columns<const T> b;
   Columns<T> x;
 
-  __device__ __forceinline__ Pass(const Solve<T>& solve, int64_t matrix, bool is_second) : lower(solve.a[matrix]), b(solve.b), x(solve.x) {
+  __device__ __forceinline__ Pass(const Solve<T>& solve, int64_t matrix, bool is_second)
+      : lower(solve.a[matrix]), b(solve.b), x(solve.x) {
     if (is_second) {
       lower = lower.transposed();
       b.data = x.data;

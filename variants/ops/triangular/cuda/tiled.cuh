@@ -32,13 +32,14 @@ struct TiledWork {
 template <class Element, int Edge>
 class Walk {
  public:
-  __device__ __forceinline__ Walk(const Columns<Element>& columns, int64_t matrix, int i, int64_t j, int n, int64_t k, int lane)
+  __device__ __forceinline__ Walk(const Columns<Element>& columns, int64_t matrix, int i, int64_t j, int n, int64_t k,
+                                  int lane)
       : lanes_are_rows(cuda::magnitude(columns.row_stride) <= cuda::magnitude(columns.column_stride)) {
     const int rows = lesser(n - i, Edge), count = j < k ? lesser(k - j, Edge) : 0;
     const int64_t column = lanes_are_rows ? j : j + lane, group = column < columns.width ? 0 : column / columns.width;
     const int64_t in_group = column - group * columns.width;
-    at_ = columns.data + matrix * columns.batch_stride + group * columns.group_stride + in_group * columns.column_stride +
-          (lanes_are_rows ? i + lane : i) * columns.row_stride;
+    at_ = columns.data + matrix * columns.batch_stride + group * columns.group_stride +
+          in_group * columns.column_stride + (lanes_are_rows ? i + lane : i) * columns.row_stride;
     steps_ = lanes_are_rows ? (lane < rows ? count : 0) : (lane < count ? rows : 0);
     stride_ = lanes_are_rows ? columns.column_stride : columns.row_stride;
     jump_ = columns.group_stride - (columns.width - 1) * columns.column_stride;
@@ -72,20 +73,23 @@ __global__ void __launch_bounds__(kMostTiledThreads, sizeof(T) == 4 ? 2 : 1) til
   const Tiling& tiling = work.tiling;
   // Teams of the same level, the index of their rows of squares, are adjacent, so that a warp's teams work in step.
   const int lane = threadIdx.x % Edge, team = cuda::team_index<Edge>(), side = tiling.side, n = solve.n;
-  const int tile = team % tiling.tiles, slot = team / tiling.tiles % tiling.matrices, level = team / tiling.tiles / tiling.matrices;
+  const int tile = team % tiling.tiles, slot = team / tiling.tiles % tiling.matrices,
+            level = team / tiling.tiles / tiling.matrices;
   const unsigned strips = tiling.strips;
   const int64_t matrix = int64_t{blockIdx.x / strips} * tiling.matrices + slot;
   const int64_t first_tile = int64_t{blockIdx.x % strips} * tiling.rounds * tiling.tiles;
   const bool has_work = level < side && matrix < solve.batch;
   Square<T, Edge>* const lower = &cuda::shared_memory<Square<T, Edge>>() + slot * tiling.squares_per_matrix();
-  Square<T, Edge>* const solved = lower + triangle(side) + tile * side;  // row r of each is right-hand side r of the tile
+  Square<T, Edge>* const solved =
+      lower + triangle(side) + tile * side;  // row r of each is right-hand side r of the tile
 
 #pragma unroll 1
   for (int number = 0; number < Passes; ++number) {
 #pragma unroll 1
     for (int index = level * tiling.tiles + tile; has_work && index < triangle(side); index += side * tiling.tiles) {
       const cuda::Place at = cuda::place_in_triangle(index);
-      cuda::read_factor(lower[index], Pass<T>(solve, matrix, number).lower, at.row * Edge, at.column * Edge, n, lane, solve.unitriangular);
+      cuda::read_factor(lower[index], Pass<T>(solve, matrix, number).lower, at.row * Edge, at.column * Edge, n, lane,
+                        solve.unitriangular);
     }
 #pragma unroll 1
     for (int round = 0; round < tiling.rounds && (first_tile + round * tiling.tiles) * Edge < solve.k; ++round) {
@@ -126,7 +130,8 @@ struct tiled : cuda::Family {
   static bool supports(const int64_t* dims) {
     if (!is_nonempty(dims) || dims[1] > 8 * Edge) return false;
     const Tiling tiling = tiling_for(dims);
-    return shared_bytes(tiling) <= cuda::kMostShared && ceil_div(dims[0], tiling.matrices) <= cuda::kMostBlocks / tiling.strips;
+    return shared_bytes(tiling) <= cuda::kMostShared &&
+           ceil_div(dims[0], tiling.matrices) <= cuda::kMostBlocks / tiling.strips;
   }
 
   static int run(const tuner::Call& call) {
@@ -146,7 +151,9 @@ struct tiled : cuda::Family {
     return tiling;
   }
 
-  static size_t shared_bytes(const Tiling& tiling) { return tiling.matrices * tiling.squares_per_matrix() * sizeof(Square<T, Edge>); }
+  static size_t shared_bytes(const Tiling& tiling) {
+    return tiling.matrices * tiling.squares_per_matrix() * sizeof(Square<T, Edge>);
+  }
 };
 
 }  // namespace triangular

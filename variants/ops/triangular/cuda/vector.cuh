@@ -31,7 +31,8 @@ __device__ __forceinline__ T substitute(T element, const Scalars<T, Edge>& row, 
 template <class T, int Edge, int Passes>
 __global__ void __launch_bounds__(kMostVectorLevels * kWarp, 1) vector_kernel(const VectorWork<T> work) {
   const Solve<T>& solve = work.solve;
-  const int lane = threadIdx.x % Edge, team = cuda::team_index<Edge>(), slot = team % work.systems, level = team / work.systems;
+  const int lane = threadIdx.x % Edge, team = cuda::team_index<Edge>(), slot = team % work.systems,
+            level = team / work.systems;
   const int64_t system = int64_t{blockIdx.x} * work.systems + slot, matrix = solve.k == 1 ? system : system / solve.k;
   // Teams past the batch go along with their warp, on a matrix of no rows.
   const int n = matrix < solve.batch ? solve.n : 0, i = level * Edge + lane;
@@ -50,7 +51,8 @@ __global__ void __launch_bounds__(kMostVectorLevels * kWarp, 1) vector_kernel(co
       __syncwarp();  // the square is whole
       const Scalars<T, Edge> row = own.row(lane);
       if (__ballot_sync(kAllLanes, level == m)) {
-        const T solved = substitute(element, row, level == m ? own.lift(lane) : T{0}, level == m ? own.inverse(lane) : T{0}, lane);
+        const T solved =
+            substitute(element, row, level == m ? own.lift(lane) : T{0}, level == m ? own.inverse(lane) : T{0}, lane);
         __syncwarp();  // every lane has its row, so the first row can hold the solution
         if (level == m) own.at[0][lane] = element = solved;
       }
@@ -88,7 +90,9 @@ struct vector : cuda::Family {
   }
 
  private:
-  static int systems(int n) { return cuda::problems_per_block(Threads, round_up(n, Edge), ceil_div(n, Edge) * sizeof(Square<T, Edge>)); }
+  static int systems(int n) {
+    return cuda::problems_per_block(Threads, round_up(n, Edge), ceil_div(n, Edge) * sizeof(Square<T, Edge>));
+  }
   static int threads(int n) { return round_up(systems(n) * round_up(n, Edge), kWarp); }
   static size_t shared_bytes(int n) { return threads(n) / Edge * sizeof(Square<T, Edge>); }
 };

@@ -75,12 +75,14 @@ class Simd : public tuner::CpuFamily {
     if (memcmp(&stable, &all, sizeof all)) pivot(stable);
   }
 
-  // Replaces the solutions of the lanes that are not stable. The others keep theirs, so no system depends on its neighbours.
+  // Replaces the solutions of the lanes that are not stable. The others keep theirs, so no system depends on its
+  // neighbours.
   TUNER_WHOLE void pivot(Mask stable) {
     const auto place = [&](int k, int64_t i) -> Vector& { return k ? rows_[i].rhs[k - 1] : rows_[i].upper; };
     solve_with_pivoting<Fuse>(
         n_, [&](int k, int64_t i) { return gathered(inputs_[k], i * systems_.input(k).step); },
-        [&](int k, int64_t i, Vector value) { place(k, i) = value; }, place, [&](int f, int64_t i, Vector x) { rows_[i].rhs[f] = x; });
+        [&](int k, int64_t i, Vector value) { place(k, i) = value; }, place,
+        [&](int f, int64_t i, Vector x) { rows_[i].rhs[f] = x; });
     for (int lane = 0; lane < Lanes; ++lane)
       for (int f = 0; f < Fuse && !stable[lane]; ++f)
         for (int64_t i = 0; i < n_; ++i) outputs_[f][lane][i] = rows_[i].rhs[f][lane];
@@ -108,11 +110,13 @@ class Simd : public tuner::CpuFamily {
         stable &= is_stable_step<Scalar>(lower, given[kDiagonal][e], last.upper);
         rows[at + e].upper = last.upper = given[kUpper][e] / pivot;
         TUNER_UNROLL
-        for (int f = 0; f < Fuse; ++f) rows[at + e].rhs[f] = last.rhs[f] = (given[kRhs + f][e] - lower * last.rhs[f]) / pivot;
+        for (int f = 0; f < Fuse; ++f)
+          rows[at + e].rhs[f] = last.rhs[f] = (given[kRhs + f][e] - lower * last.rhs[f]) / pivot;
       }
     };
     int64_t i = 0;
-    for (; contiguous && i + 4 <= n; i += 4) four_rows(i, 0, 4, [&](Vector(&to)[4], int k, int64_t at) { read_contiguous(to, k, at); });
+    for (; contiguous && i + 4 <= n; i += 4)
+      four_rows(i, 0, 4, [&](Vector(&to)[4], int k, int64_t at) { read_contiguous(to, k, at); });
     for (; i < n; i += 4) {
       const int64_t at = n < 4 ? 0 : lesser(i, n - 4);
       four_rows(at, i - at, n - at, [&](Vector(&to)[4], int k, int64_t at) { read(to, k, at); });
@@ -139,7 +143,9 @@ class Simd : public tuner::CpuFamily {
     TUNER_UNROLL
     for (int e = 0; e < 4; ++e) {
       const int64_t offset = lesser(at + e, n_ - 1) * step;
-      to[e] = adjacent_[k] ? simd::load<Lanes>(inputs_[k][0] + offset) : e && !step ? to[0] : gathered(inputs_[k], offset);
+      to[e] = adjacent_[k] ? simd::load<Lanes>(inputs_[k][0] + offset)
+              : e && !step ? to[0]
+                           : gathered(inputs_[k], offset);
     }
   }
 
@@ -163,9 +169,10 @@ class Simd : public tuner::CpuFamily {
     const bool one_input_range = systems_.input(kRhs).rhs == n_, one_output_range = systems_.inner == 1;
     for (int k = 0; k < kRhs; ++k) input_streams_[k] = after(inputs_[k][Lanes - 1]);
     for (int f = 0; f < Fuse; ++f) {
-      input_streams_[kRhs + f] =
-          one_input_range ? after(inputs_[kRhs + Fuse - 1][Lanes - 1]) + f * stream_bytes : after(inputs_[kRhs + f][Lanes - 1]);
-      output_streams_[f] = one_output_range ? after(outputs_[Fuse - 1][Lanes - 1]) + f * stream_bytes : after(outputs_[f][Lanes - 1]);
+      input_streams_[kRhs + f] = one_input_range ? after(inputs_[kRhs + Fuse - 1][Lanes - 1]) + f * stream_bytes
+                                                 : after(inputs_[kRhs + f][Lanes - 1]);
+      output_streams_[f] =
+          one_output_range ? after(outputs_[Fuse - 1][Lanes - 1]) + f * stream_bytes : after(outputs_[f][Lanes - 1]);
     }
   }
 
@@ -173,7 +180,8 @@ class Simd : public tuner::CpuFamily {
   TUNER_INLINE void prefetch(uintptr_t stream, int64_t first) const {
     if (!Prefetch || !prefetches_) return;
     TUNER_UNROLL
-    for (size_t byte = 0; byte < 4 * sizeof(Vector); byte += tuner::kLineBytes) tuner::prefetch(stream + first * sizeof(Scalar) + byte);
+    for (size_t byte = 0; byte < 4 * sizeof(Vector); byte += tuner::kLineBytes)
+      tuner::prefetch(stream + first * sizeof(Scalar) + byte);
   }
 
   // Writes solution f, four lanes at a time and each in address order.
@@ -189,7 +197,9 @@ class Simd : public tuner::CpuFamily {
         const int64_t at = lesser(i, n_ - Lanes);
         prefetch(output_streams_[f], lane * n_ + 4 * i);
         Vector four[4];
-        simd::load_transposed<Lanes>(four, [&](int e) { return reinterpret_cast<const Scalar*>(rows_[at + e].rhs + f) + lane; });
+        simd::load_transposed<Lanes>(four, [&](int e) {
+          return reinterpret_cast<const Scalar*>(rows_[at + e].rhs + f) + lane;
+        });
         TUNER_UNROLL
         for (int each = 0; each < 4; ++each) simd::store(to[each] + at, four[each]);
       }

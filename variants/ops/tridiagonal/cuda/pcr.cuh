@@ -1,8 +1,8 @@
 // `pcr`: cyclic reduction in parallel, with a thread to two rows.
 //
 // A step eliminates the even rows, which leaves a system of half the size. The first steps take a launch each and go
-// through the workspace. Once a system fits in a block, the rest use shared memory. The eliminated rows are then found by
-// substitution. To reduce every row to the end would save that, but its residuals grow with the condition number.
+// through the workspace. Once a system fits in a block, the rest use shared memory. The eliminated rows are then found
+// by substitution. To reduce every row to the end would save that, but its residuals grow with the condition number.
 //
 // All this is stable only for a dominant matrix. The last row learns whether the matrix is one, and if it is not, one
 // thread for each right-hand side solves the system with pivoting.
@@ -36,9 +36,11 @@ struct Row {
   }
 
   __device__ __forceinline__ Row reduced(const Row& before, const Row& after) const {
-    const Scalar lower = at[kBefore], upper = at[kAfter], pivot = 1 - lower * before.at[kAfter] - upper * after.at[kBefore];
+    const Scalar lower = at[kBefore], upper = at[kAfter],
+                 pivot = 1 - lower * before.at[kAfter] - upper * after.at[kBefore];
     const Scalar scale = 1 / (pivot > 0 ? pivot : 0);  // rounding can cost a weakly dominant matrix its positive pivots
-    Row row{{-lower * before.at[kBefore] * scale, -upper * after.at[kAfter] * scale, at[kDoubt] + before.at[kDoubt] + after.at[kDoubt]}};
+    Row row{{-lower * before.at[kBefore] * scale, -upper * after.at[kAfter] * scale,
+             at[kDoubt] + before.at[kDoubt] + after.at[kDoubt]}};
     row.at[kDoubt] += 0 * pivot;  // NaN if anything has overflowed
 #pragma unroll
     for (int k = kSides; k < kNumbers; ++k) row.at[k] = (at[k] - lower * before.at[k] - upper * after.at[k]) * scale;
@@ -94,14 +96,17 @@ struct Levels {
     return of_level ? Equation::load(place(index, of_level, i), kPitch) : input_row(item, i);
   }
 
-  __device__ __forceinline__ void put(Item item, int f, int64_t i, Scalar x) const { systems.x[systems.solution(f, item) + i] = x; }
+  __device__ __forceinline__ void put(Item item, int f, int64_t i, Scalar x) const {
+    systems.x[systems.solution(f, item) + i] = x;
+  }
 
   __device__ __forceinline__ void divide(Item item, int64_t i) const {
 #pragma unroll
     for (int f = 0; f < Fuse; ++f) put(item, f, i, input(kRhs + f, item, i) / input(kDiagonal, item, i));
   }
 
-  // Solves for one right-hand side, which is kept in its solution's place. `room(i)` holds one more number for each row.
+  // Solves for one right-hand side, which is kept in its solution's place. `room(i)` holds one more number for each
+  // row.
   template <class Index, class Room>
   __device__ __forceinline__ void pivot(Item item, int f, Index n, Room room) const {
     if (item.chunk * Fuse + f >= systems.rhs) return;  // it repeats another
@@ -109,8 +114,8 @@ struct Levels {
     const Scalar* const rhs = systems.input(kRhs).data + systems.start(kRhs + f, item);
     solve_with_pivoting<1>(
         n, [&](int k, Index i) { return k < kRhs ? input(k, item, i) : rhs[i * systems.input(kRhs).step]; },
-        [&](int k, Index i, Scalar value) { (k ? x[i] : *room(i)) = value; }, [&](int k, Index i) { return k ? x[i] : *room(i); },
-        [&](int, Index i, Scalar value) { x[i] = value; });
+        [&](int k, Index i, Scalar value) { (k ? x[i] : *room(i)) = value; },
+        [&](int k, Index i) { return k ? x[i] : *room(i); }, [&](int, Index i, Scalar value) { x[i] = value; });
   }
 };
 
@@ -146,7 +151,9 @@ __global__ void __launch_bounds__(Threads, kLeastBlocks) solve_kernel(const Leve
   const Systems<Fuse, Scalar>& systems = levels.systems;
   const int last = (1 << levels.left) - 1, thread = threadIdx.x;
   // The rows are shuffled so that no stride that is a power of two meets a bank twice.
-  const auto shared = [](int r) { return cuda::shared_memory<SharedRows<Threads, Fuse, Scalar>>()[0] + (r ^ ((r >> 5 ^ r >> 10) & 31)); };
+  const auto shared = [](int r) {
+    return cuda::shared_memory<SharedRows<Threads, Fuse, Scalar>>()[0] + (r ^ ((r >> 5 ^ r >> 10) & 31));
+  };
   const auto load = [&](int r) { return Equation::load(shared(r), kRows); };
   // A thread reads and writes two rows of one system, half a slot apart.
   const uint32_t index = (int64_t{blockIdx.x} * Threads + thread) >> (levels.left - 1);
@@ -159,7 +166,8 @@ __global__ void __launch_bounds__(Threads, kLeastBlocks) solve_kernel(const Leve
   }
 #pragma unroll
   for (int e = 0; e < 2; ++e)
-    (rows ? levels.row(index, item, levels.level, own + e * half) : Equation{}).store(shared(slot + own + e * half), kRows);
+    (rows ? levels.row(index, item, levels.level, own + e * half) : Equation{})
+        .store(shared(slot + own + e * half), kRows);
 
   for (int distance = 1; distance <= last; distance *= 2) {
     __syncthreads();  // the rows of this step are there
@@ -172,7 +180,8 @@ __global__ void __launch_bounds__(Threads, kLeastBlocks) solve_kernel(const Leve
       const Scalar lower = shared(r)[Equation::kBefore * kRows], upper = shared(r)[Equation::kAfter * kRows];
 #pragma unroll
       for (int k = Equation::kSides * kRows; k < Equation::kNumbers * kRows; k += kRows)
-        shared(r)[k] = shared(r)[k] - lower * ((r & last) >= distance ? shared(r - distance)[k] : 0) - upper * shared(r + distance)[k];
+        shared(r)[k] = shared(r)[k] - lower * ((r & last) >= distance ? shared(r - distance)[k] : 0) -
+                       upper * shared(r + distance)[k];
     }
   }
   const bool sound = load(slot + last).is_sound();
@@ -190,11 +199,12 @@ __global__ void __launch_bounds__(Threads, kLeastBlocks) solve_kernel(const Leve
     }
   }
   if (rows && levels.level && own == 0) levels.place(index, levels.level, 0)[Equation::kDoubt * levels.kPitch] = sound;
-  if (rows && !levels.level && !sound && own < Fuse) levels.pivot(item, own, rows, [&](int i) { return shared(slot + i) + own * kRows; });
+  if (rows && !levels.level && !sound && own < Fuse)
+    levels.pivot(item, own, rows, [&](int i) { return shared(slot + i) + own * kRows; });
 }
 
-// Finds x from the solved highest level, with a thread for each even row and the odd one after it. The thread halves the
-// gap between two known unknowns, level by level. Threads that pass through the same row get the same bits for it.
+// Finds x from the solved highest level, with a thread for each even row and the odd one after it. The thread halves
+// the gap between two known unknowns, level by level. Threads that pass through the same row get the same bits for it.
 template <int Fuse, class Scalar>
 __global__ void __launch_bounds__(kLevelThreads, 1) substitute_kernel(const Levels<Fuse, Scalar> levels) {
   using Equation = Row<Fuse, Scalar>;
@@ -210,7 +220,8 @@ __global__ void __launch_bounds__(kLevelThreads, 1) substitute_kernel(const Leve
   const auto solved = [&](int k, int64_t row) { return levels.place(index, levels.level, row)[k * levels.kPitch]; };
   if (!solved(Equation::kDoubt, 0)) {  // which now says whether the reduction was sound
     if (const int64_t f = i / 2; f < Fuse)
-      levels.pivot(item, f, n, [&](int64_t row) { return levels.place(index, 1, row) + (Equation::kSides + f) * levels.kPitch; });
+      levels.pivot(item, f, n,
+                   [&](int64_t row) { return levels.place(index, 1, row) + (Equation::kSides + f) * levels.kPitch; });
     return;
   }
   Scalar before[Fuse], after[Fuse];
@@ -225,7 +236,8 @@ __global__ void __launch_bounds__(kLevelThreads, 1) substitute_kernel(const Leve
     const Equation row = levels.row(index, item, level, i >> level & ~int64_t{1});
 #pragma unroll
     for (int f = 0; f < Fuse; ++f) {
-      const Scalar x = row.at[Equation::kSides + f] - row.at[Equation::kBefore] * before[f] - row.at[Equation::kAfter] * after[f];
+      const Scalar x =
+          row.at[Equation::kSides + f] - row.at[Equation::kBefore] * before[f] - row.at[Equation::kAfter] * after[f];
       if (level == 0 || i >> level & 1) {
         before[f] = x;
       } else {
@@ -258,11 +270,14 @@ struct Pcr : cuda::Family {
     const int64_t n = levels.systems.n, items = levels.systems.items;
     cuda::Launcher halve(halve_kernel<Fuse, Scalar>, kLevelThreads, 0, call.stream);
     for (; n >> levels.level > 2 * Threads; ++levels.level)
-      if (const cudaError_t status = halve(items * ceil_div(n >> (levels.level + 1), kLevelThreads), levels)) return status;
+      if (const cudaError_t status = halve(items * ceil_div(n >> (levels.level + 1), kLevelThreads), levels))
+        return status;
     // A slot has a thread for each right-hand side, in case they must pivot.
     while (1 << levels.left < n >> levels.level || 1 << levels.left < 2 * Fuse) ++levels.left;
-    cuda::Launcher solve(solve_kernel<Threads, Fuse, Scalar>, Threads, sizeof(SharedRows<Threads, Fuse, Scalar>), call.stream);
-    if (const cudaError_t status = solve(ceil_div(items << levels.left, 2 * Threads), levels); status || !levels.level) return status;
+    cuda::Launcher solve(solve_kernel<Threads, Fuse, Scalar>, Threads, sizeof(SharedRows<Threads, Fuse, Scalar>),
+                         call.stream);
+    if (const cudaError_t status = solve(ceil_div(items << levels.left, 2 * Threads), levels); status || !levels.level)
+      return status;
     cuda::Launcher substitute(substitute_kernel<Fuse, Scalar>, kLevelThreads, 0, call.stream);
     return substitute(items * ceil_div(n, 2 * kLevelThreads), levels);
   }

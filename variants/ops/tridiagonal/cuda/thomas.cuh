@@ -41,7 +41,9 @@ struct Sweep {
     if (systems.is_diagonal()) return divide(shared, items);
 
     const int64_t last_tile = (systems.n - 1) / Tile * Tile;
-    const auto stored = [&](int64_t row, int k) -> Scalar& { return workspace[(row * (1 + Fuse) + k) * systems.items + index]; };
+    const auto stored = [&](int64_t row, int k) -> Scalar& {
+      return workspace[(row * (1 + Fuse) + k) * systems.items + index];
+    };
     Scalar carried[1 + Fuse] = {};
     bool stable = true;
 #pragma unroll 1
@@ -85,7 +87,9 @@ struct Sweep {
     for (int f = 0; f < Fuse; ++f)
       solve_with_pivoting<1>(
           systems.n,
-          [&](int k, int64_t i) { return systems.input(k).data[shared.starts[k < kRhs ? k : kRhs + f][lane] + i * systems.input(k).step]; },
+          [&](int k, int64_t i) {
+            return systems.input(k).data[shared.starts[k < kRhs ? k : kRhs + f][lane] + i * systems.input(k).step];
+          },
           [&](int k, int64_t i, Scalar value) {
             if (i < last_tile) stored(i, k) = value;
             shared.tile[k][lane][i % Tile] = value;
@@ -108,7 +112,8 @@ struct Sweep {
       for (int k = 0; k < kInputs; ++k) {
         const bool along = systems.input(k).step == 1;
 #pragma unroll
-        for (int e = 0; e < Window; ++e) visit(held[k][e], k, along ? lane / Window * Window + e : lane, along ? lane % Window : e);
+        for (int e = 0; e < Window; ++e)
+          visit(held[k][e], k, along ? lane / Window * Window + e : lane, along ? lane % Window : e);
       }
     };
     each([&](Scalar& value, int k, int item, int r) {
@@ -129,17 +134,21 @@ struct Sweep {
       for (int f = 0; f < Fuse; ++f)
 #pragma unroll
         for (int r = 0; r < Tile; r += kWarp)
-          if (const int row = r + threadIdx.x; row < rows) systems.x[shared.solutions[f][item] + first + row] = shared.tile[1 + f][item][row];
+          if (const int row = r + threadIdx.x; row < rows)
+            systems.x[shared.solutions[f][item] + first + row] = shared.tile[1 + f][item][row];
     __syncwarp();  // and may be replaced
   }
 
   __device__ __forceinline__ void divide(const Shared& shared, int items) const {
-    const auto at = [&](int k, int item, int64_t row) { return systems.input(k).data[shared.starts[k][item] + row * systems.input(k).step]; };
+    const auto at = [&](int k, int item, int64_t row) {
+      return systems.input(k).data[shared.starts[k][item] + row * systems.input(k).step];
+    };
     for (int64_t row = threadIdx.x; row < systems.n; row += kWarp)
 #pragma unroll 4
       for (int item = 0; item < items; ++item)
 #pragma unroll
-        for (int f = 0; f < Fuse; ++f) systems.x[shared.solutions[f][item] + row] = at(kRhs + f, item, row) / at(kDiagonal, item, row);
+        for (int f = 0; f < Fuse; ++f)
+          systems.x[shared.solutions[f][item] + row] = at(kRhs + f, item, row) / at(kDiagonal, item, row);
   }
 };
 
@@ -166,8 +175,10 @@ struct Thomas : cuda::Family {
   }
 
   static int run(const tuner::Call& call) {
-    cuda::Launcher launcher(thomas_kernel<Tile, Window, Fuse, Scalar>, kWarp, sizeof(typename Work::Shared), call.stream);
-    return launcher(ceil_div(Systems<Fuse, Scalar>::count(call.dims), kWarp), Work{Systems<Fuse, Scalar>(call), static_cast<Scalar*>(call.workspace)});
+    cuda::Launcher launcher(thomas_kernel<Tile, Window, Fuse, Scalar>, kWarp, sizeof(typename Work::Shared),
+                            call.stream);
+    return launcher(ceil_div(Systems<Fuse, Scalar>::count(call.dims), kWarp),
+                    Work{Systems<Fuse, Scalar>(call), static_cast<Scalar*>(call.workspace)});
   }
 };
 

@@ -13,7 +13,9 @@ __device__ __forceinline__ void stream(Access& access, Stage<Span> (&stages)[Sta
   static_assert(Stages <= Access::kDeepest, "this access policy cannot keep so many chunks in flight");
   static_assert(Stages > Held, "this engine needs a second stage");
   constexpr int kAhead = Stages - 1 - Held;
-  const auto start = [&](int slot, int chunk) { chunk < count ? access.start(stages[slot], slot, chunk) : access.skip(); };
+  const auto start = [&](int slot, int chunk) {
+    chunk < count ? access.start(stages[slot], slot, chunk) : access.skip();
+  };
   const auto land = [&](int slot, int chunk) {
     if (chunk < count) access.land(stages[slot]);
   };

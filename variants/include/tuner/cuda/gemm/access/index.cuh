@@ -6,7 +6,9 @@ namespace tuner::cuda::gemm::access {
 
 template <int Span>
 struct index : Held<Span> {
-  __device__ __forceinline__ void seek(const Chunk<Span>* rows, const Chunk<Span>* columns) { rows_ = rows, columns_ = columns; }
+  __device__ __forceinline__ void seek(const Chunk<Span>* rows, const Chunk<Span>* columns) {
+    rows_ = rows, columns_ = columns;
+  }
 
   __device__ __forceinline__ void start(Stage<Span>&, int, int chunk) {
 #pragma unroll

@@ -4,7 +4,8 @@
 //   Format                           of its chunks: see formats.cuh
 //   Sums                             zero when made
 //   multiply(sums, rows, columns)    the chunks may be overwritten after the next barrier, unless kHoldsStage
-//   each(sums, visit)                calls visit(square's row, square's column, row in it, column in it, pointer to kAdjacent sums)
+//   each(sums, visit)                calls visit(square's row, square's column, row in it, column in it,
+//                                    pointer to kAdjacent sums)
 #pragma once
 #include "tuner/cuda/gemm/formats.cuh"
 #include "tuner/cuda/warps.cuh"

@@ -29,7 +29,8 @@ struct fma : Engine {
     for (int p = 0; p < 8; ++p) {
       Scalars<T, kInPiece<T>> b[8];
 #pragma unroll
-      for (int j = 0; j < 8; ++j) b[j] = numbers_in<T>((&columns(column + j % 2 * 4, p))[j / 2 * 64]);  // the swizzle repeats
+      for (int j = 0; j < 8; ++j)
+        b[j] = numbers_in<T>((&columns(column + j % 2 * 4, p))[j / 2 * 64]);  // the swizzle repeats
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         const auto a = numbers_in<T>((&rows(row, p))[i * 64]);
@@ -47,7 +48,8 @@ struct fma : Engine {
     const int warp = warp_index() & 7;
 #pragma unroll
     for (int e = 0; e < 8 * kRows; ++e)
-      visit(warp % 2 * kRows / 4 + e / 32, warp / 2, lane.g + e / 8 % 4 * 8, lane.t + e % 8 * 4, &sums.at[e / 8][e % 8]);
+      visit(warp % 2 * kRows / 4 + e / 32, warp / 2, lane.g + e / 8 % 4 * 8, lane.t + e % 8 * 4,
+            &sums.at[e / 8][e % 8]);
   }
 };
 

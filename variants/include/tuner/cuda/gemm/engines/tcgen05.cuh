@@ -63,7 +63,9 @@ class tcgen05 : public Engine {
 
  private:
   // Warps w and w + 4 share a quarter of the lanes.
-  __device__ __forceinline__ static unsigned first_lane() { return threadIdx.x / kWarp % 4 * 32 + threadIdx.x / 128 * 16; }
+  __device__ __forceinline__ static unsigned first_lane() {
+    return threadIdx.x / kWarp % 4 * 32 + threadIdx.x / 128 * 16;
+  }
 
   __device__ __forceinline__ void fold(Sums& sums) const {
     __syncwarp();  // a load takes the whole warp

@@ -26,7 +26,8 @@ struct WarpProduct : Engine {
     const int column = warp / 2 * kWarp + ForTensorCores::chunk_row(lane % 8);
     uint32_t b[4][2][4];  // for each 8 columns, two steps at a time
 #pragma unroll
-    for (int e = 0; e < 8; ++e) cuda::load_matrices(b[e / 2][e % 2], &columns(column, e % 2 * 4 + lane / 8) + e / 2 * 64);
+    for (int e = 0; e < 8; ++e)
+      cuda::load_matrices(b[e / 2][e % 2], &columns(column, e % 2 * 4 + lane / 8) + e / 2 * 64);
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
       uint32_t a[4][4];
@@ -35,7 +36,8 @@ struct WarpProduct : Engine {
       float c[4][4] = {};
       each_product<Split>([&](int of_a, int of_b, bool) {
 #pragma unroll
-        for (int n = 0; n < 4; ++n) instruction(c[n], a[of_a], b[n][of_b / 2][of_b % 2 * 2], b[n][of_b / 2][of_b % 2 * 2 + 1]);
+        for (int n = 0; n < 4; ++n)
+          instruction(c[n], a[of_a], b[n][of_b / 2][of_b % 2 * 2], b[n][of_b / 2][of_b % 2 * 2 + 1]);
       });
 #pragma unroll
       for (int e = 0; e < 16; ++e) sums.at[band][e] += c[e / 4][e % 4];
@@ -48,7 +50,8 @@ struct WarpProduct : Engine {
 #pragma unroll
     for (int pair = 0; pair < 8 * kBands; ++pair) {
       const int band = pair / 8, e = pair % 8 * 2;
-      visit(warp % 2 * kBands / 2 + band / 2, warp / 2, band % 2 * 16 + g + e / 2 % 2 * 8, e / 4 * 8 + 2 * t, &sums.at[band][e]);
+      visit(warp % 2 * kBands / 2 + band / 2, warp / 2, band % 2 * 16 + g + e / 2 % 2 * 8, e / 4 * 8 + 2 * t,
+            &sums.at[band][e]);
     }
   }
 };

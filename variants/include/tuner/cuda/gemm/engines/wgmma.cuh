@@ -32,7 +32,8 @@ struct wgmma : Engine {
   }
 
  private:
-  __device__ __forceinline__ static void products(float (&d)[Span / 2], const Chunk<Span>& rows, const Chunk<Span>& columns) {
+  __device__ __forceinline__ static void products(float (&d)[Span / 2], const Chunk<Span>& rows,
+                                                  const Chunk<Span>& columns) {
     const uint32_t a = cuda::shared_address(&rows) + threadIdx.x / 128 * sizeof(Chunk<64>);
     const uint32_t b = cuda::shared_address(&columns);
     cuda::wgmma_begin(d);

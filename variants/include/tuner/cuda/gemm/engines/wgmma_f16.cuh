@@ -1,9 +1,10 @@
 // `wgmma_f16`: each number as two halves, and three products on the warpgroup products of sm_90a, each as wide as the
 // tile. A warpgroup has 64 whole rows.
 //
-// Tensor cores truncate as they add, so a chunk's product of high halves starts from zero and is folded in by a rounding
-// addition. The products with low halves are 2¹¹ times smaller, and so is their truncation, so they have one long sum.
-// They run while the warpgroup folds and starts the next chunk, and the tensor cores are never drained in between.
+// Tensor cores truncate as they add, so a chunk's product of high halves starts from zero and is folded in by a
+// rounding addition. The products with low halves are 2¹¹ times smaller, and so is their truncation, so they have one
+// long sum. They run while the warpgroup folds and starts the next chunk, and the tensor cores are never drained in
+// between.
 #pragma once
 #include "tuner/cuda/gemm/engines/engine.cuh"
 #include "tuner/cuda/wgmma.cuh"
@@ -23,13 +24,15 @@ struct wgmma_f16 : Engine {
   __device__ __forceinline__ void multiply(Sums& sums, const Chunk<Span>& rows, const Chunk<Span>& columns) {
     const uint32_t own_rows = cuda::shared_address(&rows) + threadIdx.x / 128 * sizeof(Chunk<64>);
     const auto product = [&](float (&d)[Span / 2], int of_a, int of_b, bool add) {
-      cuda::wgmma_f16(d, cuda::wgmma_operand(own_rows + 32 * of_a), cuda::wgmma_operand(cuda::shared_address(&columns) + 32 * of_b), add);
+      cuda::wgmma_f16(d, cuda::wgmma_operand(own_rows + 32 * of_a),
+                      cuda::wgmma_operand(cuda::shared_address(&columns) + 32 * of_b), add);
     };
     float chunk[Span / 2];
     cuda::wgmma_begin(chunk);
     product(chunk, 0, 0, false), product(chunk, 1, 1, true);
     cuda::wgmma_commit();
-    product(sums.small, 2, 0, true), product(sums.small, 3, 1, true), product(sums.small, 0, 2, true), product(sums.small, 1, 3, true);
+    product(sums.small, 2, 0, true), product(sums.small, 3, 1, true), product(sums.small, 0, 2, true),
+        product(sums.small, 1, 3, true);
     cuda::wgmma_commit();
     cuda::wgmma_wait<1>(chunk);
 #pragma unroll
