@@ -55,13 +55,21 @@ class thread_block_tile {
   unsigned meta_group_size() const { return (parent_size + Size - 1) / Size; }
 
   template <class Value>
-  static Value shfl(Value value, unsigned source) { return shuffle(emulator::Shuffle::kIndex, value, source); }
+  static Value shfl(Value value, unsigned source) {
+    return shuffle(emulator::Shuffle::kIndex, value, source);
+  }
   template <class Value>
-  static Value shfl_up(Value value, unsigned delta) { return shuffle(emulator::Shuffle::kUp, value, delta); }
+  static Value shfl_up(Value value, unsigned delta) {
+    return shuffle(emulator::Shuffle::kUp, value, delta);
+  }
   template <class Value>
-  static Value shfl_down(Value value, unsigned delta) { return shuffle(emulator::Shuffle::kDown, value, delta); }
+  static Value shfl_down(Value value, unsigned delta) {
+    return shuffle(emulator::Shuffle::kDown, value, delta);
+  }
   template <class Value>
-  static Value shfl_xor(Value value, unsigned lanes) { return shuffle(emulator::Shuffle::kXor, value, lanes); }
+  static Value shfl_xor(Value value, unsigned lanes) {
+    return shuffle(emulator::Shuffle::kXor, value, lanes);
+  }
 
   static int any(int yes) { return __any_sync(mask(), yes); }
   static int all(int yes) { return __all_sync(mask(), yes); }
@@ -77,7 +85,9 @@ thread_block_tile<Size, Parent> tiled_partition(const Parent& parent) {
 }
 
 template <class Group>
-void sync(const Group& group) { group.sync(); }
+void sync(const Group& group) {
+  group.sync();
+}
 
 #define EMULATOR_COMBINER(name, combined)                                       \
   template <class Value>                                                        \

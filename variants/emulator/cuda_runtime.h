@@ -1,5 +1,5 @@
-// The core of CUDA C++ for the host compiler, with checks of each access to memory. It is all that a built-in kernel or a
-// template of interface 1 may use, and is quick to compile. ordinary_cuda.h adds the rest.
+// The core of CUDA C++ for the host compiler, with checks of each access to memory. It is all that a built-in kernel or
+// a template of interface 1 may use, and is quick to compile. ordinary_cuda.h adds the rest.
 #pragma once
 #define TUNER_EMULATOR 1
 

@@ -97,8 +97,12 @@ class Fiber {
 
  private:
 #if defined(__SANITIZE_ADDRESS__)
-  EMULATOR_INLINE static void announce(const void* stack, size_t bytes) { __sanitizer_start_switch_fiber(nullptr, stack, bytes); }
-  EMULATOR_INLINE static void complete(const void** stack, size_t* bytes) { __sanitizer_finish_switch_fiber(nullptr, stack, bytes); }
+  EMULATOR_INLINE static void announce(const void* stack, size_t bytes) {
+    __sanitizer_start_switch_fiber(nullptr, stack, bytes);
+  }
+  EMULATOR_INLINE static void complete(const void** stack, size_t* bytes) {
+    __sanitizer_finish_switch_fiber(nullptr, stack, bytes);
+  }
 #else
   EMULATOR_INLINE static void announce(const void*, size_t) {}
   EMULATOR_INLINE static void complete(const void**, size_t*) {}

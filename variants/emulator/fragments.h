@@ -10,10 +10,14 @@ struct Element {
 
 // mma.m16n8 on any type. A is 16 rows and B is 8, each of 8 words along k.
 struct M16N8 {
-  [[gnu::always_inline]] static constexpr Element a(int lane, int i) { return {lane / 4 + i % 2 * 8, lane % 4 + i / 2 * 4}; }
+  [[gnu::always_inline]] static constexpr Element a(int lane, int i) {
+    return {lane / 4 + i % 2 * 8, lane % 4 + i / 2 * 4};
+  }
   [[gnu::always_inline]] static constexpr Element b(int lane, int i) { return {lane / 4, lane % 4 + i * 4}; }
   // Past i = 3 it goes on to the right, as in wgmma's results and tcgen05.ld.16x256b's.
-  [[gnu::always_inline]] static constexpr Element c(int lane, int i) { return {lane / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2}; }
+  [[gnu::always_inline]] static constexpr Element c(int lane, int i) {
+    return {lane / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2};
+  }
 };
 
 // ldmatrix.x4: word i of a lane is word `column` of the row that lane `row` named.

@@ -37,7 +37,8 @@ EMULATOR_INLINE float as_tf32(uint32_t bits) { return __uint_as_float(bits & 0xf
 // They also truncate each sum.
 EMULATOR_INLINE float toward_zero(double exact) {
   const float nearest = static_cast<float>(exact);
-  return __uint_as_float(__float_as_uint(nearest) - (__builtin_fabs(nearest) > __builtin_fabs(exact) && __builtin_isfinite(nearest)));
+  return __uint_as_float(__float_as_uint(nearest) -
+                         (__builtin_fabs(nearest) > __builtin_fabs(exact) && __builtin_isfinite(nearest)));
 }
 
 // A half's bits, moved up 13 places, are those of a float 2¹¹² times smaller.

@@ -169,7 +169,9 @@ cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute attribute, si
 
 namespace emulator {
 
-inline bool is_cooperative(const cudaLaunchConfig_t& config) { return config.numAttrs && config.attrs->val.cooperative; }
+inline bool is_cooperative(const cudaLaunchConfig_t& config) {
+  return config.numAttrs && config.attrs->val.cooperative;
+}
 
 // Refuses a launch that a GPU would refuse, and records any other.
 inline cudaError_t accept(const cudaLaunchConfig_t& config, size_t permitted_shared_bytes) {
@@ -177,7 +179,8 @@ inline cudaError_t accept(const cudaLaunchConfig_t& config, size_t permitted_sha
     return size.x - 1 < x && size.y - 1 < y && size.z - 1 < z;  // zero wraps round, and does not fit
   };
   const int64_t threads = volume(config.blockDim);
-  if (!fits(config.gridDim, 0x7fffffff, 65535, 65535) || !fits(config.blockDim, 1024, 1024, 64) || threads > kMostThreads)
+  if (!fits(config.gridDim, 0x7fffffff, 65535, 65535) || !fits(config.blockDim, 1024, 1024, 64) ||
+      threads > kMostThreads)
     return report(cudaErrorInvalidValue, "the grid or the block has an impossible size");
   if (config.dynamicSmemBytes > permitted_shared_bytes)
     return report(cudaErrorInvalidValue, "the kernel has no permission for so much shared memory");

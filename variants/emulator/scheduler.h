@@ -80,7 +80,7 @@ struct Warp {
 };
 
 struct Block {
-  unsigned rank;  // in the grid
+  unsigned rank;          // in the grid
   int alive, at_barrier;  // threads
   Thread* threads;
   List<Warp> warps;

@@ -33,7 +33,9 @@ EMULATOR_UNCHECKED bool is_first_in(const Request& request, int lane, uintptr_t 
 
 EMULATOR_UNCHECKED bool is_paired(const Request& request, int distance) {
   for (int lane = 0; lane < kWarpSize; ++lane)
-    if (request.has(lane) && request.has(lane ^ distance) && request.addresses[lane] != request.addresses[lane ^ distance]) return false;
+    if (request.has(lane) && request.has(lane ^ distance) &&
+        request.addresses[lane] != request.addresses[lane ^ distance])
+      return false;
   return true;
 }
 
@@ -47,7 +49,9 @@ EMULATOR_UNCHECKED Cost wavefronts(const Request& request, bool is_load) {
   for (int first = 0; first < kWarpSize; first += phase) {
     int words[kBanks] = {}, most = 0;
     for (int lane = first; lane < first + phase; ++lane)
-      if (is_first_in(request, lane, kBankBytes, first) && ++words[request.addresses[lane] / kBankBytes % kBanks] > most) ++most;
+      if (is_first_in(request, lane, kBankBytes, first) &&
+          ++words[request.addresses[lane] / kBankBytes % kBanks] > most)
+        ++most;
     cost.taken += most, cost.least += most > 0;
   }
   return cost;

@@ -3,7 +3,8 @@
 #pragma once
 #include "counting/hooks.h"
 
-#define EMULATOR_COUNT(kind, pointer, bytes) emulator::counting::access(emulator::counting::Kind::kind, EMULATOR_CALLER, pointer, bytes)
+#define EMULATOR_COUNT(kind, pointer, bytes) \
+  emulator::counting::access(emulator::counting::Kind::kind, EMULATOR_CALLER, pointer, bytes)
 
 inline uint32_t counted_atomic_add(uint32_t* counter, uint32_t more) {
   EMULATOR_COUNT(kAtomic, counter, 4);

@@ -1,7 +1,8 @@
 // Replays the paths of a warp's lanes in step, which turns their accesses into requests, and adds those up by site.
 //
-// Unoptimised code lies in the order of its source. So if the lanes in the deepest call and at the lowest address always
-// go first, lanes that part at a branch meet again where its arms do. A lane that jumps back waits at its loop's end.
+// Unoptimised code lies in the order of its source. So if the lanes in the deepest call and at the lowest address
+// always go first, lanes that part at a branch meet again where its arms do. A lane that jumps back waits at its loop's
+// end.
 #pragma once
 #include <map>
 #include <string>
@@ -104,7 +105,8 @@ extern "C" __attribute__((visibility("default"))) const char* emulator_take_coun
   text.clear();
   for (const auto& [site, total] : totals) {
     text += std::string(site[0] ? "shared " : "global ") + kKindNames[site[1]];
-    for (const int64_t number : {int64_t{site[2]}, total.requests, total.cost.taken, total.cost.least}) text += " " + std::to_string(number);
+    for (const int64_t number : {int64_t{site[2]}, total.requests, total.cost.taken, total.cost.least})
+      text += " " + std::to_string(number);
     for (size_t i = 3; i < site.size(); ++i) text += " " + std::to_string(site[i]);
     text += "\n";
   }

@@ -36,7 +36,16 @@ struct AddressSpace {
   }
 };
 
-enum class Access : uint8_t { kRead, kVolatileRead, kAsyncRead, kWrite, kVolatileWrite, kAsyncWrite, kAtomicSum, kAtomicBound };
+enum class Access : uint8_t {
+  kRead,
+  kVolatileRead,
+  kAsyncRead,
+  kWrite,
+  kVolatileWrite,
+  kAsyncWrite,
+  kAtomicSum,
+  kAtomicBound
+};
 
 EMULATOR_INLINE bool only_reads(Access access) { return access < Access::kWrite; }
 
@@ -47,7 +56,7 @@ EMULATOR_UNCHECKED const char* verb(Access access) {
 }
 
 EMULATOR_INLINE void check_bounds(Access access, intptr_t offset, size_t bytes, const char* kind, const char* name,
-                                     size_t size) {
+                                  size_t size) {
   if (offset < 0 || offset + bytes > size)
     fail("%s out of bounds: %zu bytes at offset %td of %s `%s`, which has %zu bytes", verb(access), bytes, offset, kind,
          name, size);

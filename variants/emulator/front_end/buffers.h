@@ -47,7 +47,8 @@ extern "C" __attribute__((visibility("default"))) bool emulator_place_buffers(Bu
 }
 
 extern "C" __attribute__((visibility("default"))) void emulator_return_buffers() {
-  for (const Buffer* each = placed; each < placed + placed_count; ++each)  // an input may lie in memory that cannot be written
+  for (const Buffer* each = placed; each < placed + placed_count;
+       ++each)  // an input may lie in memory that cannot be written
     if (each->copy && memcmp(each->original, each->copy, each->bytes)) memcpy(each->original, each->copy, each->bytes);
   global_space.release();
   placed_count = 0;

@@ -1,6 +1,7 @@
-// Which earlier accesses are ordered before the running thread's next. A meeting of a whole block or warp is one time, and
-// orders all that came before it. For any other order there are clocks. Entry r of a clock is a time before which the
-// accesses of thread r are ordered. Time never runs back, so what is left in a clock from an earlier block says nothing.
+// Which earlier accesses are ordered before the running thread's next. A meeting of a whole block or warp is one time,
+// and orders all that came before it. For any other order there are clocks. Entry r of a clock is a time before which
+// the accesses of thread r are ordered. Time never runs back, so what is left in a clock from an earlier block says
+// nothing.
 #pragma once
 #include "front_end/shared.h"
 
@@ -53,7 +54,8 @@ EMULATOR_OUT_OF_LINE void order_lanes(uint32_t group) {
     if (const Time* clock = this_block->threads[rank].clock) join(joint, clock, first, last);
     joint[rank] = now;
   }
-  for (uint32_t rest = group; rest; rest &= rest - 1) learn(this_block->threads[lane_0 + __builtin_ctz(rest)], joint, first, last);
+  for (uint32_t rest = group; rest; rest &= rest - 1)
+    learn(this_block->threads[lane_0 + __builtin_ctz(rest)], joint, first, last);
 }
 
 // What threads of a block have released through a counter or a phase of an mbarrier, since the block last met.

@@ -111,7 +111,8 @@ struct Chevrons {
   template <class Kernel, class... Arguments>
   void operator()(Kernel kernel, Arguments... arguments) const {
     size_t permitted = kDefaultShared;
-    for (const Permission& each : permissions) permitted = each.shared_bytes > permitted ? each.shared_bytes : permitted;
+    for (const Permission& each : permissions)
+      permitted = each.shared_bytes > permitted ? each.shared_bytes : permitted;
     launch(config, permitted, kernel, arguments...);
   }
 };

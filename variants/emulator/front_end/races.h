@@ -10,7 +10,8 @@ EMULATOR_OUT_OF_LINE bool may_overlap(Stamp earlier, Access later) {
                           __attribute__((always_inline)) { return earlier.access == access || later == access; };
   if (either(Access::kAsyncRead) || either(Access::kAsyncWrite)) return false;
   if (!either(Access::kRead) && !either(Access::kWrite)) return true;  // atomic and volatile accesses are made for it
-  if (in_this_warp(earlier.rank) && (either(Access::kVolatileRead) || either(Access::kVolatileWrite))) return true;  // in step
+  if (in_this_warp(earlier.rank) && (either(Access::kVolatileRead) || either(Access::kVolatileWrite)))
+    return true;                                                   // in step
   if (either(Access::kAtomicBound)) return either(Access::kRead);  // as in `if (x > *most) atomicMax(most, x)`
   return earlier.access == later && !kStrict;                      // of two plain writes, one wins
 }
@@ -64,7 +65,8 @@ EMULATOR_INLINE void keep_reader(Cell& cell, Stamp read, const Past& past) {
   }
 }
 
-EMULATOR_OUT_OF_LINE void doubt_write(SharedVariable& variable, const Cell& cell, size_t offset, size_t bytes, Access access) {
+EMULATOR_OUT_OF_LINE void doubt_write(SharedVariable& variable, const Cell& cell, size_t offset, size_t bytes,
+                                      Access access) {
   if (doubt_count == kMostDoubts) return;
   DoubtfulWrite& doubt = doubts[doubt_count++];
   doubt = {&variable, offset, bytes, {}, access, {}};
@@ -89,7 +91,8 @@ EMULATOR_HOT void check_shared(uintptr_t address, size_t bytes, Access access) {
   Cell* cell = own.cells + (start >> own.cell_bits);
   for (size_t offset = start; offset < start + bytes; offset += step, ++cell) {
     if (reads) {
-      if (!past.holds(cell->write) && !may_overlap(cell->write, access)) report_race(variable, offset, access, cell->write);
+      if (!past.holds(cell->write) && !may_overlap(cell->write, access))
+        report_race(variable, offset, access, cell->write);
       keep_reader(*cell, stamp, past);
     } else {
       if (!past.holds(cell->write) || !past.holds(cell->reads[0]) || !past.holds(cell->reads[1]))

@@ -43,7 +43,9 @@ struct SharedVariable {
   }
 
   // All bits set is NaN in every floating type, and −1 in an integer.
-  EMULATOR_UNCHECKED void poison(int slot, bool is_in_place) const { memset(is_in_place ? start : instances[slot].saved, 0xff, bytes); }
+  EMULATOR_UNCHECKED void poison(int slot, bool is_in_place) const {
+    memset(is_in_place ? start : instances[slot].saved, 0xff, bytes);
+  }
 
   // The running block's cells, of which none lies partly inside these bytes.
   EMULATOR_INLINE Instance& instance_for(size_t offset, size_t size) const {
@@ -68,7 +70,8 @@ inline SharedVariable shared_variables[kMostSharedVariables];
 inline size_t shared_count, static_bytes_used;
 inline int slot_in_place = -1;  // whose contents the variables hold
 
-// A process may load thousands of kernels, so each holds on to more addresses than it needs only while they are plentiful.
+// A process may load thousands of kernels, so each holds on to more addresses than it needs only while they are
+// plentiful.
 inline bool addresses_are_plentiful() {
   constexpr size_t kPlenty = size_t{1} << 45;
   AddressSpace spare{};
@@ -99,7 +102,8 @@ __attribute__((noinline)) inline void* declare_shared(const char* name, size_t b
   dynamic_shared();
   SharedVariable& variable = add_shared(name, bytes);
   variable.resize(bytes);
-  for (int slot = 0; slot < kResidentBlocks; ++slot) variable.poison(slot, slot == slot_in_place);  // blocks have started
+  for (int slot = 0; slot < kResidentBlocks; ++slot)
+    variable.poison(slot, slot == slot_in_place);  // blocks have started
   return variable.start;
 }
 

@@ -10,8 +10,9 @@ constexpr int warpSize = emulator::kWarpSize;
 
 namespace emulator {
 
-// Built-in kernels are held to the letter of CUDA's rules. Of the warp functions only __syncwarp() then orders accesses, a
-// fence excuses nothing, and the only harmless overlap of plain accesses is that of two writes of one value.
+// Built-in kernels are held to the letter of CUDA's rules. Of the warp functions only __syncwarp() then orders
+// accesses, a fence excuses nothing, and the only harmless overlap of plain accesses is that of two writes of one
+// value.
 #ifdef EMULATOR_STRICT
 constexpr bool kStrict = true;
 #else
@@ -43,14 +44,15 @@ struct WarpState {
 
 struct BlockState {
   uint3 index;
-  Time met;        // at its last barrier, or its start
-  bool signalled;  // since then, its threads have used a fence or a lock
+  Time met;               // at its last barrier, or its start
+  bool signalled;         // since then, its threads have used a fence or a lock
   int votes, last_votes;  // at the coming barrier, and at the last
   ThreadState* threads;
   WarpState warps[kMostThreads / kWarpSize];
 };
 
-// The running thread: its block, which is null between launches, that block's place among the resident ones, and its rank.
+// The running thread: its block, which is null between launches, that block's place among the resident ones, and its
+// rank.
 inline BlockState* this_block;
 inline unsigned this_slot, this_rank;
 inline thread_local bool in_kernel;

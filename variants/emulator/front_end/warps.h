@@ -112,7 +112,8 @@ Word shuffle(Shuffle kind, uint32_t mask, Word value, unsigned operand, int widt
 template <class Word, class Combine>
 Word reduce_lanes(uint32_t mask, Word value, Combine combine) {
   const uint32_t others = meet_lanes(WarpFunction::kReduce, mask, value) & ~(1u << this_lane());
-  for (uint32_t rest = others; rest; rest &= rest - 1) value = combine(value, static_cast<Word>(shown_by(lowest(rest))));
+  for (uint32_t rest = others; rest; rest &= rest - 1)
+    value = combine(value, static_cast<Word>(shown_by(lowest(rest))));
   return value;
 }
 

@@ -18,6 +18,7 @@ Word exchange(Word* address, Update updated) {
   inline Word name parameters { return body; }            \
   inline Word name##_block parameters { return body; }    \
   inline Word name##_system parameters { return body; }
+// clang-format off
 #define EMULATOR_ATOMIC(name, Word, access, updated)           \
   EMULATOR_EACH_SCOPE(name, Word, (Word* address, Word value), \
                       emulator::update(address, emulator::Access::access, [=](Word old) -> Word { return updated; }))
@@ -33,6 +34,7 @@ Word exchange(Word* address, Update updated) {
   EMULATOR_ATOMIC(atomicAnd, Word, kAtomicBound, old & value)               \
   EMULATOR_ATOMIC(atomicOr, Word, kAtomicBound, old | value)                \
   EMULATOR_ATOMIC(atomicXor, Word, kAtomicSum, old ^ value)
+// clang-format on
 
 EMULATOR_ATOMIC(atomicAdd, int, kAtomicSum, unsigned(old) + value)
 inline unsigned atomicAdd_block(unsigned* address, unsigned value) { return atomicAdd(address, value); }

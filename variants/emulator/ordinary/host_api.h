@@ -35,7 +35,9 @@ inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSucce
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline cudaError_t cudaDeviceReset() { return cudaSuccess; }
 template <class Kernel>
-cudaError_t cudaFuncSetCacheConfig(Kernel*, cudaFuncCache) { return cudaSuccess; }
+cudaError_t cudaFuncSetCacheConfig(Kernel*, cudaFuncCache) {
+  return cudaSuccess;
+}
 
 inline const char* cudaGetErrorName(cudaError_t status) { return cudaGetErrorString(status); }
 inline cudaError_t cudaPeekAtLastError() { return emulator::last_status; }
@@ -50,13 +52,21 @@ cudaError_t cudaMalloc(Element** memory, size_t bytes) {
   return *memory ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 template <class Element>
-cudaError_t cudaMallocManaged(Element** memory, size_t bytes, unsigned = 0) { return cudaMalloc(memory, bytes); }
+cudaError_t cudaMallocManaged(Element** memory, size_t bytes, unsigned = 0) {
+  return cudaMalloc(memory, bytes);
+}
 template <class Element>
-cudaError_t cudaMallocHost(Element** memory, size_t bytes, unsigned = 0) { return cudaMalloc(memory, bytes); }
+cudaError_t cudaMallocHost(Element** memory, size_t bytes, unsigned = 0) {
+  return cudaMalloc(memory, bytes);
+}
 template <class Element>
-cudaError_t cudaHostAlloc(Element** memory, size_t bytes, unsigned) { return cudaMalloc(memory, bytes); }
+cudaError_t cudaHostAlloc(Element** memory, size_t bytes, unsigned) {
+  return cudaMalloc(memory, bytes);
+}
 template <class Element>
-cudaError_t cudaMallocAsync(Element** memory, size_t bytes, cudaStream_t) { return cudaMalloc(memory, bytes); }
+cudaError_t cudaMallocAsync(Element** memory, size_t bytes, cudaStream_t) {
+  return cudaMalloc(memory, bytes);
+}
 inline cudaError_t cudaFree(void* memory) { return free(memory), cudaSuccess; }
 inline cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }
 inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t) { return cudaFree(memory); }
@@ -100,7 +110,9 @@ inline cudaError_t cudaStreamCreate(cudaStream_t* stream) {
   return *stream = reinterpret_cast<cudaStream_t>(new char), cudaSuccess;
 }
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
-inline cudaError_t cudaStreamDestroy(cudaStream_t stream) { return delete reinterpret_cast<char*>(stream), cudaSuccess; }
+inline cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  return delete reinterpret_cast<char*>(stream), cudaSuccess;
+}
 inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned = 0) { return cudaSuccess; }
 
 inline cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned = 0) { return *event = nullptr, cudaSuccess; }

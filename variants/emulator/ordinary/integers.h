@@ -7,9 +7,15 @@
 #include "ordinary/vectors.h"
 
 // Mixed signs compare as unsigned, as they do in CUDA.
-#define EMULATOR_MIN_MAX(Result, A, B)                                             \
-  inline Result min(A a, B b) { const Result x = a, y = b; return x < y ? x : y; } \
-  inline Result max(A a, B b) { const Result x = a, y = b; return x > y ? x : y; }
+#define EMULATOR_MIN_MAX(Result, A, B) \
+  inline Result min(A a, B b) {        \
+    const Result x = a, y = b;         \
+    return x < y ? x : y;              \
+  }                                    \
+  inline Result max(A a, B b) {        \
+    const Result x = a, y = b;         \
+    return x > y ? x : y;              \
+  }
 #define EMULATOR_MIN_MAX_OF_WIDTH(Signed)                             \
   EMULATOR_MIN_MAX(Signed, Signed, Signed)                            \
   EMULATOR_MIN_MAX(unsigned Signed, unsigned Signed, unsigned Signed) \

@@ -1,4 +1,5 @@
-// CUDA's predefined macros and its rarer qualifiers. The emulator presents itself as a device of compute capability 9.0.
+// CUDA's predefined macros and its rarer qualifiers. The emulator presents itself as a device of compute
+// capability 9.0.
 #pragma once
 #include "cuda_runtime.h"
 

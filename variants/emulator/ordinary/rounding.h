@@ -8,9 +8,11 @@
 #include "front_end/threads.h"
 
 // Applies a macro to each suffix of CUDA's names and its way to round.
+// clang-format off
 #define EMULATOR_EACH_ROUNDING(define, ...)                                                                  \
   define(rn, emulator::Rounding::kNearest, __VA_ARGS__) define(rz, emulator::Rounding::kToZero, __VA_ARGS__) \
   define(ru, emulator::Rounding::kUp, __VA_ARGS__) define(rd, emulator::Rounding::kDown, __VA_ARGS__)
+// clang-format on
 
 namespace emulator {
 
@@ -79,7 +81,8 @@ struct Format {
     if (exponent == 1024) return sign | (kLargest + !saturate);
     if (exponent < kLeastExponent) exponent = kLeastExponent;
     const double units = __builtin_fabs(whole(x * power_of_two(FractionBits - exponent), rounding));
-    const uint32_t size = ((exponent - kLeastExponent) << FractionBits) + uint32_t(units);  // a carry raises the exponent
+    const uint32_t size =
+        ((exponent - kLeastExponent) << FractionBits) + uint32_t(units);  // a carry raises the exponent
     if (size <= kLargest) return sign | size;
     const bool inwards = rounding == Rounding::kToZero || rounding == (sign ? Rounding::kUp : Rounding::kDown);
     return sign | (kLargest + !(saturate || inwards));

@@ -18,6 +18,7 @@ struct alignas(4) RawPair {
   unsigned short x, y;
 };
 
+// clang-format off
 #define EMULATOR_OPERATOR(Type, symbol, result)                                \
   friend Type operator symbol(const Type& a, const Type& b) { return result; } \
   friend Type& operator symbol##=(Type& a, const Type& b) { return a = a symbol b; }
@@ -25,6 +26,7 @@ struct alignas(4) RawPair {
   arithmetic(+) arithmetic(-) arithmetic(*) arithmetic(/)                                 \
   comparison(==) comparison(!=) comparison(<) comparison(<=) comparison(>) comparison(>=) \
   friend Type operator+(const Type& a) { return a; }
+// clang-format on
 
 template <class Encoding>
 struct ShortFloat {
@@ -41,7 +43,9 @@ struct ShortFloat {
   template <class = void>
   ShortFloat(const volatile ShortFloat& other) : bits(other.bits) {}
   template <class = void>
-  void operator=(const ShortFloat& other) volatile { bits = other.bits; }
+  void operator=(const ShortFloat& other) volatile {
+    bits = other.bits;
+  }
 
   operator float() const { return Encoding::decode(bits); }
   operator float() const volatile { return Encoding::decode(bits); }
@@ -87,11 +91,17 @@ inline float greater_of(float a, float b) { return -lesser_of(-a, -b); }
 }  // namespace emulator
 
 // In the macros below, S is the scalar type and P is the pair. A function's value is an expression in floats.
-#define EMULATOR_UNARY(S, P, scalar, pair, value)           \
-  inline S scalar(S x) { const float a = x; return value; } \
+#define EMULATOR_UNARY(S, P, scalar, pair, value) \
+  inline S scalar(S x) {                          \
+    const float a = x;                            \
+    return value;                                 \
+  }                                               \
   inline P pair(P a) { return {scalar(a.x), scalar(a.y)}; }
-#define EMULATOR_BINARY(S, P, scalar, pair, value)                      \
-  inline S scalar(S x, S y) { const float a = x, b = y; return value; } \
+#define EMULATOR_BINARY(S, P, scalar, pair, value) \
+  inline S scalar(S x, S y) {                      \
+    const float a = x, b = y;                      \
+    return value;                                  \
+  }                                                \
   inline P pair(P a, P b) { return {scalar(a.x, b.x), scalar(a.y, b.y)}; }
 #define EMULATOR_FUSED(S, P, suffix, value)                           \
   inline S __hfma##suffix(S a, S b, S c) {                            \
@@ -115,6 +125,7 @@ inline float greater_of(float a, float b) { return -lesser_of(-a, -b); }
   }
 #define EMULATOR_FUNCTION(S, P, name, value) EMULATOR_UNARY(S, P, h##name, h2##name, value)
 
+// clang-format off
 #define EMULATOR_SHORT_ARITHMETIC(S, P)                                                                \
   EMULATOR_BASIC(S, P, add, +) EMULATOR_BASIC(S, P, sub, -) EMULATOR_BASIC(S, P, mul, *)               \
   EMULATOR_BINARY(S, P, __hdiv, __h2div, double{a} / b)                                                \
@@ -144,6 +155,7 @@ inline float greater_of(float a, float b) { return -lesser_of(-a, -b); }
   inline bool __hisnan(S a) { return isnan(float(a)); }                                                \
   inline P __hisnan2(P a) { return {S(__hisnan(a.x)), S(__hisnan(a.y))}; }                             \
   inline int __hisinf(S a) { return isinf(float(a)) ? (float(a) < 0 ? -1 : 1) : 0; }
+// clang-format on
 
 // `name` is the type as the conversions spell it: half or bfloat16.
 #define EMULATOR_SHORT_INTEGER(suffix, rounding, S, name, integer, Integer)                                         \

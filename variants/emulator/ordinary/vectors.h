@@ -28,13 +28,17 @@ EMULATOR_VECTORS(float, float)
 EMULATOR_VECTORS(double, double)
 
 using double4_16a = double4;
-struct alignas(32) double4_32a { double x, y, z, w; };
+struct alignas(32) double4_32a {
+  double x, y, z, w;
+};
 constexpr double4_16a make_double4_16a(double x, double y, double z, double w) { return {x, y, z, w}; }
 constexpr double4_32a make_double4_32a(double x, double y, double z, double w) { return {x, y, z, w}; }
 
-#define EMULATOR_LOAD(name) \
-  template <class Value>    \
-  Value name(const Value* from) { return *from; }
+#define EMULATOR_LOAD(name)       \
+  template <class Value>          \
+  Value name(const Value* from) { \
+    return *from;                 \
+  }
 EMULATOR_LOAD(__ldg)
 EMULATOR_LOAD(__ldca)
 EMULATOR_LOAD(__ldcg)
@@ -44,7 +48,9 @@ EMULATOR_LOAD(__ldlu)
 
 #define EMULATOR_STORE(name)          \
   template <class Value, class Given> \
-  void name(Value* to, Given value) { *to = value; }
+  void name(Value* to, Given value) { \
+    *to = value;                      \
+  }
 EMULATOR_STORE(__stwb)
 EMULATOR_STORE(__stcg)
 EMULATOR_STORE(__stcs)

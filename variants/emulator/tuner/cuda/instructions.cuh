@@ -24,8 +24,10 @@ EMULATOR_HOT void multiply(void* const (&lanes)[kWarpSize]) {
   for (int lane = 0; lane < kWarpSize; ++lane) {
     const MmaOperands& own = *static_cast<MmaOperands*>(lanes[lane]);
     for (int part = 0; part < PerWord; ++part) {
-      for (int i = 0; i < 4; ++i) a[M16N8::a(lane, i).row][PerWord * M16N8::a(lane, i).column + part] = number_in<PerWord>(own.a[i], part);
-      for (int i = 0; i < 2; ++i) b[PerWord * M16N8::b(lane, i).column + part][M16N8::b(lane, i).row] = number_in<PerWord>(own.b[i], part);
+      for (int i = 0; i < 4; ++i)
+        a[M16N8::a(lane, i).row][PerWord * M16N8::a(lane, i).column + part] = number_in<PerWord>(own.a[i], part);
+      for (int i = 0; i < 2; ++i)
+        b[PerWord * M16N8::b(lane, i).column + part][M16N8::b(lane, i).row] = number_in<PerWord>(own.b[i], part);
     }
   }
   for (int row = 0; row < 16; ++row)
@@ -73,9 +75,11 @@ struct DescribedRow {
 };
 
 // Checks the reads of every `step`th row in [first, last), as check_asynchronous does.
-EMULATOR_OUT_OF_LINE void check_described(uint64_t descriptor, int first, int last, int step, Time started, unsigned rank) {
+EMULATOR_OUT_OF_LINE void check_described(uint64_t descriptor, int first, int last, int step, Time started,
+                                          unsigned rank) {
   for (int row = first; row < last; row += step)
-    for (int k = 0; k < 8; k += 4) check_asynchronous(shared_at(described(descriptor, row, k)), 16, Access::kAsyncRead, started, rank);
+    for (int k = 0; k < 8; k += 4)
+      check_asynchronous(shared_at(described(descriptor, row, k)), 16, Access::kAsyncRead, started, rank);
 }
 
 // The destination is NaN from now until the copy is waited for. Returns the time of its start.
@@ -114,9 +118,11 @@ EMULATOR_UNCHECKED uint32_t shared_address(const void* pointer) {
 }
 
 EMULATOR_UNCHECKED void copy_async(void* to, const void* from) {
-  if (shared_address(to) % 16 || reinterpret_cast<uintptr_t>(from) % 16) Grid::fail("an asynchronous copy is misaligned");
+  if (shared_address(to) % 16 || reinterpret_cast<uintptr_t>(from) % 16)
+    Grid::fail("an asynchronous copy is misaligned");
   const emulator::Time started = emulator::start_copy(to, from, 16);
-  defer(Grid::thread->copies.queue, nullptr, [=]() EMULATOR_UNREPORTED { emulator::end_copy(to, from, 16, started, emulator::this_rank); });
+  defer(Grid::thread->copies.queue, nullptr,
+        [=]() EMULATOR_UNREPORTED { emulator::end_copy(to, from, 16, started, emulator::this_rank); });
 }
 
 EMULATOR_UNCHECKED void commit_copies() { Grid::thread->copies.commit(); }
@@ -133,7 +139,9 @@ inline float estimate_rsqrt(float x) {
 
 // The hardware ignores the lower word of x, and gives only the upper word of the result.
 inline double estimate_rsqrt_f64(double x) {
-  const auto upper_word = [](double value) { return __longlong_as_double(__double_as_longlong(value) & ~0xffffffffLL); };
+  const auto upper_word = [](double value) {
+    return __longlong_as_double(__double_as_longlong(value) & ~0xffffffffLL);
+  };
   return upper_word(1 / sqrt(fabs(x) < 0x1p-1022 ? 0 : upper_word(x)));
 }
 

@@ -23,8 +23,8 @@ EMULATOR_UNCHECKED uint32_t acquire_above(const uint32_t* counter, uint32_t coun
 inline void fence_shared_for_async() {}
 inline void fence_global_for_async() {}
 
-// Asynchronous work that ends in an arrival is done only when a thread waits for it. To the race check, `init` writes the
-// mbarrier and every other use reads it.
+// Asynchronous work that ends in an arrival is done only when a thread waits for it. To the race check, `init` writes
+// the mbarrier and every other use reads it.
 struct alignas(8) Arrival {
   int32_t bytes;
   uint16_t arrived, phase;
@@ -57,7 +57,9 @@ struct alignas(8) Arrival {
 
   // Only the models have those below.
 
-  EMULATOR_INLINE const void* key_of(uint32_t any_phase) const { return reinterpret_cast<const char*>(this) + any_phase % 2; }
+  EMULATOR_INLINE const void* key_of(uint32_t any_phase) const {
+    return reinterpret_cast<const char*>(this) + any_phase % 2;
+  }
 
   EMULATOR_UNCHECKED void arrive(uint32_t more) {
     if (arrived) Grid::fail("an mbarrier is not initialised, or has two arrivals in one phase");

@@ -10,7 +10,8 @@ constexpr uint32_t kTensorStart = 256;  // a kernel must not assume column 0
 
 EMULATOR_INLINE float& tensor_cell(uint32_t address, int lane, int column) {
   const size_t at = size_t{(address & 0xffff) + column - kTensorStart} * kTensorLanes, down = (address >> 16) + lane;
-  if (at >= Grid::block().tensor_cells || down >= kTensorLanes) Grid::fail("an address lies outside the block's tensor memory");
+  if (at >= Grid::block().tensor_cells || down >= kTensorLanes)
+    Grid::fail("an address lies outside the block's tensor memory");
   return Grid::block().tensor_memory[at + down];
 }
 
@@ -31,10 +32,12 @@ EMULATOR_HOT void tensor_product(uint32_t d, uint64_t a, uint64_t b, int m, int 
 namespace tuner::cuda {
 
 inline void allocate_tensor_memory(uint32_t* address, uint32_t columns) {
-  if (columns < 32 || columns > emulator::kTensorColumns || columns & (columns - 1)) Grid::fail("tensor memory comes in powers of two");
+  if (columns < 32 || columns > emulator::kTensorColumns || columns & (columns - 1))
+    Grid::fail("tensor memory comes in powers of two");
   __syncwarp();
   emulator::Block& block = Grid::block();
-  if (!block.tensor_memory) block.tensor_memory = emulator::zeroed<float>(emulator::kTensorColumns * emulator::kTensorLanes);
+  if (!block.tensor_memory)
+    block.tensor_memory = emulator::zeroed<float>(emulator::kTensorColumns * emulator::kTensorLanes);
   if (!block.tensor_cells) memset(block.tensor_memory, 0xff, columns * emulator::kTensorLanes * sizeof(float));  // NaN
   block.tensor_cells = columns * emulator::kTensorLanes;
   if (emulator::this_lane() == 0) *address = emulator::kTensorStart;
