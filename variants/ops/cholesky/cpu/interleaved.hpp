@@ -13,6 +13,7 @@ template <class Scalar, int Lanes, int Rows, int Columns, bool Prefetch>
 class Interleaved : public tuner::CpuFamily {
   using Vector = simd::Vector<Lanes, Scalar>;
   using Copy = tuner::Matrix<Vector>;
+  using Sweep = tuner::Sweep<2, Prefetch ? tuner::kIntoL2 : tuner::kNoPrefetch>;
 
  public:
   static bool supports(const int64_t* dims) { return dims[0] >= 1 && dims[1] >= 1 && dims[1] <= 256; }
@@ -51,39 +52,41 @@ class Interleaved : public tuner::CpuFamily {
     group_.read(first);
     // The innermost loop sweeps the next group's part of A as if it were dense, and this one's of L.
     const int64_t bytes = n * n * sizeof(Vector), steps = n * n * n / (6 * Rows * Columns);
-    sweep_.aim(0, batch_.input(lesser(first + Lanes, batch_.size - 1)).data, bytes, steps);
-    sweep_.aim(1, batch_.factor(first), bytes, steps);
+    Sweep sweep;  // not a member, which each tile would load and store
+    sweep.aim(0, batch_.input(lesser(first + Lanes, batch_.size - 1)).data, bytes, steps);
+    sweep.aim(1, batch_.factor(first), bytes, steps);
     failed_ = simd::Integers<Lanes, Scalar>{};
     // What does not fill a tile goes where the sums are shortest: to the left.
     int64_t j = 0;
-    for (; j < n % Columns; ++j) columns<1>(j);
-    for (; j < n; j += Columns) columns<Columns>(j);
+    for (; j < n % Columns; ++j) columns<1>(j, sweep);
+    for (; j < n; j += Columns) columns<Columns>(j, sweep);
     group_.write(first);
     for (int lane = 0; lane < lesser(Lanes, batch_.size - first); ++lane) batch_.info(first + lane) = failed_[lane];
   }
 
   template <int Width>
-  TUNER_INLINE void columns(int64_t j) {
-    diagonal_tile<Width>(j);
+  TUNER_INLINE void columns(int64_t j, Sweep& sweep) {
+    diagonal_tile<Width>(j, sweep);
     int64_t i = j + Width;
-    for (; i + Rows <= group_.n; i += Rows) tile_below<Rows, Width>(i, j);
-    rest<Rows - 1, Width>(i, j);
+    for (; i + Rows <= group_.n; i += Rows) tile_below<Rows, Width>(i, j, sweep);
+    rest<Rows - 1, Width>(i, j, sweep);
   }
 
   template <int Height, int Width>
-  TUNER_INLINE void rest(int64_t i, int64_t j) {
-    if constexpr (Height > 0) i + Height == group_.n ? tile_below<Height, Width>(i, j) : rest<Height - 1, Width>(i, j);
+  TUNER_INLINE void rest(int64_t i, int64_t j, Sweep& sweep) {
+    if constexpr (Height > 0)
+      i + Height == group_.n ? tile_below<Height, Width>(i, j, sweep) : rest<Height - 1, Width>(i, j, sweep);
   }
 
   // syrk, and then potrf, of the tile at (j, j).
   template <int Width>
-  TUNER_INLINE void diagonal_tile(int64_t j) {
+  TUNER_INLINE void diagonal_tile(int64_t j, Sweep& sweep) {
     const Copy l = copy();
     Vector *const inverses = group_.inverses + j, squares[Width] = {};
     // Until a pivot is known, the place of its inverse keeps A's own element.
     TUNER_UNROLL
     for (int c = 0; c < Width; ++c) inverses[c] = *l.at(j + c, j + c);
-    auto tile = updated<Width, Width, true>(j, j, [&](const Vector* column) TUNER_INLINE_LAMBDA {
+    auto tile = updated<Width, Width, true>(j, j, sweep, [&](const Vector* column) TUNER_INLINE_LAMBDA {
       TUNER_UNROLL
       for (int r = 0; r < Width; ++r) squares[r] += column[r] * column[r];
     });
@@ -109,10 +112,10 @@ class Interleaved : public tuner::CpuFamily {
 
   // gemm, and then trsm, of the tile at (i, j). To solve it from the right is to solve its transpose from the left.
   template <int Height, int Width>
-  TUNER_INLINE void tile_below(int64_t i, int64_t j) {
+  TUNER_INLINE void tile_below(int64_t i, int64_t j, Sweep& sweep) {
     const Copy l = copy();
     const Vector* const inverses = group_.inverses + j;
-    auto transpose = updated<Height, Width, false>(i, j, tuner::Nothing()).transposed();
+    auto transpose = updated<Height, Width, false>(i, j, sweep, tuner::Nothing()).transposed();
     transpose.template trsm<Sign::minus>(l.from(j, j), [&](int c) TUNER_INLINE_LAMBDA {
       Vector* const stored = simd::afresh(l.at(i, j + c));
       transpose.for_each_in_row(c, [&](Vector& value, int r) { stored[r] = value *= inverses[c]; });
@@ -121,7 +124,7 @@ class Interleaved : public tuner::CpuFamily {
 
   // The tile at (i, j), less the products of the columns to its left. `also` is as in gemm.
   template <int Height, int Width, bool Diagonal, class Also>
-  TUNER_INLINE Microtile<Vector, Height, Width> updated(int64_t i, int64_t j, Also also) {
+  TUNER_INLINE Microtile<Vector, Height, Width> updated(int64_t i, int64_t j, Sweep& sweep, Also also) {
     const Copy l = copy();
     Microtile<Vector, Height, Width> tile;
     const auto each = [&](auto visit) TUNER_INLINE_LAMBDA {
@@ -129,7 +132,7 @@ class Interleaved : public tuner::CpuFamily {
       for_each<Height, Width, Diagonal>(l.from(i, j), each_place);
     };
     subtract_in_runs<Vector>(0, j, each, [&](int64_t k, int64_t end) TUNER_INLINE_LAMBDA {
-      tile.template gemm<Sign::minus>(l.from(i, k), l.from(j, k).transposed(), end - k, sweep_, Height, also);
+      tile.template gemm<Sign::minus>(l.from(i, k), l.from(j, k).transposed(), end - k, sweep, Height, also);
     });
     return tile;
   }
@@ -150,7 +153,6 @@ class Interleaved : public tuner::CpuFamily {
   const Batch<Scalar>& batch_;
   const Group<Scalar, Lanes> group_;
   simd::Integers<Lanes, Scalar> failed_;
-  tuner::Sweep<2, Prefetch ? tuner::kIntoL2 : tuner::kNoPrefetch> sweep_;
 };
 
 }  // namespace cholesky
