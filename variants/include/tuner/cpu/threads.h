@@ -85,8 +85,9 @@ class Team {
   // are done. Pieces are handed out in that order, so one may wait for an earlier one.
   template <class Visit>
   void each_piece(int64_t count, Visit visit) {
-    deal(count, is_shared_, visit);
-    if (is_shared_) gomp::barrier();
+    if (!is_shared_) return deal(count, false, visit);
+    deal(count, true, visit);
+    gomp::barrier();
   }
 
  private:
