@@ -16,7 +16,6 @@ class Simd : public tuner::CpuFamily {
   using Vector = simd::Vector<Lanes, Scalar>;
   using Mask = simd::Integers<Lanes, Scalar>;
   using Problem = Systems<Fuse, Scalar>;
-  static constexpr int64_t kFewestRowsForThreads = 1 << 14;  // so many take about as long as waking a thread
 
   // A row after elimination: x[i] + upper · x[i + 1] = rhs.
   struct Row {
@@ -25,30 +24,25 @@ class Simd : public tuner::CpuFamily {
 
  public:
   static bool supports(const int64_t* dims) { return Problem::fit(dims); }
-  static int64_t workspace(const int64_t* dims, int threads) { return thread_count(dims, threads) * thread_bytes(dims[1]); }
+  static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
   static int run(const tuner::Call& call) {
     const Problem systems(call);
     tuner::ask_for_huge_pages(systems.x, call.dims[0] * call.dims[1] * call.dims[2] * sizeof(Scalar));
-    const int64_t groups = ceil_div(int64_t{systems.items}, Lanes);
-    const auto work = [&](int thread, int threads) {
-      Simd solver(systems, static_cast<char*>(call.workspace) + thread * thread_bytes(systems.n));
-      for (int64_t group = groups * thread / threads; group < groups * (thread + 1) / threads; ++group) solver.solve(group * Lanes);
-    };
-    const int threads = thread_count(call.dims, call.threads);
-    if (threads == 1) {
-      work(0, 1);
-    } else {
-      tuner::threads::together(threads, [&] { work(tuner::threads::member(), tuner::threads::members()); });
-    }
+    job(call.dims).run(call, [&](tuner::Team& team) {
+      Simd solver(systems, team.own_memory());
+      team.each_problem([&](int64_t group) { solver.solve(group * Lanes); });
+    });
     return tuner::kOk;
   }
 
  private:
-  static int64_t thread_bytes(int64_t n) { return tuner::round_up(n * sizeof(Row), tuner::kLineBytes); }
-
-  static int thread_count(const int64_t* dims, int threads) {
-    return Problem::count(dims) * dims[1] < kFewestRowsForThreads ? 1 : lesser(threads, ceil_div(Problem::count(dims), Lanes));
+  // Divisions set the pace, so a row counts for 32 flops. Each group prefetches the next, so a thread has one long run.
+  static tuner::Job job(const int64_t* dims) {
+    const int64_t items = Problem::count(dims), n = dims[1];
+    tuner::Job job{ceil_div(items, Lanes), 32.0 * items * n, int64_t(n * sizeof(Row))};
+    job.runs = 1;
+    return job;
   }
 
   Simd(const Problem& systems, void* memory) : systems_(systems), n_(systems.n), rows_(static_cast<Row*>(memory)) {}
@@ -81,12 +75,14 @@ class Simd : public tuner::CpuFamily {
     if (memcmp(&stable, &all, sizeof all)) pivot(stable);
   }
 
-  // Replaces the solutions of the lanes that are not stable. The others keep theirs, so no system depends on its neighbours.
+  // Replaces the solutions of the lanes that are not stable. The others keep theirs, so no system depends on its
+  // neighbours.
   TUNER_WHOLE void pivot(Mask stable) {
     const auto place = [&](int k, int64_t i) -> Vector& { return k ? rows_[i].rhs[k - 1] : rows_[i].upper; };
     solve_with_pivoting<Fuse>(
         n_, [&](int k, int64_t i) { return gathered(inputs_[k], i * systems_.input(k).step); },
-        [&](int k, int64_t i, Vector value) { place(k, i) = value; }, place, [&](int f, int64_t i, Vector x) { rows_[i].rhs[f] = x; });
+        [&](int k, int64_t i, Vector value) { place(k, i) = value; }, place,
+        [&](int f, int64_t i, Vector x) { rows_[i].rhs[f] = x; });
     for (int lane = 0; lane < Lanes; ++lane)
       for (int f = 0; f < Fuse && !stable[lane]; ++f)
         for (int64_t i = 0; i < n_; ++i) outputs_[f][lane][i] = rows_[i].rhs[f][lane];
@@ -114,11 +110,13 @@ class Simd : public tuner::CpuFamily {
         stable &= is_stable_step<Scalar>(lower, given[kDiagonal][e], last.upper);
         rows[at + e].upper = last.upper = given[kUpper][e] / pivot;
         TUNER_UNROLL
-        for (int f = 0; f < Fuse; ++f) rows[at + e].rhs[f] = last.rhs[f] = (given[kRhs + f][e] - lower * last.rhs[f]) / pivot;
+        for (int f = 0; f < Fuse; ++f)
+          rows[at + e].rhs[f] = last.rhs[f] = (given[kRhs + f][e] - lower * last.rhs[f]) / pivot;
       }
     };
     int64_t i = 0;
-    for (; contiguous && i + 4 <= n; i += 4) four_rows(i, 0, 4, [&](Vector(&to)[4], int k, int64_t at) { read_contiguous(to, k, at); });
+    for (; contiguous && i + 4 <= n; i += 4)
+      four_rows(i, 0, 4, [&](Vector(&to)[4], int k, int64_t at) { read_contiguous(to, k, at); });
     for (; i < n; i += 4) {
       const int64_t at = n < 4 ? 0 : lesser(i, n - 4);
       four_rows(at, i - at, n - at, [&](Vector(&to)[4], int k, int64_t at) { read(to, k, at); });
@@ -145,7 +143,9 @@ class Simd : public tuner::CpuFamily {
     TUNER_UNROLL
     for (int e = 0; e < 4; ++e) {
       const int64_t offset = lesser(at + e, n_ - 1) * step;
-      to[e] = adjacent_[k] ? simd::load<Lanes>(inputs_[k][0] + offset) : e && !step ? to[0] : gathered(inputs_[k], offset);
+      to[e] = adjacent_[k] ? simd::load<Lanes>(inputs_[k][0] + offset)
+              : e && !step ? to[0]
+                           : gathered(inputs_[k], offset);
     }
   }
 
@@ -169,9 +169,10 @@ class Simd : public tuner::CpuFamily {
     const bool one_input_range = systems_.input(kRhs).rhs == n_, one_output_range = systems_.inner == 1;
     for (int k = 0; k < kRhs; ++k) input_streams_[k] = after(inputs_[k][Lanes - 1]);
     for (int f = 0; f < Fuse; ++f) {
-      input_streams_[kRhs + f] =
-          one_input_range ? after(inputs_[kRhs + Fuse - 1][Lanes - 1]) + f * stream_bytes : after(inputs_[kRhs + f][Lanes - 1]);
-      output_streams_[f] = one_output_range ? after(outputs_[Fuse - 1][Lanes - 1]) + f * stream_bytes : after(outputs_[f][Lanes - 1]);
+      input_streams_[kRhs + f] = one_input_range ? after(inputs_[kRhs + Fuse - 1][Lanes - 1]) + f * stream_bytes
+                                                 : after(inputs_[kRhs + f][Lanes - 1]);
+      output_streams_[f] =
+          one_output_range ? after(outputs_[Fuse - 1][Lanes - 1]) + f * stream_bytes : after(outputs_[f][Lanes - 1]);
     }
   }
 
@@ -179,7 +180,8 @@ class Simd : public tuner::CpuFamily {
   TUNER_INLINE void prefetch(uintptr_t stream, int64_t first) const {
     if (!Prefetch || !prefetches_) return;
     TUNER_UNROLL
-    for (size_t byte = 0; byte < 4 * sizeof(Vector); byte += tuner::kLineBytes) tuner::prefetch(stream + first * sizeof(Scalar) + byte);
+    for (size_t byte = 0; byte < 4 * sizeof(Vector); byte += tuner::kLineBytes)
+      tuner::prefetch(stream + first * sizeof(Scalar) + byte);
   }
 
   // Writes solution f, four lanes at a time and each in address order.
@@ -195,7 +197,9 @@ class Simd : public tuner::CpuFamily {
         const int64_t at = lesser(i, n_ - Lanes);
         prefetch(output_streams_[f], lane * n_ + 4 * i);
         Vector four[4];
-        simd::load_transposed<Lanes>(four, [&](int e) { return reinterpret_cast<const Scalar*>(rows_[at + e].rhs + f) + lane; });
+        simd::load_transposed<Lanes>(four, [&](int e) {
+          return reinterpret_cast<const Scalar*>(rows_[at + e].rhs + f) + lane;
+        });
         TUNER_UNROLL
         for (int each = 0; each < 4; ++each) simd::store(to[each] + at, four[each]);
       }

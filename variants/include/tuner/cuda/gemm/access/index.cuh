@@ -1,12 +1,14 @@
 // `index`: ordinary loads, each from an offset that is worked out afresh.
 #pragma once
-#include "access/access.cuh"
+#include "tuner/cuda/gemm/access/access.cuh"
 
-namespace cholesky::access {
+namespace tuner::cuda::gemm::access {
 
 template <int Span>
 struct index : Held<Span> {
-  __device__ __forceinline__ void seek(const Chunk<Span>* rows, const Chunk<Span>* columns) { rows_ = rows, columns_ = columns; }
+  __device__ __forceinline__ void seek(const Chunk<Span>* rows, const Chunk<Span>* columns) {
+    rows_ = rows, columns_ = columns;
+  }
 
   __device__ __forceinline__ void start(Stage<Span>&, int, int chunk) {
 #pragma unroll
@@ -20,4 +22,4 @@ struct index : Held<Span> {
   const Chunk<Span>*rows_, *columns_;
 };
 
-}  // namespace cholesky::access
+}  // namespace tuner::cuda::gemm::access
