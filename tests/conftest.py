@@ -7,8 +7,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.support import build_cache
 from tests.support.commands import ROOT, run
 from tuner.cli import main
+from tuner.measure import device_lock
 from tuner.variants.build.toolchain import find_nvcc
 from tuner.variants.errors import BuildError
 from tuner.variants.load.kernel import Kernel
@@ -24,6 +26,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the compile matrix and the full-size searches")
+
+
+def pytest_sessionstart(session):
+    if not hasattr(session.config, "workerinput"):
+        build_cache.trim()
 
 
 def pytest_runtest_setup(item):
@@ -48,13 +55,21 @@ def _gpu_left_usable(request):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cache(tmp_path_factory):
-    """One build cache for the whole run and all its workers, empty at its start."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+def cache():
+    """One build cache for all workers and all runs. A test of the cache itself names an empty one."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TUNER_CACHE", str(folder))
+        patch.setenv("TUNER_CACHE", str(folder := build_cache.folder()))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_device_locks(tmp_path_factory):
+    """No test depends on a CPU time, so no worker waits for another's timings. A real GPU is still taken in turn."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not torch.cuda.is_available():
+            patch.setattr(device_lock, "FOLDER", tmp_path_factory.mktemp("locks"))
+            patch.setenv("TUNER_TEST_LOCKS", str(device_lock.FOLDER))  # quiet_machine gives it to other processes
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,6 +78,7 @@ def _quiet_machine_for_other_processes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         patch.syspath_prepend(folder)  # a local device worker is given this process's path
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of them would compile the package again
         yield
 
 

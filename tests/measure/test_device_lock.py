@@ -2,13 +2,12 @@ import fcntl
 import os
 import secrets
 import signal
-from pathlib import Path
 
 import pytest
 
 from tests.support.commands import python, wait_until
 from tests.support.searches import asking_for
-from tuner.measure.device_lock import lock_holder
+from tuner.measure.device_lock import lock_folder, lock_holder
 
 FORK = """
 import os, signal, sys
@@ -26,12 +25,12 @@ with lock_device(sys.argv[1]):
 def device():
     name = f"test-{secrets.token_hex(8)}"
     yield name
-    for path in Path(f"/tmp/variant-tuner-{os.getuid()}").glob(f"{name}.*"):
+    for path in lock_folder().glob(f"{name}.*"):
         path.unlink()
 
 
 def has_a_queue(device):
-    with Path(f"/tmp/variant-tuner-{os.getuid()}/{device}.queue").open("a") as queue:
+    with (lock_folder() / f"{device}.queue").open("a") as queue:
         try:
             fcntl.lockf(queue, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
@@ -58,3 +57,9 @@ def test_a_forked_child_does_not_keep_the_lock_of_a_process_that_died(device):
             assert int(next_one.stdout.readline()) == lock_holder(device)
     finally:
         os.kill(child, signal.SIGKILL)
+
+
+def test_all_of_a_users_processes_share_one_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("TUNER_TEST_LOCKS", raising=False)
+    code = "from tuner.measure.device_lock import lock_folder; print(lock_folder())"
+    assert python(code, TMPDIR=tmp_path) == f"/tmp/variant-tuner-{os.getuid()}"

@@ -12,6 +12,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+FOLDER = Path(f"/tmp/variant-tuner-{os.getuid()}")  # not under $TMPDIR, which may differ between two searches
 _RECORD = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, process
 
 
@@ -57,9 +58,8 @@ def _lock(name: str, parts: Iterable[int], *, shared: bool) -> Iterator[None]:
 
 
 def lock_folder() -> Path:
-    folder = Path(f"/tmp/variant-tuner-{os.getuid()}")  # not under $TMPDIR, which may differ between two searches
-    folder.mkdir(mode=0o700, exist_ok=True)
-    found = folder.lstat()
+    FOLDER.mkdir(mode=0o700, exist_ok=True)
+    found = FOLDER.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
-        raise PermissionError(f"{folder} holds the device locks, and must be a folder that this user owns")
-    return folder
+        raise PermissionError(f"{FOLDER} holds the device locks, and must be a folder that this user owns")
+    return FOLDER

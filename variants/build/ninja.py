@@ -41,7 +41,8 @@ def build(recipe: Recipe) -> bytes:
     flags = recipe.flags if recipe.target.is_emulator else portable_flags(recipe, compiler)
     # The source comes before any library, or the linker would find no use for that library.
     command = [*compiler.command, *sorted([*flags, "-I.", "-shared", TRANSLATION_UNIT], key=lambda x: x[:2] == "-l")]
-    parts = (recipe.digest, recipe.target.name, compiler, command, linker_inputs(), LINKER_FILES)
+    changed = Path(compiler.command[0]).stat().st_mtime_ns  # a wrapper can be edited and still give the same version
+    parts = (recipe.digest, recipe.target.name, compiler, changed, command, linker_inputs(), LINKER_FILES)
     key = hashlib.sha256(repr(parts).encode()).hexdigest()
     entry = cache_folder() / f"{key[:_KEY_DIGITS]}.so"
     try:

@@ -1,16 +1,20 @@
 """Makes the processes that tests start decide every race, however busy other tests keep the machine.
 
 A test of a command accepts any winner, but it needs one. What is done about a busy machine is tested with stated
-samples and made-up scheduler files.
+samples and made-up scheduler files. The processes also take the device locks of the test worker that started them.
 """
 
 import math
+import os
 import sys
 from importlib.machinery import PathFinder
 
 _CHANGES = {
     "tuner.measure.timing": lambda timing: setattr(timing, "Watched", _unwatched(timing.Watched)),
     "tuner.search.promotion": lambda promotion: setattr(promotion, "QUIET_SPREAD", math.inf),
+    "tuner.measure.device_lock": lambda locks: setattr(
+        locks, "FOLDER", locks.Path(os.environ.get("TUNER_TEST_LOCKS", locks.FOLDER))
+    ),
 }
 
 
