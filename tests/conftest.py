@@ -1,3 +1,4 @@
+import gc
 import json
 import math
 import os
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import build_cache
 from tests.support.commands import ROOT, run
+from tests.support.prebuilding import prebuild
 from tuner.cli import main
 from tuner.measure import device_lock
 from tuner.variants.build.toolchain import find_nvcc
@@ -29,15 +31,31 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart(session):
+    """All workers and all runs share one build cache. A test of the cache itself names an empty one."""
+    os.environ["TUNER_CACHE"] = str(build_cache.folder())
     if not hasattr(session.config, "workerinput"):
         build_cache.trim()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session):
+    """xdist starts no test until every worker has returned from here, so the first builds for all of them."""
+    is_first = getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0"
+    if is_first and not session.config.option.collectonly:
+        # Tests on a real GPU build their own, because the host command takes a long silence for a hang.
+        prebuild([item for item in session.items if not (why_skipped(item) or item.get_closest_marker("gpu"))])
+    gc.freeze()  # otherwise each full collection goes through all that has been imported and collected
+
+
 def pytest_runtest_setup(item):
+    if reason := why_skipped(item):
+        pytest.skip(reason)
+
+
+def why_skipped(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU")
-    if item.get_closest_marker("full") and not item.config.getoption("--full"):
-        pytest.skip("needs --full")
+        return "needs an NVIDIA GPU"
+    return "needs --full" if item.get_closest_marker("full") and not item.config.getoption("--full") else None
 
 
 @pytest.fixture(autouse=True)
@@ -54,12 +72,9 @@ def _gpu_left_usable(request):
             raise
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def cache():
-    """One build cache for all workers and all runs. A test of the cache itself names an empty one."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TUNER_CACHE", str(folder := build_cache.folder()))
-        yield folder
+    return build_cache.folder()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,23 +1,48 @@
-"""Compiles many CUDA variants in one run of nvcc, which then reads the headers once and builds each kernel once."""
+"""What nvcc makes of CUDA variants, kept between runs."""
 
+import resource
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
-from tuner.variants.build.disassembly import inspect
+from tests.support.build_cache import kept
+from tuner.variants.build import disassembly
 from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
+from tuner.variants.build.toolchain import find_cuda_tool, find_nvcc
 from tuner.variants.spec.targets import get_target
 
 TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")  # the compile matrix
 
 
+class Report(NamedTuple):
+    kernels: tuple
+    remarks: str
+    ptx: str
+    sass: str
+    seconds: float  # of CPU time, that nvcc and nvdisasm took
+
+
+def report_on(recipe):
+    def make():
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        compiled = disassembly.inspect(recipe)
+        sass = compiled.sass()
+        seconds = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+        return Report(compiled.kernels, compiled.remarks, compiled.ptx, sass, seconds)
+
+    code = [Path(file).read_text() for file in (disassembly.__file__, __file__)]
+    return kept(make, recipe.digest, find_nvcc(recipe.target), find_cuda_tool("nvdisasm"), code)
+
+
 def compiled_together(variants, target):
-    """The variants' templates must lie in one folder."""
+    """One run of nvcc reads the headers once, and builds each kernel once. The templates must lie in one folder."""
     recipes = [recipe_for(variant, get_target(target)) for variant in variants]
     files, unit = {}, ""
     for number, recipe in enumerate(recipes):
         includes, _, exported = recipe.files[TRANSLATION_UNIT].strip().partition("TUNER_EXPORT(")
         unit += f"{includes}auto run_{number} = &{exported.removesuffix(')')}::run;\n"
         files |= recipe.files
-    return inspect(replace(recipes[0], files={**files, TRANSLATION_UNIT: unit}))
+    return report_on(replace(recipes[0], files={**files, TRANSLATION_UNIT: unit}))
 
 
 def spilling(compiled):

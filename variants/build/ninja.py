@@ -1,15 +1,16 @@
-"""Builds a recipe with ninja, through a cache that needs no lock."""
+"""Builds recipes with ninja, through a cache that needs no lock."""
 
 import contextlib
 import functools
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,8 +25,12 @@ from tuner.variants.load import archive
 
 TIME_LIMIT_S = 300
 _OUTPUT = "variant.so"
+_STATUS = "ninja has run "
+_FAILED = re.compile(r"^FAILED: .*\n.*\n", re.MULTILINE)  # its second line is the command
 _KEY_DIGITS, _DIGEST_BYTES = 40, 32
 _ABANDONED_AFTER_S = 24 * 3600
+
+Command = Sequence[str]
 
 
 def cache_folder() -> Path:
@@ -37,18 +42,22 @@ def build(recipe: Recipe) -> bytes:
     """Returns the recipe's binary. Its shared library comes from the cache, if an undamaged copy is there."""
     if recipe.archived:
         return archive.pack(recipe.archived, build(replace(recipe, archived={})) if recipe.files else None)
-    compiler = compiler_for(recipe.target)
-    flags = recipe.flags if recipe.target.is_emulator else portable_flags(recipe, compiler)
-    # The source comes before any library, or the linker would find no use for that library.
-    command = [*compiler.command, *sorted([*flags, "-I.", "-shared", TRANSLATION_UNIT], key=lambda x: x[:2] == "-l")]
-    changed = Path(compiler.command[0]).stat().st_mtime_ns  # a wrapper can be edited and still give the same version
-    parts = (recipe.digest, recipe.target.name, compiler, changed, command, linker_inputs(), LINKER_FILES)
-    key = hashlib.sha256(repr(parts).encode()).hexdigest()
-    entry = cache_folder() / f"{key[:_KEY_DIGITS]}.so"
+    (library,) = build_libraries([recipe])
+    if isinstance(library, BuildError):
+        raise library
+    return library
+
+
+def build_libraries(recipes: Sequence[Recipe]) -> list[bytes | BuildError]:
+    """Each recipe's shared library, or why it has none. Those that the cache lacks are built as one ninja graph."""
+    entries = [_entry(recipe) for recipe in recipes]
     try:
-        return _read(entry) or _build(recipe, command, entry)
+        cached = {entry: library for entry in entries if (library := _read(entry))}
+        missing = {entry: recipe for entry, recipe in zip(entries, recipes, strict=True) if entry not in cached}
+        found = cached | (_build(missing) if missing else {})
     except OSError as error:
-        raise MachineError(f"cannot build in {entry.parent}: {error.strerror or error}") from None
+        raise MachineError(f"cannot build in {cache_folder()}: {error.strerror or error}") from None
+    return [found[entry] for entry in entries]
 
 
 def prune_cache(days: float) -> int:
@@ -74,30 +83,54 @@ def _read(entry: Path) -> bytes | None:
     return binary if hashlib.sha256(binary).digest() == digest else None
 
 
-def _build(recipe: Recipe, command: Sequence[str], entry: Path) -> bytes:
-    with _scratch_folder() as folder:
-        recipe.write(folder)
-        if not recipe.target.is_emulator:
-            for name, content in _linker_files(find_cxx()).items():
-                (folder / name).write_bytes(content)
-        try:
-            binary = _compile(folder, command, _OUTPUT)
-        except BuildError as error:
-            raise BuildError(recipe.explained(str(error))) from None
-        (folder / _OUTPUT).write_bytes(binary + hashlib.sha256(binary).digest())
-        (folder / _OUTPUT).replace(entry)
-    return binary
+def _entry(recipe: Recipe) -> Path:
+    compiler = compiler_for(recipe.target)
+    changed = Path(compiler.command[0]).stat().st_mtime_ns  # a wrapper can be edited and still give the same version
+    digest = replace(recipe, archived={}).digest
+    parts = (digest, recipe.target.name, compiler, changed, _command(recipe), linker_inputs(), LINKER_FILES)
+    return cache_folder() / f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:_KEY_DIGITS]}.so"
+
+
+def _command(recipe: Recipe) -> Command:
+    compiler = compiler_for(recipe.target)
+    flags = recipe.flags if recipe.target.is_emulator else portable_flags(recipe, compiler)
+    # The source comes before any library, or the linker would find no use for that library.
+    return [*compiler.command, *sorted([*flags, "-I.", "-shared", TRANSLATION_UNIT], key=lambda x: x[:2] == "-l")]
+
+
+def _build(recipes: Mapping[Path, Recipe]) -> dict[Path, bytes | BuildError]:
+    """Fills these entries of the cache."""
+    results: dict[Path, bytes | BuildError] = {}
+    with _scratch_folder() as scratch:
+        outputs = {entry: scratch / entry.stem / _OUTPUT for entry in recipes}
+        for entry, recipe in recipes.items():
+            recipe.write(outputs[entry].parent)
+            for name, content in ({} if recipe.target.is_emulator else _linker_files(find_cxx())).items():
+                outputs[entry].with_name(name).write_bytes(content)
+        failures = _compile(scratch, {outputs[entry]: _command(recipe) for entry, recipe in recipes.items()})
+        for entry, output in outputs.items():
+            if output in failures:
+                results[entry] = BuildError(recipes[entry].explained(failures[output]))
+            else:
+                results[entry] = library = output.read_bytes()
+                output.write_bytes(library + hashlib.sha256(library).digest())
+                output.replace(entry)
+    return results
 
 
 @functools.cache
 def _linker_files(compiler: Compiler) -> dict[str, bytes]:
     """The files that `portable_flags` names. They are small, so each process makes its own."""
-    files = {name: text.encode() for name, text in LINKER_FILES.items()}
-    for name, source, flags in linker_inputs():
-        with _scratch_folder() as folder:
+    with _scratch_folder() as scratch:
+        commands = {}
+        for name, source, flags in linker_inputs():
+            (folder := scratch / Path(name).stem).mkdir()
             (folder / TRANSLATION_UNIT).write_text(source, encoding="utf-8")
-            files[name] = _compile(folder, [*compiler.command, *flags, TRANSLATION_UNIT], name)
-    return files
+            commands[folder / name] = [*compiler.command, *flags, TRANSLATION_UNIT]
+        if failures := _compile(scratch, commands):
+            raise BuildError(failures[min(failures)])
+        made = {output.name: output.read_bytes() for output in commands}
+    return made | {name: text.encode() for name, text in LINKER_FILES.items()}
 
 
 @contextlib.contextmanager
@@ -109,29 +142,41 @@ def _scratch_folder() -> Iterator[Path]:
         yield Path(scratch)
 
 
-def _compile(folder: Path, words: Sequence[str], output: str) -> bytes:
+def _compile(scratch: Path, commands: Mapping[Path, Command]) -> dict[Path, str]:
+    """Makes each output, in a subfolder of its own. Returns the compiler's message for each that failed."""
     # The compiler keeps running if this process is killed, so the time limit is part of its command.
     limit = ["timeout", "--verbose", "--kill-after=5", str(TIME_LIMIT_S)] if shutil.which("timeout") else []
-    command = shlex.join([*limit, *words]).replace("$", "$$")
-    rules = f"rule compile\n  command = {command} -o $out\n  description = compile\n"
-    (folder / "build.ninja").write_text(f"{rules}build {output}: compile {TRANSLATION_UNIT}\n", encoding="utf-8")
+    graph = "rule compile\n  command = $line\n  description = $out\n"
+    for output, command in commands.items():
+        line = f"cd {output.parent.name} && {shlex.join([*limit, *command])} -o {output.name}"
+        graph += f"build {output.relative_to(scratch)}: compile\n  line = {line.replace('$', '$$')}\n"
+    (scratch / "build.ninja").write_text(graph, encoding="utf-8")
     done = subprocess.run(
-        [find_ninja()], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        [find_ninja(), "-k", "0"],
+        cwd=scratch,
+        env=os.environ | {"NINJA_STATUS": _STATUS},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
     )
-    if done.returncode != 0 or not (folder / output).exists():
-        message = _compiler_message(done, command)
-        for line in message.splitlines():
-            if fault := faults.machine_fault(f"cannot build in {cache_folder()}: {line}"):
-                raise fault
-        raise BuildError(message)
-    return (folder / output).read_bytes()
+    # As each command ends, ninja names its output, and then gives what it printed.
+    _, *parts = re.split(rf"^{_STATUS}(.*)\n", done.stdout, flags=re.MULTILINE)
+    printed = {scratch / name: text for name, text in zip(parts[::2], parts[1::2], strict=True)}
+    return {
+        output: _compiler_message(printed.get(output, "") + done.stderr)
+        for output in commands
+        if output not in printed or _FAILED.search(printed[output]) or not output.exists()
+    }
 
 
-def _compiler_message(done: subprocess.CompletedProcess[str], command: str) -> str:
-    """Returns what the compiler printed, without the lines that ninja adds."""
-    noise = ("[1/1]", "FAILED:", "ninja: build stopped", command.replace("$$", "$"))
-    lines = [line for line in (done.stdout + done.stderr).splitlines() if not line.startswith(noise)]
-    return "\n".join(lines).strip()[:4000] or "the compiler ended with no message and no binary"
+def _compiler_message(printed: str) -> str:
+    """Drops the lines that ninja adds. If the message blames the machine, that fault is raised."""
+    message = re.sub("ninja: build stopped.*", "", _FAILED.sub("", printed)).strip()[:4000]
+    for line in message.splitlines():
+        if fault := faults.machine_fault(f"cannot build in {cache_folder()}: {line}"):
+            raise fault
+    return message or "the compiler ended with no message and no binary"
 
 
 def _remove_abandoned(scratch_root: Path) -> None:

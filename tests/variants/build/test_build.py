@@ -1,18 +1,21 @@
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from tests.support.parts import CHOLESKY, PACKED, blocked, edited
 from tuner.variants.build import ninja as building
-from tuner.variants.build.ninja import build
-from tuner.variants.build.recipe import recipe_for
+from tuner.variants.build.ninja import build, build_libraries
+from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
 from tuner.variants.errors import BuildError, KernelError
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.targets import get_target
 
 RECIPE = recipe_for(PACKED, get_target("cpu"))
+SMALL = replace(RECIPE, files={TRANSLATION_UNIT: "int one;"})
 
 
 @pytest.fixture
@@ -49,6 +52,28 @@ def test_the_cache_is_keyed_by_headers_and_compiler(cache, compiler, tmp_path):
     compiler(count, version="2")
     build(RECIPE)
     assert len(runs.read_text()) == 3
+
+
+def test_an_edited_wrapper_is_another_compiler(cache, compiler):
+    compiler()
+    build(SMALL)
+    compiler('case "$*" in *variant.so) echo edited; exit 1;; esac')
+    with pytest.raises(BuildError, match=r"^edited$"):
+        build(SMALL)
+
+
+def test_one_graph_builds_each_recipe_once_and_keeps_each_failure_apart(cache, compiler, tmp_path, monkeypatch):
+    monkeypatch.setenv("NINJA_STATUS", "a user's own ")
+    compiler(f'case "$*" in *variant.so) echo >> {tmp_path}/runs;; esac')
+    broken = [edited(SMALL, TRANSLATION_UNIT, "int", f"#error fault {number}\nint") for number in range(2)]
+    warning = edited(SMALL, TRANSLATION_UNIT, "int", "#warning harmless\nint")
+    first, small, second, warned, again = build_libraries([broken[0], SMALL, broken[1], warning, SMALL])
+    assert [set(re.findall(r"fault \d|harmless|ninja|FAILED", str(each))) for each in (first, second)] == [
+        {"fault 0"},
+        {"fault 1"},
+    ]
+    assert (small, again, warned) == (build(SMALL), small, build(warning))
+    assert len((tmp_path / "runs").read_text()) == 4
 
 
 def test_a_recipe_holds_only_what_its_variant_includes():

@@ -145,7 +145,6 @@ def test_a_real_kernel_writes_each_sector_of_its_result_once():
     assert sum(site.taken for site in stores) == 8 * (64 * 64 * 4 // 32 + 1)  # and one for each `info`
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("variant", "size", "fault", "kind", "ways"),
     [

@@ -77,29 +77,27 @@ def recipe(variant):
     return recipe_for(variant, Emulator().target)
 
 
-def planted_variants():
-    planted = {name: variant for name, (variant, *_) in (FAULTS | REFUSALS).items()}
-    quick = {planted[name] for name in QUICK}
-    return [
-        pytest.param(each, marks=[] if each in quick else pytest.mark.full) for each in dict.fromkeys(planted.values())
-    ]
+def planted(name):
+    variant, *edit = (FAULTS | REFUSALS)[name]
+    return edited(recipe(variant), *edit)
 
 
-@pytest.mark.parametrize("variant", planted_variants(), ids=str)
+@pytest.mark.builds(device="emulator")
+@pytest.mark.parametrize("variant", list(dict.fromkeys(each[0] for each in (FAULTS | REFUSALS).values())), ids=str)
 def test_the_kernels_pass_before_anything_is_planted(evaluator, variant):
     assert evaluator.gate(build(recipe(variant))).ok
 
 
+@pytest.mark.builds(recipes=lambda fault: [planted(fault)])
 @pytest.mark.parametrize("fault", sampled(FAULTS))
 def test_a_planted_fault_is_caught(evaluator, fault):
-    variant, *edit = FAULTS[fault]
-    assert evaluator.gate(build(edited(recipe(variant), *edit))).outcome in ("wrong", "launch_error")
+    assert evaluator.gate(build(planted(fault))).outcome in ("wrong", "launch_error")
 
 
+@pytest.mark.builds(recipes=lambda cause: [planted(cause)])
 @pytest.mark.parametrize("cause", sampled(REFUSALS))
 def test_what_a_gpu_would_refuse_is_refused(evaluator, cause):
-    variant, *edit = REFUSALS[cause]
-    finding = evaluator.gate(build(edited(recipe(variant), *edit)))
+    finding = evaluator.gate(build(planted(cause)))
     assert finding.outcome == "launch_error"
     assert cause in finding.message
 

@@ -115,15 +115,21 @@ QUICK = (
 )
 
 
+def sound_and_planted(fault):
+    variant, *edit, _ = (RACES | OVERRUNS)[fault]
+    recipe = recipe_for(variant, Emulator().target)
+    return recipe, edited(recipe, *edit)
+
+
+@pytest.mark.builds(recipes=sound_and_planted)
 @pytest.mark.parametrize(
     "fault", [name if name in QUICK else pytest.param(name, marks=pytest.mark.full) for name in RACES | OVERRUNS]
 )
 def test_it_is_reported_at_every_launch(fault):
-    variant, *edit, said = (RACES | OVERRUNS)[fault]
-    emulator, a = Emulator(), spd(2, min(203, largest_n(variant) - 1))
-    recipe = recipe_for(variant, emulator.target)
-    assert not Kernel(CHOLESKY, build(recipe), emulator)(a)[1].any()
-    kernel = Kernel(CHOLESKY, build(edited(recipe, *edit)), emulator)
+    variant, *_, said = (RACES | OVERRUNS)[fault]
+    a = spd(2, min(203, largest_n(variant) - 1))
+    sound, kernel = (Kernel(CHOLESKY, build(recipe), Emulator()) for recipe in sound_and_planted(fault))
+    assert not sound(a)[1].any()
     for _ in range(5):
         with pytest.raises(KernelError, match=said):
             kernel(a)

@@ -1,16 +1,19 @@
 """Every family of every op, on every device, through the full gate.
 
-The quick run has every family, and for float32 Cholesky every value of a parameter that changes a kernel. The full
-run has every pair of values in each family in float32, and every value in float64.
+The quick run has a sample with every family, and in float32 with every value of a parameter that changes a kernel.
+The full run has every pair of values in each family in float32, and every value in float64.
 The gate's cases and repeats each draw another schedule.
 """
 
 import functools
+import itertools
+import random
 
 import pytest
 import torch
 
 from tests.support.parts import launched
+from tests.support.starting_points import starting_points
 from tuner.inspection.covering import covering_sample
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
@@ -36,11 +39,49 @@ def ours(op, device):
 
 @functools.cache
 def sample(op, device):
-    """One variant of each family comes first. Only a GPU and float32 Cholesky get more than that."""
+    """One variant of each family comes first. Without a GPU, that is enough for float64's same templates."""
     variants = ours(op, device)
-    is_wide = device == "cuda" or op is get_op("cholesky")
-    size = SAMPLE.get(op.name, 4) if is_wide else len({variant.family for variant in variants})
-    return covering_sample(variants, size, seed=0)
+    families = len({variant.family for variant in variants})
+    is_wide = device == "cuda" or op.precision is DEFAULT_PRECISION
+    return covering_sample(variants, max(SAMPLE.get(op.name, 4) * is_wide, families), seed=0)
+
+
+def combinations(op, variant):
+    """What the full run must try in the variant's family: each value, and in float32 each pair of values."""
+    values, most = sorted(variant.params.items()), 2 if op.precision is DEFAULT_PRECISION else 1
+    return {(variant.family, *each) for count in range(most + 1) for each in itertools.combinations(values, count)}
+
+
+def gated_as_starting_points(op, device):
+    """test_starting_points.py puts these through `conform`."""
+    return set(starting_points(op)).intersection(ours(op, device)) if device == "emulator" else set()
+
+
+def completing(op, device):
+    """Few variants that have every combination which the starting points lack. Each adds as many as any would."""
+    variants = random.Random(0).sample(ours(op, device), len(ours(op, device)))
+    lacking = {variant: combinations(op, variant) for variant in variants}
+    covered = set().union(*(lacking[variant] for variant in gated_as_starting_points(op, device)))
+    while lacking := {variant: rest for variant, each in lacking.items() if (rest := each - covered)}:
+        yield (best := max(lacking, key=lambda variant: len(lacking[variant])))
+        covered = lacking[best]
+
+
+def cases(choose):
+    return [
+        pytest.param(op, device, variant, marks=marks, id=f"{device}-{op.precision}-{variant}")
+        for op in OPS
+        for device, marks in DEVICES.items()
+        for variant in choose(op, device)
+    ]
+
+
+def pytest_generate_tests(metafunc):
+    """Choosing the variants takes seconds, which a quick run is spared."""
+    if metafunc.function is test_every_pair_of_values_passes:
+        metafunc.parametrize(
+            ("op", "device", "variant"), cases(completing) if metafunc.config.getoption("full") else []
+        )
 
 
 @functools.cache
@@ -62,51 +103,36 @@ def conform(op, device, variant):
             assert launched(kernel)[0] == family.footprint(variant.params, shape), f"{variant} at {shape}"
 
 
-@pytest.mark.parametrize(
-    ("op", "device", "variant"),
-    [
-        pytest.param(op, device, variant, marks=marks, id=f"{device}-{op.precision}-{variant}")
-        for op in OPS
-        for device, marks in DEVICES.items()
-        for variant in sample(op, device)
-    ],
-)
+@pytest.mark.builds
+@pytest.mark.parametrize(("op", "device", "variant"), cases(sample))
 def test_a_sample_passes_the_gate_that_it_is_meant_for(op, device, variant):
     conform(op, device, variant)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("op", "device", "family"),
-    [
-        pytest.param(op, device, family, marks=marks, id=f"{device}-{op.precision}-{op.name}-{family}")
-        for op in OPS
-        for device, marks in DEVICES.items()
-        for family in dict.fromkeys(variant.family for variant in ours(op, device))
-    ],
-)
-def test_every_pair_of_values_passes(op, device, family):
-    """float64 has the same templates, so there it is enough to try each value."""
-    tried = set()
-    for variant in covering_sample([each for each in ours(op, device) if each.family == family], None, seed=0):
-        if op.precision is DEFAULT_PRECISION or not tried.issuperset(variant.params.items()):
-            conform(op, device, variant)
-            tried.update(variant.params.items())
+@pytest.mark.builds
+def test_every_pair_of_values_passes(op, device, variant):
+    conform(op, device, variant)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("op", OPS, ids=repr)
+@pytest.mark.parametrize("device", ["cpu", "emulator"])
+def test_the_full_run_misses_no_combination(op, device):
+    def of(variants):
+        return {each for variant in variants for each in combinations(op, variant)}
+
+    assert of([*completing(op, device), *gated_as_starting_points(op, device)]) == of(ours(op, device))
 
 
 @pytest.mark.parametrize("op", OPS, ids=repr)
 @pytest.mark.parametrize("device", ["cpu", "emulator"])
-def test_the_sample_has_every_family(op, device):
-    assert {each.family for each in sample(op, device)} == {each.family for each in ours(op, device)}
+def test_the_sample_has_every_family_engine_and_policy(op, device):
+    def traits(variants):
+        named = ("engine", "access", "tile", "rank", "stages", "split_tf32") * (op.precision is DEFAULT_PRECISION)
+        return {each.family for each in variants} | {(key, each.params.get(key)) for each in variants for key in named}
 
-
-@pytest.mark.parametrize("device", ["cpu", "emulator"])
-def test_choleskys_sample_has_every_engine_and_policy(device):
-    def values(variants):
-        named = ("engine", "access", "tile", "rank", "stages", "split_tf32")
-        return {(key, each.params.get(key)) for each in variants for key in named}
-
-    assert values(sample(get_op("cholesky"), device)) == values(ours(get_op("cholesky"), device))
+    assert traits(sample(op, device)) == traits(ours(op, device))
 
 
 def test_a_cover_with_no_size_has_every_pair():

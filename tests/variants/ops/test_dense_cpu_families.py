@@ -6,12 +6,11 @@ import shutil
 import pytest
 import torch
 
-from tests.support.commands import run
 from tests.support.dense import DTYPES, SOLVES, SYMMETRIC, assert_right, expected, factor, random_call, variant_of
 from tests.support.piped_calls import MAIN, outputs_from
+from tests.support.programs import FOR_ARM, SANITIZERS, program
 from tuner.variants import list_variants, load_variant
-from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
-from tuner.variants.build.toolchain import find_cxx
+from tuner.variants.build.recipe import recipe_for
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.family import why_illegal
 from tuner.variants.spec.shape import Shape
@@ -39,6 +38,7 @@ def supported(name, family, calls):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(("name", "family"), FAMILIES)
+@pytest.mark.builds(recipes=lambda **named: [recipe_for(variant_of(**named), get_target("cpu"))])
 def test_any_size_flag_broadcast_and_layout(name, family, dtype):
     kernel = load_variant(variant_of(name, family, dtype), device="cpu")
     for inputs, flags, threads in supported(name, family, calls_for(name, family, dtype, 120)):
@@ -62,7 +62,6 @@ def test_threads_that_share_a_matrix_change_no_bit(name, batch):
     assert all(torch.equal(results[0], each) for each in results)
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("name", SOLVES + SYMMETRIC)
 def test_a_triangle_of_16_mib_is_packed_in_either_storage_order(name):
     n, dtype = 1451, torch.float64
@@ -89,9 +88,7 @@ def in_full_unless_quick(name, family, dtype):
 def test_no_stray_access_under_the_sanitizers(name, family, dtype, tmp_path):
     changes = {"packs": 1} if family == "packed" else {}
     recipe = recipe_for(variant_of(name, family, dtype, **changes), get_target("cpu"))
-    recipe.write(tmp_path)
-    checks = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    run([*find_cxx().command, *recipe.flags, *checks, "-I.", TRANSLATION_UNIT, MAIN], cwd=tmp_path)
+    program(recipe, MAIN, tmp_path, *SANITIZERS)
     assert_all_right(["env", "ASAN_OPTIONS=detect_leaks=0", tmp_path / "a.out"], name, family, dtype, 150)
 
 
@@ -108,10 +105,7 @@ def test_on_narrower_cpus(name, family, target, tmp_path):
     op = get_op(name, dtype)
     shape = Shape(op.axes, (64, 32, 1 if family == "streaming" else 32)[: len(op.axes)])
     variant = next(each for each in op.starting_variants(shape, get_target(target)) if each.family == family)
-    recipe = recipe_for(variant, get_target(target))
-    recipe.write(tmp_path)
-    compiler = ["aarch64-linux-gnu-g++", "-static"] if target == "neon" else find_cxx().command
-    run([*compiler, *recipe.flags, "-I.", TRANSLATION_UNIT, MAIN], cwd=tmp_path)
+    program(recipe_for(variant, get_target(target)), MAIN, tmp_path, compiler=FOR_ARM if target == "neon" else None)
     assert_all_right([*(["qemu-aarch64"] if target == "neon" else []), tmp_path / "a.out"], name, family, dtype, 40)
 
 

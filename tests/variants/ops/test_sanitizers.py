@@ -21,18 +21,16 @@ from tests.support.parts import (
     packed,
     tiled,
 )
-from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
-from tuner.variants.build.toolchain import find_cxx
+from tests.support.programs import FOR_ARM, SANITIZERS, program
+from tuner.variants.build.recipe import recipe_for
 from tuner.variants.spec.targets import get_target
 
 MAIN = Path(__file__).with_name("sanitized_main.cpp")
 
 
 def sanitized(recipe, folder, rounds, main=MAIN):
-    recipe.write(folder)
-    checks = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    run([*find_cxx().command, *recipe.unchecked().flags, *checks, "-I.", TRANSLATION_UNIT, main], cwd=folder)
-    return ["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0", folder / "a.out", rounds]
+    built = program(recipe.unchecked(), main, folder, *SANITIZERS)
+    return ["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0", built, rounds]
 
 
 def only_in_full(target, *variants):
@@ -44,8 +42,8 @@ def only_in_full(target, *variants):
     [
         (PACKED, "cpu"),
         (DATAFLOW, "emulator"),
-        *only_in_full("cpu", INTERLEAVED),
-        *only_in_full("emulator", WARP),
+        (INTERLEAVED, "cpu"),
+        (WARP, "emulator"),
         # Where vectors of 16 lanes are not the CPU's own, the compiler makes them of narrower ones.
         *only_in_full("cpu", packed(16, 3, 12, "blocks"), packed(4, 3, 6), interleaved(16, 6, 4), interleaved(4, 2, 2)),
         *only_in_full("emulator", RESIDENT, FUSED, PERSISTENT, blocked(), tiled("fused", 128, 8, 1, "fma", 0, "index")),
@@ -67,8 +65,6 @@ def test_a_planted_stray_read_is_found(tmp_path):
 def test_neon_is_right_on_an_emulated_cpu(variant, tmp_path):
     if not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")):
         pytest.skip("needs g++-aarch64-linux-gnu and qemu-user")
-    recipe = recipe_for(variant, get_target("neon"))
-    recipe.write(tmp_path)
-    run(["aarch64-linux-gnu-g++", *recipe.flags, "-static", "-I.", TRANSLATION_UNIT, MAIN], cwd=tmp_path)
+    program(recipe_for(variant, get_target("neon")), MAIN, tmp_path, compiler=FOR_ARM)
     assert re.search(r"fmla\s+v\d+\.4s", run(["aarch64-linux-gnu-objdump", "-d", tmp_path / "a.out"]).stdout)
     assert run(["qemu-aarch64", tmp_path / "a.out", 40]).stdout == "right\n"

@@ -52,11 +52,16 @@ def unchecked(variant, device):
     return Kernel(CHOLESKY, unchecked_binary(variant, opened.target), opened)
 
 
+def unchecked_recipes(variant, device, **_):
+    return [recipe_for(variant, open_device(device).target).unchecked()]
+
+
 def failures(kernel, a, added):
     return int(kernel((a + added * torch.eye(a.shape[-1])).to(kernel.device.torch_device))[1].count_nonzero())
 
 
 @pytest.mark.parametrize(("variant", "device"), [*ON_THE_CPU, *EMULATED[:9], *slow(EMULATED[9:]), *ON_A_GPU], ids=str)
+@pytest.mark.builds
 def test_everyday_covariances_factor(variant, device):
     kernel = load_variant(variant, device=device)
     for batch, n, added in ((256, 128, 1e-6), (16, 512, 1e-5)):
@@ -66,6 +71,7 @@ def test_everyday_covariances_factor(variant, device):
 
 @pytest.mark.parametrize(("variant", "device"), [*ON_THE_CPU, EMULATED[0], *slow(EMULATED[1:])], ids=str)
 @pytest.mark.parametrize("group", jitter.KINDS)
+@pytest.mark.builds(recipes=unchecked_recipes)
 def test_each_kind_needs_about_as_little_jitter_as_torch(variant, device, group):
     kernel, ratios = unchecked(variant, device), []
     for kind in jitter.KINDS[group].values():
@@ -76,6 +82,7 @@ def test_each_kind_needs_about_as_little_jitter_as_torch(variant, device, group)
 
 
 @pytest.mark.parametrize(("variant", "device"), [*ON_THE_CPU, EMULATED[0], *slow(EMULATED[1:])], ids=str)
+@pytest.mark.builds(recipes=unchecked_recipes)
 def test_six_tenths_of_the_gates_least_jitter_is_enough_at_every_size(variant, device):
     """The floor does not depend on torch, so no processor or thread count can make the gate tighter than this."""
     kernel = unchecked(variant, device)

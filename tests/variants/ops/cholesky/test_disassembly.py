@@ -1,12 +1,11 @@
 """What nvcc makes of the CUDA families."""
 
 import re
-import resource
 from collections import Counter
 
 import pytest
 
-from tests.support.nvcc import TARGETS, compiled_together, spilling
+from tests.support.nvcc import TARGETS, compiled_together, report_on, spilling
 from tests.support.parts import (
     CHOLESKY,
     DATAFLOW,
@@ -21,7 +20,7 @@ from tests.support.parts import (
     tiled,
 )
 from tuner.inspection.covering import covering_sample
-from tuner.variants.build.disassembly import inspect, opcodes
+from tuner.variants.build.disassembly import opcodes
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.ops.registry import get_op
@@ -48,8 +47,8 @@ def _tools(nvcc):
 
 def examine(variant, target):
     """Instructions appear exactly where the parameters ask for them."""
-    params, compiled = variant.params, inspect(recipe_for(variant, get_target(target)))
-    sass = compiled.sass()
+    params, compiled = variant.params, report_on(recipe_for(variant, get_target(target)))
+    sass = compiled.sass
     kernels, said = opcodes(sass), f"{variant} on {target}"
     every = sum(kernels.values(), Counter())
 
@@ -111,6 +110,14 @@ def starts(target, op=CHOLESKY):
     return list(found.values())
 
 
+def pytest_generate_tests(metafunc):
+    """Choosing the variants takes seconds, which a quick run is spared."""
+    if metafunc.function is test_a_sample_of_all_variants:
+        targets = TARGETS if metafunc.config.getoption("full") else ()
+        sample = [(each, name) for seed, name in enumerate(targets) for each in covering_sample(legal(name), 12, seed)]
+        metafunc.parametrize(("variant", "target"), sample, ids=str)
+
+
 @pytest.mark.parametrize(
     ("variant", "target"),
     [
@@ -118,11 +125,11 @@ def starts(target, op=CHOLESKY):
         (blocked(), "sm_80"),
         (MERGED, "sm_90"),
         (PERSISTENT, "sm_100"),
-        pytest.param(RESIDENT, "sm_90", marks=pytest.mark.full),
-        pytest.param(hybrid(), "sm_80", marks=pytest.mark.full),
-        pytest.param(FUSED, "sm_90", marks=pytest.mark.full),
-        pytest.param(DATAFLOW, "sm_90", marks=pytest.mark.full),
-        pytest.param(tiled("dataflow", access="bulk", merged=1), "sm_120", marks=pytest.mark.full),
+        (RESIDENT, "sm_90"),
+        (hybrid(), "sm_80"),
+        (FUSED, "sm_90"),
+        (DATAFLOW, "sm_90"),
+        (tiled("dataflow", access="bulk", merged=1), "sm_120"),
     ],
     ids=str,
 )
@@ -135,9 +142,9 @@ def test_each_family_has_its_instructions_and_no_spill(variant, target):
     ("variant", "target"), [(each, target) for target in TARGETS for each in starts(target)], ids=str
 )
 def test_a_starting_point_compiles_quickly_with_no_spill(variant, target):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-    kernels = examine(variant, target).kernels
-    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 15
+    compiled = examine(variant, target)
+    kernels = compiled.kernels
+    assert compiled.seconds < 15
     assert {(kernel.spill_bytes, kernel.stack_bytes) for kernel in kernels} == {(0, 0)}
     footprint = family_of(variant).footprint(variant.params, shape("1x64"))
     assert min(kernel.blocks_per_sm(footprint, get_target(target)) for kernel in kernels) >= variant.params.get(
@@ -146,23 +153,21 @@ def test_a_starting_point_compiles_quickly_with_no_spill(variant, target):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_sample_of_all_variants(target):
-    for variant in covering_sample(legal(target), 12, seed=TARGETS.index(target)):
-        examine(variant, target)
+def test_a_sample_of_all_variants(variant, target):
+    examine(variant, target)
 
 
 @pytest.mark.full
 def test_each_parameter_changes_the_code():
     changes = [{}, {"tile": 128}, {"rank": 2}, {"stages": 1}, {"split_tf32": 0}, {"access": "index"}, {"blocks": 3}]
     variants = [tiled("dataflow", **{"engine": "mma", "access": "cursor", **change}) for change in changes]
-    assert len({re.sub(r"_Z\w+", "", examine(variant, "sm_90").sass()) for variant in variants}) == len(changes)
+    assert len({re.sub(r"_Z\w+", "", examine(variant, "sm_90").sass) for variant in variants}) == len(changes)
 
 
 def examine_float64(variants, target):
     compiled = compiled_together(variants, target)
     assert (spilling(compiled), "warning" in compiled.remarks) == ([], False)
-    for symbol, code in opcodes(compiled.sass()).items():
+    for symbol, code in opcodes(compiled.sass).items():
         assert code["DFMA"] > 30, symbol
         # For sm_120, whose float64 is slow, ptxas pads each such instruction with NOPs.
         assert code.total() - code["NOP"] * (target == "sm_120") < LARGEST_CODE / 16, symbol
@@ -173,7 +178,7 @@ def examine_float64(variants, target):
 
 def test_float64_stays_float64_with_no_spill():
     variant = FLOAT64.variant(tiled("dataflow", engine="fma", blocks=2).id)
-    assert "MUFU.RSQ64H" in examine_float64([variant], "sm_90").sass()
+    assert "MUFU.RSQ64H" in examine_float64([variant], "sm_90").sass
 
 
 @pytest.mark.full

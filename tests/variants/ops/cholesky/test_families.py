@@ -128,6 +128,7 @@ def test_any_size_layout_and_failure(kernel, batch, n, layout, spoilt):
     ],
     ids=str,
 )
+@pytest.mark.builds
 def test_more_matrices_than_a_grids_y_axis_holds(variant, device):
     kernel = load_variant(variant, device=device)
     roots = torch.arange(1.0, 66_001).reshape(-1, 1, 1)
@@ -184,7 +185,6 @@ def test_the_gate_finds_a_fault_in_either_way_through_interleaved_at_any_batch(f
     assert finding.message == "on a NaN in the last row, info is 0, and the first pivot that fails is 20"
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("target", "lanes", "register"), [("avx512", 16, "zmm"), ("avx2", 8, "ymm"), ("sse2", 4, "xmm")]
 )
@@ -242,13 +242,13 @@ def test_plain_tf32_is_relaxed_and_not_strict(device, tile):
     ],
     ids=str,
 )
+@pytest.mark.builds(recipes=lambda variant: [recipe_for(variant, Emulator().target).unchecked()])
 def test_where_the_error_is_probed_and_sums_are_cut(variant):
     text = "1x650" if variant == hybrid() else "1x1100"
     binary = unchecked_binary(variant, Emulator().target)
     assert Evaluator(Experiment(CHOLESKY, shape(text), "strict"), Emulator()).gate(binary).ok
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("variant", [DATAFLOW, MERGED, tiled("dataflow", 128, engine="wgmma_f16", merged=1)], ids=str)
 def test_a_sum_that_is_cut_gives_the_same_bits_on_any_schedule(variant):
     recipe = edited(recipe_for(variant, Emulator().target), "left_looking.cuh", "kLongestSum = 16", "kLongestSum = 3")
@@ -311,6 +311,7 @@ def assert_right_at_every_size(kernel, most, batch=()):
 @pytest.mark.parametrize(
     "variant", [each if each in SOME_TILES else pytest.param(each, marks=pytest.mark.full) for each in TILES], ids=str
 )
+@pytest.mark.builds(device="cpu")
 def test_every_register_tile_at_every_edge(variant):
     most, batch = (200, ()) if variant.family == "packed" else (70, (21,))
     assert_right_at_every_size(load_variant(variant, device="cpu"), most, batch)
@@ -325,6 +326,7 @@ def test_every_register_tile_at_every_edge(variant):
     ],
     ids=str,
 )
+@pytest.mark.builds(device="emulator")
 def test_every_cuda_family_at_every_edge(variant):
     most = {"warp": 64, "resident": 256}.get(variant.family) or 2 * max(variant.params["tile"], 64) + 70
     assert_right_at_every_size(load_variant(variant, device="emulator"), most)

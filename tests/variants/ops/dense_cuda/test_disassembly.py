@@ -23,7 +23,7 @@ def examine(variants, target):
     compiled = compiled_together(variants, target)
     assert (spilling(compiled), "warning" in compiled.remarks) == ([], False)
     assert not any(kernel.static_shared_bytes for kernel in compiled.kernels)  # the constraints count on that
-    kernels = opcodes(compiled.sass())
+    kernels = opcodes(compiled.sass)
     assert kernels
     for symbol, code in kernels.items():
         assert code["DFMA" if "kernelId" in symbol else "FFMA"] >= 8, symbol

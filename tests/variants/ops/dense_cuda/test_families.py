@@ -47,6 +47,7 @@ def scattered(x, draw):
 
 
 @pytest.mark.parametrize("chosen", SAMPLE, ids=str)
+@pytest.mark.builds(recipes=lambda chosen: [recipe_for(chosen, Emulator().target)])
 def test_any_size_and_layout_agrees_with_torch_and_with_the_footprint(chosen):
     kernel, op, draw = load_variant(chosen, device="emulator"), op_of(chosen), random.Random(0)
     torch.manual_seed(0)

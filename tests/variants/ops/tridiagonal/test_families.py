@@ -1,9 +1,9 @@
 """Each family beside LAPACK, and what the gate and the compiler make of it."""
 
+import functools
 import itertools
 import math
 import re
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,14 +14,14 @@ from hypothesis import strategies as st
 from scipy.linalg import solve_banded
 
 from tests.support.commands import run
-from tests.support.nvcc import TARGETS
+from tests.support.nvcc import TARGETS, compiled_together
 from tests.support.parts import LANES, binary_of, edited
 from tests.variants.ops.test_sanitizers import sanitized
 from tuner.measure.checking import run_guarded
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.variants import load_variant
-from tuner.variants.build.disassembly import inspect, opcodes
+from tuner.variants.build.disassembly import opcodes
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
@@ -273,19 +273,39 @@ def test_the_compiler_keeps_the_prefetches(variant, tmp_path):
 
 
 def compiled_cases():
+    """The full run compiles each family at once, because most of one variant's time would go to starting the tools."""
     quick = {(label(THOMAS), "sm_90"), (label(PCR), "sm_100"), (label(THOMAS64), "sm_80")}
     for op, target in itertools.product((OP, OP64), TARGETS):
-        for variant in filter(has_binary, op.legal(Shape.parse(op.axes, "1x1"), get_target(target))):
-            marks = [] if (label(variant), target) in quick else pytest.mark.full
-            yield pytest.param(variant, target, marks=marks, id=f"{label(variant)}-{target}")
+        legal = list(filter(has_binary, op.legal(Shape.parse(op.axes, "1x1"), get_target(target))))
+        for variant in legal:
+            is_quick = (label(variant), target) in quick
+            batch = (variant,) if is_quick else tuple(each for each in legal if each.family == variant.family)
+            marks = [] if is_quick else pytest.mark.full
+            yield pytest.param(variant, target, batch, marks=marks, id=f"{label(variant)}-{target}")
 
 
-@pytest.mark.parametrize(("variant", "target"), list(compiled_cases()))
-def test_each_cuda_variant_compiles_with_no_spill(variant, target, nvcc):
-    compiled = inspect(recipe_for(variant, get_target(target)))
-    assert {(kernel.spill_bytes, kernel.stack_bytes) for kernel in compiled.kernels} == {(0, 0)}
+@functools.lru_cache(maxsize=1)
+def compiled_with_opcodes(batch, target, precision):
+    """Variants with one id are equal in any dtype, so the precision is part of the key."""
+    compiled = compiled_together(batch, target)
+    assert all(any(belongs(kernel, variant) for variant in batch) for kernel in compiled.kernels)
+    return compiled, opcodes(compiled.sass)
+
+
+def belongs(kernel, variant):
+    """A kernel's template takes the variant's sizes or none of them, and then its `fuse` or a lesser one."""
+    instantiation = family_of(variant).instantiation.format(scalar="", **variant.params)
+    (*sizes, fuse), (*asked, most) = ([*map(int, re.findall("[0-9]+", text))] for text in (kernel.name, instantiation))
+    return sizes in ([], asked) and fuse <= most
+
+
+@pytest.mark.parametrize(("variant", "target", "batch"), list(compiled_cases()))
+def test_each_cuda_variant_compiles_with_no_spill(variant, target, batch, nvcc):
+    compiled, code = compiled_with_opcodes(batch, target, precision_of(variant))
+    kernels = [kernel for kernel in compiled.kernels if belongs(kernel, variant)]
+    assert {(kernel.spill_bytes, kernel.stack_bytes) for kernel in kernels} == {(0, 0)}
     assert "warning" not in compiled.remarks
     assert not re.search(r"(div|rcp)\.(approx|full)", compiled.ptx)
-    kinds = {name.partition(".")[0] for name in sum(opcodes(compiled.sass()).values(), Counter())}
+    kinds = {name.partition(".")[0] for kernel in kernels for name in code[kernel.symbol]}
     assert (kinds >= {"LDG", "STG", "LDS", "STS"}, kinds & {"LD", "ST"}) == (True, set())
     assert ("BAR" in kinds) == (variant.family == "pcr")
