@@ -44,7 +44,6 @@ def pytest_collection_finish(session):
     if is_first and not session.config.option.collectonly:
         # Tests on a real GPU build their own, because the host command takes a long silence for a hang.
         prebuild([item for item in session.items if not (why_skipped(item) or item.get_closest_marker("gpu"))])
-    gc.freeze()  # otherwise each full collection goes through all that has been imported and collected
 
 
 def pytest_runtest_setup(item):
@@ -56,6 +55,13 @@ def why_skipped(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         return "needs an NVIDIA GPU"
     return "needs --full" if item.get_closest_marker("full") and not item.config.getoption("--full") else None
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _lasting_objects_frozen():
+    """Otherwise each full collection of garbage goes through all that has been imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
