@@ -279,16 +279,17 @@ def test_tiny_huge_and_infinite_rows_side_by_side(kernel):
 
 
 @pytest.mark.full
-def test_offsets_past_32_bits():
+@pytest.mark.builds
+@pytest.mark.parametrize(
+    ("variant", "device"),
+    [(PACKED, "cpu"), (INTERLEAVED, "cpu"), *((each, "emulator") for each in ON_THE_EMULATOR[1:])],
+    ids=str,
+)
+def test_offsets_past_32_bits(variant, device):
     """The two matrices lie 2³² elements apart. Only their own pages are ever touched."""
     a = torch.empty(2**32 + 70 * 70).as_strided((2, 70, 70), (2**32, 70, 1)).copy_(spd(2, 70))
-    for variant, device in (
-        (PACKED, Device()),
-        (INTERLEAVED, Device()),
-        *((each, Emulator()) for each in ON_THE_EMULATOR[1:]),
-    ):
-        low, _ = Kernel(CHOLESKY, binary_of(variant, device.target.name), device)(a)
-        torch.testing.assert_close(low, torch.linalg.cholesky(a))
+    low, _ = load_variant(variant, device=device)(a)
+    torch.testing.assert_close(low, torch.linalg.cholesky(a))
 
 
 TILES = [
