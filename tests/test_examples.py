@@ -1,7 +1,6 @@
 import re
 import sys
 
-import pytest
 import torch
 
 from tests.support.commands import ROOT, run
@@ -9,7 +8,6 @@ from tests.support.parts import row_for
 from tuner.store.releases import Releases
 
 
-@pytest.mark.full
 def test_the_multivariate_normal_example_reaches_our_kernel(store, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     Releases(store).publish([row_for("4096x32", threads=torch.get_num_threads())])

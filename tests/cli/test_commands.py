@@ -31,7 +31,6 @@ def test_a_long_list_of_trials_is_one_json_document(cli, store):
         assert [each["id"] for each in cli("trials", "--last", last, "--json")["trials"]] == added[-last:]
 
 
-@pytest.mark.full
 def test_a_recorded_workload_is_tuned_published_rolled_back_and_stays_back(cli, store, tmp_path):
     torch.set_num_threads(1)
     with pytest.warns(UserWarning, match="nothing is published"):
@@ -125,7 +124,7 @@ def test_variants_gives_the_reasons(cli):
 
 
 def test_source_prints_the_instantiation_and_what_it_compiles_to(cli, nvcc):
-    assert "cholesky::engine::mma_f16, cholesky::access::bulk, 0>>)" in cli("source", DATAFLOW)
+    assert "gemm::engine::mma_f16, tuner::cuda::gemm::access::bulk, 0>>)" in cli("source", DATAFLOW)
     assert cli("source", PERSISTENT, "--json")["target"] == "sm_100"
     assert "def add_products" in cli("source", hybrid())
     ptx = cli("source", RESIDENT.id.removeprefix("cholesky/"), "--ptx", "--shape", "1x64", "--target", "sm_80")
@@ -137,7 +136,6 @@ def test_source_prints_the_instantiation_and_what_it_compiles_to(cli, nvcc):
     assert "no source" in cli("source", "library/method=batched", status=2)
 
 
-@pytest.mark.full
 def test_check_on_the_emulator_passes_the_split_and_fails_plain_tf32():
     named = [word for split in (1, 0) for word in ("--variant", blocked(split_tf32=split))]
     printed = tuner("check", "--device", "emulator", "--shape", "2x70", "--accuracy", "strict", *named, status=1).stdout
@@ -146,7 +144,6 @@ def test_check_on_the_emulator_passes_the_split_and_fails_plain_tf32():
     assert "wrong on the timing input" in plain
 
 
-@pytest.mark.full
 def test_check_samples_this_machines_device():
     report = tuner_json("check", "--sample", 2)
     assert (report["failed"], [each["outcome"] for each in report["checks"]]) == (0, ["ok"] * 8)

@@ -21,7 +21,7 @@ from tuner.search.request import Request
 from tuner.search.run import search
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
-from tuner.variants.ops.cholesky.cuda import blocked as blocked_space
+from tuner.variants.ops.cholesky.cuda import tiles
 
 
 class Witnessed(EmulatedGpu):
@@ -40,7 +40,7 @@ def test_search_table_and_runtime(store, tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("WITNESS", str(witness := tmp_path / "witness"))
     witness.mkdir()
-    whole = blocked_space.family(CHOLESKY.precision)
+    whole = tiles.blocked(CHOLESKY.precision)
     family = replace(whole, parameters={**whole.parameters, "tile": (32,), "rank": (4,)})
     family = replace(family, parameters={**family.parameters, "engine": ("fma", "mma"), "access": ("cursor",)})
     op = cholesky_with(family)

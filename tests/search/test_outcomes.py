@@ -124,8 +124,9 @@ def test_shapes_share_builds_and_one_release_keeps_every_row(search, store, cach
     delays = (513,)  # no other test's, for they all fill this cache meanwhile
     search(shapes=(shape("2x9"),), delays=delays)
     binary = binary_of(next(planted_family(tmp_path / "family", ("none",), delays).variants()))
-    (entry,) = entries()
-    entry.unlink()
+    assert entries()
+    for entry in entries():  # a run that failed may have left one
+        entry.unlink()
     assert search(shapes=(shape("3x20"), shape("2x33")), delays=delays).release == 2
     assert len(published(store)) == 3
     assert not entries()

@@ -196,7 +196,6 @@ def test_fifty_clients_each_get_a_whole_release_during_publications(daemon):
     assert [daemon.request("GET", route).status for route in ("/v1/dispatch", "/", "/metrics")] == [503, 200, 200]
 
 
-@pytest.mark.full
 def test_a_second_daemon_on_the_store_or_the_port_is_refused(daemon):
     assert "another daemon" in tuner("serve", "--port", 0, "--store", daemon.store, status=1).stderr
     assert "cannot listen" in tuner("serve", "--port", daemon.url.rpartition(":")[2], status=1).stderr

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import itertools
 import mmap
 import os
@@ -166,12 +167,12 @@ def on_another_thread(x, s, bias):
 
 
 def on_a_side_stream(x, s, bias, join=False):
-    from tests.support.emulated_gpu import EmulatedGpu
-
-    y, side = torch.zeros_like(x), EmulatedGpu.cuda.Stream(0)
+    # With an import statement, each reading of this op would hash the tests and every package that they import.
+    cuda = importlib.import_module("tests.support.emulated_gpu").EmulatedGpu.cuda
+    y, side = torch.zeros_like(x), cuda.Stream(0)
     side.put_off(lambda: into(y, x, s, bias))
     if join:
-        EmulatedGpu.cuda.current_stream(0).wait_stream(side)
+        cuda.current_stream(0).wait_stream(side)
     return y
 
 

@@ -9,21 +9,9 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
-#if defined(__x86_64__) && !defined(EMULATOR_UCONTEXT)
-
-// swapcontext makes a system call at each switch, and a tensor-core instruction is 64 switches.
-extern "C" __attribute__((visibility("hidden"))) void emulator_switch(void** save, void* restore);
-asm(R"(
-  .pushsection .text
-  .type emulator_switch, @function
-emulator_switch:
-  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
-  mov %rsp, (%rdi)
-  mov %rsi, %rsp
-  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-  ret
-  .popsection
-)");
+// swapcontext makes a system call at each switch, and a tensor-core instruction is 64 switches. With AVX-512 the
+// compiler has more registers than this switch names.
+#if defined(__x86_64__) && !defined(__AVX512F__) && !defined(EMULATOR_UCONTEXT)
 
 namespace emulator {
 struct Context {
@@ -33,10 +21,30 @@ struct Context {
     void** top = reinterpret_cast<void**>(stack + bytes);
     top[-1] = nullptr;  // where a call would have left its return address
     top[-2] = reinterpret_cast<void*>(entry);
-    stack_pointer = top - 8;  // under the six registers that the switch restores
+    stack_pointer = top - 2;
   }
 
-  EMULATOR_INLINE void switch_to(Context& other) { emulator_switch(&stack_pointer, other.stack_pointer); }
+  // It neither calls nor returns. Lanes mostly pause at one place, so the returns that follow are then predicted.
+  EMULATOR_INLINE void switch_to(Context& other) {
+    void **save = &stack_pointer, *restore = other.stack_pointer;
+    __asm__ volatile("lea -128(%%rsp), %%rsp\n"  // past the red zone
+                     "push %%rbp\n"              // the compiler may not give up this register or the next
+                     "push %%rbx\n"
+                     "lea 1f(%%rip), %%rax\n"
+                     "push %%rax\n"
+                     "mov %%rsp, (%0)\n"
+                     "mov %1, %%rsp\n"
+                     "pop %%rax\n"
+                     "jmp *%%rax\n"
+                     "1: pop %%rbx\n"
+                     "pop %%rbp\n"
+                     "lea 128(%%rsp), %%rsp"
+                     : "+D"(save), "+S"(restore)
+                     :
+                     : "rax", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "xmm0", "xmm1",
+                       "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12",
+                       "xmm13", "xmm14", "xmm15", "cc", "memory");
+  }
 };
 }  // namespace emulator
 
@@ -79,7 +87,7 @@ class Fiber {
     own_.prepare(stack, kStackBytes, entry);
   }
 
-  EMULATOR_UNCHECKED void resume() {
+  EMULATOR_INLINE void resume() {
     announce(stack_, kStackBytes);
     scheduler_.switch_to(own_);
     complete(nullptr, nullptr);

@@ -37,8 +37,8 @@ EMULATOR_INLINE float as_tf32(uint32_t bits) { return __uint_as_float(bits & 0xf
 // They also truncate each sum.
 EMULATOR_INLINE float toward_zero(double exact) {
   const float nearest = static_cast<float>(exact);
-  return __uint_as_float(__float_as_uint(nearest) -
-                         (__builtin_fabs(nearest) > __builtin_fabs(exact) && __builtin_isfinite(nearest)));
+  const bool is_beyond = __builtin_fabs(nearest) > __builtin_fabs(exact);  // half the time, so a branch would be slow
+  return __uint_as_float(__float_as_uint(nearest) - (is_beyond & (__builtin_fabsf(nearest) != INFINITY)));
 }
 
 // A half's bits, moved up 13 places, are those of a float 2¹¹² times smaller.
@@ -47,7 +47,7 @@ EMULATOR_INLINE float as_half(uint16_t bits) {
   const float size = moved >= 0x7c00u << 13 ? __uint_as_float(moved | 0x7f800000)
                      : moved < 1u << 23     ? (bits & 0x3ff) * 0x1p-24f
                                             : __uint_as_float(moved + (112u << 23));
-  return bits & 0x8000 ? -size : size;
+  return __uint_as_float(__float_as_uint(size) | (bits & 0x8000u) << 16);
 }
 
 inline uint16_t nearest_half(float x) {

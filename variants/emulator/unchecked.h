@@ -13,8 +13,9 @@
 #define EMULATOR_OUT_OF_LINE __attribute__((noinline)) EMULATOR_UNCHECKED
 // The unit is optimised only lightly, which would be slow for the few functions that take most of the time.
 #define EMULATOR_HOT __attribute__((optimize("O3", "no-strict-aliasing"))) EMULATOR_OUT_OF_LINE
-// For a small function that both kinds call. It is checked if its caller is.
-#define EMULATOR_INLINE __attribute__((always_inline)) inline
+// For a small function that both kinds call. It is checked if its caller is. Checks of alignment are added before
+// inlining, and would come along into every caller, so it has none and must not follow a kernel's pointers.
+#define EMULATOR_INLINE __attribute__((always_inline, no_sanitize("alignment"))) inline
 
 namespace emulator {
 

@@ -30,20 +30,36 @@ from tuner.variants.build.toolchain import find_cxx
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Emulator
 
+GEMM = "tuner/cuda/gemm/"
 ON_WGMMA_F16 = tiled("fused", engine="wgmma_f16")
 FAULTS = {
-    "no wait for a bulk copy": (DATAFLOW, "access/bulk.cuh", "parities_ ^= 1 << slot;", ""),
-    "swapped fragments": (blocked(), "engines/warp_product.cuh", "2 * step + lane / 16", "2 * step + 1 - lane / 16"),
-    "no wait for wgmma": (FUSED, "engines/wgmma.cuh", "cuda::wgmma_end(d);", ""),
+    "no wait for a bulk copy": (DATAFLOW, GEMM + "access/bulk.cuh", "parities_ ^= 1 << slot;", ""),
+    "swapped fragments": (
+        blocked(),
+        GEMM + "engines/warp_product.cuh",
+        "2 * step + lane / 16",
+        "2 * step + 1 - lane / 16",
+    ),
+    "no wait for wgmma": (FUSED, GEMM + "engines/wgmma.cuh", "cuda::wgmma_end(d);", ""),
     "no swizzle": (FUSED, "tuner/cuda/descriptors.cuh", "(p ^ (row & 7))", "p"),
-    "one accumulator in tensor memory": (PERSISTENT, "engines/tcgen05.cuh", "(turn_ ^ 1) * Span", "turn_ * Span"),
+    "one accumulator in tensor memory": (
+        PERSISTENT,
+        GEMM + "engines/tcgen05.cuh",
+        "(turn_ ^ 1) * Span",
+        "turn_ * Span",
+    ),
     "no grid barrier": (PERSISTENT, "persistent.cuh", "grid_barrier(done, 1);  // the panel", "//"),
     "no wait for the diagonal": (DATAFLOW, "left_looking.cuh", "order.finished(j, j, j);", "__syncthreads();"),
     "no wait for a tile's own row": (DATAFLOW, "dataflow.cuh", "return i == j ?", "return true ?"),
     "a release before the block has written": (DATAFLOW, "dataflow.cuh", "__syncthreads();  // the whole", "//"),
-    "no scale for the halves": (DATAFLOW, "formats.cuh", "kScaled = true", "kScaled = false"),
-    "a fold before its products end": (MERGED, "engines/wgmma_f16.cuh", "wgmma_wait<1>", "wgmma_wait<2>"),
-    "no drain after the last chunk": (ON_WGMMA_F16, "engines/wgmma_f16.cuh", "cuda::wgmma_wait<0>(sums.small);", ""),
+    "no scale for the halves": (DATAFLOW, GEMM + "formats.cuh", "kScaled = true", "kScaled = false"),
+    "a fold before its products end": (MERGED, GEMM + "engines/wgmma_f16.cuh", "wgmma_wait<1>", "wgmma_wait<2>"),
+    "no drain after the last chunk": (
+        ON_WGMMA_F16,
+        GEMM + "engines/wgmma_f16.cuh",
+        "cuda::wgmma_wait<0>(sums.small);",
+        "",
+    ),
     "no wait for the carried tile": (MERGED, "merged.cuh", "cuda::acquire_above(beside.counter, 0);", ";"),
     "no wait for the last square": (MERGED, "merged.cuh", "first_step + 2 * b);", "first_step + b);"),
     "no wait for the square below": (MERGED, "merged.cuh", "first_step + 2 * b + 1", "first_step + 2 * b"),
@@ -51,7 +67,7 @@ FAULTS = {
 REFUSALS = {
     "deadlock": (PERSISTENT, "persistent.cuh", "launcher.cooperate();", ""),
     "does not fit": (PERSISTENT, "persistent.cuh", "launcher.capacity(Blocks), step.update_pieces()", "17, 17"),
-    "misaligned": (blocked(), "access/async.cuh", "threadIdx.x, rows_);", "threadIdx.x, rows_->at + 1);"),
+    "misaligned": (blocked(), GEMM + "access/async.cuh", "threadIdx.x, rows_);", "threadIdx.x, rows_->at + 1);"),
     "no permission": (DATAFLOW, "tuner/cuda/launch.cuh", "if (shared_bytes) once(", "if (false) once("),
     "without freeing": (PERSISTENT, "persistent.cuh", "update.close();", ""),
 }

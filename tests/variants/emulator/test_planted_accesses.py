@@ -24,6 +24,7 @@ from tuner.variants.errors import KernelError
 from tuner.variants.load.devices import Emulator
 from tuner.variants.load.kernel import Kernel
 
+GEMM = "tuner/cuda/gemm/"
 ON_WGMMA_F16 = tiled("fused", engine="wgmma_f16")
 RACE = "is in a race: "
 
@@ -42,17 +43,26 @@ RACES = {
     "after an acquire": without_barrier(DATAFLOW, "left_looking.cuh", "the diagonal tile is whole"),
     "after a release": without_barrier(MERGED, "merged.cuh", "this column is solved"),
     "a hybrid's leading columns": without_barrier(hybrid(), "hybrid.cuh", "the tile, its units"),
-    "after the wait for a copy": without_barrier(blocked(), "loader.cuh", "this chunk"),
+    "after the wait for a copy": without_barrier(blocked(), GEMM + "loader.cuh", "this chunk"),
     "a bulk copy into a stage in use": without_barrier(
-        tiled("dataflow", engine="mma", access="bulk"), "loader.cuh", "this chunk", RACE + ".*asynchronously writes"
-    ),
-    "a stage is reused": (
-        *(blocked(stages=1), "loader.cuh", "if constexpr (kAhead == 0) __sync", "// "),
+        tiled("dataflow", engine="mma", access="bulk"),
+        GEMM + "loader.cuh",
+        "this chunk",
         RACE + ".*asynchronously writes",
     ),
-    "one group too few": (blocked(), "access/async.cuh", "<Pending>()", "<Pending + 1>()", RACE + ".*with no wait"),
+    "a stage is reused": (
+        *(blocked(stages=1), GEMM + "loader.cuh", "if constexpr (kAhead == 0) __sync", "// "),
+        RACE + ".*asynchronously writes",
+    ),
+    "one group too few": (
+        blocked(),
+        GEMM + "access/async.cuh",
+        "<Pending>()",
+        "<Pending + 1>()",
+        RACE + ".*with no wait",
+    ),
     "a stage is refilled while wgmma reads it": (
-        *(ON_WGMMA_F16, "engines/wgmma_f16.cuh", "kHoldsStage = true", "kHoldsStage = false"),
+        *(ON_WGMMA_F16, GEMM + "engines/wgmma_f16.cuh", "kHoldsStage = true", "kHoldsStage = false"),
         RACE + "it asynchronously reads .* with no wait",
     ),
     "wgmma reads what is being packed": without_barrier(
@@ -64,7 +74,7 @@ RACES = {
     "an mbarrier is used before it is set up": (
         *(
             PERSISTENT,
-            "engines/tcgen05.cuh",
+            GEMM + "engines/tcgen05.cuh",
             "multiplied_->wait(turn_);",
             "multiplied_->wait(turn_), multiplied_->init();",
         ),
@@ -97,15 +107,15 @@ OVERRUNS = {
         "out of bounds: 4 bytes at offset -1.. of the buffer `workspace`",
     ),
     "the source of a bulk copy": (
-        *(DATAFLOW, "access/bulk.cuh", "rows_ + chunk", "rows_ + chunk + 999"),
+        *(DATAFLOW, GEMM + "access/bulk.cuh", "rows_ + chunk", "rows_ + chunk + 999"),
         "asynchronously reads out of bounds: .* the buffer `workspace`",
     ),
     "the source of an asynchronous copy": (
-        *(blocked(), "access/async.cuh", "threadIdx.x, rows_);", "threadIdx.x, rows_ - 999999);"),
+        *(blocked(), GEMM + "access/async.cuh", "threadIdx.x, rows_);", "threadIdx.x, rows_ - 999999);"),
         "asynchronously reads out of bounds: 16 bytes .* the buffer `workspace`",
     ),
     "an operand of wgmma": (
-        *(FUSED, "engines/wgmma.cuh", "shared_address(&columns);", "shared_address(&columns) + 65536;"),
+        *(FUSED, GEMM + "engines/wgmma.cuh", "shared_address(&columns);", "shared_address(&columns) + 65536;"),
         "asynchronously reads out of bounds: .* the dynamic shared memory",
     ),
 }

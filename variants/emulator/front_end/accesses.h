@@ -11,7 +11,7 @@ EMULATOR_INLINE void check(const volatile void* pointer, size_t bytes, Access ac
   if (global_space.holds(address)) {
     check_global(address, bytes, access);
   } else if (shared_space.holds(address)) {
-    check_shared(address, bytes, access);
+    access == Access::kRead ? check_shared_read(address, bytes) : check_shared(address, bytes, access);
   }
 }
 

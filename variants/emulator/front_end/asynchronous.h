@@ -14,14 +14,14 @@ EMULATOR_OUT_OF_LINE void check_asynchronous(const void* pointer, size_t bytes, 
   if (doubt_count) settle_doubts();
   if (this_block->signalled) return;
   const Instance& own = variable.instance_for(start, bytes);
-  const Stamp stamp{uint16_t(rank), access, now};
+  const Stamp stamp{rank, access, now};
   const Past past;
   const bool reads = only_reads(access);
   for (size_t offset = start; offset < start + bytes; offset += size_t{1} << own.cell_bits) {
     Cell& cell = own.cells[offset >> own.cell_bits];
     const Stamp rivals[] = {cell.write, cell.reads[0], cell.reads[1]};
     for (const Stamp* rival = rivals; rival < rivals + (reads ? 1 : 3); ++rival)
-      if (started ? rival->time >= started : !past.holds(*rival))
+      if (started ? rival->time() >= started : !past.holds(*rival))
         report_race(variable, offset, access, *rival, started ? "wait" : nullptr);
     if (!reads) {
       cell = {stamp, {}};

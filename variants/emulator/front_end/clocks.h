@@ -21,11 +21,12 @@ struct Past {
   EMULATOR_INLINE Past() {}
 
   EMULATOR_INLINE bool holds(Stamp stamp) const {
-    if (stamp.time < block_met || stamp.rank == own_rank || (shares_warp(stamp) && stamp.time < warp_met)) return true;
-    return stamp.time < learnt && stamp.time < clock[stamp.rank];
+    if (stamp.time() < block_met || stamp.rank() == own_rank || (shares_warp(stamp) && stamp.time() < warp_met))
+      return true;
+    return stamp.time() < learnt && stamp.time() < clock[stamp.rank()];
   }
 
-  EMULATOR_INLINE bool shares_warp(Stamp stamp) const { return (stamp.rank ^ own_rank) < kWarpSize; }
+  EMULATOR_INLINE bool shares_warp(Stamp stamp) const { return (stamp.rank() ^ own_rank) < kWarpSize; }
 };
 
 EMULATOR_UNCHECKED void join(Time* clock, const Time* other, unsigned first = 0, unsigned last = engine_rank) {

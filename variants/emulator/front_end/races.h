@@ -7,27 +7,27 @@ namespace emulator {
 // Whether a correct kernel may leave two accesses unordered, at least one of which writes.
 EMULATOR_OUT_OF_LINE bool may_overlap(Stamp earlier, Access later) {
   const auto either = [&](Access access)
-                          __attribute__((always_inline)) { return earlier.access == access || later == access; };
+                          __attribute__((always_inline)) { return earlier.access() == access || later == access; };
   if (either(Access::kAsyncRead) || either(Access::kAsyncWrite)) return false;
   if (!either(Access::kRead) && !either(Access::kWrite)) return true;  // atomic and volatile accesses are made for it
-  if (in_this_warp(earlier.rank) && (either(Access::kVolatileRead) || either(Access::kVolatileWrite)))
+  if (in_this_warp(earlier.rank()) && (either(Access::kVolatileRead) || either(Access::kVolatileWrite)))
     return true;                                                   // in step
   if (either(Access::kAtomicBound)) return either(Access::kRead);  // as in `if (x > *most) atomicMax(most, x)`
-  return earlier.access == later && !kStrict;                      // of two plain writes, one wins
+  return earlier.access() == later && !kStrict;                    // of two plain writes, one wins
 }
 
 EMULATOR_OUT_OF_LINE void report_race(const SharedVariable& variable, size_t offset, Access access, Stamp earlier,
                                       const char* missing = nullptr) {
   char other[64] = "the hardware";
-  if (earlier.rank == engine_rank) {
+  if (earlier.rank() == engine_rank) {
     if (!missing) missing = "wait or __syncthreads()";
   } else {
-    const uint3 index = this_block->threads[earlier.rank].index;
+    const uint3 index = this_block->threads[earlier.rank()].index;
     sprintf(other, "thread (%u, %u, %u)", index.x, index.y, index.z);
-    if (!missing) missing = in_this_warp(earlier.rank) ? "__syncthreads() or __syncwarp()" : "__syncthreads()";
+    if (!missing) missing = in_this_warp(earlier.rank()) ? "__syncthreads() or __syncwarp()" : "__syncthreads()";
   }
   stop("is in a race: it %s offset %zu of %s `%s`, which %s %s, with no %s between them", verb(access), offset,
-       kind_of(variable), variable.name, other, verb(earlier.access), missing);
+       kind_of(variable), variable.name, other, verb(earlier.access()), missing);
 }
 
 // A write that is not ordered after another access. It is harmless if it leaves the bytes as they were, as when
@@ -49,7 +49,7 @@ EMULATOR_OUT_OF_LINE void settle_doubts() {
     if (memcmp(variable.start + doubt->offset, doubt->before, doubt->bytes) == 0) {
       const Instance& own = variable.instances[this_slot];
       for (size_t i = 0; i < doubt->bytes && !kStrict; ++i) own.cells[(doubt->offset + i) >> own.cell_bits].write = {};
-    } else if (doubt->rival.time) {
+    } else if (doubt->rival.time()) {
       report_race(variable, doubt->offset, doubt->access, doubt->rival);
     }
   }
@@ -74,10 +74,11 @@ EMULATOR_OUT_OF_LINE void doubt_write(SharedVariable& variable, const Cell& cell
   const Stamp earlier[] = {cell.write, cell.reads[0], cell.reads[1]};
   for (const Stamp& each : earlier)
     if (!Past().holds(each) && !may_overlap(each, access)) doubt.rival = each;
-  if (kStrict && doubt.rival.time && doubt.rival.access != access) report_race(variable, offset, access, doubt.rival);
+  if (kStrict && doubt.rival.time() && doubt.rival.access() != access)
+    report_race(variable, offset, access, doubt.rival);
 }
 
-EMULATOR_HOT void check_shared(uintptr_t address, size_t bytes, Access access) {
+EMULATOR_INLINE void check_cells(uintptr_t address, size_t bytes, Access access) {
   if (!this_block) return;
   SharedVariable& variable = shared_near(address);
   const size_t start = check_shared_bounds(variable, address, bytes, access);
@@ -86,7 +87,7 @@ EMULATOR_HOT void check_shared(uintptr_t address, size_t bytes, Access access) {
   if (this_block->signalled) return;
   const Instance& own = variable.instance_for(start, bytes);
   const size_t step = size_t{1} << own.cell_bits;
-  const Stamp stamp{uint16_t(this_rank), access, now};
+  const Stamp stamp{this_rank, access, now};
   const Past past;
   Cell* cell = own.cells + (start >> own.cell_bits);
   for (size_t offset = start; offset < start + bytes; offset += step, ++cell) {
@@ -101,5 +102,9 @@ EMULATOR_HOT void check_shared(uintptr_t address, size_t bytes, Access access) {
     }
   }
 }
+
+// Most accesses are plain reads, so they have a copy of the check in which the kind of access is a constant.
+EMULATOR_HOT void check_shared_read(uintptr_t address, size_t bytes) { check_cells(address, bytes, Access::kRead); }
+EMULATOR_HOT void check_shared(uintptr_t address, size_t bytes, Access access) { check_cells(address, bytes, access); }
 
 }  // namespace emulator

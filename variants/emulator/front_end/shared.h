@@ -5,11 +5,19 @@
 
 namespace emulator {
 
-// One access to shared memory. A time of zero comes before everything.
-struct Stamp {
-  uint16_t rank : 12;
-  Access access : 4;
-  Time time : 48;
+// One access to shared memory. A time of zero comes before everything. Bit fields would be written one at a time, and
+// the next check of the cell would stall on reading them together.
+class Stamp {
+ public:
+  Stamp() = default;
+  EMULATOR_INLINE Stamp(unsigned rank, Access access, Time time) : bits_(time << 16 | unsigned(access) << 12 | rank) {}
+
+  EMULATOR_INLINE unsigned rank() const { return bits_ & 0xfff; }
+  EMULATOR_INLINE Access access() const { return Access(bits_ >> 12 & 0xf); }
+  EMULATOR_INLINE Time time() const { return bits_ >> 16; }
+
+ private:
+  uint64_t bits_;
 };
 
 // What the race check remembers of a few bytes.

@@ -103,8 +103,7 @@ def test_the_gate_gives_more_jitter_where_torch_needs_more(monkeypatch):
 # Each sums every product from zero.
 ONE_RUN = ("rounding.hpp", "k < 16 ? 16 : k < 64 ? 64 : (k | 127) + 1", "1 << 24")
 FROM_ZERO = {
-    PACKED: [ONE_RUN, ("register_tile.hpp", "(first == 0)", "(false)"), ("register_tile.hpp", "(first > 0)", "(true)")],
-    INTERLEAVED: [ONE_RUN, ("interleaved.hpp", "lesser(j, end_of_run(0))", "0")],
+    **dict.fromkeys((PACKED, INTERLEAVED), (ONE_RUN, ("rounding.hpp", "(first == 0)", "(false)"))),
     **dict.fromkeys(
         ON_THE_EMULATOR, (("sweep.cuh", "const OuterLane lane;", "const OuterLane lane; leading = false;"),)
     ),

@@ -58,19 +58,31 @@ EMULATOR_INLINE char* shared_at(uint32_t address) { return shared_variables[0].s
 // A row of the operand that a descriptor points to is 8 words, in two pieces of 16 bytes.
 template <int PerWord>
 struct DescribedRow {
+  uint32_t words[8];
   double numbers[8 * PerWord];
 
-  EMULATOR_INLINE void read(uint64_t descriptor, int row) {
-    for (int k = 0; k < 8; ++k) {
-      const uint32_t word = *reinterpret_cast<const uint32_t*>(shared_at(described(descriptor, row, k)));
-      for (int part = 0; part < PerWord; ++part) numbers[PerWord * k + part] = number_in<PerWord>(word, part);
-    }
+  // Many lanes read each row, so the numbers are kept, and are decoded again only if the words have changed.
+  // The result lasts until the next call.
+  EMULATOR_INLINE static const DescribedRow& at(uint64_t descriptor, int row) {
+    constexpr size_t kKept = 4096;
+    static DescribedRow kept[kKept];
+    const char *low = shared_at(described(descriptor, row, 0)), *high = shared_at(described(descriptor, row, 4));
+    DescribedRow& found = kept[described(descriptor, row, 0) / sizeof words % kKept];
+    if (memcmp(found.words, low, 16) || memcmp(found.words + 4, high, 16)) found.decode(low, high);
+    return found;
+  }
+
+  EMULATOR_HOT void decode(const char* low, const char* high) {
+    memcpy(words, low, 16), memcpy(words + 4, high, 16);
+    for (int k = 0; k < 8; ++k)
+      for (int part = 0; part < PerWord; ++part) numbers[PerWord * k + part] = number_in<PerWord>(words[k], part);
   }
 
   EMULATOR_INLINE double dot(const DescribedRow& other) const {
-    double sum = 0;
-    for (int k = 0; k < 8 * PerWord; ++k) sum += numbers[k] * other.numbers[k];
-    return sum;
+    double sums[4] = {};  // one sum would make each addition wait for the last
+    for (int k = 0; k < 8 * PerWord; k += 4)
+      for (int i = 0; i < 4; ++i) sums[i] += numbers[k + i] * other.numbers[k + i];
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
   }
 };
 

@@ -16,10 +16,10 @@ EMULATOR_INLINE float& tensor_cell(uint32_t address, int lane, int column) {
 }
 
 EMULATOR_HOT void tensor_product(uint32_t d, uint64_t a, uint64_t b, int m, int n, bool add) {
-  DescribedRow<1> rows[kTensorLanes], of_b;
-  for (int row = 0; row < m; ++row) rows[row].read(a, row);
+  DescribedRow<1> rows[kTensorLanes];
+  for (int row = 0; row < m; ++row) rows[row] = DescribedRow<1>::at(a, row);
   for (int column = 0; column < n; ++column) {
-    of_b.read(b, column);
+    const auto& of_b = DescribedRow<1>::at(b, column);
     for (int row = 0; row < m; ++row) {
       float& cell = tensor_cell(d, tensor_lane(m, row), column);
       cell = toward_zero((add ? cell : 0) + rows[row].dot(of_b));

@@ -14,12 +14,12 @@ EMULATOR_UNCHECKED void check_warps_operands(uint64_t a, uint64_t b, int columns
 // A lane's elements come in fours, from its two rows and two adjacent columns.
 template <int PerWord>
 EMULATOR_HOT void warpgroup_product(float* d, int count, uint64_t a, uint64_t b, bool add) {
-  DescribedRow<PerWord> rows[2], column;
+  DescribedRow<PerWord> rows[2];
   for (int half = 0; half < 2; ++half)
-    rows[half].read(a, this_rank % 128 / 32 * 16 + M16N8::c(this_lane(), 2 * half).row);
+    rows[half] = DescribedRow<PerWord>::at(a, this_rank % 128 / 32 * 16 + M16N8::c(this_lane(), 2 * half).row);
   for (int first = 0; first < count; first += 4)
     for (int upper = first; upper < first + 2; ++upper) {
-      column.read(b, M16N8::c(this_lane(), upper).column);
+      const auto& column = DescribedRow<PerWord>::at(b, M16N8::c(this_lane(), upper).column);
       for (int half = 0, i = upper; half < 2; ++half, i += 2)
         d[i] = toward_zero(add ? d[i] + rows[half].dot(column) : rows[half].dot(column));
     }
