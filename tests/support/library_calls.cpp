@@ -1,4 +1,5 @@
-// A user's function that calls what has changed in glibc and the C++ library since 2018. It throws if a result is wrong.
+// A user's function that calls what has changed in glibc and the C++ library since 2018. It throws if a result is
+// wrong.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -26,7 +27,8 @@
 template <class T, class... Arguments>
 bool is_as_newest(T (*linked)(Arguments...), const char* name, Arguments... arguments) {
   T (*volatile opaque)(Arguments...) = linked;
-  const T found = opaque(arguments...), wanted = reinterpret_cast<decltype(linked)>(dlsym(RTLD_DEFAULT, name))(arguments...);
+  const T found = opaque(arguments...),
+          wanted = reinterpret_cast<decltype(linked)>(dlsym(RTLD_DEFAULT, name))(arguments...);
   return (found != found && wanted != wanted) || memcmp(&found, &wanted, sizeof found) == 0;
 }
 #define UNARY(T, name) REQUIRE((is_as_newest<T, T>(name, #name, x)))
@@ -37,10 +39,22 @@ static void check_mathematics() {
   for (double size : {0.0, 5e-324, 1e-40, 0.3, 1.0, 2.0, 3.0, 41.7, 709.9, 745.2, 1e308, double(INFINITY), double(NAN)})
     values.push_back(size), values.push_back(-size);
   for (double x : values) {
-    UNARY(double, exp); UNARY(double, exp2); UNARY(double, exp10); UNARY(float, exp10f); UNARY(float, expf);
-    UNARY(double, log); UNARY(double, log2); UNARY(float, log10f); UNARY(double, sinh); UNARY(float, acosf);
+    UNARY(double, exp);
+    UNARY(double, exp2);
+    UNARY(double, exp10);
+    UNARY(float, exp10f);
+    UNARY(float, expf);
+    UNARY(double, log);
+    UNARY(double, log2);
+    UNARY(float, log10f);
+    UNARY(double, sinh);
+    UNARY(float, acosf);
     for (double y : values) {
-      BINARY(double, pow); BINARY(double, hypot); BINARY(float, hypotf); BINARY(double, fmod); BINARY(float, fmodf);
+      BINARY(double, pow);
+      BINARY(double, hypot);
+      BINARY(float, hypotf);
+      BINARY(double, fmod);
+      BINARY(float, fmodf);
     }
   }
 }
@@ -67,13 +81,16 @@ static void check_threads() {
   std::condition_variable never;
   std::unique_lock<std::mutex> held(mutex);
   const auto start = steady_clock::now();
-  REQUIRE(!never.wait_for(held, milliseconds(2), [] { return false; }) && steady_clock::now() - start >= milliseconds(2));
+  REQUIRE(!never.wait_for(held, milliseconds(2), [] { return false; }) &&
+          steady_clock::now() - start >= milliseconds(2));
 
   std::timed_mutex timed;
   std::shared_timed_mutex shared;
   const auto took = std::make_shared<std::map<int, bool>>();
   timed.lock(), shared.lock();
-  std::thread([&, took] { *took = {{0, timed.try_lock_for(milliseconds(1))}, {1, shared.try_lock_shared_for(milliseconds(1))}}; }).join();
+  std::thread([&, took] {
+    *took = {{0, timed.try_lock_for(milliseconds(1))}, {1, shared.try_lock_shared_for(milliseconds(1))}};
+  }).join();
   timed.unlock(), shared.unlock();
   REQUIRE(!took->at(0) && !took->at(1));
   std::random_device random;

@@ -1,6 +1,6 @@
-// Makes the calls that arrive on standard input through the C interface, on buffers with not a byte to spare, and writes
-// each call's one output to standard output. A call is a thread count, and then arrays that each follow their size in
-// bytes: dims, strides, the inputs, and what the output holds beforehand.
+// Makes the calls that arrive on standard input through the C interface, on buffers with not a byte to spare, and
+// writes each call's one output to standard output. A call is a thread count, and then arrays that each follow their
+// size in bytes: dims, strides, the inputs, and what the output holds beforehand.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -7,7 +7,22 @@
 
 #include "packed.hpp"
 
-enum class Fault { none, crash, hang, no_build, status, half, negate, small_rows, input, overrun, upper, flaky, odd_n, old_driver };
+enum class Fault {
+  none,
+  crash,
+  hang,
+  no_build,
+  status,
+  half,
+  negate,
+  small_rows,
+  input,
+  overrun,
+  upper,
+  flaky,
+  odd_n,
+  old_driver
+};
 
 template <Fault fault, int Delay>
 struct Planted : cholesky::Packed<float, 4, 1, 4, 48, 64, cholesky::Sharing::matrices> {

@@ -65,7 +65,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int d) 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
   *attributes = {};
   attributes->numRegs = stand_in_registers, attributes->sharedSizeBytes = kStaticShared;
-  attributes->maxDynamicSharedSizeBytes = permissions[stand_in_device].emplace(kernel, kDefaultShared - kStaticShared).first->second;
+  attributes->maxDynamicSharedSizeBytes =
+      permissions[stand_in_device].emplace(kernel, kDefaultShared - kStaticShared).first->second;
   return note("attribute");
 }
 
@@ -82,7 +83,8 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
 cudaError_t cudaMemsetAsync(void*, int, size_t, cudaStream_t) { return note("fill"); }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void**) {
-  const int blocks = config->gridDim.x, permitted = permissions[stand_in_device].emplace(kernel, kDefaultShared - kStaticShared).first->second;
+  const int blocks = config->gridDim.x,
+            permitted = permissions[stand_in_device].emplace(kernel, kDefaultShared - kStaticShared).first->second;
   if (config->dynamicSmemBytes > size_t(permitted)) return cudaErrorInvalidValue;
   if (config->numAttrs && blocks > kSms[stand_in_device]) return cudaErrorCooperativeLaunchTooLarge;
   return note("launch " + std::to_string(blocks));

@@ -1,4 +1,5 @@
-// Kernels whose requests can be counted by hand. Each lane takes the element that `places` gives it, or none if that is −1.
+// Kernels whose requests can be counted by hand. Each lane takes the element that `places` gives it, or none if that is
+// −1.
 #include "tuner/cuda/floats.cuh"
 #include "tuner/cuda/launch.cuh"
 #include "tuner/cuda/ordering.cuh"
@@ -91,14 +92,14 @@ void two_arms(const Arguments) {
   element(2);
 }
 
-#define KERNEL(name, ...)                                                              \
-  TUNER_API int launch_##name(const Arguments* arguments, int blocks, int threads) {   \
-    return Launcher(__VA_ARGS__, threads, 32 * 1024, nullptr)(blocks, *arguments);     \
+#define KERNEL(name, ...)                                                            \
+  TUNER_API int launch_##name(const Arguments* arguments, int blocks, int threads) { \
+    return Launcher(__VA_ARGS__, threads, 32 * 1024, nullptr)(blocks, *arguments);   \
   }
 #define READS(bytes, ...) KERNEL(shared##bytes, read<__VA_ARGS__, true>) KERNEL(global##bytes, read<__VA_ARGS__, false>)
 #define NAMED(name) KERNEL(name, name)
 
-READS(2, uint16_t) READS(4, float) READS(8, double) READS(16, Floats<4>) READS(32, Floats<8>)
-NAMED(write_result) NAMED(write_list) NAMED(update) NAMED(write_scalars)
-NAMED(read_matrices) NAMED(copy_pieces) NAMED(copy_run) NAMED(hand_over)
-NAMED(late_start) NAMED(uneven_loops) NAMED(jumps) NAMED(two_arms)
+READS(2, uint16_t)
+READS(4, float) READS(8, double) READS(16, Floats<4>) READS(32, Floats<8>) NAMED(write_result) NAMED(write_list)
+    NAMED(update) NAMED(write_scalars) NAMED(read_matrices) NAMED(copy_pieces) NAMED(copy_run) NAMED(hand_over)
+        NAMED(late_start) NAMED(uneven_loops) NAMED(jumps) NAMED(two_arms)

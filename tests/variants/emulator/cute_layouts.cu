@@ -27,11 +27,16 @@ void report(const char* name) {
 template <class Instruction, int PerWord>
 void warp_product() {
   using Traits = MMA_Traits<Instruction>;
-  const auto number = [](emulator::Element word, int part, int rows) { return word.row + rows * (PerWord * word.column + part); };
+  const auto number = [](emulator::Element word, int part, int rows) {
+    return word.row + rows * (PerWord * word.column + part);
+  };
   for (int lane = 0; lane < 32; ++lane) {
-    for (int i = 0; i < 4 * PerWord; ++i) compare(typename Traits::ALayout{}(lane, i), number(M16N8::a(lane, i / PerWord), i % PerWord, 16));
-    for (int i = 0; i < 2 * PerWord; ++i) compare(typename Traits::BLayout{}(lane, i), number(M16N8::b(lane, i / PerWord), i % PerWord, 8));
-    for (int i = 0; i < 4; ++i) compare(typename Traits::CLayout{}(lane, i), M16N8::c(lane, i).row + 16 * M16N8::c(lane, i).column);
+    for (int i = 0; i < 4 * PerWord; ++i)
+      compare(typename Traits::ALayout{}(lane, i), number(M16N8::a(lane, i / PerWord), i % PerWord, 16));
+    for (int i = 0; i < 2 * PerWord; ++i)
+      compare(typename Traits::BLayout{}(lane, i), number(M16N8::b(lane, i / PerWord), i % PerWord, 8));
+    for (int i = 0; i < 4; ++i)
+      compare(typename Traits::CLayout{}(lane, i), M16N8::c(lane, i).row + 16 * M16N8::c(lane, i).column);
   }
 }
 
@@ -57,7 +62,8 @@ void tensor_memory() {
 int main() {
   warp_product<SM80_16x8x8_F32TF32TF32F32_TN, 1>(), report("mma on TF32");
   warp_product<SM80_16x8x16_F32F16F16F32_TN, 2>(), report("mma on halves");
-  warpgroup_product<SM90_64x64x8_F32TF32TF32_SS_TN<>, 64>(), warpgroup_product<SM90_64x128x8_F32TF32TF32_SS_TN<>, 128>();
+  warpgroup_product<SM90_64x64x8_F32TF32TF32_SS_TN<>, 64>(),
+      warpgroup_product<SM90_64x128x8_F32TF32TF32_SS_TN<>, 128>();
   report("wgmma's result");
   constexpr auto kAlongK = GMMA::Major::K;
   warpgroup_product<SM90_64x64x16_F32F16F16_SS<kAlongK, kAlongK>, 64>();
@@ -77,11 +83,13 @@ int main() {
   report("ldmatrix");
   for (int lane = 0; lane < 32; ++lane)
     for (int i = 0; i < 32; ++i)
-      compare(Tensors::ValID{}(Tensors::DstLayout{}(lane, 32 * i)) / 32, M16N8::c(lane, i).row << 16 | M16N8::c(lane, i).column);
+      compare(Tensors::ValID{}(Tensors::DstLayout{}(lane, 32 * i)) / 32,
+              M16N8::c(lane, i).row << 16 | M16N8::c(lane, i).column);
   report("tcgen05.ld");
 
   alignas(1024) static tfloat32_t words[128 * 32];
-  const auto chunk = make_tensor(make_smem_ptr(words), tile_to_shape(GMMA::Layout_K_SW128_Atom<tfloat32_t>{}, Shape<_128, _32>{}));
+  const auto chunk =
+      make_tensor(make_smem_ptr(words), tile_to_shape(GMMA::Layout_K_SW128_Atom<tfloat32_t>{}, Shape<_128, _32>{}));
   for (int row = 0; row < 128; ++row)
     for (int k = 0; k < 32; ++k) {
       const int theirs = 4 * (&chunk(row, k) - words), step = 3072 + k / 8 * 32;
@@ -100,14 +108,16 @@ int main() {
   compare(blackwell.desc_, ours::tcgen05_operand(200'736)), report("tcgen05's descriptor");
 
   // A chunk of halves has four steps of 16, and CuTe's descriptor for each is the first one's plus 32 bytes.
-  const auto halves = make_tensor(make_smem_ptr(reinterpret_cast<half_t*>(words)), tile_to_shape(GMMA::Layout_K_SW128_Atom<half_t>{}, Shape<_128, _64>{}));
+  const auto halves = make_tensor(make_smem_ptr(reinterpret_cast<half_t*>(words)),
+                                  tile_to_shape(GMMA::Layout_K_SW128_Atom<half_t>{}, Shape<_128, _64>{}));
   for (int step = 0; step < 4; ++step) {
     auto theirs = SM90::GMMA::make_gmma_desc<kAlongK>(local_tile(halves, Shape<_128, _16>{}, make_coord(0, step)));
     theirs.bitfield.start_address_ = (3072 + 32 * step) >> 4;
     compare(theirs.desc_, ours::wgmma_operand(3072 + 32 * step));
     for (int row = 0; row < 128; ++row)
       for (int k = 0; k < 16; ++k)
-        compare(3072 + 2 * (&halves(row, 16 * step + k) - reinterpret_cast<half_t*>(words)), emulator::described(theirs.desc_, row, k / 2) + k % 2 * 2);
+        compare(3072 + 2 * (&halves(row, 16 * step + k) - reinterpret_cast<half_t*>(words)),
+                emulator::described(theirs.desc_, row, k / 2) + k % 2 * 2);
   }
   report("wgmma's descriptor for halves");
 }

@@ -32,7 +32,8 @@ bool is_right(int64_t batch, int64_t n, int layout, int offset, int threads, int
   bool right = tuner_run(buffers, dims, strides, workspace, nullptr, threads) == 0;
   for (int64_t e = 0; e < batch * n * n; ++e) {
     const int64_t m = e / n / n, i = e % n, j = e / n % n;
-    right &= m == bad_matrix ? info[m] == bad_row + 1 : info[m] == 0 && (i < j ? l[e] == 0 : fabs(l[e] / (m + 1) - 1) < 0.1);
+    right &=
+        m == bad_matrix ? info[m] == bad_row + 1 : info[m] == 0 && (i < j ? l[e] == 0 : fabs(l[e] / (m + 1) - 1) < 0.1);
   }
   if (!right) printf("wrong at %ldx%ld, layout %d, offset %d, %d threads\n", batch, n, layout, offset, threads);
   delete[] memory, delete[] l, delete[] info, free(workspace);
@@ -43,7 +44,9 @@ int main(int, char** arguments) {
   bool right = true;
   for (const int n : {1, 2, 7, 12, 33, 64, 136, 197, 389}) right &= is_right(n > 200 ? 1 : 3, n, rows, 0, 2, -1, 0);
   uint64_t state = 1;
-  const auto below = [&](int most) { return int((state = state * 6364136223846793005 + 1442695040888963407) >> 33) % most; };
+  const auto below = [&](int most) {
+    return int((state = state * 6364136223846793005 + 1442695040888963407) >> 33) % most;
+  };
   for (int round = atoi(arguments[1]); round > 0; --round) {
     const int n = 1 + below(round % 4 ? 40 : 200), batch = 1 + below(n > 40 ? 5 : 37);
     const int layout = below(kLayouts), offset = below(4), threads = 1 + below(3), bad_matrix = below(2 * batch);

@@ -17,7 +17,9 @@ __global__ void loads_four(float* out, const float* in, int at) {
   *reinterpret_cast<float4*>(out) = doubled(*reinterpret_cast<const float4*>(in + at));
 }
 
-__global__ void writes_a_half(float* out, const float* in, int at) { reinterpret_cast<half*>(out)[at] = __float2half(in[0]); }
+__global__ void writes_a_half(float* out, const float* in, int at) {
+  reinterpret_cast<half*>(out)[at] = __float2half(in[0]);
+}
 
 __global__ void writes_static(float* out, const float* in, int at) {
   __shared__ float before[8], line[8], after[8];
@@ -108,7 +110,8 @@ __global__ void asserts(float* out) { assert(threadIdx.x != 3); }
 __global__ void traps(float* out) { __trap(); }
 
 __global__ void polls_for_ever(float* out) {
-  while (threadIdx.x == 0 && *static_cast<volatile float*>(out) == 0) {}
+  while (threadIdx.x == 0 && *static_cast<volatile float*>(out) == 0) {
+  }
 }
 
 __global__ void takes_too_much_shared(float* out) {

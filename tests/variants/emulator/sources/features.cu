@@ -32,7 +32,9 @@ __shared__ int at_file_scope[64];
 extern __shared__ float dynamic_floats[];
 extern __shared__ float dynamic_floats[];
 
-__device__ __forceinline__ int rank_in_block() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ int rank_in_block() {
+  return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
 
 __global__ void indices(int* done, int* seen) {
   const uint3 thread = threadIdx;
@@ -60,8 +62,7 @@ __device__ __noinline__ Element reversed(Element own) {
   return other;
 }
 
-#define SHARED_LINE(line) \
-  __shared__ int line[64]  // with no semicolon
+#define SHARED_LINE(line) __shared__ int line[64]  // with no semicolon
 #define LOCAL __shared__
 
 __global__ void static_shared(int* done) {
@@ -72,7 +73,10 @@ __global__ void static_shared(int* done) {
   alignas(32) __shared__ short shorts[64];
   volatile __shared__ double doubles[64];
   LOCAL Both<int, float> both[64];
-  __shared__ union { int whole[64]; alignas(8) float real[64]; } overlaid;
+  __shared__ union {
+    int whole[64];
+    alignas(8) float real[64];
+  } overlaid;
   __shared__ volatile __half halves[64];
   SHARED_LINE(one);
   SHARED_LINE(two);
@@ -132,7 +136,8 @@ __global__ void warp_functions(int* done) {
   assert(__uni_sync(kAll, 0) && !__uni_sync(kAll, lane) && __match_any_sync(kAll, lane / 4) == 15u << lane / 4 * 4);
   int agree;
   assert(__match_all_sync(kAll, 2.5f, &agree) == kAll && agree && !__match_all_sync(kAll, lane, &agree) && !agree);
-  assert(__reduce_add_sync(kAll, lane) == 496 && __reduce_min_sync(kAll, -lane) == -31 && __reduce_or_sync(kAll, 1u << lane) == kAll);
+  assert(__reduce_add_sync(kAll, lane) == 496 && __reduce_min_sync(kAll, -lane) == -31 &&
+         __reduce_or_sync(kAll, 1u << lane) == kAll);
   if (lane < 10) {
     assert(__shfl_sync(0x3ff, lane, 9) == 9 && __activemask() == 0x3ff);
   } else {
@@ -155,7 +160,8 @@ __global__ void groups(int* done) {
   const int t = block.thread_rank();
   assert(block.size() == 64 && cg::this_grid().thread_rank() == 64 * block.group_index().x + t);
   assert(warp.meta_group_rank() == t / 32 && eight.meta_group_rank() == t % 32 / 8 && eight.meta_group_size() == 4);
-  assert(eight.shfl(t, 1) == t / 8 * 8 + 1 && eight.ballot(t % 8 == 2) == 4 && warp.shfl_down(make_float4(0, 0, 0, t), 1).w >= t);
+  assert(eight.shfl(t, 1) == t / 8 * 8 + 1 && eight.ballot(t % 8 == 2) == 4 &&
+         warp.shfl_down(make_float4(0, 0, 0, t), 1).w >= t);
   assert(cg::reduce(eight, t % 8, cg::plus<int>()) == 28 && cg::reduce(warp, t, cg::greater<int>()) == (t | 31));
   cg::sync(block);
   atomicAdd(done, 1);
@@ -171,11 +177,20 @@ __device__ float atomicMax(float* address, float value) {
 }
 
 __global__ void atomics(int* done) {
-  __shared__ struct { int sum, least, flags; unsigned up, down; unsigned long long wide; float real, most; double exact; __half2 pair; __nv_bfloat16 brief; } s;
+  __shared__ struct {
+    int sum, least, flags;
+    unsigned up, down;
+    unsigned long long wide;
+    float real, most;
+    double exact;
+    __half2 pair;
+    __nv_bfloat16 brief;
+  } s;
   const int t = threadIdx.x;
   if (t == 0) memset(&s, 0, sizeof s);
   __syncthreads();
-  atomicAdd(&s.sum, 3), atomicSub(&s.sum, 1), atomicOr(&s.flags, 1 << t % 8), atomicInc(&s.up, 9), atomicDec(&s.down, 9);
+  atomicAdd(&s.sum, 3), atomicSub(&s.sum, 1), atomicOr(&s.flags, 1 << t % 8), atomicInc(&s.up, 9),
+      atomicDec(&s.down, 9);
   atomicAdd(&s.wide, 1ull << 40), atomicAdd_block(&s.real, 0.5f), atomicAdd(&s.exact, 0.25);
   atomicAdd(&s.pair, __floats2half2_rn(1, 2)), atomicAdd(&s.brief, __float2bfloat16(1));
   if (-t < s.least) atomicMin(&s.least, -t);
@@ -183,7 +198,8 @@ __global__ void atomics(int* done) {
   atomicMax(&s.most, t);
   __syncthreads();
   assert(s.sum == 128 && s.least == -63 && s.flags == 255 && s.up == 4 && s.down == 6 && s.wide == 64ull << 40);
-  assert(s.real == 32 && s.most == 63 && s.exact == 16 && __high2float(s.pair) == 128 && __bfloat162float(s.brief) == 64);
+  assert(s.real == 32 && s.most == 63 && s.exact == 16 && __high2float(s.pair) == 128 &&
+         __bfloat162float(s.brief) == 64);
   atomicAdd(done, 1);
 }
 
@@ -206,11 +222,13 @@ __global__ void harmless_overlaps(int* done) {
   __syncthreads();
   assert(flag == 1 && winner % 3 == 0 && sums[0] == 2016);
   if (t == 63) message = 42, __threadfence_block(), ready = 1;
-  while (!ready) {}
+  while (!ready) {
+  }
   __threadfence_block();
   assert(message == 42);
   __syncthreads();
-  while (atomicCAS(&lock, 0, 1)) {}
+  while (atomicCAS(&lock, 0, 1)) {
+  }
   __threadfence_block();
   ++guarded;
   __threadfence_block();
@@ -241,7 +259,8 @@ __device__ bool near(double found, double truth) { return fabs(found - truth) <=
 __global__ void arithmetic(int* done, int one) {
   static_assert(alignof(float4) == 16 && alignof(float2) == 8 && sizeof(float3) == 12 && alignof(double2) == 16, "");
   static_assert(alignof(uchar4) == 4 && alignof(short4) == 8 && alignof(int3) == 4 && alignof(longlong2) == 16, "");
-  static_assert(sizeof(half) == 2 && alignof(half2) == 4 && sizeof(__nv_fp8_e4m3) == 1 && alignof(__nv_fp8x4_e5m2) == 4, "");
+  static_assert(sizeof(half) == 2 && alignof(half2) == 4 && sizeof(__nv_fp8_e4m3) == 1 && alignof(__nv_fp8x4_e5m2) == 4,
+                "");
   const float x = one * weights[2], third = one / 3.0f;
   float sine, cosine, local[20000];
   for (int i = 0; i < 20000; ++i) local[i] = i;
@@ -249,24 +268,33 @@ __global__ void arithmetic(int* done, int one) {
   __sincosf(x, &sine, &cosine);
   assert(near(sine, -0.7568025) && near(cosine, __cosf(x)) && near(rsqrtf(x), 0.5) && near(__expf(__logf(x)), 4));
   assert(near(__fdividef(x, 8), 0.5) && near(__powf(x, 1.5f), 8) && __saturatef(x) == 1 && near(rcbrtf(2 * x), 0.5));
-  assert(sinpif(x) == 0 && cospi(x + 1.0) == -1 && near(erff(erfinvf(third)), third) && near(normcdfinvf(0.975f), 1.959964));
+  assert(sinpif(x) == 0 && cospi(x + 1.0) == -1 && near(erff(erfinvf(third)), third) &&
+         near(normcdfinvf(0.975f), 1.959964));
   assert(near(erfinv(-0.999 * one), -2.3267538) && near(normcdff(one), 0.8413447) && near(norm3df(2, 3, 6 * one), 7));
-  assert(__fmaf_rn(third, 3, -1) != 0 && __fadd_rn(__fmul_rn(third, 3), -1) == 0 && __fdiv_ru(one, 3) > __fdiv_rd(one, 3));
+  assert(__fmaf_rn(third, 3, -1) != 0 && __fadd_rn(__fmul_rn(third, 3), -1) == 0 &&
+         __fdiv_ru(one, 3) > __fdiv_rd(one, 3));
   assert(__fadd_ru(x, 1e-20f) > x && __fsub_rz(x, 1e-20f) < x && __dmul_ru(0.1 * one, 0.1) > __dmul_rz(0.1 * one, 0.1));
-  assert(__float2int_rn(2.5f * one) == 2 && __float2int_ru(third) == 1 && __float2int_rd(-third) == -1 && __float2uint_rz(-x) == 0);
-  assert(__float2int_rz(1e20f * x) == INT_MAX && __int2float_rz(16777219 * one) == 16777218 && __double2float_ru(0.1 * one) > 0.1);
-  assert(min(one, 2u) == 1 && max(-one, 2u) == kAll && min(x, 2.0) == 2 && max(size_t{3}, size_t(one)) == 3 && max(x, CUDART_NAN_F) == x);
+  assert(__float2int_rn(2.5f * one) == 2 && __float2int_ru(third) == 1 && __float2int_rd(-third) == -1 &&
+         __float2uint_rz(-x) == 0);
+  assert(__float2int_rz(1e20f * x) == INT_MAX && __int2float_rz(16777219 * one) == 16777218 &&
+         __double2float_ru(0.1 * one) > 0.1);
+  assert(min(one, 2u) == 1 && max(-one, 2u) == kAll && min(x, 2.0) == 2 && max(size_t{3}, size_t(one)) == 3 &&
+         max(x, CUDART_NAN_F) == x);
   assert(isinf(CUDART_INF_F * x) && abs(-x) == x && sizeof(sqrt(x)) == 4 && __float_as_int(x) == 0x40800000);
-  assert(__popc(255 * one) == 8 && __clz(one) == 31 && __clz(one - 1) == 32 && __ffs(8 * one) == 4 && __brev(one) == 1u << 31);
-  assert(__mul24(0x1000000 - one, 5) == -5 && __umulhi(kAll, 2 * one) == 1 && __mul64hi(-one, 2) == -1 && __sad(one, 5, 1) == 5);
+  assert(__popc(255 * one) == 8 && __clz(one) == 31 && __clz(one - 1) == 32 && __ffs(8 * one) == 4 &&
+         __brev(one) == 1u << 31);
+  assert(__mul24(0x1000000 - one, 5) == -5 && __umulhi(kAll, 2 * one) == 1 && __mul64hi(-one, 2) == -1 &&
+         __sad(one, 5, 1) == 5);
   assert(__byte_perm(0x03020100 * one, 0x07060504, 0x1726) == 0x01070206 && __funnelshift_l(1u << 31, one, 33) == 3);
   assert(__dp4a(int(0xff020304) * one, 0x01010101, 1) == 9 && __double2hiint(__hiloint2double(one, 2)) == 1);
 
   half h = x;
   h += half(1), h = -h * __float2half(2) / (half)4.0, ++h;
   const half2 pair = __hfma2(make_half2(h, 2), __float2half2_rn(2), __half2half2(h));
-  assert(float(h) == -1.5f && h < CUDART_ZERO_FP16 && int(h) == -1 && __half2int_rn(h) == -2 && __hisinf(hlog(half(0))) == -1);
-  assert(__half22float2(pair).x == -4.5f && __high2float(__lowhigh2highlow(pair) * pair) == -11.25f && __hbgt2(__habs2(pair), h2rcp(pair)));
+  assert(float(h) == -1.5f && h < CUDART_ZERO_FP16 && int(h) == -1 && __half2int_rn(h) == -2 &&
+         __hisinf(hlog(half(0))) == -1);
+  assert(__half22float2(pair).x == -4.5f && __high2float(__lowhigh2highlow(pair) * pair) == -11.25f &&
+         __hbgt2(__habs2(pair), h2rcp(pair)));
   assert(__half_as_ushort(__hmax(h, CUDART_NAN_FP16)) == __half_raw(h).x && __hisnan(__hmax_nan(h, CUDART_NAN_FP16)));
   assert(__hneu(h, CUDART_NAN_FP16) && !__hne(h, CUDART_NAN_FP16) && __hlt2_mask(pair, __float2half2_rn(0)) == 0xffff);
   const __nv_bfloat16 brief = __nv_bfloat16(h) + __float2bfloat16_rz(1.999f);
@@ -282,8 +310,7 @@ __global__ void arithmetic(int* done, int one) {
 // No launch reaches this, so the emulator need not have it.
 __device__ unsigned lane_from_ptx() {
   unsigned lane;
-  asm volatile("mov.u32 %0, %%laneid;"
-               : "=r"(lane));
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
   return lane;
 }
 
@@ -297,8 +324,7 @@ __global__ void __launch_bounds__(128, 2) scale(Number* __restrict__ x, const Nu
 
 #define CHECKED(call) \
   if ((call) != cudaSuccess) return fprintf(stderr, "%s\n", cudaGetErrorString(cudaGetLastError())), 1
-#define SCALE(factor) kernels::scale<factor> \
-  <<<2, 64>>>(device, device, 100)
+#define SCALE(factor) kernels::scale<factor><<<2, 64>>>(device, device, 100)
 
 extern "C" __attribute__((visibility("default"))) int host_program() {
   std::vector<float> host(100, 1);
@@ -314,8 +340,7 @@ extern "C" __attribute__((visibility("default"))) int host_program() {
   CHECKED(cudaEventCreate(&event));
   int count = 100;
   kernels::scale<(3 > 2) + 1, float><<<dim3(4), properties.warpSize, 0, stream>>>(device, NULL, count);
-  kernels::scale<3, float> <<< (count + 63) >> 6,
-                               64 >>> (device, nullptr, count--);
+  kernels::scale<3, float> < < < (count + 63) >> 6, 64 >>> (device, nullptr, count--);
   SCALE(4);
   CHECKED(cudaEventRecord(event));
   CHECKED(cudaDeviceSynchronize());

@@ -1,4 +1,5 @@
-// Threads pass shared memory to each other with no barrier of the block. A kernel that takes `right` has a race without it.
+// Threads pass shared memory to each other with no barrier of the block. A kernel that takes `right` has a race without
+// it.
 #include "tuner/cuda/descriptors.cuh"
 #include "tuner/cuda/tcgen05.cuh"
 
@@ -70,7 +71,9 @@ __global__ void waits_for_tcgen05(int* out, const int* in, int right) {
   if (threadIdx.x < 32) allocate_tensor_memory(&shared.tensor_address, 64);
   __syncthreads();
   const uint64_t operand = tcgen05_operand(shared_address(shared.words));
-  if (threadIdx.x == 0) tcgen05_tf32(shared.tensor_address, operand, operand, tcgen05_tf32_product(64, 64), false), tcgen05_commit(shared.full);
+  if (threadIdx.x == 0)
+    tcgen05_tf32(shared.tensor_address, operand, operand, tcgen05_tf32_product(64, 64), false),
+        tcgen05_commit(shared.full);
   __syncthreads();
   if (threadIdx.x == 40 && !right) shared.words[0] = 7;
   shared.full.wait(0);
@@ -114,6 +117,7 @@ __global__ void writes_what_is_there(int* out, const int* in) {
 __global__ void fences(int* out, const int* in) {
   Shared& shared = opened();
   if (threadIdx.x == 0) shared.words[0] = 7, __threadfence_block(), atomicExch(shared.words + 1, 1);
-  while (!atomicOr(shared.words + 1, 0)) {}
+  while (!atomicOr(shared.words + 1, 0)) {
+  }
   out[threadIdx.x % 32] = shared.words[0];
 }

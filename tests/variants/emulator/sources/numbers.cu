@@ -8,13 +8,17 @@
 template <class Short>
 __device__ void compute(Short* out, const Short* a, const Short* b, const Short* c, int count) {
   EACH(i, count) {
-    const Short results[] = {a[i] + b[i], __hsub(a[i], b[i]), a[i] * b[i], __hdiv(a[i], b[i]), hsqrt(a[i]), __hfma(a[i], b[i], c[i])};
+    const Short results[] = {a[i] + b[i],        __hsub(a[i], b[i]), a[i] * b[i],
+                             __hdiv(a[i], b[i]), hsqrt(a[i]),        __hfma(a[i], b[i], c[i])};
     for (int row = 0; row < 6; ++row) out[row * count + i] = results[row];
   }
 }
 
-__global__ void compute_float16(half* out, const half* a, const half* b, const half* c, int count) { compute(out, a, b, c, count); }
-__global__ void compute_bfloat16(nv_bfloat16* out, const nv_bfloat16* a, const nv_bfloat16* b, const nv_bfloat16* c, int count) {
+__global__ void compute_float16(half* out, const half* a, const half* b, const half* c, int count) {
+  compute(out, a, b, c, count);
+}
+__global__ void compute_bfloat16(nv_bfloat16* out, const nv_bfloat16* a, const nv_bfloat16* b, const nv_bfloat16* c,
+                                 int count) {
   compute(out, a, b, c, count);
 }
 
@@ -42,5 +46,9 @@ __global__ void narrow_float8_e5m2(unsigned char* out, const float* x, int count
 
 __global__ void widen_float16(float* out, const half* x, int count) { EACH(i, count) out[i] = x[i]; }
 __global__ void widen_bfloat16(float* out, const nv_bfloat16* x, int count) { EACH(i, count) out[i] = x[i]; }
-__global__ void widen_float8_e4m3fn(float* out, const __nv_fp8_e4m3* x, int count) { EACH(i, count) out[i] = float(x[i]); }
-__global__ void widen_float8_e5m2(float* out, const __nv_fp8_e5m2* x, int count) { EACH(i, count) out[i] = float(x[i]); }
+__global__ void widen_float8_e4m3fn(float* out, const __nv_fp8_e4m3* x, int count) {
+  EACH(i, count) out[i] = float(x[i]);
+}
+__global__ void widen_float8_e5m2(float* out, const __nv_fp8_e5m2* x, int count) {
+  EACH(i, count) out[i] = float(x[i]);
+}

@@ -18,7 +18,8 @@ int main(int, char** arguments) {
 
   for (int call = 0; call < atoi(arguments[1]); ++call) {
     const int64_t n = up_to(call % 2 ? largest : 20), batch = up_to(2 + 40 / n);
-    const int64_t groups = is_solve ? up_to(3) : 1, width = !is_solve ? n : up_to(id.find("vector") != id.npos ? 2 : 20);
+    const int64_t groups = is_solve ? up_to(3) : 1,
+                  width = !is_solve ? n : up_to(id.find("vector") != id.npos ? 2 : 20);
     const int64_t dims[] = {batch, n, groups * width};
     std::vector<int64_t> strides;
     const auto add_matrix = [&](int64_t columns) {
@@ -35,9 +36,11 @@ int main(int, char** arguments) {
     const bool has_flags = id.find("solve_triangular") == 0;
     strides.insert(strides.end(), {width, has_flags && random() % 2, has_flags && random() % 2});
 
-    std::vector<char> factor(batch * n * n * itemsize, 0x3f), second(batch * groups * n * width * itemsize, 0x3f), third(second);
+    std::vector<char> factor(batch * n * n * itemsize, 0x3f), second(batch * groups * n * width * itemsize, 0x3f),
+        third(second);
     void* const buffers[] = {factor.data(), second.data(), third.data()};
-    if (const int status = tuner_run(buffers, dims, strides.data(), nullptr, nullptr, 1)) return printf("status %d\n", status), 1;
+    if (const int status = tuner_run(buffers, dims, strides.data(), nullptr, nullptr, 1))
+      return printf("status %d\n", status), 1;
   }
   puts("done");
 }
