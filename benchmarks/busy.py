@@ -16,19 +16,18 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from benchmarks.common import OP, shape_of
-from tuner.search.request import Progress, Request
-from tuner.search.run import open_pool, search_on
+from tuner.search.request import Request
+from tuner.search.run import search_on
 from tuner.store.releases import Releases
 from tuner.store.table import Row
-from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
-
-if TYPE_CHECKING:
-    from tuner.workers.pool import Pool
+from tuner.workers.pool import Pool
+from tuner.workers.progress import Progress
+from tuner.workers.ray.opening import ray_pool
 
 TRIALS = 4
 QUIET_SEARCHES = 3
@@ -50,10 +49,10 @@ def busy_processes(number: int) -> Iterator[None]:
         yield
 
 
-def published(pool: "Pool", shape: Shape) -> Row | None:
+def published(pool: Pool, shape: Shape) -> Row | None:
     with tempfile.TemporaryDirectory() as folder:
-        TrialLog(store := Path(folder)).create()
-        search_on(pool, Request(OP, (shape,), store, Device, trials=TRIALS), Progress())
+        store = Path(folder)
+        search_on(pool, Request(store, OP, (shape,), Device, trials=TRIALS), Progress())
         return next(iter(Releases(store).current().rows), None)
 
 
@@ -61,7 +60,7 @@ def speedup(row: Row) -> float:
     return row.baseline_us / row.time_us
 
 
-def quiet_value(pool: "Pool", shape: Shape) -> Quiet:
+def quiet_value(pool: Pool, shape: Shape) -> Quiet:
     rows = [row for _ in range(QUIET_SEARCHES) if (row := published(pool, shape))]
     if not rows:
         sys.exit(f"the machine is too busy to measure the quiet value at {shape}")
@@ -97,7 +96,7 @@ def main() -> int:
     if options.searches < len(options.shape):
         parser.error("there must be a search for each shape")
     verdicts, output = [], sys.stdout  # a session of Ray silences it
-    with open_pool(Device, options.threads) as pool, contextlib.redirect_stdout(output):
+    with ray_pool(Device, options.threads) as pool, contextlib.redirect_stdout(output):
         quiet = {shape: quiet_value(pool, shape) for shape in options.shape}
         for busy in options.busy:
             start = time.monotonic()

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from tests.support.emulated_gpu import EightEmulatedGpus, OneEmulatedGpu
 from tuner.measure.timing import HostClock
-from tuner.search.request import Progress, Request
-from tuner.search.run import open_pool, search_on
-from tuner.store.trials import TrialLog
+from tuner.search.request import Request
+from tuner.search.run import search_on
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import named_op
 from tuner.variants.spec.shape import Shape
+from tuner.workers.progress import Progress
+from tuner.workers.ray.opening import ray_pool
 
 SHAPES = 32
 
@@ -24,11 +25,10 @@ def seconds_on(device_type: type[Device]) -> tuple[float, float]:
     op = named_op(str(Path(__file__).with_name("sleeping_op.py")))
     shapes = tuple(Shape.parse(op.axes, f"{rows}x8") for rows in range(1, SHAPES + 1))
     start = time.monotonic()
-    with tempfile.TemporaryDirectory() as store, open_pool(device_type, 1) as pool:
+    with tempfile.TemporaryDirectory() as store, ray_pool(device_type, 1) as pool:
         started = time.monotonic()
-        TrialLog(Path(store)).create()
         # A GPU's own clock needs a core for each device, which sleeping kernels do not.
-        request = Request(op, shapes, Path(store), device_type, clock_for=lambda device: HostClock())
+        request = Request(Path(store), op, shapes, device_type, clock_for=lambda device: HostClock())
         report = search_on(pool, request, Progress())
         if report.errors:
             raise SystemExit("\n".join(report.errors))

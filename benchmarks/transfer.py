@@ -9,14 +9,17 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import OP, shape_of
+from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
-from tuner.search.request import Progress, Request
-from tuner.search.run import open_pool
+from tuner.search.exploration import Exploration
+from tuner.search.request import Settings
 from tuner.search.study import Study
 from tuner.store.trials import Finding, TrialLog
 from tuner.variants.load.devices import Device
-from tuner.workers.calls import Race
 from tuner.workers.lease import Lease
+from tuner.workers.progress import Progress
+from tuner.workers.ray.opening import ray_pool
+from tuner.workers.tasks import side_by_side
 
 SHAPE, NEIGHBOURS = "64x256", ("256x128", "16x512")
 TRIALS, WITHIN = 24, 1.05
@@ -28,13 +31,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     lines, needed = [], dict[str, list[int]](cold=[], warm=[])
-    with open_pool(Device, options.threads) as pool:
-        from tuner.search.exploration import Exploration  # it imports Ray, which must be confined first
-
+    with ray_pool(Device, options.threads) as pool:
         (device_kind,) = pool.device_kinds()
         variants = [each for each in OP.legal(shape_of(SHAPE), Device().target) if each != OP.baseline_variant]
-        binaries = [built.binary for built in pool.build(device_kind, variants)]
-        samples = pool.run(device_kind, Experiment(OP, shape_of(SHAPE), "strict"), Race(binaries))
+        builds = pool.complete(side_by_side(pool.build(device_kind, variant) for variant in variants))
+        with Lease(pool, device_kind, Experiment(OP, shape_of(SHAPE), "strict")) as lease:
+            samples = pool.complete(lease.run(Evaluator.race, [built.binary for built in builds]))
         if isinstance(samples, Finding):
             raise SystemExit(f"the race failed: {samples.message}")
         times = dict(zip(variants, map(statistics.median, samples), strict=True))
@@ -45,11 +47,11 @@ def main() -> None:
             for start, texts in (("cold", (SHAPE,)), ("warm", (*NEIGHBOURS, SHAPE))):
                 with tempfile.TemporaryDirectory() as store:
                     TrialLog(Path(store)).create()
-                    request = Request(OP, (), Path(store), Device, trials=TRIALS, seed=seed)
+                    settings = Settings(Path(store), trials=TRIALS, seed=seed)
                     for text in texts:
-                        study = Study(request, shape_of(text), device_kind, Progress())
+                        study = Study(settings, OP, shape_of(text), device_kind, Progress())
                         with Lease(pool, device_kind, study.experiment) as lease:
-                            Exploration(study, lease).run()
+                            pool.complete(Exploration(study, lease).run())
                 needed[start].append(
                     next((count for count, each in enumerate(study.trials, 1) if each in good), TRIALS + 1)
                 )

@@ -17,8 +17,7 @@ from typing import Any, Self
 
 from filelock import FileLock
 
-from tuner.search.errors import SearchError
-from tuner.search.request import Progress, Request
+from tuner.search.request import Request
 from tuner.search.run import device_type_of, search
 from tuner.service.config import Config
 from tuner.service.config_file import read_config
@@ -32,6 +31,8 @@ from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import parse_shape_or_range
+from tuner.workers.errors import WorkError
+from tuner.workers.progress import Progress
 
 
 class StoredProgress(Progress):
@@ -74,9 +75,9 @@ def perform(job: Job, store: Path, config: Config, progress: Progress) -> tuple[
     shapes = [Shape.of(op.axes, json.loads(key)) for key in stored.shapes]
     ranges = [parse_shape_or_range(op.axes, text) for text in stored.ranges]
     request = Request(
+        store,
         op,
         (*shapes, *ranges),
-        store,
         device_type_of(stored.device, config.ray_address),
         threads=config.threads,
         accuracy=stored.accuracy,
@@ -106,7 +107,7 @@ def main(store: Path, number: int, config: Path | None) -> int:
                 return 1
             result, error = perform(job, store, read_config(config), StoredProgress(jobs, number))
             jobs.report(number, result=result, error=error)
-    except (BuildError, InputError, KernelError, MachineError, OSError, SearchError, StoreError) as failure:
+    except (BuildError, InputError, KernelError, MachineError, OSError, WorkError, StoreError) as failure:
         jobs.report(number, error=str(failure))
         return 1
     except Exception as failure:  # noqa: BLE001 - whatever went wrong must be stored as the job's error

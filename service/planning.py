@@ -3,40 +3,40 @@
 import glob
 import json
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.search.device_kind import DeviceKind
-from tuner.search.planning.planner import UNDECIDED, Named, Planner, TimeSpent, undecided_shapes
+from tuner.search.planning.planner import Named, Planner, TimeSpent, undecided_shapes
 from tuner.search.planning.shapes import MOST_SHAPES, TOO_MANY, gather, rows_in
 from tuner.search.run import first_shapes
 from tuner.service.config import Config
 from tuner.store.errors import FileError
 from tuner.store.shape_lists import Listed, Remark
-from tuner.store.table import Key, Row
+from tuner.store.table import Row
 from tuner.store.uploads import Total, Uploads
 from tuner.variants.errors import InputError
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.ops.catalog import may_be_shared
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.workers.device_kind import DeviceKind
 
 
 @dataclass(frozen=True)
-class Demand:
+class Agenda:
     listed: list[Named]  # named by the configuration
     recorded: list[tuple[TimeSpent, str]]  # called by programs, each with its device or ""
     saved: list[Total] = field(default_factory=list)  # those of them that are from saved workloads, for the pages
 
 
-def demand_of(config: Config, store: Path, remark: Remark) -> Demand:
+def agenda_of(config: Config, store: Path, remark: Remark) -> Agenda:
     """A mistake in the listed shapes raises. Programs write the recorded ones, so a bad one only causes a remark."""
     listed, recorded, saved = _listed(config, remark), list(_uploaded(config, store, remark)), []
     for op, shape, row in _saved(config, remark):
         recorded.append((TimeSpent(op, shape, row.time_us), row.device))
         saved.append(Total(op.name, op.precision.name, row.device, shape.key, row.match, row.time_us))
-    return Demand(listed, recorded, saved)
+    return Agenda(listed, recorded, saved)
 
 
 def belongs_to(op: Op, row: Row) -> bool:
@@ -44,16 +44,13 @@ def belongs_to(op: Op, row: Row) -> bool:
     return (row.op, row.dtype) == (op.name, op.precision.name) and has_op_file(row.binary) != op.is_built_in
 
 
-def plan(
-    config: Config, demand: Demand, device_kind: DeviceKind, rows: Sequence[Row], undecided: Collection[Key] = ()
-) -> Planner:
+def plan(config: Config, agenda: Agenda, store: Path, device_kind: DeviceKind, rows: Sequence[Row]) -> Planner:
     """A published row is stale if the software has changed since it was tuned."""
     device, stale = device_kind.fingerprint, []
     taken: set[tuple[Op, Shape]] = set()  # these have a row of another op of the same name, which must not be replaced
     for op in config.tuned_ops:
         for row in rows:
-            key = Key(op.name, row.shape, op.precision.name, config.accuracy, device.kind, device.name, device.threads)
-            if row.key != key:
+            if row.key != device_kind.key(op, row.shape, config.accuracy):
                 continue
             try:
                 shape = Shape.of(op.axes, json.loads(row.shape))
@@ -65,11 +62,10 @@ def plan(
                 stale.append(Named(op, shape, change))
     recorded = [
         spent
-        for spent, where in demand.recorded
+        for spent, where in agenda.recorded
         if where.partition(":")[0] in ("", device.kind) and (spent.op, spent.shape) not in taken
     ]
-    again = undecided_shapes(config.tuned_ops, device_kind, config.accuracy, undecided, rows)
-    named = [*demand.listed, *stale, *(Named(op, shape, UNDECIDED) for op, shape in again)]
+    named = [*agenda.listed, *stale, *undecided_shapes(config.tuned_ops, device_kind, config.accuracy, store, rows)]
     return Planner(device_kind, config.accuracy, rows, named, recorded)
 
 

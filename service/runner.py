@@ -14,7 +14,7 @@ from tuner.service.schedule import Schedule
 from tuner.service.tokens import TOKEN_FILES
 from tuner.store.errors import DamageError, StoreError
 from tuner.store.jobs import Job, Jobs, State
-from tuner.workers.ray_session import package_path
+from tuner.workers.ray.session import package_path
 
 POLL_S = 0.25
 RETRY_S = 10.0  # the wait after the queue has raised an error
@@ -89,14 +89,7 @@ class Runner(threading.Thread):
         log.info("job %d (%s) starts", job.id, job.kind)
         environment = {name: value for name, value in os.environ.items() if name not in TOKEN_FILES}
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*package_path(), os.environ.get("PYTHONPATH")]))
-        command: list[str | Path] = [
-            sys.executable,
-            "-P",
-            "-m",
-            "tuner.service.job",
-            self._store,
-            str(job.id),
-        ]
+        command: list[str | Path] = [sys.executable, "-P", "-m", "tuner.service.job", self._store, str(job.id)]
         if self._config:
             command.append(self._config)
         # In a session of its own, the job does not get the terminal's Ctrl-C. The daemon gets it and stops the job.

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.host.reports import REPORTS
 from tuner.store.files import TABLE_NAME, write_atomically
-from tuner.workers import ray_cleanup
+from tuner.workers.ray import cleanup
 
 ROOT = Path(__file__).parents[2]
 SILENCE_S = 60.0  # a step that says nothing for so long has hung
@@ -68,10 +68,10 @@ class _Part:
         folder = tempfile.mkdtemp(prefix="step-")
         (reports := Path(folder, "reports")).touch()
         # The mark finds every process of the runner afterwards, and its temporary files go with the folder.
-        variables = {**ray_cleanup.marks(folder), "TMPDIR": folder, REPORTS: str(reports), "PYTHONUNBUFFERED": "1"}
+        variables = {**cleanup.marks(folder), "TMPDIR": folder, REPORTS: str(reports), "PYTHONUNBUFFERED": "1"}
         calls = json.dumps([(step.function, step.arguments) for step in self.waiting])
         self._begin()
-        with self._log.open("ab") as log, ray_cleanup.watching(folder):
+        with self._log.open("ab") as log, cleanup.watching(folder):
             runner = subprocess.Popen(
                 [sys.executable, "-m", "benchmarks.host.runner", calls],
                 cwd=ROOT,

@@ -2,23 +2,21 @@
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING
 
 from benchmarks.common import op_of
 from benchmarks.host.reports import report, report_fault, report_kernels
 from tuner.cli.progress import Lines
 from tuner.formatting import first_line
 from tuner.inspection.bench import bench_on
-from tuner.measure.contenders import Comparison, Contender
+from tuner.inspection.contenders import Comparison, Contender
 from tuner.search.request import Request
-from tuner.search.run import device_type_of, open_pool, search_on
+from tuner.search.run import device_type_of, search_on
 from tuner.store.files import store_folder
-from tuner.store.trials import Trial, TrialLog
+from tuner.store.trials import Trial
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
-
-if TYPE_CHECKING:
-    from tuner.workers.pool import Pool
+from tuner.workers.pool import Pool
+from tuner.workers.ray.opening import ray_pool
 
 HANG_S = 10
 FURTHER_TRIALS = 4  # on a GPU, after the starting points; a CPU gets two trials in all
@@ -44,9 +42,8 @@ def report_trial(trial: Trial) -> None:
 
 
 @functools.cache
-def shared_pool(device: str) -> "Pool":
-    TrialLog(store_folder(None)).create()
-    return _open_pools.enter_context(open_pool(device_type_of(device, None), None, progress=Reporting()))
+def shared_pool(device: str) -> Pool:
+    return _open_pools.enter_context(ray_pool(device_type_of(device, None), None, progress=Reporting()))
 
 
 def tune(device: str, op_text: str, shape_text: str) -> None:
@@ -54,7 +51,7 @@ def tune(device: str, op_text: str, shape_text: str) -> None:
     shape, device_kind = Shape.parse(op.axes, shape_text), pool.device_kinds()[0]
     starts = op.starting_variants(shape, get_target(device_kind.fingerprint.target))
     trials = 2 if device == "cpu" else len(starts) + FURTHER_TRIALS
-    request = Request(op, (shape,), store, device_type_of(device, None), trials=trials, hang_s=HANG_S)
+    request = Request(store, op, (shape,), device_type_of(device, None), trials=trials, hang_s=HANG_S)
     found = search_on(pool, request, pool.progress)
     if not found.results:
         report_fault("; ".join(map(str, (*found.errors, *found.undecided))))
@@ -63,7 +60,7 @@ def tune(device: str, op_text: str, shape_text: str) -> None:
     contenders = [Contender("baseline", op.baseline_variant.id, None)]
     if result.row.variant != op.baseline_variant.id:
         contenders.append(Contender("published", result.row.variant, result.row.binary))
-    benchmark = bench_on(pool, device_kind, Comparison(op, shape, request.accuracy, contenders, ""))
+    benchmark = pool.complete(bench_on(pool, device_kind, Comparison(op, shape, request.accuracy, contenders, "")))
     for contender, finding in benchmark.failures:
         report_fault(f"the winner, {contender.variant}, failed its check: {finding.message}")
     theirs, ours = benchmark.timings[0], benchmark.timings[-1]  # if torch has won, its times stand for both

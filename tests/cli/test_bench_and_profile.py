@@ -9,7 +9,7 @@ from tests.support.commands import tuner_json
 from tests.support.own_ops import write_op
 from tests.support.parts import INTERLEAVED, PACKED, WARP, row_for
 from tuner.cli.bench import histogram
-from tuner.measure.profiling import CALL
+from tuner.inspection.profiling import CALL
 from tuner.store.releases import Releases
 
 

@@ -10,12 +10,14 @@ import pytest
 
 from tests.support.commands import Running, tuner, wait_until
 from tests.support.parts import row_for
+from tests.support.searches import pool_without_ray
+from tuner.cli import main
 from tuner.program.recording import Recorded, Recording
 from tuner.search import whole_program
-from tuner.search.device_kind import DeviceKind
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
+from tuner.workers.device_kind import DeviceKind
 
 # Its clock moves only when it is read, so that the share of time in our ops is the same on any machine.
 PROGRAM = """
@@ -48,9 +50,10 @@ def test_ctrl_c_goes_on_to_tune_at_the_programs_own_dtype_and_threads(store, tmp
     assert "the program's own output" in errors
 
 
-@pytest.mark.full
-def test_what_a_person_is_told(store):
-    said = tuner("tune", "--budget", "1ms", "--", sys.executable, "-c", PROGRAM).stdout
+def test_what_a_person_is_told(capfd, monkeypatch):
+    monkeypatch.setattr("tuner.search.run.ray_pool", pool_without_ray)
+    assert main(["tune", "--budget", "1ms", "--", sys.executable, "-c", PROGRAM]) == 0
+    said = capfd.readouterr().out
     for words in ("own output", "after its imports", "50x12", "float64", "Published release 1", "Estimate: "):
         assert words in said
 

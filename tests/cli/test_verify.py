@@ -17,11 +17,11 @@ from tests.support.planted import planted_family
 from tuner.inspection import serving_rows
 from tuner.inspection.serving_rows import CannotRun, ServingRows, Unused
 from tuner.inspection.verify import verify
-from tuner.search.request import Progress
 from tuner.store.releases import Releases
 from tuner.store.undecided import QUIET_SPREAD
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
+from tuner.workers.progress import Progress
 
 # The reference sleeps. One function is right at once, one is wrong, and one sleeps ten times as long.
 SLEEPING = (
@@ -143,7 +143,7 @@ def test_a_table_with_no_kernel_for_this_machine_does_not_pass(cli, store, chang
 
 @pytest.mark.parametrize("clock", [{"disturbed_us": (95,)}, pytest.param({"noise": 0.8}, marks=pytest.mark.full)])
 def test_a_row_that_the_machine_is_too_busy_to_time_does_not_pass(cli, store, tmp_path, monkeypatch, clock):
-    monkeypatch.setattr("tuner.search.promotion.QUIET_SPREAD", QUIET_SPREAD)
+    monkeypatch.setattr("tuner.measure.promotion.QUIET_SPREAD", QUIET_SPREAD)
     monkeypatch.setattr("tuner.inspection.verify.verify", partial(verify, clock_for=StatedClock(95, **clock)))
     Releases(store).publish([planted_row(tmp_path, "4x40", delay=100 if "noise" in clock else 1)])
     assert cli("verify", status=4).splitlines()[-1].startswith("Undecided: 1 of 1 row.")

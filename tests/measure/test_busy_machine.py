@@ -9,7 +9,7 @@ import pytest
 from tuner.measure import scheduler, timing
 from tuner.measure.gpu_use import GpuUse
 from tuner.measure.heats import run_heats
-from tuner.measure.scheduler import Scheduler
+from tuner.measure.run_queue import RunQueue
 from tuner.measure.timing import Disturbed, Watched
 
 OWN, WORKER, HELPER, LATE = (
@@ -43,7 +43,7 @@ class Machine:
         return time_us + waited_us / repeats
 
     def watched(self, gpu_use=None):
-        return Watched(self.clock, Scheduler(self.folder, cores=2), gpu_use)
+        return Watched(self.clock, RunQueue(self.folder, cores=2), gpu_use)
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def taking(time_us, *waits_us):
     ],
 )
 def test_a_sample_is_disturbed_if_the_threads_that_work_on_it_waited(machine, charges, is_disturbed):
-    was_disturbed = Scheduler(machine.folder, cores=2).watch()
+    was_disturbed = RunQueue(machine.folder, cores=2).watch()
     for charge in charges:
         machine.charge(*charge)
     assert was_disturbed(0.002) == is_disturbed
@@ -89,7 +89,7 @@ def test_more_threads_than_cores_wait_for_each_other_and_are_still_timed(
     machine, monkeypatch, others_cores, is_disturbed
 ):
     monkeypatch.setattr(scheduler, "process_time", lambda: machine.now_s)
-    watcher, cpu = Scheduler(machine.folder, cores=1), min(os.sched_getaffinity(0))
+    watcher, cpu = RunQueue(machine.folder, cores=1), min(os.sched_getaffinity(0))
     for _ in range(2):
         was_disturbed = watcher.watch()
         machine.now_s += 1
@@ -106,13 +106,13 @@ def test_a_system_without_scheduler_statistics_can_be_timed(machine, tmp_path, t
     if text is not None:
         (folder := tmp_path / f"other/self/task/{OWN}").mkdir(parents=True)
         (folder / "schedstat").write_text(text)
-    assert set(timing.sample(Watched(machine.clock, Scheduler(tmp_path / "other")), taking(180, 0))) == {180}
+    assert set(timing.sample(Watched(machine.clock, RunQueue(tmp_path / "other")), taking(180, 0))) == {180}
 
 
 def test_this_systems_own_files_are_read():
     if not os.path.exists("/proc/self/schedstat"):  # noqa: PTH110
         pytest.skip("this system keeps no scheduler statistics")
-    watcher = Scheduler()
+    watcher = RunQueue()
     assert watcher._accounts(watcher._threads())[threading.get_native_id()].ran_ns > 0
 
 
@@ -136,9 +136,9 @@ def test_a_short_call_is_not_judged_by_the_cold_call_that_follows_another_proces
         machine.now_s += 300e-6 if state.is_cold else 40e-6
         state.is_cold = False
 
-    monkeypatch.setattr(Scheduler, "watch", watch)
+    monkeypatch.setattr(RunQueue, "watch", watch)
     monkeypatch.setattr(timing, "perf_counter_ns", lambda: machine.now_s * 1e9)
-    samples = timing.sample(Watched(timing.HostClock(), Scheduler()), call, give_up_us=60)
+    samples = timing.sample(Watched(timing.HostClock(), RunQueue()), call, give_up_us=60)
     assert samples == pytest.approx([40] * timing.MOST_SAMPLES)
 
 

@@ -3,8 +3,6 @@
 import json
 from dataclasses import replace
 
-import pytest
-
 from tests.search.test_own_ranges import DOUBLED
 from tests.support.interface_2 import op_in
 from tuner.runtime.lookup import CHECKED_THREADS
@@ -12,7 +10,6 @@ from tuner.store.releases import Releases
 from tuner.variants.spec.shape import Shape
 
 
-@pytest.mark.full
 def test_a_search_records_the_threads_in_a_new_row_and_in_an_earlier_one(search, store, tmp_path):
     op = op_in(tmp_path / "op", DOUBLED, ("(1, 2)}", "(1,)}"))
     for _ in range(2):

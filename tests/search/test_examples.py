@@ -10,12 +10,14 @@ from tests.support.clocks import StatedClock
 from tests.support.commands import ROOT, python
 from tests.support.emulated_gpu import EmulatedGpu
 from tuner import load_dispatch
-from tuner.search.request import Progress, Request
-from tuner.search.run import open_pool, search_on
+from tuner.search.request import Request
+from tuner.search.run import search_on
 from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device, Gpu
 from tuner.variants.ops.registry import named_op
 from tuner.variants.spec.shape_range import parse_shape_or_range
+from tuner.workers.local import local_pool
+from tuner.workers.progress import Progress
 
 EXAMPLES = {
     "stencil": ("diffuse_op.py", "diffuse.cu"),
@@ -39,8 +41,8 @@ def tune(store, name, text, device_type):
     op = named_op(str(ROOT / "examples" / name / EXAMPLES[name][0]))
     TrialLog(store).create()
     wanted, clock = parse_shape_or_range(op.axes, text), StatedClock()
-    with open_pool(device_type, threads=1) as pool:
-        report = search_on(pool, Request(op, (wanted,), store, device_type, trials=3, clock_for=clock), Progress())
+    with local_pool([device_type()], 1, Progress()) as pool:
+        report = search_on(pool, Request(store, op, (wanted,), device_type, trials=3, clock_for=clock), Progress())
     assert not report.errors
     assert [each.row.variant for each in report.results if each.trials_failed or "library" in each.row.variant] == []
     torch.set_num_threads(1)

@@ -1,4 +1,4 @@
-"""Two GPUs declared to Ray and backed by the emulator. Their times mean nothing, and stay in a scratch store."""
+"""Two GPUs that the emulator backs. Their times mean nothing, and stay in a scratch store."""
 
 import os
 from dataclasses import replace
@@ -18,10 +18,17 @@ from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
 from tuner.runtime.table_ops import TableOps
 from tuner.search.request import Request
-from tuner.search.run import search
+from tuner.search.run import search_on
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.ops.cholesky.cuda import blocked as blocked_space
+from tuner.workers.local import local_pool
+from tuner.workers.progress import Progress
+
+
+def search_on_both(request):
+    with local_pool([request.device_type(index) for index in range(2)], 1, Progress()) as pool:
+        return search_on(pool, request, Progress())
 
 
 class Witnessed(EmulatedGpu):
@@ -44,8 +51,8 @@ def test_search_table_and_runtime(store, tmp_path, monkeypatch):
     family = replace(whole, parameters={**whole.parameters, "tile": (32,), "rank": (4,)})
     family = replace(family, parameters={**family.parameters, "engine": ("fma", "mma"), "access": ("cursor",)})
     op = cholesky_with(family)
-    request = Request(op, (shape("2x70"),), store, Witnessed, clock_for=StatedClock())
-    report = search(replace(request, hang_s=150))  # its wait is no hang
+    request = Request(store, op, (shape("2x70"),), Witnessed, clock_for=StatedClock())
+    report = search_on_both(replace(request, hang_s=150))  # its wait is no hang
 
     assert sorted(path.name for path in witness.iterdir()) == ["gpu-emulated-0 as 0", "gpu-emulated-1 as 0"]
     trials = TrialLog(store).find()
@@ -75,7 +82,7 @@ class Unalike(EmulatedGpu):
 @pytest.mark.full
 def test_each_kind_of_gpu_is_tuned_for_itself(store, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    search(Request(CHOLESKY, (shape("2x9"),), store, Unalike, trials=1))
+    search_on_both(Request(store, CHOLESKY, (shape("2x9"),), Unalike, trials=1))
     names = ["gpu-emulated-0", "gpu-emulated-1"]
     assert sorted(trial.setting.device_name for trial in TrialLog(store).find()) == names
     assert sorted(row.device_name for row in Releases(store).current().rows) == names

@@ -1,5 +1,6 @@
 """Finished shapes are kept however a search ends, and a shape's failure costs only itself."""
 
+import signal
 import sys
 
 import pytest
@@ -7,8 +8,6 @@ import pytest
 from tests.support.own_ops import own_op
 from tests.support.parts import shape
 from tests.support.searches import Told, published
-from tuner.search.request import Progress
-from tuner.search.study import Study
 from tuner.search.winners import Winners
 from tuner.store.finals import FinalsLog
 from tuner.store.releases import Releases
@@ -28,7 +27,18 @@ class CutOff(Told):
 
     def exploring(self, shape, *_):
         if shape == SHAPES[-1]:
+            if self.by is KeyboardInterrupt:
+                return signal.raise_signal(signal.SIGINT)
             raise self.by
+        return None
+
+
+@pytest.fixture(autouse=True)
+def _ctrl_c_raises():
+    """A shell's background job ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def races(told):
@@ -38,9 +48,9 @@ def races(told):
 @pytest.fixture
 def killed(search, monkeypatch):
     """A search that could do nothing more after its second shape."""
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
-        patch.setattr(Winners, "_release", lambda *_: None)
-        search(shapes=SHAPES, progress=CutOff(SystemExit))
+    with monkeypatch.context() as patch, pytest.raises(MachineError):  # noqa: PT012
+        patch.setattr(Winners, "publish", lambda *_: None)
+        search(shapes=SHAPES, progress=CutOff(MachineError))
 
 
 @pytest.mark.parametrize("by", [KeyboardInterrupt, MachineError])
@@ -108,7 +118,7 @@ FAMILIES = {{"""
     ],
 )
 def test_a_variant_is_tried_again_once_a_helper_module_is_mended(
-    pool, request_for, tmp_path, monkeypatch, statement, mended
+    study_of, request_for, tmp_path, monkeypatch, statement, mended
 ):
     (tmp_path / "package").mkdir()
     for name, text in {"helper.py": "if False: import deeper", "deeper.py": "", "package/part.py": ""}.items():
@@ -118,7 +128,7 @@ def test_a_variant_is_tried_again_once_a_helper_module_is_mended(
 
     def study():
         op = own_op(tmp_path / "ops", ("import torch", f"import torch\n{statement}"))
-        return Study(request_for(op=op), Shape.parse(op.axes, "5x3"), pool.device_kinds()[0], Progress())
+        return study_of(request_for(op=op), Shape.parse(op.axes, "5x3"))
 
     study().record(study().candidates[-2], Finding(Outcome.WRONG, "the error is 9 times the tolerance"), None)
     assert study().reused == 1

@@ -14,9 +14,6 @@ from tests.support.searches import Told, asking_for, published
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.measure.post_mortem import PostMortem, oom_kills
-from tuner.search.errors import SearchError
-from tuner.search.request import Progress
-from tuner.search.study import Study
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, TrialLog
 from tuner.variants.build.ninja import build
@@ -25,7 +22,10 @@ from tuner.variants.errors import MachineError
 from tuner.variants.load import shared_library
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
-from tuner.workers.calls import RunTrial
+from tuner.workers.errors import WorkError
+from tuner.workers.lease import Lease
+from tuner.workers.local import local_pool
+from tuner.workers.progress import Progress
 
 AT_ONCE = "def at_once(x, s, order):\n"
 SHORTAGES = {
@@ -95,7 +95,6 @@ def test_a_worker_that_linux_killed_for_memory_is_the_machines_fault(tmp_path):
         PostMortem(tmp_path / "log", now - 1).cause_of_death()
 
 
-@pytest.mark.full
 def test_an_old_driver_stops_the_search_and_spoils_nothing(search, store):
     search()
     table, trials = (store / "dispatch.parquet").read_bytes(), TrialLog(store).find()
@@ -104,12 +103,11 @@ def test_an_old_driver_stops_the_search_and_spoils_nothing(search, store):
     assert ((store / "dispatch.parquet").read_bytes(), TrialLog(store).find()) == (table, trials)
 
 
-@pytest.mark.full
 def test_an_incumbent_that_does_not_load_keeps_its_row(search, store):
     search()
     (row,) = Releases(store).current().rows
     Releases(store).publish([row := replace(row, binary=b"\x7fELF of another system")])
-    with pytest.raises(SearchError, match="its row stays: the binary does not load"):
+    with pytest.raises(WorkError, match="its row stays: the binary does not load"):
         search(delays=(100,))
     assert Releases(store).current().rows == (row,)
 
@@ -128,9 +126,9 @@ def test_an_incumbent_that_does_not_load_keeps_its_row(search, store):
         ("crash", "its process died: Segmentation fault", True),
     ],
 )
-def test_the_machines_faults_in_an_older_log_are_not_reused(pool, request_for, outcome, message, reused):
+def test_the_machines_faults_in_an_older_log_are_not_reused(study_of, request_for, outcome, message, reused):
     def study():
-        return Study(request_for(), shape("4x40"), pool.device_kinds()[0], Progress())
+        return study_of(request_for())
 
     study().record(study().candidates[0], Finding(Outcome(outcome), message), 1.0)
     assert study().reused == reused
@@ -160,17 +158,17 @@ class SmallMachine(Device):
         return 1 << 29
 
 
-def test_a_kernel_that_allocates_without_end_is_stopped(pool, tmp_path):
+def test_a_kernel_that_allocates_without_end_is_stopped(tmp_path):
     hoard = "    hoard = []\n    while True:\n        hoard.append(torch.ones(1 << 20 if len(hoard) < 250 else 0))\n"
-    op, small = own_op(tmp_path, (AT_ONCE, AT_ONCE + hoard)), type(pool)(SmallMachine, 1, Progress())
+    op = own_op(tmp_path, (AT_ONCE, AT_ONCE + hoard))
     binary = build(recipe_for(op.variant("whole/order=left"), Device().target))
-    finding = small.run(
-        small.device_kinds()[0], Experiment(op, Shape.parse(op.axes, "5x3"), "strict"), RunTrial(binary)
-    )
+    experiment = Experiment(op, Shape.parse(op.axes, "5x3"), "strict")
+    with local_pool([SmallMachine()], 1, Progress()) as pool, Lease(pool, *pool.device_kinds(), experiment) as lease:
+        finding = pool.complete(lease.run(Evaluator.trial, binary))
     assert (finding.outcome, finding.message) == ("wrong", "the kernel took more memory than its limit of 0.1 GiB")
 
 
-def test_nothing_runs_while_another_search_has_the_device_and_the_wait_says_so(search, store, monkeypatch):
+def test_nothing_is_timed_while_another_search_has_the_device_and_the_wait_says_so(search, store, monkeypatch):
     class Impatient(Told):
         def warn(self, text):
             if f"the lock on cpu, which process {pid} holds" in text:

@@ -1,4 +1,4 @@
-"""Whole searches on one real Ray instance, over families made for each test."""
+"""Whole searches, over families made for each test."""
 
 import json
 from dataclasses import replace
@@ -10,12 +10,10 @@ from tests.support.parts import binary_of, shape
 from tests.support.planted import planted_family
 from tests.support.searches import published
 from tuner.search import exploration
-from tuner.search.errors import SearchError
-from tuner.search.request import Progress
 from tuner.search.sampling.transfer import priors_for
-from tuner.search.study import Study
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, TrialLog
+from tuner.workers.errors import WorkError
 
 
 def test_planted_faults_are_recorded_and_never_published(search, store):
@@ -73,7 +71,6 @@ def test_a_budget_too_short_for_anything_still_tries_one_kernel_and_publishes(se
     assert (sum("delay" in trial.params for trial in TrialLog(store).find()), report.release) == (1, 1)
 
 
-@pytest.mark.full
 def test_no_trial_starts_after_the_budget(search, store, monkeypatch):
     a_minute_for_each_trial = SimpleNamespace(monotonic=lambda: 60 * len(TrialLog(store).find()))
     monkeypatch.setattr(exploration, "time", a_minute_for_each_trial)
@@ -90,7 +87,7 @@ def test_torch_is_published_when_every_variant_is_slower(search, store):
 def test_when_every_build_fails_the_compiler_is_quoted_and_the_table_kept(search, store):
     search()
     before = (store / "dispatch.parquet").read_bytes()
-    with pytest.raises(SearchError, match=r"(?s)every build failed.*planted build failure"):
+    with pytest.raises(WorkError, match=r"(?s)every build failed.*planted build failure"):
         search(faults=("no_build",), delays=tuple(range(40)))
     assert len(TrialLog(store).find(outcome="build_error")) < 20
     assert (store / "dispatch.parquet").read_bytes() == before
@@ -132,10 +129,10 @@ def test_shapes_share_builds_and_one_release_keeps_every_row(search, store, cach
 
 
 @pytest.mark.parametrize("change", ["header", "compiler", "driver", "device", "threads", "shape"])
-def test_after_a_change_old_trials_guide_and_are_not_results(pool, search, request_for, tmp_path, change):
+def test_after_a_change_old_trials_guide_and_are_not_results(pool, study_of, search, request_for, tmp_path, change):
     search(delays=(1, 50, 100))
     request, (device_kind,), tuned = request_for(delays=(1, 50, 100)), pool.device_kinds(), shape("4x40")
-    same = Study(request, tuned, device_kind, Progress())
+    same = study_of(request)
     assert (same.reused, priors_for(same)) == (4, [])
     if change == "header":
         with (tmp_path / "family" / "strips.hpp").open("a") as header:
@@ -146,13 +143,13 @@ def test_after_a_change_old_trials_guide_and_are_not_results(pool, search, reque
         toolchain="newer" if change == "compiler" else device_kind.toolchain,
         fingerprint=replace(device_kind.fingerprint, **device),
     )
-    study = Study(request, shape("4x48") if change == "shape" else tuned, device_kind, Progress())
+    study = study_of(request, shape("4x48") if change == "shape" else tuned, device_kind)
     assert [variant for variant in study.trials if variant.family == "planted"] == []
     assert sum(point["family"] == "planted" for point in priors_for(study)[0].points) == 3
 
 
-def test_a_build_that_failed_is_tried_again_by_the_next_search(pool, search, request_for):
-    study = Study(request_for(), shape("4x40"), pool.device_kinds()[0], Progress())
+def test_a_build_that_failed_is_tried_again_by_the_next_search(study_of, search, request_for):
+    study = study_of(request_for())
     study.record(study.candidates[0], Finding(Outcome.BUILD_ERROR, "Killed"), 1.0)
     (result,) = search().results
     assert (result.trials_run, result.trials_failed, result.row.variant) == (2, 0, study.candidates[0].id)

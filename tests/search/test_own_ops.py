@@ -4,10 +4,9 @@ import json
 import re
 import shutil
 
-import pytest
-
-from tests.support.commands import ROOT, python, tuner_json
+from tests.support.commands import ROOT, python
 from tests.support.own_ops import write_op
+from tests.support.searches import pool_without_ray
 from tuner.variants.ops.registry import BY_NAME
 
 EXAMPLE = """
@@ -23,8 +22,8 @@ print(dispatch.select("scaled", rows=500, width=8).variant)
 """
 
 
-@pytest.mark.full
-def test_bad_variants_are_recorded_and_the_winner_runs_with_no_file_or_compiler(cli, tmp_path):
+def test_bad_variants_are_recorded_and_the_winner_runs_with_no_file_or_compiler(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.search.run.ray_pool", pool_without_ray)
     path = write_op(
         tmp_path / "ops",
         ('("left", "right")', '("left", "wrong", "fatal")'),
@@ -33,7 +32,7 @@ def test_bad_variants_are_recorded_and_the_winner_runs_with_no_file_or_compiler(
         ("FAMILIES = {", EXAMPLE + "FAMILIES = {"),
     )
     search = ("search", "--op", path, "--shape", "2x8", "500x8", "--device", "cpu")
-    report = tuner_json(*search, status=1)
+    report = cli(*search, "--json", status=1)
     (result,), (error,) = report["results"], report["errors"]
     assert (error.startswith("2x8 on "), "example raised AssertionError" in error) == (True, True)
     assert (result["op"], result["shape"]) == ("scaled", {"rows": 500, "width": 8})
@@ -61,7 +60,7 @@ def test_a_mistake_is_refused_before_anything_starts(cli, tmp_path, store):
 
 
 def test_search_store_and_service_name_no_op():
-    folders = ("tuner/search", "tuner/measure", "store", "service")
+    folders = ("tuner/search", "tuner/workers", "tuner/measure", "store", "service")
     sources = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".html")]
     assert len(sources) > 40
     assert [path.name for path in sources if re.search("|".join(BY_NAME), path.read_text(), re.IGNORECASE)] == []

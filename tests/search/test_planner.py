@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from tests.support.own_ops import own_op
 from tests.support.parts import CHOLESKY, row_for, shape
-from tuner.search.device_kind import DeviceKind
 from tuner.search.planning.planner import Named, Planner, TimeSpent
 from tuner.search.planning.ranges import RangePlan
 from tuner.search.planning.shapes import gather
@@ -20,6 +19,7 @@ from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange, parse_shape_or_range, parse_shapes_and_ranges
+from tuner.workers.device_kind import DeviceKind
 
 DEVICE_KIND = DeviceKind(replace(Device().fingerprint(), threads=1), "a compiler", "torch", 1 << 34)
 SOLVE = get_op("solve_triangular", "float64")

@@ -10,7 +10,7 @@ from tests.support.parts import binary_of, shape
 from tests.support.planted import cholesky_with, planted_family
 from tests.support.searches import Told, published
 from tuner import load_dispatch
-from tuner.search import finals
+from tuner.measure import promotion
 from tuner.store.races import RaceLog
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
@@ -94,9 +94,11 @@ def test_noisy_races_are_repeated_and_then_decide_nothing(search, store, shapes)
     search(delays=(100,))
     report = search(shapes=shapes, delays=(50,), noise=0.8, progress=(told := Told()))
     assert (report.release, report.results, published(store)) == (None, [], [SLOW])
-    assert sum("racing" in note for note in told.notes) == finals.MOST_RACES
+    assert sum("racing" in note for note in told.notes) == promotion.MOST_RACES
     assert "too noisy to decide" in told.warnings[0]
-    kept = RaceLog(store).latest(Releases(store).current().rows[0].key._replace(shape=shapes[0].key), finals.MOST_RACES)
+    kept = RaceLog(store).latest(
+        Releases(store).current().rows[0].key._replace(shape=shapes[0].key), promotion.MOST_RACES
+    )
     assert [(race.reason, bool(race.row_tuned_at)) for race in kept] == [("noise", False)] * 3
     assert search(shapes=shapes, delays=(50,)).release == 2
 
@@ -108,7 +110,7 @@ def test_where_no_row_serves_a_noisy_search_publishes_nothing(search, store):
 
 def test_a_quiet_race_after_a_noisy_one_decides(search, store, monkeypatch):
     verdicts = iter([False, True])
-    monkeypatch.setattr(finals.promotion, "is_conclusive", lambda *_: next(verdicts))
+    monkeypatch.setattr(promotion, "is_conclusive", lambda *_: next(verdicts))
     assert (search().undecided, published(store)) == ([], [FAST])
 
 

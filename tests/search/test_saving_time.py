@@ -9,17 +9,17 @@ from tests.support.clocks import StatedClock
 from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import CHOLESKY, RESIDENT, row_for, shape
 from tests.support.searches import published
+from tuner.measure.evaluator import Evaluator
 from tuner.search import stopping
-from tuner.search.request import Progress, Request
+from tuner.search.request import Request
 from tuner.search.run import search_on
 from tuner.search.sampling.transfer import nearby_winners, priors_for
-from tuner.search.study import Study
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, TrialLog
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.shape_range import ShapeRange
-from tuner.workers.calls import RunGate
+from tuner.workers.progress import Progress
 
 LEVEL = tuple(range(100_000, 100_008))  # delays that are all as good as one another
 
@@ -46,8 +46,8 @@ def test_a_search_stops_when_trials_no_longer_pay_unless_it_is_told_how_many(sea
         ([9, None, None, None, 9], False),
     ],
 )
-def test_what_counts_as_progress(pool, request_for, times, stops):
-    study = Study(request_for(delays=LEVEL), shape("4x40"), pool.device_kinds()[0], Progress())
+def test_what_counts_as_progress(study_of, request_for, times, stops):
+    study = study_of(request_for(delays=LEVEL))
     for variant, time in zip(study.candidates, times, strict=False):
         study.record(variant, Finding(Outcome.OK, samples_us=(time * 1e5,)) if time else Finding(Outcome.CRASH), None)
     assert stopping.has_stopped_paying(study, []) == stops
@@ -61,9 +61,9 @@ def test_the_winner_of_a_neighbour_is_tried_first(search, store):
     assert trial.params["delay"] == 1
 
 
-def test_the_other_dtypes_winner_and_trials_carry_over_with_vectors_of_the_same_width(pool, store):
+def test_the_other_dtypes_winner_and_trials_carry_over_with_vectors_of_the_same_width(study_of, store):
     def study(op):
-        return Study(Request(op, (), store, Device), shape("64x32"), pool.device_kinds()[0], Progress())
+        return study_of(Request(store, op, (shape("64x32"),), Device))
 
     TrialLog(store).create()
     single, double = study(CHOLESKY), study(get_op("cholesky", "float64"))
@@ -76,10 +76,10 @@ def test_the_other_dtypes_winner_and_trials_carry_over_with_vectors_of_the_same_
     assert priors_for(double)[0].points[0] == {"family": winner.family, **halved}
 
 
-def test_a_winner_from_before_its_family_had_a_parameter_is_tried_nearby(pool, store):
+def test_a_winner_from_before_its_family_had_a_parameter_is_tried_nearby(pool, study_of, store):
     TrialLog(store).create()
     gpu = replace(pool.device_kinds()[0], fingerprint=EmulatedGpu().fingerprint())
-    study = Study(Request(CHOLESKY, (), store, EmulatedGpu), shape("64x100"), gpu, Progress())
+    study = study_of(Request(store, CHOLESKY, (), EmulatedGpu), shape("64x100"), gpu)
     params = {"rank": 2, "threads": 128}
     row = replace(
         row_for("64x96", RESIDENT, EmulatedGpu()),
@@ -112,14 +112,14 @@ def test_the_variant_with_the_unluckiest_trial_can_win(pool, request_for, store)
 
 
 def test_hard_cases_are_run_once_for_the_shapes_that_share_them(search, pool, monkeypatch):
-    gates, start = [], pool.start
+    gates, run = [], pool.run
 
-    def noted(worker, experiment, call):
-        if isinstance(call, RunGate) and call.binary:
-            gates.append((str(experiment.shape), call.hard_error is None))
-        return start(worker, experiment, call)
+    def noted(worker, order):
+        if order.method is Evaluator.gate and order.arguments[0]:
+            gates.append((str(order.experiment.shape), order.arguments[1] is None))
+        return run(worker, order)
 
-    monkeypatch.setattr(pool, "start", noted)
+    monkeypatch.setattr(pool, "run", noted)
     search(shapes=tuple(map(shape, ("4x40", "9x40", "4x41"))))
     assert gates == [("4x40", True), ("9x40", False), ("4x41", True)]
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from tests.support.dense import variant_of
+from tuner.measure.storage_orders import offers
 from tuner.search.run import search_on
-from tuner.search.storage_orders import outcomes
 from tuner.store.releases import Releases
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.family import Constraint, family_of
@@ -54,7 +54,6 @@ def orders_after(pool, request_for, store):
     return search
 
 
-@pytest.mark.full
 def test_each_search_gives_the_kernel_the_orders_in_which_it_wins(orders_after):
     found = [orders_after(*times) for times in ((10, 200), (10, 10), (10, 100), (200, 10), (200, 200))]
     assert found == [[0, 0], "both", "both", [1, 1], "neither"]
@@ -64,5 +63,5 @@ def test_a_kernel_that_would_slow_one_order_has_no_lead_over_the_incumbent():
     def race(*times):
         return [(time,) * 20 for time in times]
 
-    _, incumbent, lopsided, better = outcomes([race(100, 50, 5, 40), race(100, 50, 60, 50)], 1, (0, 1))
+    _, incumbent, lopsided, better = offers([race(100, 50, 5, 40), race(100, 50, 60, 50)], 1, (0, 1))
     assert (lopsided.overall, better.overall[0] < incumbent.overall[0]) == (incumbent.overall, True)

@@ -17,15 +17,15 @@ from tuner.formatting import job_detail
 from tuner.inspection import bench
 from tuner.measure.experiment import Experiment
 from tuner.program.recording import Recorded, Recording
-from tuner.search import exploration, run, whole_program
-from tuner.search.errors import SearchError
+from tuner.search import exploration, run, scheduler, whole_program
 from tuner.search.planning.planner import UNDECIDED, TimeSpent
-from tuner.search.request import Progress, Request
-from tuner.service import nightly
+from tuner.search.study import Study
 from tuner.store.races import RaceLog
 from tuner.store.releases import Releases
 from tuner.store.trials import Setting, TrialLog
 from tuner.store.undecided import UndecidedLog
+from tuner.workers.errors import WorkError
+from tuner.workers.progress import Progress
 
 FAST, SLOW, TORCH = "delay=1,fault=none", "delay=100,fault=none", "method=batched"
 LONG_AGO = "2020-01-01T00:00:00+00:00"
@@ -45,18 +45,16 @@ def busy(pool, request_for):
 
 @pytest.fixture
 def commands(pool, request_for, monkeypatch):
-    """Makes commands use the tests' Ray and planted kernels. It returns a way to set their clock."""
+    """Makes commands use the tests' pool and planted kernels. It returns a way to set their clock."""
     planted = request_for().op
 
     def use(clock):
-        def request(op, *arguments, **options):
-            return Request(planted, *arguments, **options, clock_for=clock)
+        def study(settings, op, *rest):
+            return Study(replace(settings, clock_for=clock), planted, *rest)
 
-        monkeypatch.setattr("tuner.search.request.Request", request)
-        monkeypatch.setattr("tuner.search.work.replace", lambda old, **new: replace(old, **new | {"op": planted}))
-        for module in (run, bench, nightly):
-            monkeypatch.setattr(module, "open_pool", lambda *_, **__: contextlib.nullcontext(pool))
-        monkeypatch.setattr(nightly, "Request", request)
+        monkeypatch.setattr(scheduler, "Study", study)
+        monkeypatch.setattr(run, "ray_pool", lambda *_: contextlib.nullcontext(pool))
+        monkeypatch.setattr(bench, "local_pool", lambda *_: contextlib.nullcontext(pool))
         monkeypatch.setattr(bench, "Experiment", partial(Experiment, clock_for=clock))
 
     return use
@@ -158,10 +156,10 @@ def test_an_old_job_that_was_noisy_is_marked():
 )
 def test_tune_gives_the_cause_and_a_remedy_if_it_tuned_nothing(monkeypatch, capsys, use, status, words):
     def session(*_):
-        raise SearchError("Ray did not start: The current node timed out during startup.")
+        raise WorkError("Ray did not start: The current node timed out during startup.")
 
     recording = Recording([Recorded(*use, "cpu", "4x40", 1, "fallback", 2, 8e5, use[0] == "cholesky")], 1, 0, False, 1)
-    monkeypatch.setattr(run, "session", session)
+    monkeypatch.setattr("tuner.workers.ray.opening.session", session)
     monkeypatch.setattr("tuner.program.recording.record_command", lambda *_, **__: recording)
     assert main(["tune", "--", "true"]) == status
     said = "".join(capsys.readouterr())

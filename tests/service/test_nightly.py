@@ -1,8 +1,8 @@
 import json
 import os
 
-from tests.support.commands import tuner
 from tests.support.parts import row_for
+from tests.support.searches import pool_without_ray
 from tuner.service import nightly
 from tuner.service.pages.overview import overview_of
 from tuner.store.releases import Releases
@@ -10,13 +10,14 @@ from tuner.store.workloads import Use, write_workload
 from tuner.variants.build.ninja import prune_cache
 
 
-def test_improved_unchanged_and_failed_can_be_told_apart(store, tmp_path):
+def test_improved_unchanged_and_failed_can_be_told_apart(cli, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.search.run.ray_pool", pool_without_ray)
     (config := tmp_path / "night.toml").write_text(
         'shapes = "256x32, 99999x99999"\ndevices = "cpu"\nthreads = 1\nbudget = 1'
     )
 
-    def night(status, **changes):
-        return json.loads(tuner("nightly", "--config", config, "--json", status=status, **changes).stdout)
+    def night(status):
+        return cli("nightly", "--config", config, "--json", status=status)
 
     first = night(0)
     assert (first["status"], first["release"], [each["shape"] for each in first["results"]]) == (
@@ -34,7 +35,8 @@ def test_improved_unchanged_and_failed_can_be_told_apart(store, tmp_path):
     second = night(3)
     assert (second["status"], second["release"]) == ("unchanged", None)
     assert second == json.loads((store / "night.json").read_text())
-    failed = night(1, CXX="no-such-compiler")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    failed = night(1)
     assert (failed["status"], "no C++ compiler" in failed["errors"][0], Releases(store).numbers()) == (
         "failed",
         True,
@@ -43,7 +45,7 @@ def test_improved_unchanged_and_failed_can_be_told_apart(store, tmp_path):
 
 
 def test_the_report_has_the_time_in_saved_workloads(cli, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(nightly, "_tune_on", lambda *_: [])
+    monkeypatch.setattr(nightly, "tune", lambda *_: None)
     uses = [
         Use("cholesky", "float64", "cpu", "2x8", "nearest", 1, 1e6),
         Use("cholesky", "float64", "cpu", "2x9", "fallback", 1, 3e6),

@@ -6,15 +6,15 @@ import pytest
 from tests.support.commands import ROOT
 from tests.support.own_ops import write_op
 from tests.support.parts import CHOLESKY, PACKED, row_for, shape
-from tuner.search.device_kind import DeviceKind
 from tuner.search.planning.planner import TimeSpent
 from tuner.service.config import Config
-from tuner.service.planning import Demand, demand_of, plan
+from tuner.service.planning import Agenda, agenda_of, plan
 from tuner.store.uploads import Uploads
 from tuner.store.workloads import Use
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
+from tuner.workers.device_kind import DeviceKind
 
 DEVICE_KIND = DeviceKind(Device().fingerprint(), "a compiler", "torch", 1 << 30)
 
@@ -26,7 +26,7 @@ def fresh_row(text, **changes):
 
 
 def tasks_of(config, store, rows=(), remark=pytest.fail):
-    return plan(config, demand_of(config, store, remark), DEVICE_KIND, rows).waiting()
+    return plan(config, agenda_of(config, store, remark), store, DEVICE_KIND, rows).waiting()
 
 
 def test_the_budget_follows_recorded_time(store, tmp_path):
@@ -59,9 +59,9 @@ def test_the_budget_follows_recorded_time(store, tmp_path):
         ({"driver": "older", "device_name": "another machine's"}, None),
     ],
 )
-def test_stale_incumbents_are_rechecked_first(changes, why):
-    demand = Demand([], [(TimeSpent(CHOLESKY, shape("9x9"), 1e9), "")])
-    tasks = plan(Config(), demand, DEVICE_KIND, [fresh_row("4x48", **changes)]).waiting()
+def test_stale_incumbents_are_rechecked_first(store, changes, why):
+    agenda = Agenda([], [(TimeSpent(CHOLESKY, shape("9x9"), 1e9), "")])
+    tasks = plan(Config(), agenda, store, DEVICE_KIND, [fresh_row("4x48", **changes)]).waiting()
     assert [task.why for task in tasks] == [*filter(None, [why]), "recorded"]
 
 
@@ -116,5 +116,5 @@ def test_a_night_plans_for_every_recorded_built_in_op_and_for_the_ops_that_it_na
     assert {"cholesky_solve in float32 at 4x9x2", "cholesky in float32 at 7x50"} < set(planned(shape_files=(listed,)))
     remarks = []
     with pytest.raises(InputError, match="none of its rows is of an op"):
-        demand_of(Config(op="cholesky_inverse", shape_files=(recorded,)), store, remarks.append)
+        agenda_of(Config(op="cholesky_inverse", shape_files=(recorded,)), store, remarks.append)
     assert "such as cholesky in float16, were passed over" in remarks[0]

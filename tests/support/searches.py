@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 from tests.support.commands import environment
-from tuner.search.request import Progress
+from tuner.measure.preflight import one_of_each_kind
 from tuner.store.releases import Releases
+from tuner.workers.local import local_pool
+from tuner.workers.progress import Progress
 
 _HOLD = """
 import os, sys
@@ -29,6 +31,16 @@ class Told(Progress):
     def warn(self, text):
         if not text.startswith("waiting for"):  # as when another test has the CPU's lock
             self.warnings.append(text)
+
+
+@contextlib.contextmanager
+def pool_without_ray(device_type, threads, address, progress, limits):
+    """Takes the place of `ray_pool` in tuner.search.run, for a command that runs in this process."""
+    with local_pool(one_of_each_kind(device_type), threads, progress) as pool:
+        for worker in pool.all_workers():
+            if worker.description.no_compiler:
+                raise worker.description.no_compiler
+        yield pool
 
 
 def published(store):

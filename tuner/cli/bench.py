@@ -29,7 +29,7 @@ def run(options: Options) -> int:
     from tuner.inspection.bench import bench
 
     device, comparisons = comparisons_of(options)
-    used, benchmarks, undecided = bench(comparisons, type(device), options.threads, Lines())
+    used, benchmarks, undecided = bench(comparisons, device, options.threads, Lines())
     op = comparisons[0].op
     if options.json:
         print_json(

@@ -88,12 +88,12 @@ def run(options: Options) -> int:
 
 def _named_variants(options: Options, op: "Op", shapes: Sequence[Shape], device: "Device") -> list[Variant]:
     """Each must be legal at every shape of --shape. Without --shape, one of the default shapes is enough."""
+    from tuner.measure.preflight import require_legal
+
     variants = [op.variant(text) for text in options.variant]
     for variant in variants:
-        refusals = [(shape, reason) for shape in shapes if (reason := why_illegal(variant, shape, device.target))]
-        if refusals and (options.shape or len(refusals) == len(shapes)):
-            shape, reason = refusals[0]
-            raise InputError(f"{variant} is not legal at {shape} on {device.name}: {reason}")
+        if options.shape or all(why_illegal(variant, shape, device.target) for shape in shapes):
+            require_legal(variant, shapes, device)
     return variants
 
 

@@ -8,7 +8,7 @@ from tuner.variants.errors import InputError
 from tuner.variants.spec.family import ACCURACIES
 
 if TYPE_CHECKING:
-    from tuner.measure.contenders import Comparison
+    from tuner.inspection.contenders import Comparison
     from tuner.variants.load.devices import Device
 
 
@@ -29,7 +29,7 @@ def add_comparison_options(parser: Parser, shape_help: str) -> None:
 def comparisons_of(options: Options) -> tuple["Device", list["Comparison"]]:
     import torch
 
-    from tuner.measure.contenders import plan_comparisons
+    from tuner.inspection.contenders import plan_comparisons
     from tuner.store.releases import Releases
     from tuner.variants.load.devices import open_device
     from tuner.variants.load.host_limits import default_threads

@@ -38,13 +38,13 @@ def nightly(options: Options) -> int:
     config = read_config(config_path(options.config, store))
     with shown_progress() as progress:
         night = run_night(config, store, progress)
-    skipped = ("skipped {op} in {dtype} at {shape}: {why}".format(**each) for each in night.skipped)
+    skipped = (f"skipped {each.op} at {each.shape}: {each.why}" for each in night.skipped)
     for line in (*night.remarks, *skipped, *night.errors):
         print(plain(f"tuner: {line}"), file=sys.stderr)
     if options.json:
         print_json(night.document())
     else:
-        print_rows([result.row for result, _ in night.results])
+        print_rows([result.row for result in night.results])
         print_undecided(night.undecided)
         outcome = "no new release" if night.release is None else f"published release {night.release}"
         print(f"{night.status.capitalize()}: {outcome}.")

@@ -9,12 +9,13 @@ from tuner.cli.output import plain
 from tuner.store.files import TABLE_NAME
 
 if TYPE_CHECKING:
-    from tuner.search.request import Report, Undecided
+    from tuner.search.request import Report
+    from tuner.workers.progress import Unfinished
 
 UNDECIDED = 4  # the exit status if nothing failed, but the machine was too busy to time something
 
 
-def print_undecided(undecided: Sequence["Undecided"]) -> None:
+def print_undecided(undecided: Sequence["Unfinished"]) -> None:
     for each in undecided:
         print(plain(f"Undecided: {each}."))
     if undecided:

@@ -13,8 +13,8 @@ from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
 
 if TYPE_CHECKING:
-    from tuner.measure.contenders import Contender
-    from tuner.measure.profiling import Profile
+    from tuner.inspection.contenders import Contender
+    from tuner.inspection.profiling import Profile
 
 SHOWN = 8  # how many of each contender's kernels are listed
 
@@ -30,13 +30,13 @@ def add_to(commands: Commands) -> None:
 
 
 def run(options: Options) -> None:
-    from tuner.measure.profile_run import ProfileRun
+    from tuner.inspection import profiling
 
     path = outside_store(options.trace or store_folder(options.store) / "trace.json", options)
     device, (comparison, *more) = comparisons_of(options)
     if more:
         raise InputError("tuner profile takes one shape")
-    op, profile_run = comparison.op, ProfileRun(comparison, device)
+    op = comparison.op
     document: dict[str, Any] = {
         "op": op.name,
         "dtype": op.precision.name,
@@ -45,14 +45,16 @@ def run(options: Options) -> None:
         "calls": options.calls,
     }
     if options.ranges_only:
-        profile_run.call_in_ranges(options.calls)
+        profiling.run_in_ranges(comparison, device, options.calls)
         if options.json:
             print_json(document)
         else:
-            print(plain(f"Made {options.calls} calls of each of {', '.join(profile_run.contenders)}"))
+            print(
+                plain(f"Made {options.calls} calls of each of {', '.join(profiling.distinct_contenders(comparison))}")
+            )
         return
 
-    profiles = profile_run.profile(options.calls, path)
+    profiles = profiling.profile(comparison, device, options.calls, path)
     if options.json:
         listed = [{"role": each.role, "variant": each.variant, **asdict(profile)} for each, profile in profiles]
         print_json(document | {"table": comparison.table_match, "trace": str(path), "contenders": listed})

@@ -10,10 +10,10 @@ from rich import progress as bars
 
 from tuner.cli.output import console, plain
 from tuner.formatting import count, first_line, time_text
-from tuner.search.request import Progress
 from tuner.store.trials import Trial
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.workers.progress import Progress
 
 
 class Lines(Progress):

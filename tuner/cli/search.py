@@ -9,10 +9,10 @@ from tuner.cli.output import print_json
 from tuner.cli.rows import print_rows
 from tuner.formatting import count
 from tuner.search.defaults import budget_for
-from tuner.search.packages import require_tuning_packages
 from tuner.store.advice import command_for
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
+from tuner.workers.packages import require_tuning_packages
 
 if TYPE_CHECKING:
     from tuner.search.request import Report, Request
@@ -53,9 +53,9 @@ def run(options: Options) -> int:
     if options.ray_address is None and (options.threads or 0) > 4 * cores:
         raise InputError(f"--threads {options.threads} is over four times this machine's {cores} cores")
     request = Request(
+        store_folder(options.store),
         op,
         shapes,
-        store_folder(options.store),
         device_type_of(options.device, options.ray_address),
         threads=options.threads,
         accuracy=options.accuracy,

@@ -11,15 +11,16 @@ from tuner.cli.rows import print_rows
 from tuner.cli.run import add_command, command_of
 from tuner.formatting import count, device_text, time_text
 from tuner.search.defaults import DEFAULT_TOTAL_S
-from tuner.search.errors import SearchError
 from tuner.store.advice import command_for
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import is_file_name
+from tuner.workers.errors import WorkError
+from tuner.workers.packages import require_tuning_packages
 
 if TYPE_CHECKING:
     from tuner.program.recording import Recording
-    from tuner.search.whole_program import Tuned
+    from tuner.search.request import Report
     from tuner.variants.spec.op import Op
 
 LEAST_SHARE = 0.02  # of the program's time that must be in our ops
@@ -51,7 +52,13 @@ def run(options: Options) -> int:
 
     words, store = command_of(options), store_folder(options.store)
     find_program(words[0])
-    _require_ready(store, options.ray_address)
+    require_tuning_packages()
+    from tuner.cli.progress import shown_progress
+    from tuner.search.request import Report, Settings
+    from tuner.search.whole_program import require_ready, tune_program
+
+    settings = Settings(store, total_s=options.budget, ray_address=options.ray_address, max_devices=options.max_devices)
+    require_ready(settings)
     own_ops = [op for text in options.op for op in _own_ops(text)]
     print("tuner: recording the command; press Ctrl-C to tune what it has done so far", file=sys.stderr, flush=True)
     recording = record_command(words, store, output_to_stderr=options.json)
@@ -59,7 +66,7 @@ def run(options: Options) -> int:
     if recording.processes and not options.json:
         _print_recording(recording)
 
-    tuned = None
+    report, speedup = Report(), None
     if not recording.processes:
         print(
             "tuner: nothing is tuned, because no process of the command imported torch with the table in use. A Python "
@@ -72,37 +79,13 @@ def run(options: Options) -> int:
             file=sys.stderr if options.json else sys.stdout,
         )
     else:
-        from tuner.cli.progress import shown_progress
-        from tuner.search.whole_program import tune_program
-
         with shown_progress() as progress:
-            tuned = tune_program(
-                recording, own_ops, store, options.budget, progress, options.ray_address, options.max_devices
-            )
+            report, speedup = tune_program(recording, own_ops, settings, progress)
     if options.json:
-        print_json(_document(recording, tuned))
-    elif tuned:
-        _print_outcome(tuned, store)
-    return exit_status(tuned.report) if tuned else 0
-
-
-def _require_ready(store: Path, ray_address: str | None) -> None:
-    """The command may run for long, so whatever would stop the tuning is found out first."""
-    from tuner.search.packages import require_tuning_packages
-    from tuner.store.releases import Releases
-    from tuner.store.trials import TrialLog
-    from tuner.variants.build.toolchain import find_cxx, find_ninja
-
-    require_tuning_packages()
-    if ray_address is None:
-        find_cxx()
-        find_ninja()
-    else:
-        from tuner.search.run import require_cluster
-
-        require_cluster(ray_address)
-    Releases(store).current()
-    TrialLog(store).create()
+        print_json(report.document() | {"recorded": _document(recording), "estimated_speedup": speedup})
+    elif speedup:
+        _print_outcome(report, speedup, store)
+    return exit_status(report)
 
 
 def _own_ops(text: str) -> tuple["Op", ...]:
@@ -117,7 +100,7 @@ def _own_ops(text: str) -> tuple["Op", ...]:
 def _require_usable(recording: "Recording") -> None:
     if recording.status and not recording.interrupted:
         how = f"signal {-recording.status}" if recording.status < 0 else f"exit status {recording.status}"
-        raise SearchError(f"the command failed with {how}, so nothing is tuned")
+        raise WorkError(f"the command failed with {how}, so nothing is tuned")
 
 
 def _print_recording(recording: "Recording") -> None:
@@ -145,11 +128,10 @@ def _print_recording(recording: "Recording") -> None:
     print(flush=True)
 
 
-def _print_outcome(tuned: "Tuned", store: Path) -> None:
-    report = tuned.report
+def _print_outcome(report: "Report", speedup: float, store: Path) -> None:
     print_rows([result.row for result in report.results])
-    for why in dict.fromkeys(each.why for each in tuned.skipped):
-        shapes = [f"{task.op} at {task.shape}" for task, _, reason in tuned.skipped if reason == why]
+    for why in dict.fromkeys(each.why for each in report.skipped):
+        shapes = [f"{each.op} at {each.shape}" for each in report.skipped if each.why == why]
         more = f", and {len(shapes) - MOST_SHOWN:,} more" if shapes[MOST_SHOWN:] else ""
         print(plain(f"Not tuned, because {why}: {'; '.join(shapes[:MOST_SHOWN])}{more}."))
     print_undecided(report.undecided)
@@ -160,22 +142,16 @@ def _print_outcome(tuned: "Tuned", store: Path) -> None:
     if report.errors and not report.results:
         return
     print(
-        f"Estimate: with the table, the command will be {tuned.estimated_speedup:.2f}× as fast as on torch alone, "
+        f"Estimate: with the table, the command will be {speedup:.2f}× as fast as on torch alone, "
         "not counting start-up and imports."
     )
     print(plain(f"To use the table, run {command_for(store, 'run', '--', 'COMMAND')}"))
 
 
-def _document(recording: "Recording", tuned: "Tuned | None") -> dict[str, Any]:
+def _document(recording: "Recording") -> dict[str, Any]:
     fields = ("op", "dtype", "device", "threads", "shape", "match", "calls", "time_us")
-    recorded = {
+    return {
         "seconds": recording.seconds,
         "share_in_ops": recording.share_in_ops,
         "uses": [{name: getattr(use, name) for name in fields} for use in recording.uses],
     }
-    if tuned is None:
-        lists = ("results", "errors", "remarks", "undecided", "withdrawn", "skipped")
-        outcome: dict[str, Any] = {"release": None, **{name: [] for name in lists}}
-    else:
-        outcome = {**tuned.report.document(), "skipped": [each.document() for each in tuned.skipped]}
-    return {**outcome, "recorded": recorded, "estimated_speedup": tuned and tuned.estimated_speedup}

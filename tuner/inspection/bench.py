@@ -3,25 +3,22 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tuner.measure.contenders import Comparison, Contender
-from tuner.measure.evaluator import TooBusy
+from tuner.inspection.contenders import Comparison, Contender
+from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.measure.experiment import Experiment
 from tuner.measure.limits import Limit
 from tuner.measure.noise import spread
 from tuner.measure.timing import Samples
-from tuner.search.device_kind import DeviceKind
-from tuner.search.errors import SearchError, UndecidedError
-from tuner.search.promotion import MOST_RACES
-from tuner.search.request import Progress, Undecided
-from tuner.search.run import open_pool
 from tuner.store.trials import Finding
 from tuner.variants.load.devices import Device, Fingerprint
-from tuner.workers.calls import CheckAt, MeasureDeviceTimes, MeasureLimit, Race
-
-if TYPE_CHECKING:
-    from tuner.workers.pool import Pool
+from tuner.workers.device_kind import DeviceKind
+from tuner.workers.errors import UndecidedError, WorkError
+from tuner.workers.lease import Lease
+from tuner.workers.local import local_pool
+from tuner.workers.pool import Pool
+from tuner.workers.progress import Progress, Unfinished
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """The outcome of one comparison."""
+    """What came of one comparison."""
 
     comparison: Comparison
     timings: list[Timing]  # the baseline's comes first
@@ -66,51 +63,36 @@ class Benchmark:
 
 
 def bench(
-    comparisons: Sequence[Comparison], device_type: type[Device], threads: int | None, progress: Progress
-) -> tuple[Fingerprint, list[Benchmark], list[Undecided]]:
-    """Returns the device that was used, the outcomes of the comparisons, and those that it was too busy for."""
+    comparisons: Sequence[Comparison], device: Device, threads: int | None, progress: Progress
+) -> tuple[Fingerprint, list[Benchmark], list[Unfinished]]:
+    """Returns the device as its worker saw it, the benchmarks, and the shapes that it was too busy for."""
     benchmarks, undecided = [], []
-    with open_pool(device_type, threads, progress=progress) as pool:
-        device_kind = pool.device_kinds()[0]
+    with local_pool([device], threads, progress) as pool:
+        (device_kind,) = pool.device_kinds()
         for each in comparisons:
             try:
-                benchmarks.append(bench_on(pool, device_kind, each))
+                benchmarks.append(pool.complete(bench_on(pool, device_kind, each)))
             except UndecidedError as error:
-                undecided.append(Undecided(each.op, each.shape, device_kind.fingerprint.name, str(error)))
-        return device_kind.fingerprint, benchmarks, undecided
+                undecided.append(Unfinished(each.op, each.shape, device_kind.fingerprint.name, str(error)))
+    return device_kind.fingerprint, benchmarks, undecided
 
 
-def bench_on(pool: "Pool", device_kind: DeviceKind, comparison: Comparison) -> Benchmark:
+async def bench_on(pool: Pool, device_kind: DeviceKind, comparison: Comparison) -> Benchmark:
     """Raises UndecidedError if the machine is too busy to time the contenders."""
     op, shape = comparison.op, comparison.shape
-    experiment = Experiment(op, shape, comparison.accuracy)
     baseline, *others = comparison.contenders
-    racing, failures = [baseline], []
-    for contender in others:
-        finding = pool.run(device_kind, experiment, CheckAt(contender.binary, shape))
-        if finding.ok:
-            racing.append(contender)
-        else:
-            failures.append((contender, finding))
+    with Lease(pool, device_kind, Experiment(op, shape, comparison.accuracy)) as lease:
+        checked = [(each, await lease.run(Evaluator.check_at, each.binary, shape)) for each in others]
+        racing = [baseline, *(each for each, finding in checked if finding.ok)]
+        binaries = [contender.binary for contender in racing]
+        if isinstance(all_samples := await lease.run_when_quiet(Evaluator.race, binaries), Finding):
+            raise WorkError(f"timing at {shape} failed: {all_samples.message}")
+        if isinstance(device_times_us := await lease.run_when_quiet(Evaluator.device_times, binaries), Finding):
+            raise WorkError(f"measuring device time at {shape} failed: {device_times_us.message}")
+        if isinstance(measured := await lease.run(Evaluator.limit), Finding) and not isinstance(measured, TooBusy):
+            raise WorkError(f"measuring the device's limit at {shape} failed: {measured.message}")
 
-    binaries = [contender.binary for contender in racing]
-    for _ in range(MOST_RACES):
-        all_samples = pool.run(device_kind, experiment, Race(binaries))
-        if not isinstance(all_samples, TooBusy):
-            break
-    if isinstance(all_samples, TooBusy):
-        raise UndecidedError(all_samples.message)
-    if isinstance(all_samples, Finding):
-        raise SearchError(f"timing at {shape} failed: {all_samples.message}")
-    device_times_us = pool.run(device_kind, experiment, MeasureDeviceTimes(binaries))
-    if isinstance(device_times_us, TooBusy):
-        raise UndecidedError(device_times_us.message)
-    if isinstance(device_times_us, Finding):
-        raise SearchError(f"measuring device time at {shape} failed: {device_times_us.message}")
-    measured = pool.run(device_kind, experiment, MeasureLimit())
-    if isinstance(measured, Finding) and not isinstance(measured, TooBusy):
-        raise SearchError(f"measuring the device's limit at {shape} failed: {measured.message}")
-
+    failures = [(each, finding) for each, finding in checked if not finding.ok]
     limit = measured if isinstance(measured, Limit) else None  # its probes are long, so they need more quiet
     least_time_us, bound = limit.floor(op.costs.flops(shape), op.costs.traffic(shape)) if limit else (None, None)
     baseline_us, timings = statistics.median(all_samples[0]), []

@@ -8,21 +8,20 @@ from typing import Literal
 
 from tuner.formatting import shape_text
 from tuner.inspection.serving_rows import CannotRun, Service, ServingRows, Unused
-from tuner.measure import timing
-from tuner.measure.device_lock import lock_holder
-from tuner.measure.evaluator import TooBusy
+from tuner.measure import promotion, timing
+from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Disqualified, Unloadable, Unsupported
-from tuner.measure.preflight import require_fit
-from tuner.search import promotion
-from tuner.search.request import Progress
-from tuner.search.storage_orders import orders_of
+from tuner.measure.preflight import one_of_each_kind, require_fit
+from tuner.measure.storage_orders import orders_of
 from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import InputError, KernelError
 from tuner.variants.load.devices import Device, Gpu
-from tuner.workers.calls import CheckRange, Race, RunGate
-from tuner.workers.local_worker import LocalWorker
+from tuner.workers.errors import WorkError
+from tuner.workers.lease import Lease
+from tuner.workers.local import local_pool
+from tuner.workers.progress import Progress
 
 CLEARLY_SLOWER = 1.1  # a kernel is slow if it is proven to take more than this many times as long as the baseline
 SLOW_RACES = 2  # in this many races in a row, so that a table of many rows does not fail by chance
@@ -44,9 +43,7 @@ class Verified:
 
 
 def devices_here() -> list[Device]:
-    """The CPU, and one GPU of each kind."""
-    gpus = {gpu.fingerprint(): gpu for gpu in map(Gpu, reversed(range(Gpu.gpu_count())))}
-    return [Device(), *gpus.values()]
+    return [Device(), *one_of_each_kind(Gpu)]
 
 
 def verify(
@@ -67,45 +64,44 @@ def verify(
         except (CannotRun, KernelError) as error:
             results.append(Verified(row, "unchecked", str(error)))
     for (device, threads), services in by_worker.items():
-        with LocalWorker(device, max(threads, 1)) as worker:
+        with local_pool([device], threads, progress) as pool:
             for service in services:
                 progress.note(f"verifying {service.op} at {shape_text(service.row.shape, service.row.op)}")
-                if (pid := lock_holder(device.identity())) is not None:
-                    progress.note(f"waiting for the lock on {device.identity()}, which process {pid} holds")
                 experiment = Experiment(service.op, service.shape, service.accuracy, clock_for=clock_for)
                 try:
-                    results.append(_verified(service, worker, experiment))
-                except InputError as error:  # the shape is too big, or the op file cannot make its inputs here
+                    with Lease(pool, pool.device_kinds()[0], experiment) as lease:
+                        results.append(pool.complete(_verified(service, lease)))
+                except (InputError, WorkError) as error:  # the shape is too big, or its inputs cannot be made here
                     results.append(Verified(service.row, "unchecked", str(error), service))
     places = {row.key: place for place, row in enumerate(rows)}
     return sorted(results, key=lambda each: places[each.row.key])
 
 
-def _verified(service: Service, worker: LocalWorker, experiment: Experiment) -> Verified:
+async def _verified(service: Service, lease: Lease) -> Verified:
     row, device = service.row, service.device
     require_fit(service.op, [service.shape], device.name, device.memory())
-    baseline = worker.run(experiment, RunGate(None))
+    baseline = await lease.run(Evaluator.gate, None)
     if not baseline.ok:
         return Verified(row, "unchecked", f"the baseline itself fails: {baseline.message}", service)
-    gate = worker.run(experiment, RunGate(row.binary))
+    gate = await lease.run(Evaluator.gate, row.binary)
     if not gate.ok:
         return _failed(service, gate)
     for end in service.ends:
-        finding = worker.run(experiment, CheckRange(row.binary, end))
+        finding = await lease.run(Evaluator.check_range, row.binary, end)
         if not (finding.ok or isinstance(finding, Unsupported)):  # a call that it does not support goes to torch
             return _failed(service, finding, f"at {end}, in its range, ")
 
     if service.why_unused:
         return Verified(row, "unused", service.why_unused, service)
     orders = orders_of(row) if service.op.signature.has_storage_orders else (0,)
-    timed = [_timed(service, worker, experiment, order) for order in orders]
+    timed = [await _timed(service, lease, order) for order in orders]
     return min(timed, key=lambda each: (_GRAVITY.index(each.status), (each.baseline_us or 0) / (each.time_us or 1)))
 
 
-def _timed(service: Service, worker: LocalWorker, experiment: Experiment, order: int) -> Verified:
+async def _timed(service: Service, lease: Lease, order: int) -> Verified:
     row, slow_races, spoilt_races = service.row, 0, 0
     while spoilt_races < promotion.MOST_RACES:
-        samples = worker.run(experiment, Race([None, row.binary], order, brief=True))
+        samples = await lease.run(Evaluator.race, [None, row.binary], order, brief=True)
         if isinstance(samples, TooBusy):
             spoilt_races, why = spoilt_races + 1, samples.message
             continue

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tuner.measure import heats, timing
-from tuner.measure.after_timing import fault_after_timing
 from tuner.measure.caller import Caller
 from tuner.measure.cases import Cases
 from tuner.measure.checking import require_unchanged
@@ -18,6 +17,7 @@ from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Disqualified, Unsupported, faults_as_findings
 from tuner.measure.gate import run_gate
 from tuner.measure.limits import Limit, measure_limit
+from tuner.measure.repeated_calls import fault_after_timing
 from tuner.measure.side_effects import LeakDetector
 from tuner.measure.supervisor import Supervisor
 from tuner.measure.watchdog import Watchdog

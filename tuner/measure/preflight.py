@@ -6,16 +6,21 @@ from collections.abc import Collection, Iterable
 from tuner.variants.build.toolchain import compiler_for, find_ninja
 from tuner.variants.errors import InputError, OpFileWarning
 from tuner.variants.load.devices import Device, Gpu
+from tuner.variants.spec.family import Variant, why_illegal
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 
 
+def one_of_each_kind(device_type: type[Device]) -> list[Device]:
+    """This machine's devices of the type, but only the first of any that are interchangeable."""
+    if not issubclass(device_type, Gpu):
+        return [device_type()]
+    return list({gpu.fingerprint(): gpu for gpu in map(device_type, reversed(range(device_type.gpu_count())))}.values())
+
+
 def require_fit_here(op: Op, shapes: Collection[Shape], device_type: type[Device]) -> None:
     """Refuses a shape that is too big for a device of this machine, a mistake in an op file, or a missing compiler."""
-    if issubclass(device_type, Gpu):
-        devices: list[Device] = [device_type(index) for index in range(device_type.gpu_count())]
-    else:
-        devices = [device_type()]
+    devices = one_of_each_kind(device_type)
     for device in devices:
         require_fit(op, shapes, device.name, device.memory())
     _dry_run(op, shapes)
@@ -32,6 +37,12 @@ def require_fit(op: Op, shapes: Iterable[Shape], device_name: str, memory: int) 
                 f"shape {shape} is too big: checking it needs {op.costs.memory(shape) / 2**30:,.1f} GiB of memory, "
                 f"and {device_name} has {memory / 2**30:,.1f} GiB"
             )
+
+
+def require_legal(variant: Variant, shapes: Iterable[Shape], device: Device) -> None:
+    for shape in shapes:
+        if reason := why_illegal(variant, shape, device.target):
+            raise InputError(f"{variant} is not legal at {shape} on {device.name}: {reason}")
 
 
 def _dry_run(op: Op, shapes: Collection[Shape]) -> None:

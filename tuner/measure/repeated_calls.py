@@ -1,15 +1,35 @@
-"""Finds kernels that are right on a first call and wrong on later ones, as a kernel that caches its results is."""
+"""Finds kernels that are right on a first call and wrong on later ones, as one that caches its results or leaks is."""
 
 from dataclasses import replace
 
 from tuner.measure.caller import DECOY_SWAPS, MOST_REUSED_BUFFERS, Caller
 from tuner.measure.cases import Cases
 from tuner.measure.checking import poison, same_bits
-from tuner.measure.failures import Fatal
+from tuner.measure.failures import Fatal, faults_as_findings
+from tuner.measure.side_effects import LeakDetector
 from tuner.measure.supervisor import Supervisor
-from tuner.store.trials import Outcome
+from tuner.store.trials import Finding, Outcome
 from tuner.variants.spec.altered import altered
 from tuner.variants.spec.gate import Case
+
+
+@faults_as_findings
+def fault_after_timing(
+    supervisor: Supervisor, cases: Cases, caller: Caller, leaks: LeakDetector, *, judge_results: bool
+) -> Finding | None:
+    """Always looks for a leak. With `judge_results`, it also judges the results of further calls."""
+    if caller.kernel.is_baseline:
+        return None
+    if judge_results:
+        # In the second round, the memory that the timed calls used no longer holds the right answer.
+        for _ in range(2):
+            if fault := fault_on_case(supervisor, caller, cases.timing, "after timing"):
+                return fault
+    with supervisor.watching([caller.kernel], calls=LeakDetector.MOST_CALLS):
+        leaks.require_none(caller.call)
+    if judge_results:
+        return fault_on_new_values(supervisor, cases, caller, input_index=0)
+    return None
 
 
 def fault_on_case(supervisor: Supervisor, caller: Caller, case: Case, when: str) -> Fatal | None:

@@ -16,7 +16,7 @@ from typing import Protocol
 import torch
 
 from tuner.measure.gpu_use import GpuUse, nvml_utilisation
-from tuner.measure.scheduler import Scheduler
+from tuner.measure.run_queue import RunQueue
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, Gpu
 
@@ -127,7 +127,7 @@ class EventClock:
 class Watched:
     """Makes a clock raise Disturbed. The system is asked before and after a sample, and never while it is timed."""
 
-    def __init__(self, clock: Clock, scheduler: Scheduler, gpu_use: GpuUse | None = None) -> None:
+    def __init__(self, clock: Clock, scheduler: RunQueue, gpu_use: GpuUse | None = None) -> None:
         self.clock, self._scheduler, self._gpu_use = clock, scheduler, gpu_use
 
     def __call__(self, call: Call, repeats: int) -> float:
@@ -152,8 +152,8 @@ def clock_for(device: Device) -> Clock:
     if device.kind == "emulator":
         raise InputError("the emulator shows whether a kernel is right, but cannot time it")
     if isinstance(device, Gpu):  # a call's time includes the host's, so its core matters too
-        return Watched(EventClock(device), Scheduler(), GpuUse(nvml_utilisation(str(device.properties.uuid))))
-    return Watched(HostClock(), Scheduler())
+        return Watched(EventClock(device), RunQueue(), GpuUse(nvml_utilisation(str(device.properties.uuid))))
+    return Watched(HostClock(), RunQueue())
 
 
 def unwatched(clock: Clock) -> Clock:

@@ -1,30 +1,25 @@
 """Runs a study's trials. It asks the sampler for variants, builds them ahead of need, and checks and times each."""
 
-import contextlib
+import asyncio
 import math
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from tuner.measure.evaluator import TooBusy
-from tuner.search.errors import SearchError
+from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.search.sampling.proposer import Proposer
 from tuner.search.sampling.space import Space
 from tuner.search.sampling.transfer import priors_for
 from tuner.search.stopping import has_stopped_paying
 from tuner.search.study import Study
 from tuner.store.trials import Finding, Outcome
-from tuner.variants.errors import InputError
 from tuner.variants.spec.family import Variant, has_binary
-from tuner.workers.build_task import Built, is_lost
-from tuner.workers.calls import RunTrial
+from tuner.workers.building import Built, is_lost
+from tuner.workers.errors import WorkError
 from tuner.workers.lease import Lease
-
-if TYPE_CHECKING:
-    from tuner.workers.builds import Build
-    from tuner.workers.pool import StartedCall, Ticket
-    from tuner.workers.supply import Worker
+from tuner.workers.pool import Worker
+from tuner.workers.tasks import task_group
 
 CLEARLY_SLOW = 1.5  # a variant that takes this many times the best time so far gets only one sample
 MOST_TOO_BUSY = 6  # the trials stop once this many in a row have found no quiet moment
@@ -32,69 +27,63 @@ _FEWEST_FAILURES = 8  # the search gives up once this many builds have failed an
 
 
 class _RunningTrial(NamedTuple):
-    call: "StartedCall[Finding]"
+    worker: Worker
     variant: Variant
     built: Built
 
 
 class Exploration:
     def __init__(self, study: Study, lease: Lease, nearby_winners: Sequence[Variant] = ()) -> None:
-        self._study, self._lease, self._pool, request = study, lease, lease.pool, study.request
+        self._study, self._lease, settings = study, lease, study.settings
         self._rows = {variant: row for row, variant in enumerate(study.candidates)}
         space = Space.of([{"family": variant.family, **variant.params} for variant in study.candidates])
         self._starts = list(dict.fromkeys([*nearby_winners, *study.starting_variants()]))
         starts = [self._rows[variant] for variant in self._starts]
-        self._proposer = Proposer(space, request.sampler, request.seed, starts, priors_for(study))
+        self._proposer = Proposer(space, settings.sampler, settings.seed, starts, priors_for(study))
         for variant, trial in study.trials.items():
             self._proposer.recall(self._rows[variant], trial.finding.time_us)
-        self._most_trials = min(request.trials or len(study.candidates), len(study.candidates))
+        self._most_trials = min(settings.trials or len(study.candidates), len(study.candidates))
         self._deadline = math.inf
         # On the CPU, builds and proposals would disturb the timings, so rounds of building and of timing alternate.
         self._works_in_rounds = study.target.platform == "cpu"
-        self._building: dict[Variant, Build] = {}  # two variants with the same source share a build
+        self._building: dict[asyncio.Task[Built], Variant] = {}
         self._built: deque[tuple[Variant, Built]] = deque()
-        self._running: dict[Ticket, _RunningTrial] = {}
+        self._running: dict[asyncio.Task[Finding], _RunningTrial] = {}
         self._retried: set[Variant] = set()
         self._too_busy_in_a_row = 0
         self._build_errors: list[str] = []
         self._any_built = any(map(has_binary, study.trials))
 
-    def run(self) -> None:
-        try:
-            self._explore()
-        except (InputError, SearchError):
-            # The next shape needs these workers, and only `finish` replaces one that a trial has killed.
-            self._drop_unstarted()
-            for trial in self._running.values():
-                with contextlib.suppress(InputError, SearchError):
-                    self._pool.finish(trial.call)
-            raise
-
-    def _explore(self) -> None:
-        study, pool = self._study, self._pool
-        study.progress.exploring(study.shape, study.device_kind.fingerprint.name, study.reused, self._most_trials)
+    async def run(self) -> None:
+        study = self._study
+        study.progress.exploring(study.shape, study.setting.device_name, study.reused, self._most_trials)
         if study.reused >= self._most_trials:
             return
-        self._workers()  # making the inputs does not count against the budget, but a wait for a cluster does
-        self._deadline = time.monotonic() + (study.request.budget_s or math.inf) - self._lease.waited_s
-        while len(self._build_errors) < _FEWEST_FAILURES or self._any_built:
-            if self._time_left() <= 0 or self._too_busy_in_a_row >= MOST_TOO_BUSY:
-                self._drop_unstarted()
-            else:
-                workers = self._workers()
-                self._propose(len(workers))
-                self._start_trials(workers)
-            if not (self._building or self._running):
-                break
-            for ticket in pool.wait([*self._running, *self._building.values()], self._longest_wait_s()):
-                self._finish(ticket)
+        await self._workers()  # making the inputs does not count against the budget, but a wait for a cluster does
+        self._deadline = time.monotonic() + (study.settings.budget_s or math.inf) - self._lease.waited_s
+        async with task_group() as group:
+            while True:
+                if self._must_stop():
+                    self._drop_unstarted()
+                else:
+                    workers = await self._workers()
+                    self._propose(len(workers), group)
+                    self._start_trials(workers, group)
+                if not (tasks := [*self._running, *self._building]):
+                    break
+                await asyncio.wait(tasks, timeout=self._longest_wait_s(), return_when=asyncio.FIRST_COMPLETED)
+                self._collect()
         self._lease.wanted = 1
         if self._build_errors and not self._any_built:
-            raise SearchError(f"every build failed. The compiler said:\n{self._build_errors[0]}")
+            raise WorkError(f"every build failed. The compiler said:\n{self._build_errors[0]}")
 
-    def _workers(self) -> list["Worker"]:
+    async def _workers(self) -> list[Worker]:
         self._lease.wanted = max(self._most_trials - len(self._study.trials), 1)
-        return self._lease.workers({trial.call.worker for trial in self._running.values()})
+        return await self._lease.workers({trial.worker for trial in self._running.values()})
+
+    def _must_stop(self) -> bool:
+        nothing_builds = len(self._build_errors) >= _FEWEST_FAILURES and not self._any_built
+        return nothing_builds or self._time_left() <= 0 or self._too_busy_in_a_row >= MOST_TOO_BUSY
 
     def _time_left(self) -> float:
         """The budget applies only once a trial of a kernel has started, or the baseline would win unopposed."""
@@ -113,11 +102,11 @@ class Exploration:
     def _under_way(self) -> int:
         return len(self._building) + len(self._built) + len(self._running)
 
-    def _propose(self, devices: int) -> None:
-        study, pool = self._study, self._pool
+    def _propose(self, devices: int, group: asyncio.TaskGroup) -> None:
+        study, pool = self._study, self._lease.pool
         if self._works_in_rounds and self._under_way():
             return
-        if study.request.trials is None and has_stopped_paying(study, set(self._starts) - set(study.untimed)):
+        if study.settings.trials is None and has_stopped_paying(study, set(self._starts) - set(study.untimed)):
             return
         # Propose just enough to keep every core and device busy. A later proposal can learn from more trials.
         cores = math.ceil(pool.cores(study.device_kind) * devices / len(pool.workers(study.device_kind)))
@@ -127,40 +116,36 @@ class Exploration:
             row = self._proposer.ask()
             if row is None:
                 break
-            self._start_build(study.candidates[row])
+            variant = study.candidates[row]
+            self._building[group.create_task(pool.build(study.device_kind, variant))] = variant
 
-    def _start_build(self, variant: Variant) -> None:
-        self._building[variant] = self._pool.start_build(self._study.device_kind, variant)
-
-    def _start_trials(self, workers: Sequence["Worker"]) -> None:
+    def _start_trials(self, workers: Sequence[Worker], group: asyncio.TaskGroup) -> None:
         if self._works_in_rounds and self._building:
             return
-        study, busy = self._study, {trial.call.worker for trial in self._running.values()}
+        busy = {trial.worker for trial in self._running.values()}
         for worker in workers:
             if self._built and worker not in busy:
                 variant, built = self._built.popleft()
-                give_up_us = CLEARLY_SLOW * study.best_us()
-                call = self._pool.start(worker, study.experiment, RunTrial(built.binary, give_up_us))
-                self._running[call.ticket] = _RunningTrial(call, variant, built)
+                trial = self._lease.run_on(worker, Evaluator.trial, built.binary, CLEARLY_SLOW * self._study.best_us())
+                self._running[group.create_task(trial)] = _RunningTrial(worker, variant, built)
 
     def _drop_unstarted(self) -> None:
-        for build in self._building.values():
-            self._pool.cancel_build(build)
+        for build in self._building:
+            build.cancel()
         self._building.clear()
         self._built.clear()
 
-    def _finish(self, ticket: "Ticket") -> None:
-        if ticket in self._running:
-            call, variant, built = self._running.pop(ticket)
-            self._conclude(variant, self._pool.finish(call), built)
-            return
-        variant = next(variant for variant, each in self._building.items() if each == ticket)
-        built = self._pool.finish_build(self._building.pop(variant))
-        if built.failure:
-            self._conclude(variant, built.failure, built)
-        else:
-            self._any_built |= has_binary(variant)
-            self._built.append((variant, built))
+    def _collect(self) -> None:
+        for trial in [each for each in self._running if each.done()]:
+            _, variant, built = self._running.pop(trial)
+            self._conclude(variant, trial.result(), built)
+        for build in [each for each in self._building if each.done()]:
+            variant, built = self._building.pop(build), build.result()
+            if built.failure:
+                self._conclude(variant, built.failure, built)
+            else:
+                self._any_built |= has_binary(variant)
+                self._built.append((variant, built))
 
     def _conclude(self, variant: Variant, finding: Finding, built: Built) -> None:
         """Records the trial. The first time that a variant's worker is lost, the variant is tried again instead."""
@@ -169,9 +154,9 @@ class Exploration:
             return
         self._too_busy_in_a_row = 0
         self._study.untimed.pop(variant, None)
-        if is_lost(finding) and variant not in self._retried:
+        if is_lost(finding) and not built.failure and variant not in self._retried:  # the pool retries a build
             self._retried.add(variant)
-            self._start_build(variant)
+            self._built.append((variant, built))
             return
         if finding.outcome is Outcome.BUILD_ERROR:
             self._build_errors.append(finding.message)

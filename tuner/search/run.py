@@ -1,45 +1,107 @@
-"""A whole search: refuse what cannot work, tune each shape on each kind of device, and publish once."""
+"""The one path from plans to studies to a release, which `tuner search`, `tuner tune` and a night all take."""
 
 import contextlib
-import os
-import re
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from tuner.formatting import count
 from tuner.measure.preflight import require_fit, require_fit_here
-from tuner.search.errors import SearchError
 from tuner.search.planning.planner import Named, Planner
 from tuner.search.planning.ranges import RangePlan
-from tuner.search.request import Progress, Report, Request
+from tuner.search.request import Report, Request, Settings
+from tuner.search.scheduler import MakePlanner, Scheduler
 from tuner.search.winners import Winners
-from tuner.search.work import Work
+from tuner.store.errors import StoreError
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
-from tuner.variants.errors import MachineError
+from tuner.variants.errors import BuildError, InputError, MachineError
 from tuner.variants.load.devices import Device, Gpu, open_device
-from tuner.variants.load.host_limits import default_threads, thread_advice, usable_cores
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
-from tuner.workers.ray_session import session
-from tuner.workers.terms import Terms
-
-if TYPE_CHECKING:
-    from tuner.workers.pool import Pool
-
-_TIMED_OUT = re.compile(r"(Ray|a device worker) did not (start|grant).*(timed? ?out|within|deadline)", re.I | re.S)
+from tuner.workers.errors import WorkError
+from tuner.workers.pool import Pool
+from tuner.workers.progress import Progress
+from tuner.workers.ray.limits import ClusterLimits
+from tuner.workers.ray.opening import ray_pool
 
 
-def search(request: Request, progress: Progress | None = None) -> Report:
+class Plan(NamedTuple):
+    """What to tune on one type of device."""
+
+    device: str  # auto, cpu or cuda
+    threads: int | None
+    planner: MakePlanner
+    weight: float = 1  # the plans share the run's total time in proportion to these
+
+
+def tune(
+    plans: Sequence[Plan], settings: Settings, progress: Progress, report: Report, pool: Pool | None = None
+) -> None:
+    """Works through the plans in turn, and publishes the winners as one release, even if it is cut off.
+
+    If a shape fails, the others go on. Each plan opens a pool on Ray, and a fault of its devices ends only that plan.
+    A caller that gives the `pool` gets such a fault as an exception.
+    """
+    end = time.monotonic() + (settings.total_s or math.inf)
+    prepare_store(settings)
+    winners = Winners(settings, report)
+    scheduler = Scheduler(settings, winners, progress, report)
+    try:
+        for position, plan in enumerate(plans):
+            share = plan.weight / sum(each.weight for each in plans[position:])
+            deadline = time.monotonic() + share * (end - time.monotonic())
+            try:
+                with contextlib.nullcontext(pool) if pool else _pool_for(plan, settings, deadline, progress) as opened:
+                    opened.complete(scheduler.run(opened, plan.planner, deadline))
+                    report.remarks += opened.closing_remarks()
+            except (BuildError, InputError, MachineError, WorkError) as error:
+                if pool:
+                    raise
+                report.errors.append(f"on {plan.device}: {error}")
+    except BaseException:
+        try:
+            if (release := winners.publish(progress)) is not None:
+                progress.warn(f"the shapes that had finished are in release {release}")
+        except StoreError as error:
+            progress.warn(f"the shapes that had finished will be published by the next run: {error}")
+        raise
+    winners.publish(progress)
+    winners.forget_finished()
+
+
+def search(request: Request, progress: Progress) -> Report:
+    """Refuses what cannot work before it starts Ray."""
     shapes = first_shapes(request.op, request.shapes)
     if request.ray_address is None:
         require_fit_here(request.op, shapes, request.device_type or Device)
-    Releases(request.store).current()  # if the table cannot be read, the search fails now and not when it publishes
-    TrialLog(request.store).create()
-    terms = Terms(request.max_devices, request.budget_s)
-    with open_pool(request.device_type, request.threads, request.ray_address, progress, terms) as pool:
-        return search_on(pool, request, progress or Progress())
+    prepare_store(request)
+    limits = ClusterLimits(request.max_devices, request.budget_s)
+    with ray_pool(request.device_type, request.threads, request.ray_address, progress, limits) as pool:
+        return search_on(pool, request, progress)
+
+
+def search_on(pool: Pool, request: Request, progress: Progress) -> Report:
+    """A shape's error is raised only if nothing at all came of the search."""
+    shapes, report = first_shapes(request.op, request.shapes), Report()
+    for device_kind in pool.device_kinds():
+        require_fit(request.op, shapes, device_kind.fingerprint.name, device_kind.memory)
+    named = [Named(request.op, each) for each in request.shapes]
+    plan = Plan("auto", None, lambda kind, rows: Planner(kind, request.accuracy, rows, named))
+    tune([plan], request, progress, report, pool)
+    if report.failed and not (report.results or report.undecided or report.withdrawn):
+        raise report.failed[0][1]
+    # A shape is skipped if it is too big for a kind of device that came later.
+    unfinished = (*(each for each, _ in report.failed), *report.skipped)
+    report.errors = [f"{each.shape} on {each.device_name}: {each.why}" for each in unfinished]
+    return report
+
+
+def prepare_store(settings: Settings) -> None:
+    """If the table cannot be read, a run must fail at its start and not when it publishes."""
+    Releases(settings.store).current()
+    TrialLog(settings.store).create()
 
 
 def first_shapes(op: Op, wanted: Iterable[Shape | ShapeRange]) -> list[Shape]:
@@ -58,62 +120,8 @@ def device_type_of(name: str, ray_address: str | None) -> type[Device] | None:
     return type(open_device(name))
 
 
-def require_cluster(address: str) -> None:
-    """Raises what joining the cluster would raise."""
-    with session(0, address):
-        pass
-
-
-@contextlib.contextmanager
-def open_pool(
-    device_type: type[Device] | None,
-    threads: int | None,
-    address: str | None = None,
-    progress: Progress | None = None,
-    terms: Terms | None = None,
-) -> Iterator["Pool"]:
-    """Starts Ray, or joins the cluster at `address`, and waits for the first devices of the type."""
-    with contextlib.ExitStack() as stack:
-        with _advice_on_time_outs():
-            stack.enter_context(session(device_type.gpu_count() if device_type else 0, address))
-        from tuner.workers.pool import Pool  # only inside the session: see cluster/ray_session.py
-
-        if not threads and address is None:
-            threads = default_threads()
-            if progress and device_type is Device and (advice := thread_advice()):
-                progress.warn(advice)
-        with _advice_on_time_outs():
-            pool = Pool(device_type, threads, progress or Progress(), terms, shared=address is not None)
-        with pool.out_of_the_way():
-            yield pool
-
-
-@contextlib.contextmanager
-def _advice_on_time_outs() -> Iterator[None]:
-    """Ray gives its processes a fixed time to start, and its messages then blame its own parts."""
-    try:
-        yield
-    except (MachineError, SearchError) as error:
-        if not _TIMED_OUT.match(str(error)):
-            raise
-        load = f"its load is {os.getloadavg()[0]:.1f} on {count(usable_cores(), 'core')}"
-        advice = f"The machine may be too busy ({load}): run the command again when it is quieter"
-        raise type(error)(f"{str(error).rstrip('. ')}. {advice}") from error
-
-
-def search_on(pool: "Pool", request: Request, progress: Progress) -> Report:
-    """If a shape fails, the others go on, and its error is raised only if all fail. A MachineError stops them all."""
-    shapes = first_shapes(request.op, request.shapes)
-    for device_kind in pool.device_kinds():
-        require_fit(request.op, shapes, device_kind.fingerprint.name, device_kind.memory)
-    winners = Winners(request.store, repr((request.trials, request.budget_s, request.sampler, request.seed)))
-    work, named = Work(winners, progress), [Named(request.op, each) for each in request.shapes]
-    with winners.published_if_cut_off(progress):
-        work.run(pool, lambda kind: Planner(kind, request.accuracy, (), named), request)
-        release = winners.publish(progress)
-    if work.failed and not (work.results or work.undecided or winners.withdrawn):
-        raise work.failed[0].error
-    # A shape is skipped if it is too big for a kind of device that came later.
-    errors = [f"{task.shape} on {device_name}: {why}" for task, device_name, why in (*work.failed, *work.skipped)]
-    results = [result for _, result in work.results]
-    return Report(results, release, errors, pool.closing_remarks(), work.undecided, winners.withdrawn)
+def _pool_for(
+    plan: Plan, settings: Settings, deadline: float, progress: Progress
+) -> contextlib.AbstractContextManager[Pool]:
+    address, limits = settings.ray_address, ClusterLimits(settings.max_devices, settings.budget_s, deadline)
+    return ray_pool(device_type_of(plan.device, address), plan.threads, address, progress, limits)

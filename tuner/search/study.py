@@ -2,21 +2,23 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from tuner.measure.experiment import Experiment
 from tuner.runtime.lookup import Lookup
-from tuner.search.device_kind import DeviceKind
-from tuner.search.request import Progress, Request
-from tuner.store.releases import Hold
-from tuner.store.table import Key, Row
+from tuner.search.request import Settings
+from tuner.store.releases import Releases
+from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
 from tuner.store.undecided import UndecidedLog
 from tuner.variants import faults
 from tuner.variants.spec.family import Variant, family_of, has_binary
+from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
+from tuner.workers.device_kind import DeviceKind
+from tuner.workers.progress import Progress
 
 
 def is_retryable(finding: Finding) -> bool:
@@ -28,26 +30,22 @@ def is_retryable(finding: Finding) -> bool:
 
 
 class Study:
-    def __init__(
-        self, request: Request, shape: Shape, device_kind: DeviceKind, progress: Progress, holds: Collection[Hold] = ()
-    ) -> None:
-        op, device = request.op, device_kind.fingerprint
-        self.request, self.shape, self.device_kind, self.progress = request, shape, device_kind, progress
+    def __init__(self, settings: Settings, op: Op, shape: Shape, device_kind: DeviceKind, progress: Progress) -> None:
+        self.settings, self.op, self.shape, self.device_kind, self.progress = settings, op, shape, device_kind, progress
+        device, releases = device_kind.fingerprint, Releases(settings.store)
         self.target = get_target(device.target)
-        self.experiment = Experiment(op, shape, request.accuracy, request.hang_s, request.clock_for)
-        self.key = Key(
-            op.name, shape.key, op.precision.name, request.accuracy, device.kind, device.name, device.threads
-        )
+        self.experiment = Experiment(op, shape, settings.accuracy, settings.hang_s, settings.clock_for)
+        self.key = device_kind.key(op, shape.key, settings.accuracy)
         self.setting = Setting(**self.key._asdict(), target=device.target, driver=device.driver)
         # The ids of the variants that a rollback removed. They may not be published again.
-        self.held = {variant for key, variant in holds if key == self.key}
+        self.held = {variant for key, variant in releases.note(releases.current()).holds if key == self.key}
         self.candidates = [
             variant
             for variant in op.legal(shape, self.target)
-            if request.accuracy in ("relaxed", family_of(variant).accuracy(variant.params))
+            if settings.accuracy in ("relaxed", family_of(variant).accuracy(variant.params))
             and not (variant.id in self.held and has_binary(variant))
         ]
-        self.log = TrialLog(request.store)
+        self.log = TrialLog(settings.store)
         self.trials: dict[Variant, Trial] = {}  # first the reused ones, then the new ones
         self.untimed: dict[Variant, str] = {}  # those that the machine was too busy to time, each with the cause
         self._reuse_stored_trials()
@@ -65,6 +63,12 @@ class Study:
         self.log.amend(trial, finding)
         self.trials[variant] = replace(trial, finding=finding)
 
+    def variant_of(self, row: Row) -> Variant | None:
+        """The variant that has had a trial with the row's very kernel."""
+        built = (row.variant, row.toolchain, row.source_hash)
+        trials = self.trials.items()
+        return next((each for each, trial in trials if (each.id, trial.toolchain, trial.source_hash) == built), None)
+
     def ranked(self) -> list[tuple[float, Variant]]:
         """The best sample and the variant of each trial that has not failed, fastest first.
 
@@ -80,16 +84,14 @@ class Study:
     def starting_variants(self) -> list[Variant]:
         """The candidates that their families would try first."""
         candidates = set(self.candidates)
-        return [
-            variant for variant in self.request.op.starting_variants(self.shape, self.target) if variant in candidates
-        ]
+        return [variant for variant in self.op.starting_variants(self.shape, self.target) if variant in candidates]
 
     def serving(self, rows: Iterable[Row]) -> list[Row]:
         """The rows that a call at this shape on this device would try, in order."""
-        found = self.device_kind.covering(Lookup(rows, self.request.accuracy), self.request.op, self.shape)
+        found = self.device_kind.covering(Lookup(rows, self.settings.accuracy), self.op, self.shape)
         return [each.row for each in found if each.why_unusable is None]
 
-    def basis(self, resume_key: str) -> str:
+    def basis(self, limits: object) -> str:
         """A digest of all that the finals choose from. A finished shape need not race again while this is the same."""
         trials = sorted(
             (variant.id, trial.toolchain, trial.source_hash, trial.finding.ok)
@@ -98,8 +100,8 @@ class Study:
         )
         candidates = [variant.id for variant in self.candidates]
         parts = (
-            resume_key,
-            self.request.op.version,
+            limits,
+            self.op.version,
             self.setting,
             self.device_kind.torch_version,
             sorted(self.held),
@@ -110,7 +112,7 @@ class Study:
 
     def _reuse_stored_trials(self) -> None:
         candidates = {variant.id: variant for variant in self.candidates}
-        unwatched_until = UndecidedLog(self.request.store).unwatched_until(self.key)
+        unwatched_until = UndecidedLog(self.settings.store).unwatched_until(self.key)
         for trial in self.log.find(**vars(self.setting)):
             variant = candidates.get(trial.variant)
             if (

@@ -1,10 +1,8 @@
 """Tunes where a recorded program spends its time, and estimates what the whole program will gain."""
 
 import json
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,23 +10,21 @@ from typing import NamedTuple
 from tuner.program.recording import Recording
 from tuner.runtime.expected_gain import expected_gain
 from tuner.runtime.lookup import Lookup
-from tuner.search.device_kind import DeviceKind
-from tuner.search.errors import SearchError
-from tuner.search.planning.planner import UNDECIDED, Named, Planner, TimeSpent, undecided_shapes
-from tuner.search.request import Progress, Report, Request
-from tuner.search.run import device_type_of, open_pool
-from tuner.search.winners import Winners
-from tuner.search.work import Skipped, Work
+from tuner.search.planning.planner import Planner, TimeSpent, undecided_shapes
+from tuner.search.request import Report, Settings
+from tuner.search.run import Plan, prepare_store, tune
 from tuner.store.releases import Releases
 from tuner.store.shape_lists import Remark
 from tuner.store.table import Row
-from tuner.store.undecided import UndecidedLog
-from tuner.variants.errors import BuildError, InputError, MachineError
+from tuner.variants.build.toolchain import find_cxx, find_ninja
+from tuner.variants.errors import InputError
 from tuner.variants.load.devices import open_device
 from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
-from tuner.workers.terms import Terms
+from tuner.workers.device_kind import DeviceKind
+from tuner.workers.progress import Progress
+from tuner.workers.ray.session import session
 
 NEGLIGIBLE_SHARE = 0.001  # a group of shapes is not tuned for a saving below this share of the program's time
 _NOTHING_PAYS = (
@@ -46,69 +42,54 @@ class TunableUse(NamedTuple):
     match: str  # how its calls were served while they were recorded
 
 
-@dataclass(frozen=True)
-class Tuned:
-    report: Report
-    skipped: list[Skipped]
-    estimated_speedup: float  # of the program after its imports: with the new table, over torch alone
+def require_ready(settings: Settings) -> None:
+    """A program may run for long, so whatever would stop its tuning is found out first."""
+    if settings.ray_address is None:
+        find_cxx()
+        find_ninja()
+    else:
+        with session(0, settings.ray_address):
+            pass
+    prepare_store(settings)
 
 
 def tune_program(
-    recording: Recording,
-    own_ops: Sequence[Op],
-    store: Path,
-    budget_s: float,
-    progress: Progress,
-    ray_address: str | None = None,
-    max_devices: int | None = None,
-) -> Tuned:
-    """Tunes on each device and at each thread count that the program used, and publishes one release."""
-    deadline, uses = time.monotonic() + budget_s, tunable_uses(recording, own_ops, progress.warn)
-    old_rows = Releases(store).current().rows
-    winners, errors, remarks = Winners(store, "a program"), [], []
-    work, device_kinds = Work(winners, progress), dict[Where, DeviceKind]()
-    negligible_us = NEGLIGIBLE_SHARE * recording.seconds * 1e6
-    times_us = {where: sum(use.spent.time_us for use in uses[where]) for where in uses}
+    recording: Recording, own_ops: Sequence[Op], settings: Settings, progress: Progress
+) -> tuple[Report, float]:
+    """Tunes on each device and at each thread count that the program used, and also returns `estimate_speedup`."""
+    uses, releases = tunable_uses(recording, own_ops, progress.warn), Releases(settings.store)
+    old_rows, negligible_us, report = releases.current().rows, NEGLIGIBLE_SHARE * recording.seconds * 1e6, Report()
+    device_kinds: dict[Where, list[DeviceKind]] = defaultdict(list)
+
+    def planner(where: Where, device_kind: DeviceKind, rows: Sequence[Row]) -> Planner:
+        device_kinds[where].append(device_kind)
+        return _plan(settings.store, rows, [use.spent for use in uses[where]], negligible_us, device_kind)
+
+    plans = [Plan(*where, partial(planner, where), sum(use.spent.time_us for use in uses[where])) for where in uses]
     # The cheapest go first, so that the time that they leave goes to the costliest.
-    waiting = sorted((where for where in uses if times_us[where] > negligible_us), key=times_us.__getitem__)
-    with winners.published_if_cut_off(progress):
-        for position, where in enumerate(waiting):
-            share = times_us[where] / sum(times_us[each] for each in waiting[position:])
-            own_deadline = time.monotonic() + share * (deadline - time.monotonic())
-            (device_name, threads), recorded = where, [use.spent for use in uses[where]]
-            try:
-                device_type, terms = device_type_of(device_name, ray_address), Terms(max_devices, deadline=own_deadline)
-                with open_pool(device_type, threads, ray_address, progress, terms) as pool:
-                    device_kinds[where] = pool.device_kinds()[0]
-                    plan = partial(_plan, store, winners.rows(), recorded, negligible_us)
-                    work.run(pool, plan, Request(recorded[0].op, (), store, device_type), own_deadline)
-                    remarks += pool.closing_remarks()
-                    if ray_address:
-                        device_kinds[where], remark = _like_this_machine(pool.device_kinds(), device_name)
-                        if remark:
-                            remarks.append(remark)
-                            progress.warn(remark)
-            except (BuildError, InputError, MachineError, SearchError) as error:
-                errors.append(f"on {device_name}: {error}")
-        release = winners.publish(progress)
-    placed = [(device_kind, use) for where, device_kind in device_kinds.items() for use in uses[where]]
-    results, errors = [result for _, result in work.results], [*errors, *map(str, work.failed)]
-    report = Report(results, release, errors, remarks, work.undecided, winners.withdrawn)
-    speedup = estimate_speedup(recording.seconds, placed, old_rows, winners.rows())
-    if not (results or errors or work.undecided or work.skipped):
-        remarks.append(_NOTHING_PAYS if uses else _NOTHING_TUNABLE)
-    return Tuned(report, work.skipped, speedup)
+    plans = sorted((plan for plan in plans if plan.weight > negligible_us), key=lambda plan: plan.weight)
+    tune(plans, settings, progress, report)
+    placed = []
+    for where, kinds in device_kinds.items():
+        kind, remark = _like_this_machine(kinds, where[0]) if settings.ray_address else (kinds[0], None)
+        placed += [(kind, use) for use in uses[where]]
+        if remark:
+            report.remarks.append(remark)
+            progress.warn(remark)
+    if not (report.results or report.errors or report.undecided or report.skipped):
+        report.remarks.append(_NOTHING_PAYS if uses else _NOTHING_TUNABLE)
+    return report, estimate_speedup(recording.seconds, placed, old_rows, releases.current().rows)
 
 
 def _plan(
     store: Path, rows: Sequence[Row], recorded: Sequence[TimeSpent], negligible_us: float, device_kind: DeviceKind
 ) -> Planner:
     """A shape that was left undecided is tuned again if its row would cover a recorded shape."""
-    ops, undecided = dict.fromkeys(each.op for each in recorded), UndecidedLog(store).shapes(rows)
     named = [
-        Named(op, shape, UNDECIDED)
-        for op, shape in undecided_shapes(ops, device_kind, "strict", undecided, rows)
-        if any(each.op is op and op.costs.would_cover(shape, each.shape) for each in recorded)
+        again
+        for again in undecided_shapes(dict.fromkeys(each.op for each in recorded), device_kind, "strict", store, rows)
+        if isinstance(at := again.wanted, Shape)
+        and any(op is again.op and op.costs.would_cover(at, shape) for op, shape, _ in recorded)
     ]
     return Planner(device_kind, "strict", rows, named, recorded, negligible_us)
 

@@ -38,7 +38,7 @@ class WrongKernels:
     def among(self, rows: Iterable[Row]) -> dict[Row, str]:
         """The rows that could run a kernel where it has failed, each with the failure."""
         study, found = self._study, {}
-        op, accuracies = study.request.op, ("strict", study.request.accuracy)
+        op, accuracies = study.op, ("strict", study.settings.accuracy)
         for row in rows:
             is_ours = (row.op, row.dtype) == (op.name, op.precision.name) and row.accuracy in accuracies
             if not is_ours or row.binary is None or row.variant == op.baseline_variant.id:
@@ -52,17 +52,14 @@ class WrongKernels:
 
     def wrong_trial_of(self, row: Row) -> Finding | None:
         """A kernel that is wrong only now and then may fail its trial, and pass the gate."""
-        built = (row.variant, row.toolchain, row.source_hash, row.target)
-        for trial in self._study.trials.values():
-            is_same = (trial.variant, trial.toolchain, trial.source_hash, trial.setting.target) == built
-            if is_same and trial.finding.outcome is Outcome.WRONG:
-                return trial.finding
-        return None
+        variant = self._study.variant_of(row) if row.target == self._study.setting.target else None
+        finding = variant and self._study.trials[variant].finding
+        return finding if finding and finding.outcome is Outcome.WRONG else None
 
     def logged_in_range(self, variant_id: str, provenance: tuple[str, str]) -> list[tuple[Shape, Finding]]:
         """The kernel's wrong results in the trial log, at the other shapes that a row of this study would serve."""
         study, found = self._study, []
-        op, setting = study.request.op, vars(study.setting) | {"shape": None, "threads": None}
+        op, setting = study.op, vars(study.setting) | {"shape": None, "threads": None}
         for trial in study.log.find(None, **setting, variant=variant_id, outcome=Outcome.WRONG):
             if (trial.toolchain, trial.source_hash) == provenance:
                 shape = Shape.of(op.axes, json.loads(trial.setting.shape))

@@ -1,11 +1,11 @@
-"""The Ray actor that owns one device. All of a search's code under test runs here, and may crash the process."""
+"""The process that owns one device. All code under test runs here, and may crash it."""
 
 import contextlib
 import ctypes
 import resource
 import warnings
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,29 +16,43 @@ from tuner.measure.experiment import Experiment
 from tuner.measure.failures import out_of_memory
 from tuner.measure.post_mortem import PostMortem
 from tuner.measure.watchdog import ExitingWatchdog
-from tuner.search.device_kind import DeviceKind
 from tuner.variants import faults
 from tuner.variants.build.toolchain import compiler_for
-from tuner.variants.errors import BuildError, MachineError, OpFileWarning
+from tuner.variants.errors import BuildError, InputError, MachineError, OpFileWarning
 from tuner.variants.load.devices import Device, Gpu
-from tuner.workers.calls import WorkerCall
+from tuner.workers.device_kind import DeviceKind
+from tuner.workers.errors import WorkError
 
-R = TypeVar("R")
 
-
-@dataclass(frozen=True)
-class Description:
+class Description(NamedTuple):
     """What a worker reports about itself once it has started."""
 
     device_kind: DeviceKind
     identity: str  # names the physical device, and so its lock
     post_mortem: PostMortem
+    no_compiler: BuildError | None  # why nothing can be built for the device, which may still run published kernels
 
 
-@dataclass(frozen=True)
-class Reply(Generic[R]):
-    result: R
+class Order(NamedTuple):
+    """Asks for a method of the experiment's Evaluator to be called."""
+
+    experiment: Experiment
+    method: Callable[..., object]
+    arguments: tuple[object, ...]
+    options: dict[str, object]
+
+    @property
+    def is_timed(self) -> bool:
+        return self.method not in (make_inputs, Evaluator.gate, Evaluator.check_at, Evaluator.check_range)
+
+
+class Reply(NamedTuple):
+    result: Any
     warnings: list[str]  # about the op's file
+
+
+def make_inputs(evaluator: Evaluator) -> None:
+    """Nothing is left to do, because an Evaluator makes its inputs when it is created."""
 
 
 class DeviceWorker:
@@ -46,35 +60,37 @@ class DeviceWorker:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here, so they leave no core dumps
         self._watchdog = ExitingWatchdog()
         _keep_freed_memory()
-        torch.set_num_threads(threads)
-        self._device = device_type()  # Ray shows an actor its own GPU as number 0
+        self._device = device_type()  # a worker sees its own GPU as number 0
         self._core = ReservedCore() if isinstance(self._device, Gpu) else None
+        torch.set_num_threads(1 if self._core else threads)  # a GPU is timed from one core
         self._evaluator: Evaluator | None = None
 
-    def describe(self) -> Description | BuildError:
+    def describe(self) -> Description:
         device = self._device
         try:
-            toolchain = compiler_for(device.target).version
+            toolchain, no_compiler = compiler_for(device.target).version, None
         except BuildError as error:
-            return error
+            toolchain, no_compiler = "", error
         device_kind = DeviceKind(device.fingerprint(), toolchain, f"torch {torch.__version__}", device.memory())
-        return Description(device_kind, device.identity(), self._watchdog.post_mortem)
+        return Description(device_kind, device.identity(), self._watchdog.post_mortem, no_compiler)
 
-    def answer(self, experiment: Experiment, call: WorkerCall[R]) -> Reply[R]:
-        """Runs the call with the device to itself. A GPU's checks keep off the cores that time other GPUs."""
+    def answer(self, order: Order) -> Reply:
+        """What is timed has the device to itself. A GPU's checks keep off the cores that time other GPUs.
+
+        Checks need no lock to stay clear of their own pool's timings, because a device has one worker.
+        """
+        lock = lock_device(self._device.identity()) if order.is_timed else contextlib.nullcontext()
         try:
-            with lock_device(self._device.identity()), on_spare_cores() if self._core else contextlib.nullcontext():
-                evaluator, op_file_warnings = self._evaluator_for(experiment)
-                return Reply(call.run(evaluator), op_file_warnings)
-        except (RuntimeError, MemoryError) as error:
+            with lock, on_spare_cores() if self._core else contextlib.nullcontext():
+                evaluator, op_file_warnings = self._evaluator_for(order.experiment)
+                return Reply(order.method(evaluator, *order.arguments, **order.options), op_file_warnings)
+        except (InputError, MachineError):
+            raise
+        except Exception as error:
             # A kernel's own fault comes back as a finding, so this one arose in making inputs or judging results.
-            if isinstance(error, MachineError):
-                raise
             if faults.lacks_memory(repr(error)):
                 raise out_of_memory(self._device, error) from error
-            if fault := faults.machine_fault(str(error)):
-                raise fault from error
-            raise
+            raise faults.machine_fault(str(error)) or WorkError(f"a device worker failed: {error!r}") from error
 
     def _evaluator_for(self, experiment: Experiment) -> tuple[Evaluator, list[str]]:
         """Keeps the latest experiment's evaluator. Making a new one may give warnings about the op's file."""

@@ -1,90 +1,104 @@
-"""Gives a study devices to itself.
+"""Gives an experiment devices to itself, and runs kernels on them.
 
-No two studies share a device worker. It keeps the inputs of only one, and a kernel that crashed it would fail the other
-study's call too. Devices that no study needs are lent to those that are exploring.
+No two experiments share a worker. It keeps the inputs of only one, and a kernel that crashed it would fail the other's
+order too. Devices that no lease needs are lent to those that want more than one.
 """
 
+import asyncio
 import time
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Self, TypeVar
+from collections.abc import Callable, Collection
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
+from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.measure.experiment import Experiment
-from tuner.search.device_kind import DeviceKind
-from tuner.search.errors import SearchError
+from tuner.measure.promotion import MOST_RACES
 from tuner.store.trials import Finding
-from tuner.variants.errors import InputError
-from tuner.workers.build_task import is_lost
-from tuner.workers.calls import MakeInputs, WorkerCall
+from tuner.workers.building import is_lost
+from tuner.workers.device_kind import DeviceKind
+from tuner.workers.device_worker import Order, make_inputs
+from tuner.workers.errors import UndecidedError, WorkError
+from tuner.workers.pool import Pool, Worker
+from tuner.workers.tasks import side_by_side
 
-if TYPE_CHECKING:
-    from tuner.workers.pool import Pool
-    from tuner.workers.supply import Worker
-
+P = ParamSpec("P")
 R = TypeVar("R")
+Method = Callable[Concatenate[Evaluator, P], R | Finding]  # such as `Evaluator.gate`
+
+_PAUSE_S = 0.05  # between two looks for a device that another lease has returned
 
 
 class Lease:
     """A context manager. It takes its first device when it needs one, and returns them all at the end."""
 
-    def __init__(self, pool: "Pool", device_kind: DeviceKind, experiment: Experiment) -> None:
+    def __init__(self, pool: Pool, device_kind: DeviceKind, experiment: Experiment) -> None:
         self.pool, self._device_kind, self._experiment = pool, device_kind, experiment
-        self._all_leases: list[Lease] = pool.leases[device_kind]
+        self._claims = pool.claims[device_kind]
         self.held: list[Worker] = []
-        self.wanted = 1  # how many devices the study could keep busy
+        self.wanted = 1
         self.waited_s = 0.0  # for a cluster that had no device for it
 
     def __enter__(self) -> Self:
-        self._all_leases.append(self)
+        self._claims.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._all_leases.remove(self)
+        self._claims.remove(self)
 
-    def workers(self, busy: Collection["Worker"] = ()) -> list["Worker"]:
-        """The study's fair share of the devices, as far as they are free. It returns any extra that is not `busy`."""
+    async def run(self, method: Method[P, R], *arguments: P.args, **options: P.kwargs) -> R | Finding:
+        """Runs the method on one device, and again if the worker is lost. The lease's other devices are returned."""
+        self.wanted = 1
+        for _ in range(max(len(self.pool.workers(self._device_kind)), 1) + 1):
+            await self._take_share()
+            if not is_lost(result := await self.run_on(self.held[0], method, *arguments, **options)):
+                break
+        return result
+
+    async def run_when_quiet(self, method: Method[P, R], *arguments: P.args, **options: P.kwargs) -> R | Finding:
+        """Tries again if the machine is too busy to time, and raises UndecidedError if it stays so."""
+        for _ in range(MOST_RACES):
+            if not isinstance(result := await self.run(method, *arguments, **options), TooBusy):
+                return result
+            why = result.message
+        raise UndecidedError(why)
+
+    async def run_on(
+        self, worker: Worker, method: Method[P, R], *arguments: P.args, **options: P.kwargs
+    ) -> R | Finding:
+        """If the worker died instead of answering, this returns a Finding that says why."""
+        result: R | Finding = await self.pool.run(worker, Order(self._experiment, method, arguments, options))
+        return result
+
+    async def workers(self, busy: Collection[Worker] = ()) -> list[Worker]:
+        """The lease's fair share of the devices, as far as they are free. It returns any extra that is not `busy`.
+
+        Each has made its inputs in an order of its own, so that no trial pays for them or is blamed for them.
+        """
+        while added := await self._take_share(busy):
+            for failure in await side_by_side(self.run_on(worker, make_inputs) for worker in added):
+                if failure and not is_lost(failure):
+                    raise WorkError(f"the inputs for {self._experiment.shape} could not be made: {failure.message}")
+        return list(self.held)
+
+    async def _take_share(self, busy: Collection[Worker] = ()) -> list[Worker]:
+        """Waits until a device is held, and returns those that are newly held."""
         while True:
             start = time.monotonic()
-            living = self.pool.await_workers(self._device_kind)
+            living = await self.pool.await_workers(self._device_kind)
             self.waited_s += time.monotonic() - start
-            share = self._share(len(living))
-            self.held = [worker for worker in self.held if worker in living]
-            for worker in self.held[share:]:
-                if worker not in busy:
-                    self.held.remove(worker)
-            taken = {worker for lease in self._all_leases for worker in lease.held}
-            free = [worker for worker in living if worker not in taken]
-            if added := free[: max(share - len(self.held), 0)]:
-                self.held += added
-                self._make_inputs(added)
-            elif self.held:
-                return list(self.held)
-            else:
-                self.pool.turns.pause()
-
-    def run(self, call: WorkerCall[R]) -> R | Finding:
-        """Runs the call on one device, and again if the worker is lost. The study's other devices are returned."""
-        self.wanted = 1
-        return self.pool.run_on(lambda: self.workers()[0], self._device_kind, self._experiment, call)
+            share, held = self._share(len(living)), [worker for worker in self.held if worker in living]
+            self.held = held[:share] + [worker for worker in held[share:] if worker in busy]
+            taken = {worker for claim in self._claims for worker in claim.held}
+            added = [worker for worker in living if worker not in taken][: max(share - len(self.held), 0)]
+            self.held += added
+            if self.held:
+                return added
+            await asyncio.sleep(_PAUSE_S)
 
     def _share(self, devices: int) -> int:
-        """Each study gets one, and the rest are dealt out in rounds to those that want more."""
-        shares, spare = dict.fromkeys(self._all_leases, 1), devices - len(self._all_leases)
-        while spare > 0 and (wanting := [lease for lease in shares if shares[lease] < lease.wanted][:spare]):
-            for lease in wanting:
-                shares[lease] += 1
+        """Each lease gets one, and the rest are dealt out in rounds to those that want more."""
+        shares, spare = dict.fromkeys(self._claims, 1), devices - len(self._claims)
+        while spare > 0 and (wanting := [claim for claim in shares if shares[claim] < claim.wanted][:spare]):
+            for claim in wanting:
+                shares[claim] += 1
             spare -= len(wanting)
         return shares[self]
-
-    def _make_inputs(self, workers: list["Worker"]) -> None:
-        """This is a call of its own, so that no trial pays for the inputs or is blamed for them."""
-        errors: list[Exception] = []
-        # Every call is finished before an error is raised, because only `finish` replaces a worker that has died.
-        for started in [self.pool.start(worker, self._experiment, MakeInputs()) for worker in workers]:
-            try:
-                failure = self.pool.finish(started)
-                if failure and not is_lost(failure):
-                    raise SearchError(f"the inputs for {self._experiment.shape} could not be made: {failure.message}")
-            except (InputError, SearchError) as error:
-                errors.append(error)
-        if errors:
-            raise errors[0]

@@ -1,284 +1,180 @@
-"""The search process's handle on Ray. It runs builds and calls on device workers, and does all of the waiting."""
+"""The interface for building and running kernels.
 
+A *pool* holds devices, each with a *worker*. It builds variants, and a lease on it (lease.py) runs them. Its callers
+are asyncio tasks of one thread, so their code between two waits needs no lock.
+"""
+
+import asyncio
 import contextlib
-import math
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Coroutine, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
 
-import ray
-from ray.exceptions import RayError, RayTaskError
+import psutil
 
-from tuner.measure.cores import on_spare_cores
 from tuner.measure.device_lock import lock_holder
-from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Fatal
-from tuner.measure.post_mortem import PostMortem
-from tuner.search.device_kind import DeviceKind
-from tuner.search.errors import SearchError
-from tuner.search.request import Progress
-from tuner.store.trials import Finding, Outcome
-from tuner.variants.errors import InputError, MachineError
-from tuner.variants.load.devices import Device
-from tuner.variants.spec.family import Variant
-from tuner.workers.asking import Demand
-from tuner.workers.build_task import Built, is_lost
-from tuner.workers.builds import Build, Builds
-from tuner.workers.calls import WorkerCall
-from tuner.workers.device_worker import Reply
-from tuner.workers.lease import Lease
-from tuner.workers.nodes import fetch, is_descendant, remote_on
-from tuner.workers.opening import open_cluster, open_embedded
-from tuner.workers.shortage import Shortage
-from tuner.workers.supply import START_LIMIT_S, Worker
-from tuner.workers.terms import Terms
-from tuner.workers.turns import LONGEST_WAIT_S, Turns
+from tuner.store.trials import Finding
+from tuner.variants.build.recipe import Recipe, recipe_for
+from tuner.variants.errors import InputError
+from tuner.variants.spec.family import Variant, has_binary
+from tuner.variants.spec.targets import get_target
+from tuner.workers.building import Built, is_lost
+from tuner.workers.device_kind import DeviceKind
+from tuner.workers.device_worker import Description, Order, Reply
+from tuner.workers.progress import Progress
+from tuner.workers.tasks import run_interruptibly
 
-TEND_S = 1.0  # on a cluster, the pool takes up and gives back devices this often
-POLL_S = 5  # during a wait, the pool looks for dead workers and held locks this often
+POLL_S = 5  # during a wait, the pool looks for held locks this often
 REPORT_S = 60  # a long wait is reported this often
+_MOST_THREADS = 1 << 16  # no wait may queue for a thread, and one is made only when none is idle
 
 R = TypeVar("R")
-# A ticket stands for a result that may not be ready yet.
-Ticket: TypeAlias = "ray.ObjectRef[Any] | Build"
 
 
-@dataclass(frozen=True)
-class StartedCall(Generic[R]):
-    worker: Worker
-    ticket: "ray.ObjectRef[Reply[R]]"
+class Worker(ABC):
+    """One device, and the process that runs kernels on it."""
+
+    description: Description
+
+    @abstractmethod
+    async def answer(self, order: Order) -> Reply | Finding:
+        """Starts a process if there is none. If the process dies, this returns a Finding that says why."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Ends the process, and keeps the device."""
 
 
-class Pool:
-    def __init__(
-        self,
-        device_type: type[Device] | None,
-        threads: int | None,
-        progress: Progress,
-        terms: Terms | None = None,
-        *,
-        shared: bool = False,
-    ) -> None:
-        """Returns once a device is ready. A `shared` Ray is a cluster, where devices come and go."""
-        self.progress, self._terms, self._shared = progress, terms or Terms(), shared
-        opener = open_cluster if shared else open_embedded
-        self._supply, self.waited_s, self._remarks = opener(device_type, threads, self._terms, progress)
-        self._builds = Builds(self._supply)
+class Claim(Protocol):
+    held: list[Worker]
+    wanted: int  # how many devices its owner could keep busy
+
+
+class Pool(ABC):
+    """Call `close` at the end."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.waited_s = 0.0  # for the first device
+        self.claims: dict[DeviceKind, list[Claim]] = {}  # of the leases, for every kind that has been held so far
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._runner.get_loop().set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
+        # By the kind and the recipe's digest. A failed build is kept too, or every later shape would repeat it.
+        self._builds: dict[tuple[DeviceKind, str], asyncio.Task[Built]] = {}
+        self._callers = Counter[asyncio.Task[Built]]()
         self._warnings_shown: set[str] = set()
-        self.turns = Turns()
-        self.leases: dict[DeviceKind, list[Lease]] = defaultdict(list)
-        self._shapes: Mapping[DeviceKind, int] = {}
-        self._shortages: dict[DeviceKind, Shortage] = {}
-        self._last_tended = -math.inf
+        self._next_reports: dict[str, float] = {}
 
-    def out_of_the_way(self) -> contextlib.AbstractContextManager[None]:
-        """Keeps the search process, whose sampler works while GPUs are timed, off the cores that time them."""
-        return on_spare_cores() if self._supply.on_gpus else contextlib.nullcontext()
-
-    def device_kinds(self) -> list[DeviceKind]:
-        """Every kind that has been granted so far. On a cluster, more may come."""
-        return list(self._supply.nodes_of)
-
-    def workers(self, device_kind: DeviceKind) -> list[Worker]:
-        """Those that are held now. On a cluster there may be none."""
-        return self._supply.of_kind(device_kind)
-
+    @abstractmethod
     def all_workers(self) -> list[Worker]:
-        return list(self._supply.workers)
+        """Those that are held now."""
 
-    def await_workers(self, device_kind: DeviceKind) -> list[Worker]:
-        """Waits until there is at least one. It raises SearchError if none comes within the budget."""
-        while not self._has_worker(device_kind):
-            self.turns.pause()
-            self.tend()
+    @abstractmethod
+    def cores(self, device_kind: DeviceKind) -> int:
+        """How many builds for this kind can run at once."""
+
+    @abstractmethod
+    async def compile(self, device_kind: DeviceKind, recipe: Recipe) -> Built:
+        """Builds the recipe once a core is free. Callers use `build`."""
+
+    async def await_workers(self, device_kind: DeviceKind) -> list[Worker]:
+        """Where devices come and go, this waits for one. It raises WorkError if none comes within the budget."""
         return self.workers(device_kind)
 
-    def cores(self, device_kind: DeviceKind) -> int:
-        """The CPU cores of all the nodes where a device of this kind is held."""
-        return sum(node.cores for node in {worker.node for worker in self.workers(device_kind)})
-
-    def expect(self, shapes: Mapping[DeviceKind, int]) -> None:
-        """Says how many shapes are waiting or under way on each kind, which decides how many devices are held."""
-        self._shapes = shapes
-
-    def tend(self) -> None:
-        """On a cluster, takes up the devices that have been granted, gives back the idle ones, and asks for more."""
-        if not self._shared or time.monotonic() < self._last_tended + TEND_S:
-            return
-        self._supply.take_up(self.progress)
-        self._shortages = {kind: each for kind, each in self._shortages.items() if not self.workers(kind)}
-        demand = {kind: self._demand_for(kind) for kind in self.device_kinds()}
-        in_use = {worker for leases in self.leases.values() for lease in leases for worker in lease.held}
-        self._supply.give_back_idle(demand, in_use, self.progress)
-        self._supply.ask(demand)
-        self._last_tended = time.monotonic()
+    def tend(self, shapes: Mapping[DeviceKind, int]) -> None:  # noqa: B027 (most pools keep their devices)
+        """Call this often, with how many shapes are waiting or under way on each kind, to hold the right devices."""
 
     def closing_remarks(self) -> list[str]:
-        """Says what the cluster could have supplied, or may have been meant to, that was not tuned."""
-        if self._shared and (models := self._supply.models_not_granted()):
-            remark = f"the cluster also has {' and '.join(models)} GPUs, but this run held none, so they are not tuned"
-            self.progress.warn(remark)
-            return [*self._remarks, remark]
-        return self._remarks
+        """Says what a cluster could have supplied, or may have been meant to, that was not used."""
+        return []
 
-    def start_build(self, device_kind: DeviceKind, variant: Variant) -> Build:
-        return self._builds.start(device_kind, variant)
+    def close(self) -> None:
+        self._runner.close()
 
-    def finish_build(self, build: Build) -> Built:
-        while build.outcome is None:
-            self.wait([build], None)
-        if isinstance(build.outcome, Exception):
-            raise build.outcome
-        return build.outcome
+    def complete(self, work: Coroutine[Any, Any, R]) -> R:
+        """Runs a coroutine that uses this pool. Ctrl-C and SIGTERM cancel it."""
+        return run_interruptibly(self._runner.get_loop(), work)
 
-    def cancel_build(self, build: Build) -> None:
-        self._builds.cancel(build)
+    def device_kinds(self) -> list[DeviceKind]:
+        """Every kind that has been held so far. On a cluster, more may come."""
+        return list(self.claims)
 
-    def build(self, device_kind: DeviceKind, variants: Sequence[Variant]) -> list[Built]:
-        """Builds the variants in parallel. A build whose worker is lost is tried once more."""
-        tickets = [self.start_build(device_kind, variant) for variant in variants]
-        builds = [self.finish_build(ticket) for ticket in tickets]
-        for index, variant in enumerate(variants):
-            if is_lost(builds[index].failure):
-                builds[index] = self.finish_build(self.start_build(device_kind, variant))
-        return builds
+    def workers(self, device_kind: DeviceKind) -> list[Worker]:
+        return [worker for worker in self.all_workers() if worker.description.device_kind == device_kind]
 
-    def start(self, worker: Worker, experiment: Experiment, call: WorkerCall[R]) -> StartedCall[R]:
-        return StartedCall(worker, worker.actor.answer.remote(experiment, call))
-
-    def finish(self, started: StartedCall[R]) -> R | Finding:
-        """Waits for the call's result. If the worker died, this returns a Finding that says why.
-
-        A worker that has died, or whose result is Fatal, is replaced before this returns.
-        """
-        self.wait([started.ticket], None)
+    async def build(self, device_kind: DeviceKind, variant: Variant) -> Built:
+        """Variants with the same source share one build, which goes on until the last of its callers is cancelled."""
+        if not has_binary(variant):
+            return Built()
+        recipe = recipe_for(variant, get_target(device_kind.fingerprint.target))
+        if (key := (device_kind, recipe.digest)) not in self._builds:
+            self._builds[key] = asyncio.create_task(self._compile_twice_if_lost(device_kind, recipe))
+        task = self._builds[key]
+        self._callers[task] += 1
         try:
-            reply = fetch(started.ticket)
-        except RayTaskError as error:
-            if isinstance(error.cause, InputError):  # a mistake in an op file
-                raise InputError(str(error.cause)) from None
-            raise SearchError(f"a device worker failed: {error.cause!r}") from error
-        except RayError:
-            cause = self._cause_of_death(started.worker)
-            self._replace(started.worker)
-            return cause
-        for warning in reply.warnings:
+            return await asyncio.shield(task)
+        finally:
+            self._callers[task] -= 1
+            if not self._callers[task] and (task.cancel() or task.exception() or is_lost(task.result().failure)):
+                del self._builds[key], self._callers[task]
+
+    async def run(self, worker: Worker, order: Order) -> Any:
+        """Returns the order's result, or a Finding that says why the worker died. Callers use a lease."""
+        try:
+            with self._reporting_wait("a device worker", for_lock=order.is_timed):
+                reply = await worker.answer(order)
+        except BaseException as error:
+            if not isinstance(error, InputError):  # it may be spoilt, or still be busy with a cancelled order
+                worker.stop()
+            raise
+        result, warnings = (reply, []) if isinstance(reply, Finding) else reply
+        if result is reply or isinstance(result, Fatal):
+            worker.stop()
+        for warning in warnings:
             if warning not in self._warnings_shown:
                 self._warnings_shown.add(warning)
                 self.progress.warn(warning)
-        if isinstance(reply.result, Fatal):
-            self._replace(started.worker)
-        return reply.result
-
-    def run(self, device_kind: DeviceKind, experiment: Experiment, call: WorkerCall[R]) -> R | Finding:
-        """Runs the call on the first device of this kind. A study must use its Lease instead."""
-        return self.run_on(lambda: self.await_workers(device_kind)[0], device_kind, experiment, call)
-
-    def run_on(
-        self, choose: Callable[[], Worker], device_kind: DeviceKind, experiment: Experiment, call: WorkerCall[R]
-    ) -> R | Finding:
-        """Runs the call on the worker that `choose` returns, and chooses again if that worker is lost."""
-        for _ in range(max(len(self.workers(device_kind)), 1) + 1):
-            result = self.finish(self.start(choose(), experiment, call))
-            if not is_lost(result):
-                break
         return result
 
-    def wait(self, tickets: Iterable[Ticket], timeout_s: float | None) -> list[Ticket]:
-        """Returns one ticket that is ready, or none if the time runs out. During a long wait, it tells the user why."""
-        awaited, last_reported = list(dict.fromkeys(tickets)), None
-        builds = [ticket for ticket in awaited if isinstance(ticket, Build)]
-        calls = [ticket for ticket in awaited if not isinstance(ticket, Build)]
-        start = last_poll = time.monotonic()
-        deadline = math.inf if timeout_s is None else start + timeout_s
-        while True:
-            self.tend()
-            self._builds.advance()
-            ended = [build for build in builds if build.outcome is not None]
-            seconds = 0 if ended else max(min(LONGEST_WAIT_S, deadline - time.monotonic()), 0)
-            if ready := [*self._ready_among(calls, seconds), *ended]:
-                return ready[:1]
-            now = time.monotonic()
-            if now >= deadline:
-                return []
-            if not all(self._has_worker(build.device_kind) for build in builds) or now - last_poll < POLL_S:
-                continue
-            last_poll = now
-            self._report_deaths_to_ray()
-            lock, periods = self._lock_held_by_another(), (now - start) // REPORT_S
-            if (lock or periods) and (lock, periods) != last_reported:
-                ours = "a device worker" if calls else "a build"
-                self.progress.warn(f"waiting for {lock or ours}, for {now - start:.0f} s so far")
-                last_reported = lock, periods
+    async def _compile_twice_if_lost(self, device_kind: DeviceKind, recipe: Recipe) -> Built:
+        built = await self.compile(device_kind, recipe)
+        return await self.compile(device_kind, recipe) if is_lost(built.failure) else built
 
-    def _ready_among(self, calls: list["ray.ObjectRef[Any]"], seconds: float) -> list[Ticket]:
-        """Any build's end cuts the wait short too, so that its CPU goes to the next build at once."""
-        tickets = [*calls, *self._builds.tickets()]
-        with self.turns.waiting():
-            if not tickets:
-                time.sleep(seconds)
-                return []
-            ready, _ = ray.wait(tickets, timeout=seconds)
-        return [ticket for ticket in ready if ticket in calls]
+    @contextlib.contextmanager
+    def _reporting_wait(self, what: str, *, for_lock: bool) -> Iterator[None]:
+        """If the block takes long, the user is told why. Several waits for the same thing make one report."""
 
-    def _has_worker(self, device_kind: DeviceKind) -> bool:
-        """While there is none, this reports the wait, and raises once it has taken too long."""
-        if self.workers(device_kind):
-            return True
-        name = device_kind.fingerprint.name
-        if not self._shared:
-            raise MachineError(f"no {name} is left, because Ray has stopped")
-        shortage = self._shortages.setdefault(device_kind, Shortage(name, self._supply, self._terms))
-        shortage.go_on(self.progress)
-        return False
+        async def report(start: float) -> None:
+            while True:
+                await asyncio.sleep(POLL_S)
+                now, lock = time.monotonic(), for_lock and self._lock_held_by_another()
+                if (lock or now - start >= REPORT_S) and now >= self._next_reports.get(lock or what, now):
+                    self._next_reports[lock or what] = now + REPORT_S
+                    self.progress.warn(f"waiting for {lock or what}, for {now - start:.0f} s so far")
 
-    def _demand_for(self, device_kind: DeviceKind) -> Demand:
-        shapes = self._shapes.get(device_kind, 1)
-        return Demand(shapes, shapes + sum(lease.wanted - 1 for lease in self.leases[device_kind]))
+        reporter = asyncio.create_task(report(time.monotonic()))
+        try:
+            yield
+        finally:
+            reporter.cancel()
 
     def _lock_held_by_another(self) -> str | None:
-        """Describes a device lock on this machine that a process outside this search holds."""
-        workers = self._supply.workers
-        ours = {worker.description.post_mortem.pid for worker in workers}
-        for identity in sorted({"cpu", *(worker.description.identity for worker in workers)}):
+        """Describes a device lock on this machine that a process outside this pool holds."""
+        descriptions = [worker.description for worker in self.all_workers()]
+        ours = {each.post_mortem.pid for each in descriptions}
+        for identity in sorted({"cpu", *(each.identity for each in descriptions)}):
             pid = lock_holder(identity)
             if pid is not None and pid not in ours and not is_descendant(pid):
                 return f"the lock on {identity}, which process {pid} holds"
         return None
 
-    def _replace(self, worker: Worker) -> None:
-        """Starts another process on the same device, unless its node has left the cluster."""
-        ray.kill(worker.actor)
-        if worker not in self._supply.workers:
-            return
-        starting = self._supply.start_worker(worker.node, worker.reservation)
-        self.wait([starting.ticket], START_LIMIT_S)
-        self._supply.forget_dead_nodes()
-        if worker in self._supply.workers:
-            worker.actor, worker.description = starting.actor, starting.description()
 
-    def _report_deaths_to_ray(self) -> None:
-        """Ray learns of a death when the worker's sockets close, but a child that a kernel forked keeps them open."""
-        for worker in self._supply.workers:
-            with contextlib.suppress(RayError):
-                if _ask_post_mortem(worker, PostMortem.has_died):
-                    ray.kill(worker.actor)
-
-    def _cause_of_death(self, worker: Worker) -> Finding:
-        try:
-            return _ask_post_mortem(worker, PostMortem.cause_of_death)
-        except RayError:
-            self._supply.forget_dead_nodes()
-            return Finding(Outcome.LOST, "the device worker's node went away")
-
-
-def _ask_post_mortem(worker: Worker, question: Callable[[PostMortem], R]) -> R:
-    """Answers on the worker's node. For a local worker no Ray task is used, because one could disturb a timing."""
-    post_mortem = worker.description.post_mortem
-    if worker.is_local:
-        return question(post_mortem)
-    task = remote_on(worker.node, lambda: question(post_mortem), num_cpus=0, max_retries=1)
-    ticket: ray.ObjectRef[R] = task.remote()
-    return fetch(ticket, START_LIMIT_S)
+def is_descendant(pid: int) -> bool:
+    try:
+        return psutil.Process() in psutil.Process(pid).parents()
+    except (psutil.Error, ValueError):  # it has ended, or is on another machine or in another container
+        return False

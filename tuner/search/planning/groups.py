@@ -7,9 +7,9 @@ import json
 from collections.abc import Iterable, Mapping
 
 from tuner.runtime.lookup import Candidate, Lookup
-from tuner.search.device_kind import DeviceKind
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import LARGEST_SIZE, Shape
+from tuner.workers.device_kind import DeviceKind
 
 NEAR = 3.0  # a row is taken to serve a shape well if it covers it and is within this many doublings of the work
 _LOSS_PER_DOUBLING = 0.05  # of a shape's saving, with its distance from the leader

@@ -10,20 +10,22 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from tuner.runtime.lookup import Lookup
-from tuner.search.device_kind import DeviceKind
 from tuner.search.planning.groups import Groups
 from tuner.search.planning.ranges import RangePlan
 from tuner.search.request import Result
-from tuner.store.table import Key, Row
+from tuner.store.table import Row
+from tuner.store.undecided import UndecidedLog
 from tuner.variants.errors import InputError
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
+from tuner.workers.device_kind import DeviceKind
 
 EVEN_SHARE = 0.25  # this part of a budget is divided equally among the named shapes, and the rest follows the savings
 MOST_RECORDED = 200  # only this many of each op's costliest shapes are considered
@@ -83,8 +85,8 @@ class Planner:
         """How many tasks have been taken and have not ended. Their results may call for more."""
         return len(self._running)
 
-    def ranges_of(self, op: Op) -> tuple[ShapeRange, ...]:
-        return tuple(plan.wanted for plan in self._ranges if plan.op is op)
+    def is_in_range(self, task: Task) -> bool:
+        return any(plan.op is task.op and task.shape in plan.wanted for plan in self._ranges)
 
     def waiting(self) -> list[Task]:
         """The tasks that are planned now, in order."""
@@ -134,16 +136,16 @@ class Planner:
 
 
 def undecided_shapes(
-    ops: Iterable[Op], device_kind: DeviceKind, accuracy: Accuracy, undecided: Iterable[Key], rows: Iterable[Row]
-) -> list[OpShape]:
-    """Those of the `undecided` keys that are of these ops on this kind of device."""
-    device, shapes = device_kind.fingerprint, []
+    ops: Iterable[Op], device_kind: DeviceKind, accuracy: Accuracy, store: Path, rows: Sequence[Row]
+) -> list[Named]:
+    """The shapes of these ops that an earlier run left undecided on this kind of device."""
+    shapes = []
     is_built_in = {row.key: not has_op_file(row.binary) for row in rows}  # a user's op may have a built-in op's name
-    for op, key in itertools.product(ops, undecided):
-        own = Key(op.name, key.shape, op.precision.name, accuracy, device.kind, device.name, device.threads)
+    for op, key in itertools.product(ops, UndecidedLog(store).shapes(rows)):
+        own = device_kind.key(op, key.shape, accuracy)
         if key == own and is_built_in.get(key, op.is_built_in) == op.is_built_in:
             with contextlib.suppress(InputError):  # it has the axes of another op of that name
-                shapes.append((op, Shape.of(op.axes, json.loads(key.shape))))
+                shapes.append(Named(op, Shape.of(op.axes, json.loads(key.shape)), UNDECIDED))
     return shapes
 
 

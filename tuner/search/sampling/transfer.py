@@ -24,7 +24,7 @@ _OTHER_DEVICE, _OTHER_THREADS, _OTHER_DTYPE = 4.0, 1.0, 1.0
 
 def nearby_winners(study: Study, rows: Iterable[Row]) -> list[Variant]:
     """The candidates that won at the nearest shapes, in any dtype, the nearest first."""
-    op, own = study.request.op, study.setting
+    op, own = study.op, study.setting
     rows = [row for row in rows if (row.op, row.device) == (own.op, own.device)]
     serving = study.serving(rows)
     distances = {row: distance for row in rows if (distance := _distance(study, row)) is not None}
@@ -55,7 +55,7 @@ def priors_for(study: Study) -> list[Prior]:
     }
     return [
         Prior(
-            [_translated(trial.point, setting.dtype, study.request.op) for trial in groups[setting].values()],
+            [_translated(trial.point, setting.dtype, study.op) for trial in groups[setting].values()],
             [trial.finding.time_us for trial in groups[setting].values()],
             weight=1 / (2 + distances[setting]),
         )
@@ -65,7 +65,7 @@ def priors_for(study: Study) -> list[Prior]:
 
 def _distance(study: Study, other: Setting | Row) -> float | None:
     """Returns None if the other has different axes, as another op of the same name may."""
-    op, own = study.request.op, study.setting
+    op, own = study.op, study.setting
     try:
         distance = op.costs.distance(study.shape, Shape.of(op.axes, json.loads(other.shape)))
     except InputError:

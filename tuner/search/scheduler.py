@@ -1,0 +1,106 @@
+"""Works through plans. Each device takes the next task as soon as it is free, so shapes are tuned side by side."""
+
+import asyncio
+import bisect
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tuner.measure.preflight import require_fit
+from tuner.search.planning.planner import RECORDED, UNDECIDED, Planner, Task
+from tuner.search.qualifying import HardErrors
+from tuner.search.request import Report, Settings
+from tuner.search.study import Study
+from tuner.search.tuning import tune_shape
+from tuner.search.winners import Winners
+from tuner.store.table import Row
+from tuner.variants.errors import InputError
+from tuner.workers.device_kind import DeviceKind
+from tuner.workers.errors import UndecidedError, WorkError
+from tuner.workers.pool import Pool
+from tuner.workers.progress import Progress, Unfinished
+from tuner.workers.tasks import LONGEST_WAIT_S, task_group
+
+EXPLORATION_SHARE = 0.6  # under a deadline, a shape explores for this part of its time, and the rest is for its finals
+# A recorded shape explores for at least this long, since trying its starting points beats tuning more shapes badly.
+LEAST_EXPLORATION_S = 5.0
+MOST_LATE_FAILURES = 3  # work that has no result yet goes on past its deadline, until this many shapes have failed
+_LEAST_S = 1e-3  # a budget of 0 would mean no limit
+
+MakePlanner = Callable[[DeviceKind, Sequence[Row]], Planner]  # the rows include the run's winners so far
+
+
+class Scheduler:
+    """Adds to the report what has come of each task, as soon as it ends."""
+
+    def __init__(self, settings: Settings, winners: Winners, progress: Progress, report: Report) -> None:
+        self._settings, self._winners, self._progress, self._report = settings, winners, progress, report
+        self._starts_of_results: list[float] = []
+        self._hard_errors: HardErrors = {}
+
+    async def run(self, pool: Pool, make_planner: MakePlanner, deadline: float) -> None:
+        """Keeps a task under way for each device. A kind that has lost all its devices has one, which waits."""
+        planners: dict[DeviceKind, Planner] = {}
+        running: set[asyncio.Task[None]] = set()
+        # The first shapes pay for the wait for the first device.
+        budget_s = self._settings.budget_s and max(self._settings.budget_s - pool.waited_s, _LEAST_S)
+        async with task_group() as group:
+            while True:
+                for kind in pool.device_kinds():
+                    planner = planners[kind] = planners.get(kind) or make_planner(kind, self._winners.rows())
+                    devices = max(len(pool.workers(kind)), 1)
+                    while planner.under_way < devices and (task := planner.take()):
+                        seconds_left = deadline - time.monotonic()
+                        if why := self._why_skipped(task, kind, seconds_left):
+                            self._report.skipped.append(Unfinished(task.op, task.shape, kind.fingerprint.name, why))
+                            planner.drop(task)
+                            continue
+                        own_s = budget_s if deadline == math.inf else _exploration_s(task, seconds_left, devices)
+                        running.add(group.create_task(self._tune(task, pool, planner, own_s)))
+                if not running:
+                    return
+                shapes = {kind: planner.under_way + len(planner.waiting()) for kind, planner in planners.items()}
+                budget_s, workers, ended = self._settings.budget_s, pool.all_workers(), set[asyncio.Task[None]]()
+                while not ended and workers == pool.all_workers():
+                    pool.tend(shapes)
+                    ended, running = await asyncio.wait(
+                        running, timeout=LONGEST_WAIT_S, return_when=asyncio.FIRST_COMPLETED
+                    )
+
+    async def _tune(self, task: Task, pool: Pool, planner: Planner, budget_s: float | None) -> None:
+        report, device_kind, start, result = self._report, planner.device_kind, time.monotonic(), None
+        try:
+            with self._progress.study(task.op, task.shape) as progress:
+                study = Study(replace(self._settings, budget_s=budget_s), task.op, task.shape, device_kind, progress)
+                result = await tune_shape(pool, study, self._winners, self._hard_errors, planner.is_in_range(task))
+        except (InputError, WorkError) as error:
+            unfinished = Unfinished(task.op, task.shape, device_kind.fingerprint.name, str(error))
+            if isinstance(error, UndecidedError):
+                report.undecided.append(unfinished)
+                self._progress.warn(f"undecided: {unfinished}")
+            else:
+                report.failed.append((unfinished, error))
+                report.errors.append(str(unfinished))
+        else:
+            place = bisect.bisect(self._starts_of_results, start)
+            self._starts_of_results.insert(place, start)
+            report.results.insert(place, replace(result, why=task.why))
+        planner.finish(task, result, self._winners.rows())
+
+    def _why_skipped(self, task: Task, device_kind: DeviceKind, seconds_left: float) -> str | None:
+        try:
+            require_fit(task.op, [task.shape], device_kind.fingerprint.name, device_kind.memory)
+        except InputError as error:
+            return str(error)
+        report = self._report
+        has_tried_enough = report.results or report.undecided or len(report.failed) >= MOST_LATE_FAILURES
+        return "the budget was spent" if seconds_left <= 0 and has_tried_enough else None
+
+
+def _exploration_s(task: Task, seconds_left: float, devices: int) -> float:
+    """If a shape finishes early, the remaining shapes share its spare time. If it runs over, they get less."""
+    seconds = EXPLORATION_SHARE * task.share * devices * seconds_left
+    if task.why in (RECORDED, UNDECIDED):
+        seconds = max(seconds, LEAST_EXPLORATION_S)
+    return max(min(seconds, EXPLORATION_SHARE * seconds_left), _LEAST_S)

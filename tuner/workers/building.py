@@ -1,0 +1,55 @@
+"""What a build worker runs. It imports no torch, so such workers start quickly and stay small."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tuner.measure.cores import building, on_spare_cores
+from tuner.store.trials import Finding, Outcome
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import Recipe
+from tuner.variants.errors import BuildError
+from tuner.variants.load.host_limits import usable_cores, usable_memory
+
+_BASE_MEMORY, _BUILD_MEMORY = 1 << 30, 512 << 20  # set aside for Ray, the command and a device worker; and for a build
+
+
+@dataclass(frozen=True)
+class Built:
+    binary: bytes | None = None  # None if the build failed, and for the baseline
+    seconds: float | None = None
+    failure: Finding | None = None
+
+
+def build_between_timings(recipe: Recipe) -> Iterator[Built | None]:
+    """A Ray task. It yields None at once, which shows that Ray has found a CPU for it, and then the result."""
+    yield None
+    with building():
+        built = _build(recipe)
+    yield built
+
+
+class Builder:
+    """For a caller that times nothing while it builds, so this waits for no lock."""
+
+    def build(self, recipe: Recipe) -> Built:
+        with on_spare_cores():
+            return _build(recipe)
+
+
+def _build(recipe: Recipe) -> Built:
+    start = time.perf_counter()
+    try:
+        return Built(build(recipe), time.perf_counter() - start)
+    except BuildError as error:
+        return Built(None, time.perf_counter() - start, Finding(Outcome.BUILD_ERROR, str(error)))
+
+
+def is_lost(result: object) -> bool:
+    """Whether a worker went away through no fault of the variant, so that the work may be tried again."""
+    return isinstance(result, Finding) and result.outcome is Outcome.LOST
+
+
+def builds_at_once() -> int:
+    """How many builds this machine has the cores and the memory for."""
+    return max(min(usable_cores(), (usable_memory() - _BASE_MEMORY) // _BUILD_MEMORY), 1)

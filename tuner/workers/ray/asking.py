@@ -1,0 +1,80 @@
+"""Decides which devices to ask Ray for.
+
+A request that Ray cannot grant makes an autoscaler add a node. So a search asks for one device for each shape whether
+or not one is free. It asks for more, which only spread a shape's trials, when they are free already.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tuner.workers.ray.nodes import Node
+
+MOST_UNMET = 8  # an autoscaler is shown no more requests than this at a time
+
+
+class Demand(NamedTuple):
+    """A number of devices."""
+
+    needed: float  # one for each shape that is waiting or under way
+    useful: float  # as many as those shapes could keep busy
+
+
+class Ask(NamedTuple):
+    """A request for one device, which is a GPU or the cores of a node."""
+
+    cpus: float
+    gpus: int
+    avoided: frozenset[str]  # the ids of the nodes that may not grant it
+
+
+class Grant(NamedTuple):
+    node: "Node"
+    ask: Ask
+
+
+@dataclass(frozen=True)
+class Situation:
+    nodes: Collection["Node"]
+    free: Mapping[str, float]  # the CPU and GPU that no job holds, in the whole cluster
+    held: Sequence[Grant]
+    avoided: frozenset[str]  # nodes whose devices the search has no use for
+    lacking: Demand  # beyond those that are held
+    room: float  # under the cap
+
+
+def gpu_asks(now: Situation) -> list[Ask]:
+    """Each GPU comes with a CPU to time it and to build on, or with a part of one if a node has too few."""
+    cpus = min([1.0, *(math.floor(100 * node.cores / node.gpus) / 100 for node in now.nodes if node.gpus)])
+    ask = Ask(cpus, 1, now.avoided)
+    return [ask] * _count(now, _free_for(ask, now))
+
+
+def cpu_asks(now: Situation, threads: int | None) -> list[Ask]:
+    """A node is one device, so there is one request at a time for each size of node that is not held yet."""
+    taken = now.avoided | {grant.node.id for grant in now.held}
+    sizes = {node.id: cores_timed(node, threads) for node in now.nodes if node.id not in taken}
+    asks = [Ask(size, 0, taken | {each for each in sizes if sizes[each] != size}) for size in sorted({*sizes.values()})]
+    if not asks:  # only a node that is yet to come can grant this
+        asks = [Ask(now.held[0].ask.cpus if now.held else threads or 1, 0, taken)]
+    return [ask for ask in asks if _count(now, _free_for(ask, now))]
+
+
+def cores_timed(node: "Node", threads: int | None) -> int:
+    """The CPUs that a search must hold to time kernels on the node's own cores."""
+    return min(threads or node.cores, node.cores)
+
+
+def _count(now: Situation, free: float) -> int:
+    return int(max(min(now.room, max(min(now.lacking.needed, MOST_UNMET), min(now.lacking.useful, free))), 0))
+
+
+def _free_for(ask: Ask, now: Situation) -> float:
+    """How many such requests fit. Ray gives only totals, so whatever we do not hold of an avoided node is taken off."""
+    avoided = [node for node in now.nodes if node.id in ask.avoided]
+    ours = [grant.ask for grant in now.held if grant.node.id in ask.avoided]
+    cpus = now.free.get("CPU", 0) - sum(node.cores for node in avoided) + sum(each.cpus for each in ours)
+    gpus = now.free.get("GPU", 0) - sum(node.gpus for node in avoided) + sum(each.gpus for each in ours)
+    return min(round(cpus / ask.cpus, 2), gpus if ask.gpus else math.inf)
