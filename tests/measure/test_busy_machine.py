@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tuner.measure import scheduler, timing
+from tuner.measure import run_queue, timing
 from tuner.measure.gpu_use import GpuUse
 from tuner.measure.heats import run_heats
 from tuner.measure.run_queue import RunQueue
@@ -49,7 +49,7 @@ class Machine:
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
-    for module in (timing, scheduler):
+    for module in (timing, run_queue):
         monkeypatch.setattr(module, "monotonic", lambda: machine.now_s)
     return machine
 
@@ -88,7 +88,7 @@ def test_a_sample_is_disturbed_if_the_threads_that_work_on_it_waited(machine, ch
 def test_more_threads_than_cores_wait_for_each_other_and_are_still_timed(
     machine, monkeypatch, others_cores, is_disturbed
 ):
-    monkeypatch.setattr(scheduler, "process_time", lambda: machine.now_s)
+    monkeypatch.setattr(run_queue, "process_time", lambda: machine.now_s)
     watcher, cpu = RunQueue(machine.folder, cores=1), min(os.sched_getaffinity(0))
     for _ in range(2):
         was_disturbed = watcher.watch()

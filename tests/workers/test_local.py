@@ -1,6 +1,7 @@
 """The pool of child processes."""
 
 import asyncio
+import copy
 import shlex
 import sys
 
@@ -13,6 +14,7 @@ from tests.support.parts import CHOLESKY, INTERLEAVED, PACKED, binary_of, shape
 from tests.support.searches import asking_for
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
+from tuner.variants.build.toolchain import find_cxx
 from tuner.variants.load.devices import Device
 from tuner.workers import local
 from tuner.workers.lease import Lease
@@ -20,24 +22,23 @@ from tuner.workers.local import local_pool
 from tuner.workers.progress import Progress
 from tuner.workers.tasks import side_by_side
 
-# It leaves a file named after its process, and fails once the folder has two files.
+# In a build, it leaves a file named after its process, and fails once the folder has two files.
 COMPILER = """\
 import os, pathlib, sys, time
-if "--version" not in sys.argv:
+if os.path.exists("build.ninja"):
     folder = pathlib.Path(sys.argv[1])
     (folder / str(os.getpid())).touch()
     while len(list(folder.iterdir())) < 2:
         time.sleep(0.01)
     sys.exit("met another compiler")
+os.execv(sys.argv[2], sys.argv[2:])
 """
 
 
 @pytest.fixture(scope="module")
 def pool():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(local, "builds_at_once", lambda: 2)
-        with local_pool([Device()], 1, Progress()) as started:
-            yield started
+    with local_pool([Device()], 1, Progress()) as started:
+        yield started
 
 
 @pytest.fixture
@@ -52,7 +53,8 @@ def compilers(tmp_path, monkeypatch):
     """A pool that has no builder yet, and the folder in which its compilers meet."""
     (folder := tmp_path / "compilers").mkdir()
     (tmp_path / "compiler.py").write_text(COMPILER)
-    monkeypatch.setenv("CXX", shlex.join([sys.executable, "-S", str(tmp_path / "compiler.py"), str(folder)]))
+    command = [sys.executable, "-S", str(tmp_path / "compiler.py"), str(folder), *find_cxx().command]
+    monkeypatch.setenv("CXX", shlex.join(command))
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(local, "builds_at_once", lambda: 2)
     fresh = local.LocalPool([], Progress())
@@ -100,6 +102,20 @@ def test_only_what_is_timed_waits_for_the_device(pool, lease):
     with asking_for("cpu") as other:
         other.stdout.readline()
         pool.complete(asyncio.wait_for(beside_another_search(), 300))
+
+
+def test_a_check_waits_if_another_worker_of_the_pool_has_the_same_device(pool, lease, monkeypatch):
+    async def beside_a_timing():
+        gate = asyncio.create_task(lease.run(Evaluator.gate, None))
+        assert await asyncio.wait([gate], timeout=0.5) == (set(), {gate})
+        other.stdin.close()
+        assert (await gate).ok
+
+    (worker,) = pool.all_workers()
+    monkeypatch.setattr(pool, "all_workers", lambda: [worker, copy.copy(worker)])
+    with asking_for("cpu") as other:
+        other.stdout.readline()
+        pool.complete(beside_a_timing())
 
 
 def test_a_worker_that_is_killed_is_replaced_and_no_kernel_is_blamed(pool, lease):

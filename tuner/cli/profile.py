@@ -49,9 +49,8 @@ def run(options: Options) -> None:
         if options.json:
             print_json(document)
         else:
-            print(
-                plain(f"Made {options.calls} calls of each of {', '.join(profiling.distinct_contenders(comparison))}")
-            )
+            variants = ", ".join(profiling.distinct_contenders(comparison))
+            print(plain(f"Made {options.calls} calls of each of {variants}"))
         return
 
     profiles = profiling.profile(comparison, device, options.calls, path)

@@ -52,19 +52,15 @@ def run(options: Options) -> int:
 
     words, store = command_of(options), store_folder(options.store)
     find_program(words[0])
-    require_tuning_packages()
-    from tuner.cli.progress import shown_progress
-    from tuner.search.request import Report, Settings
-    from tuner.search.whole_program import require_ready, tune_program
-
-    settings = Settings(store, total_s=options.budget, ray_address=options.ray_address, max_devices=options.max_devices)
-    require_ready(settings)
+    _require_ready(store, options.ray_address)
     own_ops = [op for text in options.op for op in _own_ops(text)]
     print("tuner: recording the command; press Ctrl-C to tune what it has done so far", file=sys.stderr, flush=True)
     recording = record_command(words, store, output_to_stderr=options.json)
     _require_usable(recording)
     if recording.processes and not options.json:
         _print_recording(recording)
+
+    from tuner.search.request import Report, Settings  # only now, because it imports torch
 
     report, speedup = Report(), None
     if not recording.processes:
@@ -79,6 +75,11 @@ def run(options: Options) -> int:
             file=sys.stderr if options.json else sys.stdout,
         )
     else:
+        from tuner.cli.progress import shown_progress
+        from tuner.search.whole_program import tune_program
+
+        address, max_devices = options.ray_address, options.max_devices
+        settings = Settings(store, total_s=options.budget, ray_address=address, max_devices=max_devices)
         with shown_progress() as progress:
             report, speedup = tune_program(recording, own_ops, settings, progress)
     if options.json:
@@ -86,6 +87,24 @@ def run(options: Options) -> int:
     elif speedup:
         _print_outcome(report, speedup, store)
     return exit_status(report)
+
+
+def _require_ready(store: Path, ray_address: str | None) -> None:
+    """The command may run for long, so whatever would stop the tuning is found out first."""
+    from tuner.store.releases import Releases
+    from tuner.store.trials import TrialLog
+    from tuner.variants.build.toolchain import find_cxx, find_ninja
+    from tuner.workers.ray.session import session
+
+    require_tuning_packages()
+    if ray_address is None:
+        find_cxx()
+        find_ninja()
+    else:
+        with session(0, ray_address):
+            pass
+    Releases(store).current()
+    TrialLog(store).create()
 
 
 def _own_ops(text: str) -> tuple["Op", ...]:

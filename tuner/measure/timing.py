@@ -127,11 +127,11 @@ class EventClock:
 class Watched:
     """Makes a clock raise Disturbed. The system is asked before and after a sample, and never while it is timed."""
 
-    def __init__(self, clock: Clock, scheduler: RunQueue, gpu_use: GpuUse | None = None) -> None:
-        self.clock, self._scheduler, self._gpu_use = clock, scheduler, gpu_use
+    def __init__(self, clock: Clock, run_queue: RunQueue, gpu_use: GpuUse | None = None) -> None:
+        self.clock, self._run_queue, self._gpu_use = clock, run_queue, gpu_use
 
     def __call__(self, call: Call, repeats: int) -> float:
-        was_disturbed = self._scheduler.watch()
+        was_disturbed = self._run_queue.watch()
         if repeats > 1 and isinstance(self.clock, HostClock):
             call()  # another process may have had the caches, and a short call's threads may have gone to sleep
         start = monotonic()
@@ -139,7 +139,7 @@ class Watched:
         lacked_cores = was_disturbed(monotonic() - start)
         self.require_free_gpu(afresh=False)
         if lacked_cores:
-            self._scheduler.spread_threads()
+            self._run_queue.spread_threads()
             raise Disturbed("other processes kept the calls waiting for a core")
         return time_us
 

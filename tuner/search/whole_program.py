@@ -12,11 +12,10 @@ from tuner.runtime.expected_gain import expected_gain
 from tuner.runtime.lookup import Lookup
 from tuner.search.planning.planner import Planner, TimeSpent, undecided_shapes
 from tuner.search.request import Report, Settings
-from tuner.search.run import Plan, prepare_store, tune
+from tuner.search.run import Plan, tune
 from tuner.store.releases import Releases
 from tuner.store.shape_lists import Remark
 from tuner.store.table import Row
-from tuner.variants.build.toolchain import find_cxx, find_ninja
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import open_device
 from tuner.variants.ops.registry import OPS
@@ -24,7 +23,6 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.workers.device_kind import DeviceKind
 from tuner.workers.progress import Progress
-from tuner.workers.ray.session import session
 
 NEGLIGIBLE_SHARE = 0.001  # a group of shapes is not tuned for a saving below this share of the program's time
 _NOTHING_PAYS = (
@@ -40,17 +38,6 @@ class TunableUse(NamedTuple):
     spent: TimeSpent
     calls: int
     match: str  # how its calls were served while they were recorded
-
-
-def require_ready(settings: Settings) -> None:
-    """A program may run for long, so whatever would stop its tuning is found out first."""
-    if settings.ray_address is None:
-        find_cxx()
-        find_ninja()
-    else:
-        with session(0, settings.ray_address):
-            pass
-    prepare_store(settings)
 
 
 def tune_program(

@@ -62,7 +62,7 @@ class Child:
 
     def stop(self) -> None:
         """Also ends what the child has started. ninja puts a compiler in a process group of its own."""
-        with contextlib.suppress(psutil.Error):
+        if self._process.returncode is None:  # afterwards its id may be another process's
             for process in psutil.Process(self._process.pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     process.kill()

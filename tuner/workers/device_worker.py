@@ -40,10 +40,7 @@ class Order(NamedTuple):
     method: Callable[..., object]
     arguments: tuple[object, ...]
     options: dict[str, object]
-
-    @property
-    def is_timed(self) -> bool:
-        return self.method not in (make_inputs, Evaluator.gate, Evaluator.check_at, Evaluator.check_range)
+    takes_lock: bool  # whether the device's lock is held meanwhile
 
 
 class Reply(NamedTuple):
@@ -75,11 +72,8 @@ class DeviceWorker:
         return Description(device_kind, device.identity(), self._watchdog.post_mortem, no_compiler)
 
     def answer(self, order: Order) -> Reply:
-        """What is timed has the device to itself. A GPU's checks keep off the cores that time other GPUs.
-
-        Checks need no lock to stay clear of their own pool's timings, because a device has one worker.
-        """
-        lock = lock_device(self._device.identity()) if order.is_timed else contextlib.nullcontext()
+        """A GPU's checks keep off the cores that time other GPUs."""
+        lock = lock_device(self._device.identity()) if order.takes_lock else contextlib.nullcontext()
         try:
             with lock, on_spare_cores() if self._core else contextlib.nullcontext():
                 evaluator, op_file_warnings = self._evaluator_for(order.experiment)

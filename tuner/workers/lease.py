@@ -24,6 +24,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Method = Callable[Concatenate[Evaluator, P], R | Finding]  # such as `Evaluator.gate`
 
+_UNTIMED: tuple[object, ...] = (make_inputs, Evaluator.gate, Evaluator.check_at, Evaluator.check_range)
 _PAUSE_S = 0.05  # between two looks for a device that another lease has returned
 
 
@@ -64,8 +65,16 @@ class Lease:
     async def run_on(
         self, worker: Worker, method: Method[P, R], *arguments: P.args, **options: P.kwargs
     ) -> R | Finding:
-        """If the worker died instead of answering, this returns a Finding that says why."""
-        result: R | Finding = await self.pool.run(worker, Order(self._experiment, method, arguments, options))
+        """If the worker died instead of answering, this returns a Finding that says why.
+
+        What times nothing takes no lock, unless another worker of the pool may be timing on the same physical device,
+        as when two nodes of a cluster are on one machine.
+        """
+        identities = [each.description.identity for each in self.pool.all_workers()]
+        takes_lock = method not in _UNTIMED or identities.count(worker.description.identity) > 1
+        result: R | Finding = await self.pool.run(
+            worker, Order(self._experiment, method, arguments, options, takes_lock)
+        )
         return result
 
     async def workers(self, busy: Collection[Worker] = ()) -> list[Worker]:

@@ -125,7 +125,7 @@ class Pool(ABC):
     async def run(self, worker: Worker, order: Order) -> Any:
         """Returns the order's result, or a Finding that says why the worker died. Callers use a lease."""
         try:
-            with self._reporting_wait("a device worker", for_lock=order.is_timed):
+            with self._reporting_wait("a device worker", for_lock=order.takes_lock):
                 reply = await worker.answer(order)
         except BaseException as error:
             if not isinstance(error, InputError):  # it may be spoilt, or still be busy with a cancelled order

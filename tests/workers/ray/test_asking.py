@@ -5,8 +5,8 @@ from collections import namedtuple
 
 import pytest
 
-from tuner.workers.limits import LEAST_WAIT_S, LONGEST_WAIT_WITHOUT_BUDGET_S, ClusterLimits
 from tuner.workers.ray.asking import MOST_UNMET, Ask, Demand, Grant, Situation, cpu_asks, gpu_asks
+from tuner.workers.ray.limits import LEAST_WAIT_S, LONGEST_WAIT_WITHOUT_BUDGET_S, ClusterLimits
 
 Node = namedtuple("Node", "id cores gpus")  # the real one's module imports Ray
 A, B, SMALL = Node("a", 16, 4), Node("b", 16, 4), Node("small", 4, 0)

@@ -112,7 +112,6 @@ def test_an_address_where_nothing_listens_fails_at_once():
     assert "no Ray cluster answers" in done.stderr
 
 
-@pytest.mark.full
 def test_tune_finds_that_out_before_it_runs_the_command(tmp_path):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
