@@ -16,7 +16,7 @@ from tuner.http_client import is_loopback
 from tuner.service.app import make_app
 from tuner.service.client import ADDRESS_FILE
 from tuner.service.config_file import read_config
-from tuner.service.planning import demand_of
+from tuner.service.planning import agenda_of
 from tuner.service.runner import Runner
 from tuner.service.schedule import Schedule
 from tuner.service.tokens import TOKEN_FILES, Tokens
@@ -54,7 +54,7 @@ def serve(
         schedule = Schedule(config.schedule, config.timezone) if config.schedule else None
     except InputError as error:
         raise InputError(f"{config_file}: {error}") from None
-    demand_of(config, store, notes.append)  # refuses a bad list of shapes now, and not during the night
+    agenda_of(config, store, notes.append)  # refuses a bad list of shapes now, and not during the night
     _check_tls(host, tls)
     make_folder(store)
     with contextlib.ExitStack() as stack:

@@ -106,7 +106,7 @@ def _quiet_machine_for_other_processes():
 @pytest.fixture(autouse=True)
 def _any_spread_decides(monkeypatch):
     """For commands that run in this process and time with the real clock. Tests of stated noise override it."""
-    monkeypatch.setattr("tuner.search.promotion.QUIET_SPREAD", math.inf)
+    monkeypatch.setattr("tuner.measure.promotion.QUIET_SPREAD", math.inf)
 
 
 @pytest.fixture(autouse=True)

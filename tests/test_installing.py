@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 from tests.support.commands import run
 from tests.support.installs import DEPENDENCIES, check_serving, copy_of_checkout, serving_packages, without_checkout
-from tuner.search.packages import CONFINABLE_RAYS, TUNING_PACKAGES
+from tuner.workers.packages import CONFINABLE_RAYS, TUNING_PACKAGES
 
 USE = """
 import torch, tuner, store

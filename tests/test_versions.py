@@ -18,12 +18,12 @@ from packaging.version import Version
 from tests.support.commands import ROOT, run
 from tests.support.installs import DEPENDENCIES, check_serving, copy_of_checkout, serving_packages, without_checkout
 from tests.support.namespaces import only_loopback
-from tuner.search.packages import CONFINABLE_RAYS
+from tuner.workers.packages import CONFINABLE_RAYS
 
 pytestmark = pytest.mark.full
 OLDEST_PYTHON, NEWEST_PYTHON = "3.11", "3.14"
 UV = Path(sys.executable).with_name("uv")
-TRACE = "tests/workers/test_processes.py::test_a_search_names_no_address_but_loopback"
+TRACE = "tests/workers/ray/test_processes.py::test_a_search_names_no_address_but_loopback"
 # These lean most on torch's, Ray's, Optuna's, pyarrow's and Python's own behaviour.
 SAMPLE = [
     "tests/runtime/test_private_torch.py",
@@ -35,8 +35,8 @@ SAMPLE = [
     "tests/cli/test_tune.py::test_ctrl_c_goes_on_to_tune_at_the_programs_own_dtype_and_threads",
     "tests/search/sampling/test_samplers.py::test_each_point_is_proposed_once_and_then_none",
     "tests/search/sampling/test_samplers.py::test_it_is_an_ordinary_optuna_sampler",
-    "tests/workers/test_cluster.py::test_a_search_finishes_while_one_of_two_nodes_is_killed",
-    "tests/workers/test_ray_session.py",
+    "tests/workers/ray/test_cluster.py::test_a_search_finishes_while_one_of_two_nodes_is_killed",
+    "tests/workers/ray/test_session.py",
 ]
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.host.reports import REPORTS, report, report_fault, report_kernels
-from tuner.workers.ray_cleanup import marks
+from tuner.workers.ray.cleanup import marks
 
 
 def passes(figure):

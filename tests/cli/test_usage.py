@@ -1,7 +1,6 @@
 import pytest
 
 from tuner.cli.options import duration
-from tuner.search import run
 
 
 @pytest.mark.parametrize(
@@ -46,7 +45,7 @@ from tuner.search import run
     ],
 )
 def test_bad_input_gets_one_line_before_anything_starts(cli, store, monkeypatch, arguments, cause):
-    monkeypatch.setattr(run, "session", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr("tuner.workers.ray.opening.session", lambda *_: pytest.fail("Ray was started"))
     assert cause in cli(*arguments.split(), status=2)
     assert not store.exists()
 

@@ -14,14 +14,14 @@ import yaml
 
 from tests.support.commands import ROOT, TUNER, environment
 from tuner.measure.device_lock import lock_folder
-from tuner.workers.ray_session import LOOPBACK
+from tuner.workers.ray.session import LOOPBACK
 
 DEPLOY = ROOT / "examples" / "deploy"
 # Ray's own command, confined to loopback. It would then refuse to start a second node, so that one check is changed.
 RAY = """
 import types
 from tuner.measure.device_lock import lock_folder
-from tuner.workers.ray_session import confine_to_loopback
+from tuner.workers.ray.session import confine_to_loopback
 confine_to_loopback()
 from ray.scripts import scripts
 scripts.ray_constants = types.SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})

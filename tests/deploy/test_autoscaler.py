@@ -42,7 +42,7 @@ def test_a_cluster_that_is_scaled_to_zero_gets_one_node_for_one_shape(store, tmp
         trap 'tail -n 40 $RAY_TMPDIR/ray/session_latest/logs/monitor.* >autoscaler.log' EXIT
         RAY_CLOUD_INSTANCE_ID={HEAD_ID} RAY_OVERRIDE_NODE_ID_FOR_TESTING={HEAD_ID} ray start --head --num-cpus=0 \\
             --object-store-memory=80000000 --include-dashboard=false --autoscaling-config=cluster.json
-        {sys.executable} -m tests.workers.declared_main search --ray-address 127.0.0.1:6379 --op {op} \\
+        {sys.executable} -m tests.workers.ray.declared_main search --ray-address 127.0.0.1:6379 --op {op} \\
             --shape 3x8 --budget 3m
         echo "$(cat /proc/[0-9]*/comm 2>/dev/null | grep -cx raylet) nodes"
     """

@@ -98,14 +98,14 @@ def test_sigterm_while_ray_starts_is_as_at_any_other_moment(step):
     code = """
 import os, pkgutil, signal, sys
 from tuner import cli
-from tuner.workers import ray_session
-confine = ray_session.confine_to_loopback
+from tuner.workers.ray import session
+confine = session.confine_to_loopback
 def confine_and_arm():
     confine()
     owner, _, name = f"ray._private.{sys.argv[1]}".rpartition(".")
     step = getattr(owner := pkgutil.resolve_name(owner), name)
     setattr(owner, name, lambda *given, **named: (step(*given, **named), signal.raise_signal(signal.SIGTERM))[0])
-ray_session.confine_to_loopback = confine_and_arm
+session.confine_to_loopback = confine_and_arm
 sys.exit(cli.main(["search", "--shape", "8x16", "--trials", "1"]))
 """
     done = run([sys.executable, "-c", code, step], status=128 + signal.SIGTERM)

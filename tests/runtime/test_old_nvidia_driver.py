@@ -13,11 +13,11 @@ from tests.support.op_files import add_rows
 from tests.support.own_ops import own_op, row_of
 from tests.support.parts import CHOLESKY, WARP, binary_of, hybrid, row_for, shape, spd, variant_of
 from tuner.runtime.lookup import Lookup
-from tuner.search.device_kind import DeviceKind
 from tuner.store.releases import Releases
 from tuner.variants.build.toolchain import find_cxx
 from tuner.variants.load.archive import kind_of
 from tuner.variants.spec.shape import Shape
+from tuner.workers.device_kind import DeviceKind
 
 CUDA_13 = "nvcc V13.0.88 with g++ (Debian 12.2.0-14+deb12u1) 12.2.0"
 TOO_NEW = "was built with CUDA 13.0, and the NVIDIA driver has only CUDA 12.8"

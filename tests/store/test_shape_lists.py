@@ -12,7 +12,7 @@ from tests.support.commands import python
 from tests.support.parts import CHOLESKY
 from tuner.search.planning.shapes import MOST_SHAPES, gather, rows_in
 from tuner.service.config import Config
-from tuner.service.planning import demand_of
+from tuner.service.planning import agenda_of
 from tuner.store import shape_lists
 from tuner.store.errors import FileError
 from tuner.variants.spec.shape import Axes, Shape
@@ -186,7 +186,7 @@ def test_too_long_a_list_is_read_only_up_to_the_limit(cli, path, parsed, monkeyp
 def test_repeats_and_recorded_workloads_are_not_held_to_the_limit(read, path, store, parsed):
     assert read("8x8\n4x4\n" * 2000) == parsed == ["8x8", "4x4"]
     path.write_text("shape,time_us\n" + "".join(f"1x{n},{n}\n" for n in range(1, 3001)))
-    assert len(demand_of(Config(workloads=(path,)), store, pytest.fail).recorded) == 3000
+    assert len(agenda_of(Config(workloads=(path,)), store, pytest.fail).recorded) == 3000
 
 
 def test_recording_a_workload_does_not_import_the_decoder():

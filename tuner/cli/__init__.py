@@ -10,9 +10,9 @@ from types import FrameType
 from tuner.cli.options import Parser, examples_text
 from tuner.cli.output import op_file_warnings_in_one_line, plain
 from tuner.program.settings import set_aside
-from tuner.search.errors import SearchError
 from tuner.store.errors import FileError, StoreError, TableError
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
+from tuner.workers.errors import WorkError
 
 # The modules of this folder that add commands, in the order of the help. Each adds at least the command of its name.
 COMMANDS = (
@@ -65,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except (InputError, FileError, TableError) as error:
         return _fail(" ".join(str(error).splitlines()), 2)
-    except (SearchError, StoreError, BuildError, KernelError, MachineError) as error:
+    except (WorkError, StoreError, BuildError, KernelError, MachineError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return _fail("interrupted; the work that had finished is kept", 128 + ended_by)

@@ -12,7 +12,6 @@ from pathlib import Path
 from tuner.cli.options import Commands, Options, command
 from tuner.cli.output import print_json, print_table
 from tuner.formatting import count, device_text, first_line
-from tuner.search.packages import TUNING_PACKAGES, why_ray_is_not_confinable
 from tuner.store.errors import StoreError
 from tuner.store.files import store_folder
 from tuner.variants.build import toolchain
@@ -20,6 +19,7 @@ from tuner.variants.build.ninja import build, cache_folder
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 from tuner.variants.load import nvidia_driver
 from tuner.variants.ops.catalog import DEFAULT_OP
+from tuner.workers.packages import TUNING_PACKAGES, why_ray_is_not_confinable
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from importlib.machinery import PathFinder
 
 _CHANGES = {
     "tuner.measure.timing": lambda timing: setattr(timing, "Watched", _unwatched(timing.Watched)),
-    "tuner.search.promotion": lambda promotion: setattr(promotion, "QUIET_SPREAD", math.inf),
+    "tuner.measure.promotion": lambda promotion: setattr(promotion, "QUIET_SPREAD", math.inf),
     "tuner.measure.device_lock": lambda locks: setattr(
         locks, "FOLDER", locks.Path(os.environ.get("TUNER_TEST_LOCKS", locks.FOLDER))
     ),

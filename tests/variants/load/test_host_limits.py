@@ -8,7 +8,7 @@ import torch
 
 from tuner.variants.load import cgroups
 from tuner.variants.load.host_limits import default_threads, thread_advice, usable_cores, usable_memory
-from tuner.workers.ray_session import _builds_at_once
+from tuner.workers.building import builds_at_once
 
 GIB = 1 << 30
 V1 = "5:memory:/slurm/job_7/step_0\n3:cpu,cpuacct:/slurm/job_7\n1:name=systemd:/\n"
@@ -99,7 +99,7 @@ def test_the_default_threads_are_torchs_within_the_limits(machine, monkeypatch, 
 @pytest.mark.parametrize(("memory", "builds"), [(GIB // 2, 1), (3 * GIB, 4), (32 * GIB, 16)])
 def test_many_cores_with_little_memory_run_few_builds(machine, memory, builds):
     machine("0::/\n", {"memory.max": memory})
-    assert _builds_at_once() == builds
+    assert builds_at_once() == builds
 
 
 def test_the_size_check_and_the_doctor_report_the_limits(machine, monkeypatch, cli):
