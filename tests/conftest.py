@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import json
 import math
@@ -13,9 +14,13 @@ from tests.support.commands import ROOT, run
 from tests.support.prebuilding import prebuild
 from tuner.cli import main
 from tuner.measure import device_lock
+from tuner.runtime.router import clear_all_caches
 from tuner.variants.build.toolchain import find_nvcc
 from tuner.variants.errors import BuildError
+from tuner.variants.load import native
 from tuner.variants.load.kernel import Kernel
+
+ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5, ctypes.c_int)  # a library's tuner_run
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # it must be set before Triton is imported, which torch.compile does too
@@ -139,14 +144,29 @@ def triton():
 @pytest.fixture
 def launches(monkeypatch):
     """The size of the input at each launch of a real kernel."""
-    seen, plan = [], Kernel.plan
+    seen, plan, entries = [], Kernel.plan, []
 
     def counted(kernel, *example, **options):
-        call = plan(kernel, *example, **options)
-        return lambda *inputs: (seen.append(tuple(inputs[0].shape)), call(*inputs))[1]
+        call, size = plan(kernel, *example, **options), tuple(example[0].shape)
+
+        def in_python(*inputs):
+            seen.append(tuple(inputs[0].shape))
+            return call(*inputs)
+
+        if launch := getattr(call, "launch", None):  # the native cache calls this in place of the library's entry
+            entries.append(ENTRY(lambda *given: (seen.append(size), ENTRY(launch.run)(*given))[1]))
+            in_python.launch = launch._replace(run=ctypes.cast(entries[-1], ctypes.c_void_p).value)
+        return in_python
 
     monkeypatch.setattr(Kernel, "plan", counted)
-    return seen
+    yield seen
+    clear_all_caches()  # the routes hold the entries' addresses
+
+
+@pytest.fixture
+def python_only(monkeypatch):
+    """The native cache gets no routes, so every call goes through Python, and reads Python's clock."""
+    monkeypatch.setattr(native.routes, "remember", lambda *route: None)
 
 
 @pytest.fixture

@@ -149,7 +149,7 @@ def test_each_count_reaches_the_file_once_and_an_ended_journal_is_removed(tmp_pa
     tallies = [each.add(CallKind("cholesky", "float32", "cpu", "1x4", "exact", 1, True)) for each in journals]
     for calls in (1, 5, 5, 9):
         for tally in reversed(tallies):
-            tally.calls, tally.timed_ns = calls, calls * 10_400
+            tally.python_calls, tally.timed_ns = calls, calls * 10_400
         with monkeypatch.context() as patch, contextlib.suppress(SystemExit):  # a writer that is killed halfway
             patch.setattr(saving, "write_workload", lambda *_: sys.exit())
             save(settings, None)

@@ -1,5 +1,4 @@
 import collections
-import ctypes
 import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +23,7 @@ from tuner.variants.load.devices import Gpu
 from tuner.variants.spec.shape import Shape
 
 
-def test_every_way_of_calling_is_counted_once_and_ranked_by_time(dispatch, tmp_path, monkeypatch):
+def test_every_way_of_calling_is_counted_once_and_ranked_by_time(dispatch, tmp_path, monkeypatch, python_only):
     monkeypatch.setattr(counting, "perf_counter_ns", itertools.count(step=10**9).__next__)  # 1 s a call
     small, large = spd(1, 8), spd(2, 3, 100)
     dispatch.cholesky(small)
@@ -101,18 +100,6 @@ def on_gpu(monkeypatch):
     """A counter, and its tally."""
     monkeypatch.setattr(counting, "_pending", collections.deque())
     return counting.GpuCounter([tally := Tally()], Ledger(print), 0), tally
-
-
-def test_a_tally_is_counted_in_place_so_that_native_code_can_add_to_it(dispatch):
-    with dispatch.record() as workload:
-        dispatch.cholesky(spd(4))
-        (tally,) = workload.ledger.tallies.values()
-        numbers = (ctypes.c_int64 * 2).from_address(ctypes.addressof(tally))
-        numbers[:] = numbers[0] + 10, 10**12
-        dispatch.cholesky(spd(4))
-    (use,) = workload.uses
-    assert (use.calls, numbers[0], use.time_us) == (12, 12, numbers[1] / 1e3)
-    assert numbers[1] > 10**12
 
 
 def test_on_a_gpu_calls_are_sampled_and_none_waits(monkeypatch, on_gpu):

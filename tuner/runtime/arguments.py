@@ -24,12 +24,14 @@ def built_in_call(op: str, given: tuple[Any, ...], flags: Flags) -> Call:
         raise InputError(f"{op} takes {count} tensors, and then {len(types)} numbers, not {len(given)} inputs")
     call = Call(OpKey(op, True, tuple(flags.items())), given[:count])
     for kind in types:
-        call.add_scalar(given[count + len(call.scalars)], kind)
+        position = count + len(call.scalars)
+        call.add_scalar(given[position], kind, 1 + position)  # the op's name comes first
     return call
 
 
 def own_call(key: OpKey, form: CallForm, given: Sequence[Any], named: Mapping[str, Any]) -> Call:
     names, tensors, scalars, scalar_types, _, _ = form
+    passed = (*names[: len(given)], *named)  # in the program's order, after the op's name
     if named or len(given) != len(names):
         given = _in_order(key.name, form, given, named)
     inputs: Tensors = ()
@@ -41,7 +43,7 @@ def own_call(key: OpKey, form: CallForm, given: Sequence[Any], named: Mapping[st
     call = Call(key, inputs)
     call.form = form
     for position in scalars:
-        call.add_scalar(given[position], scalar_types[len(call.scalars)])
+        call.add_scalar(given[position], scalar_types[len(call.scalars)], 1 + passed.index(names[position]))
     return call
 
 

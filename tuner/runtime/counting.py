@@ -32,7 +32,7 @@ class Counter:
         end = perf_counter_ns()
         spent = end - ledger.imports.left_out_ns - start
         for tally in self.tallies:
-            tally.calls += 1
+            tally.python_calls += 1
             tally.timed_ns += spent if spent > 0 else 0  # another thread's import may have been left out
         if end > ledger.due_ns.value:
             ledger.hear()
@@ -63,8 +63,7 @@ class GpuCounter(Counter):
         else:
             outputs = call(*inputs)
         for tally in self.tallies:
-            tally.calls += 1
-            tally.untimed += 1
+            tally.python_calls += 1
         if perf_counter_ns() > self.ledger.due_ns.value:
             self.ledger.hear()
         return outputs

@@ -5,7 +5,7 @@ import time
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch.compiler import is_compiling
@@ -15,6 +15,7 @@ from tuner.runtime.guest import in_background
 from tuner.runtime.lookup import Choice, Lookup, OneKernel
 from tuner.runtime.operators import torch_op
 from tuner.runtime.operators.patch import install_what_is_needed, patched
+from tuner.runtime.repeating import origin_of_call
 from tuner.runtime.router import MOST_CACHED, Router
 from tuner.runtime.serving import serve
 from tuner.runtime.source import Loaded, Source
@@ -22,6 +23,7 @@ from tuner.runtime.table_ops import OneOp, TableOps
 from tuner.runtime.workload import Workload
 from tuner.store.errors import TableError
 from tuner.variants.errors import InputError
+from tuner.variants.load import native
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops import inverse
 from tuner.variants.ops.cholesky import calls as cholesky_calls
@@ -32,6 +34,8 @@ from tuner.variants.spec.call import Call, OpKey, Translator
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import CallForm, Scalars, Tensors, alone_if_one
 
+T = TypeVar("T")
+
 
 class Dispatch:
     """Runs each call on the table's winner for its shape and device, or else on torch. Made by `load_dispatch`."""
@@ -41,19 +45,13 @@ class Dispatch:
 
     def cholesky(self, input: torch.Tensor, *, upper: bool = False, out: torch.Tensor | None = None) -> torch.Tensor:
         """As `torch.linalg.cholesky`."""
-        factor: torch.Tensor = self._serve(cholesky_calls.cholesky, torch.linalg.cholesky, out, input, upper=upper)
-        return factor
+        return _caller()(_CHOLESKY, self._router, input, upper=upper, out=out)
 
     def cholesky_ex(
         self, input: torch.Tensor, *, upper: bool = False, check_errors: bool = False, out: Tensors | None = None
     ) -> Tensors:
         """As `torch.linalg.cholesky_ex`: `(L, info)`, with no host synchronisation unless errors are checked."""
-        if upper is False and check_errors is False and out is None:  # this is the op itself, with nothing to translate
-            return cholesky_calls.FactorAndInfo(serve(self._router, Call(cholesky_calls.OP, (input,))))
-        outputs: Tensors = self._serve(
-            cholesky_calls.cholesky_ex, torch.linalg.cholesky_ex, out, input, upper=upper, check_errors=check_errors
-        )
-        return outputs
+        return _caller()(_CHOLESKY_EX, self._router, input, upper=upper, check_errors=check_errors, out=out)
 
     def solve_triangular(
         self,
@@ -66,50 +64,32 @@ class Dispatch:
         out: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """As `torch.linalg.solve_triangular`."""
-        flags = {"upper": upper, "left": left, "unitriangular": unitriangular}
-        x: torch.Tensor = self._serve(solve_calls.solve_triangular, torch.linalg.solve_triangular, out, A, B, **flags)
-        return x
+        return _caller()(_SOLVE, self._router, A, B, upper=upper, left=left, unitriangular=unitriangular, out=out)
 
     def cholesky_solve(
         self, B: torch.Tensor, L: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
     ) -> torch.Tensor:
         """As `torch.cholesky_solve`."""
-        x: torch.Tensor = self._serve(solve_calls.cholesky_solve, torch.cholesky_solve, out, B, L, upper)
-        return x
+        return _caller()(_CHOLESKY_SOLVE, self._router, B, L, upper, out=out)
 
     def cholesky_inverse(
         self, L: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
     ) -> torch.Tensor:
         """As `torch.cholesky_inverse`."""
-        x: torch.Tensor = self._serve(inverse.cholesky_inverse, torch.cholesky_inverse, out, L, upper)
-        return x
+        return _caller()(_CHOLESKY_INVERSE, self._router, L, upper, out=out)
 
     def tridiagonal(
         self, lower: Coefficient, diagonal: Coefficient, upper: Coefficient, rhs: torch.Tensor
     ) -> torch.Tensor:
         """Solves any nonsingular systems. All broadcast to (..., n); lower[..., 0], upper[..., -1] are unused."""
-        return arguments.solve(partial(serve, self._router), (lower, diagonal, upper), rhs)
+        return _caller()(_tridiagonal, self._router, lower, diagonal, upper, rhs)
 
     def call(self, op: str, /, *inputs: Any, **named: Any) -> Any:
         """Calls any op by name. It returns a tuple if the op has several outputs, and None if it has none.
 
         The inputs of a user's op may also be given by name. A built-in op takes only its flags by name.
         """
-        router = self._router
-        key = router.ops.keys.get(op) or OpKey(op, is_built_in=False)
-        if key.is_built_in:
-            call = built_in_call(op, inputs, named) if named or op in WITH_SCALARS else Call(key, inputs)
-            return alone_if_one(serve(router, call))
-        if is_compiling():
-            from tuner.runtime.operators.compiler_constants import form_of
-
-            fields = form_of(op, router.compile_key)
-            form = CallForm(*fields) if fields else None
-        else:
-            form = router.ops[key][0].signature.form
-        if form is None:
-            return alone_if_one(serve(router, Call(key, inputs)))
-        return alone_if_one(serve(router, own_call(key, form, inputs, named)))
+        return _caller()(_call, self._router, op, *inputs, **named)
 
     def select(
         self, op: str, *, device: str | torch.device = "cpu", dtype: torch.dtype | None = None, **axes: int
@@ -164,13 +144,64 @@ class Dispatch:
         """An unpickled dispatch gets the same table that is in use here, and does not read the source."""
         return make_dispatch, (self._source, self._loaded)
 
-    def _serve(
-        self, translate: Translator, function: Callable[..., Any], out: object, *arguments: object, **options: object
-    ) -> Any:
-        """Stands in for a function of torch's. `out=None` is left out, because torch.compile may not take it."""
-        if out is not None:
-            options["out"] = out
-        return serve(self._router, translate(*arguments, **options), partial(function, *arguments, **options))
+
+class _Caller(Protocol):
+    def __call__(self, method: Callable[..., T], router: Router, /, *arguments: Any, **options: Any) -> T: ...
+
+
+def _in_python(method: Callable[..., T], router: Router, /, *arguments: Any, **options: Any) -> T:
+    return method(router, *arguments, **options)
+
+
+_repeat: _Caller = _in_python if native.WHY_ABSENT else native.routes.repeat
+
+
+def _caller() -> _Caller:
+    """The native cache runs one of the methods below only if it has no route. A compiler must trace the method."""
+    return _in_python if is_compiling() else _repeat
+
+
+def _standing_in(translate: Translator, function: Callable[..., T]) -> Callable[..., T]:
+    """Makes the method for one of torch's functions."""
+
+    def method(router: Router, /, *given: Any, **options: Any) -> Any:
+        origin = origin_of_call(method, router, given, options, function)
+        if options["out"] is None:  # torch.compile may not take it
+            del options["out"]
+        return serve(router, translate(*given, **options), partial(function, *given, **options), origin=origin)
+
+    return method
+
+
+_CHOLESKY = _standing_in(cholesky_calls.cholesky, torch.linalg.cholesky)
+_CHOLESKY_EX = _standing_in(cholesky_calls.cholesky_ex, torch.linalg.cholesky_ex)
+_SOLVE = _standing_in(solve_calls.solve_triangular, torch.linalg.solve_triangular)
+_CHOLESKY_SOLVE = _standing_in(solve_calls.cholesky_solve, torch.cholesky_solve)
+_CHOLESKY_INVERSE = _standing_in(inverse.cholesky_inverse, torch.cholesky_inverse)
+
+
+def _tridiagonal(router: Router, /, *given: Any) -> torch.Tensor:
+    origin = origin_of_call(_tridiagonal, router, given, {})
+    return arguments.solve(partial(serve, router, origin=origin), given[:3], given[3])
+
+
+def _call(router: Router, op: str, /, *inputs: Any, **named: Any) -> Any:
+    key = router.ops.keys.get(op) or OpKey(op, is_built_in=False)
+    if key.is_built_in:
+        call = built_in_call(op, inputs, named) if named or op in WITH_SCALARS else Call(key, inputs)
+    else:
+        call = own_call(key, _form_of(router, key), inputs, named)
+    return alone_if_one(serve(router, call, origin=origin_of_call(_call, router, (op, *inputs), named)))
+
+
+def _form_of(router: Router, key: OpKey) -> CallForm:
+    if is_compiling():
+        from tuner.runtime.operators.compiler_constants import form_of
+
+        return CallForm(*form_of(key.name, router.compile_key))
+    form = router.ops[key][0].signature.form
+    assert form is not None
+    return form
 
 
 def make_dispatch(source: Source, loaded: Loaded | None, number: int | None = None) -> Dispatch:

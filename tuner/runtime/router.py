@@ -18,13 +18,14 @@ from tuner.runtime.table_ops import TableOps
 from tuner.runtime.tally import Ledger
 from tuner.runtime.workload import Workload
 from tuner.variants.errors import Declined, InputError, MachineError
+from tuner.variants.load import native
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.load.openmp import can_start_threads
-from tuner.variants.load.plans import Plan
+from tuner.variants.load.plans import Launch, Plan
 from tuner.variants.spec.call import Call, OpKey
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.private_torch import UNSUPPORTED, is_unusual, likeness
+from tuner.variants.spec.private_torch import UNSUPPORTED, is_unusual
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Alarm, Tensors
 
@@ -35,12 +36,13 @@ PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 ROUTERS: "weakref.WeakValueDictionary[int, Router]" = weakref.WeakValueDictionary()
 BY_COMPILE_KEY: "weakref.WeakValueDictionary[str, Router]" = weakref.WeakValueDictionary()
-_numbers = itertools.count()
+_numbers, _cache_numbers = itertools.count(), itertools.count(1)
 
 _process_ledger: Ledger | None = None  # set while `tuner run` records the calls of every router
 
 
-_STRIDED, _threads = torch.strided, torch.get_num_threads
+_threads = torch.get_num_threads
+_forget = (lambda cache: None) if native.WHY_ABSENT else native.routes.forget
 
 
 class Route(NamedTuple):
@@ -54,14 +56,16 @@ class Route(NamedTuple):
     gave_up: Callable[[Tensors], bool] = bool  # reads the alarm in the outputs, if there is one
     has_faster_backward: bool = False  # whether our backward pass gains more than its Python costs
 
-
-# A route, its threads, its number of inputs, and a test of whether tensors are like those that it was made for.
-_Remembered = tuple[Route, int, int, Callable[..., bool]]
+    @property
+    def launch(self) -> Launch | None:
+        """What the plan does, if native code can do the same."""
+        return getattr(self.plan, "launch", None)
 
 
 class Router:
     # Then any op may gain a kernel at a moment when it is not safe to replace torch's operators.
     reloads_in_background = False
+    cache = 0  # the number under which the native cache keeps its routes
 
     def __init__(
         self,
@@ -87,10 +91,15 @@ class Router:
         self.compile_key = key
 
     def clear_caches(self) -> None:
-        """Makes new dictionaries, so that a thread that is still planning writes to the old ones."""
-        self._routes: dict[tuple[object, ...], _Remembered] = {}
-        self._latest: dict[OpKey, _Remembered] = {}
+        """Makes new caches, so that a thread that is still planning writes to the old ones."""
+        self._routes: dict[tuple[object, ...], Route] = {}
         self.choices: dict[tuple[object, ...], Choice] = {}
+        old, self.cache = self.cache, next(_cache_numbers)
+        if old:
+            _forget(old)
+
+    def __del__(self, forget: Callable[[int], None] = _forget) -> None:  # at exit, the module's names may be gone
+        forget(self.cache)
 
     def switch(self, ops: TableOps, lookup: Lookup) -> None:
         """Starts to use a new table."""
@@ -125,27 +134,18 @@ class Router:
             self.clear_caches()
 
     def route(self, call: Call) -> Route:
-        """This is on the path of every call. It does least if the tensors are like those of the op's last call."""
-        latest, routes, threads, inputs = self._latest, self._routes, _threads(), call.inputs
-        for x in inputs:
-            if x.is_nested or x.layout is not _STRIDED:  # `are_alike` would end the process if it had no strides
-                return Route(self.ops[call.op][0])
-        if known := latest.get(call.op):
-            route, its_threads, count, are_alike = known
-            if its_threads == threads and count == len(inputs) and are_alike(*inputs):
-                return route
-        key: tuple[object, ...] = (call.op, threads)
-        for x in inputs:
+        routes = self._routes
+        key: tuple[object, ...] = (call.op, _threads())
+        for x in call.inputs:
             if is_unusual(x):
                 return Route(self.ops[call.op][0])
             key += (x.shape, x.stride(), x.dtype, x.device)
-        known = routes.get(key)
-        if known is None:
+        route = routes.get(key)
+        if route is None:
             if len(routes) >= MOST_CACHED:
                 routes.clear()
-            known = routes[key] = (self._new_route(call), threads, len(inputs), likeness(*inputs))
-        latest[call.op] = known
-        return known[0]
+            route = routes[key] = self._new_route(call)
+        return route
 
     def route_to_torch(self, call: Call) -> Route:
         op = self.ops[call.op][0]

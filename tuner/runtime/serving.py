@@ -1,10 +1,9 @@
 """The one way from tensors to a kernel. Every decision to fall back to torch is carried out here."""
 
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
@@ -13,9 +12,10 @@ from torch.overrides import has_torch_function
 from tuner.runtime.arguments import built_in_call
 from tuner.runtime.counting import Counter
 from tuner.runtime.operators.encoding import encode, run_operator
+from tuner.runtime.repeating import Origin
 from tuner.runtime.router import PLAIN_TYPES, Route, Router
 from tuner.variants.errors import KernelError, MachineError
-from tuner.variants.load.host import bypass
+from tuner.variants.load.native import BYPASS, CHECKING, TIMING, thread, with_flags
 from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.binding import Derivatives, Point
 from tuner.variants.spec.call import Call
@@ -40,41 +40,40 @@ from tuner.variants.spec.signature import Flag, Tensors
 # traced:   the same, while a tracer is watching, so that nothing of ours may run.
 Way = Literal["kernel", "autograd", "operator", "torch", "traced"]
 OnTorch = Callable[[], Any]
-T = TypeVar("T")
 
 _DIFFERENTIABLE = tuple(precision.dtype for precision in PRECISIONS)
 _INPUT_DTYPES = {op.name: (*_DIFFERENTIABLE, *op.signature.input_dtypes) for op in OPS}  # with any integer ones
 
 
-class _ThreadFlag(threading.local):
-    active = False
-
-
-class _Checking(_ThreadFlag):
-    clean: object = None  # the latest `info` that has been read, and is all zeros
-
-
-_checking = _Checking()  # whether this thread is inside `checked`
-_timing = _ThreadFlag()  # whether this thread is inside a call that is being recorded
-
-
-def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, way: Way | None = None) -> Any:
+def serve(
+    router: Router,
+    call: Call | None,
+    on_torch: OnTorch | None = None,
+    way: Way | None = None,
+    origin: Origin | None = None,
+) -> Any:
     """Returns the call's result, from one of our kernels or else from torch.
 
     `on_torch` makes the same call to torch, with the program's own arguments. Without it, the op's baseline is used.
-    `call` is None if those arguments are unusual. A caller that knows the `way` already may pass it.
+    `call` is None if those arguments are unusual. A caller that knows the `way` already may pass it. With an `origin`,
+    the native cache is told how to repeat the call, once that has succeeded.
     """
     if call is None:
         assert on_torch is not None
-        return on_torch()
+        result = on_torch()
+        if origin:
+            origin.send_to_torch()
+        return result
     way = way or _way(call)
     if way == "kernel" and not call.has_unusual_scalar:
         route = router.route(call)
     elif way in ("kernel", "torch"):
-        route = router.route_to_torch(call)
+        route, origin = router.route_to_torch(call), None
     elif way == "autograd":
-        differentiable = partial(_ReverseMode.apply, router, call, *call.inputs)
-        return call.result(checked(differentiable, call.checked_as) if call.checked_as else differentiable())
+        route = router.route(call)
+        if route.plan or route.has_faster_backward or not on_torch:
+            differentiable = partial(_ReverseMode.apply, router, call, *call.inputs)
+            return call.result(checked(differentiable, call.checked_as) if call.checked_as else differentiable())
     elif way == "operator":
         outputs = run_operator(call, router.number, router.accuracy, _version_of(router, call))
         result = call.result(outputs)
@@ -83,71 +82,66 @@ def serve(router: Router, call: Call | None, on_torch: OnTorch | None = None, wa
         return result
     else:
         return _ask_torch(router.ops[call.op][0], call, on_torch)
+    if route.plan is not None:
+        return _launch(router, route, call, on_torch, origin)
+    result = _recorded(route.tally, _fall_back, route.op, call, on_torch)
+    if origin:
+        origin.send_to_torch(route.tally, BYPASS)
+    return result
 
-    op, tally, _, plan, alarm, gave_up, _ = route
-    if plan is None:
-        return _fall_back(op, call, on_torch) if tally is None else _recorded(tally, _fall_back, (op, call, on_torch))
+
+def _launch(router: Router, route: Route, call: Call, on_torch: OnTorch | None, origin: Origin | None) -> Any:
     try:
-        given: tuple[Any, ...] = call.inputs + call.scalars
-        outputs = plan(*given) if tally is None else _recorded(tally, plan, given)
+        outputs = _recorded(route.tally, route.plan, *call.inputs, *call.scalars)
     except (KernelError, MachineError) as error:
         router.retire(route, error)
-    else:
-        if not (alarm and (alarm.always or call.checked_as or _checking.active)):
-            return call.result(outputs)
-        if not gave_up(outputs):
-            result = call.result(outputs)
-            if _checking.active:
-                _checking.clean = result[-1]
-            return result
-        return redo(router, route, call, on_torch, outputs)
-    return redo(router, route, call, on_torch, None)
-
-
-def redo(router: Router, route: Route, call: Call, on_torch: OnTorch | None, outputs: Tensors | None) -> Any:
-    """Has torch finish a call that a kernel did not: by its status, which leaves no `outputs`, or by its alarm.
-
-    In the second case the kernel's launch has been counted, and torch's time is added to it.
-    """
+        outputs = None
     if outputs is None:
         return serve(router, call, on_torch, "torch")
-    start, is_nested, binding = time.perf_counter(), _timing.active, route.op.binding
-    _timing.active = is_nested or route.tally is not None
+    is_checking = thread.flags.value & CHECKING
+    alarm = route.alarm if route.alarm and (route.alarm.always or call.checked_as or is_checking) else None
+    if alarm and route.gave_up(outputs):
+        return _redo(route, call, on_torch, outputs)
+    is_repeatable = all(out.shape == x.shape for out, x in zip(call.out, outputs, strict=False))  # no `out` is resized
+    result = call.result(outputs)
+    if origin and is_repeatable:
+        origin.send_to_kernel(route, call, alarm)
+    if alarm and is_checking:
+        thread.clean_info = result[-1]
+    return result
+
+
+def _redo(route: Route, call: Call, on_torch: OnTorch | None, outputs: Tensors) -> Any:
+    """Has torch finish a call whose kernel raised its alarm. The launch has been counted, and this time is added."""
+    start, binding, flags = time.perf_counter(), route.op.binding, TIMING if route.tally else 0
     try:
-        if binding.redo and _unpatched(binding.redo, binding.baseline, call.inputs, outputs):
+        if binding.redo and with_flags(flags | BYPASS, binding.redo, binding.baseline, call.inputs, outputs):
             return call.result(outputs)
-        return _fall_back(route.op, call, on_torch)
+        return with_flags(flags, _fall_back, route.op, call, on_torch)
     finally:
-        _timing.active = is_nested
-        if route.tally is not None and not is_nested:
+        if route.tally and not thread.flags.value & TIMING:
             route.tally.add_rescue((time.perf_counter() - start) * 1e6)
 
 
-def checked(call: Callable[[], Tensors], function: str) -> Tensors:
+def checked(call: Callable[[], Tensors], function: str, origin: Origin | None = None) -> Tensors:
     """Makes a call whose last output is `info`, and raises the error that torch's `function` has for a failure.
 
     On a GPU each read of `info` is a reduction and a wait, so one read serves both the rescue and the error.
     """
-    outer, _checking.active = _checking.active, True
-    try:
-        outputs = call()
-        is_clean = outputs[-1] is _checking.clean
-    finally:
-        _checking.active, _checking.clean = outer, None
-    if not is_clean:
+    outputs = with_flags(CHECKING, call)
+    clean, thread.clean_info = thread.clean_info, None
+    if outputs[-1] is not clean:
         check_info(outputs[-1], function)
+        if origin:  # torch served it, or else the native cache, whose `info` is on the host. Either way it is read once.
+            origin.send_to_torch(flags=CHECKING)
     return outputs
 
 
-def _recorded(tally: Counter, function: Callable[..., Any], inputs: tuple[object, ...]) -> Any:
+def _recorded(tally: Counter | None, function: Any, *arguments: object) -> Any:
     """A call inside a recorded one, such as a solve in torch's formula for a gradient, is part of that one's time."""
-    if _timing.active:
-        return function(*inputs)
-    _timing.active = True
-    try:
-        return tally.time(function, inputs)
-    finally:
-        _timing.active = False
+    if tally is None or thread.flags.value & TIMING:
+        return function(*arguments)
+    return with_flags(TIMING, tally.time, function, arguments)
 
 
 def _way(call: Call) -> Way:
@@ -228,17 +222,9 @@ def _fall_back(op: Op, call: Call, on_torch: OnTorch | None) -> Any:
     if not op.binding.aten_operators:
         return _ask_torch(op, call, on_torch)
     if on_torch:
-        return _unpatched(on_torch)
-    return call.result(_unpatched(op.binding.baseline, *call.inputs + call.scalars))
+        return with_flags(BYPASS, on_torch)
+    return call.result(with_flags(BYPASS, op.binding.baseline, *call.inputs, *call.scalars))
 
 
 def _ask_torch(op: Op, call: Call, on_torch: OnTorch | None) -> Any:
     return on_torch() if on_torch else call.result(op.binding.baseline(*call.inputs, *call.scalars))
-
-
-def _unpatched(function: Callable[..., T], *arguments: object) -> T:
-    outer, bypass.active = bypass.active, True
-    try:
-        return function(*arguments)
-    finally:
-        bypass.active = outer

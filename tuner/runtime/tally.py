@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from tuner.store.workloads import Use
 
-MOST_KINDS = 10_000  # in one ledger, so that memory stays bounded
+MOST_KINDS = 30_000  # in one ledger, so that memory stays bounded
 FIRST_CALLS = 4  # on a GPU, these are always timed
 SAMPLED_EVERY = 32  # after those, one call in this many is timed
 
@@ -28,24 +28,30 @@ class CallKind(NamedTuple):
 
 
 class Tally(ctypes.Structure):
-    """A call on the CPU adds to `calls` and `timed_ns`, and one on a GPU to `calls` and `untimed`.
+    """Native code adds to the first two numbers, and Python to the others, so that neither loses the other's counts.
 
-    The time of a GPU's sampled call comes later. Its first calls may start a library, load code or capture a graph, so
-    each of them counts only for itself.
+    A call on a GPU is not timed, unless it is sampled, and that time comes later. A GPU's first calls may start a
+    library, load code or capture a graph, so each of them counts only for itself.
     """
 
     typical_ns: float
     _fields_ = (
-        ("calls", ctypes.c_int64),
+        ("repeated", ctypes.c_int64),
+        ("repeated_ns", ctypes.c_int64),
+        ("python_calls", ctypes.c_int64),
         ("timed_ns", ctypes.c_int64),  # with the time that torch spent redoing inputs that a kernel gave up on
-        ("untimed", ctypes.c_int64),
+        ("sampled", ctypes.c_int64),  # the calls on a GPU whose times are in `timed_ns`
         ("typical_ns", ctypes.c_double),  # the mean of the samples, or until there is one, the fastest warm call
         ("samples", ctypes.c_int64),
     )
 
     @property
+    def calls(self) -> int:
+        return int(self.repeated + self.python_calls)
+
+    @property
     def time_us(self) -> float:
-        return float(self.timed_ns + self.untimed * self.typical_ns) / 1e3
+        return float(self.repeated_ns + self.timed_ns + (self.calls - self.sampled) * self.typical_ns) / 1e3
 
     @property
     def wants_sample(self) -> bool:
@@ -56,7 +62,7 @@ class Tally(ctypes.Structure):
 
     def add_sample(self, number: int, time_ns: int) -> None:
         """Gives its time to the call with this number, counted from 1."""
-        self.untimed -= 1
+        self.sampled += 1
         self.timed_ns += time_ns
         if number > FIRST_CALLS:
             self.samples += 1
@@ -96,7 +102,7 @@ class Ledger:
         ranked = sorted(self.tallies.items(), key=lambda item: item[1].time_us)
         for kind, _ in ranked[: (len(ranked) + 1) // 2]:
             cheap = self.tallies.pop(kind, Tally())  # another thread may have been first
-            self.dropped.calls += cheap.calls
+            self.dropped.python_calls += cheap.calls
             self.dropped.timed_ns += round(cheap.time_us * 1e3)
 
     def hear(self) -> None:

@@ -30,7 +30,7 @@ class Workload:
     @property
     def uses(self) -> list[Use]:
         """One entry for each op, dtype, device, shape and match, the costliest first."""
-        if any(tally.untimed for tally in list(self.ledger.tallies.values())):
+        if any(kind.device != "cpu" for kind in list(self.ledger.tallies)):
             collect_samples(wait=True)
         return merged(tally.use(kind) for kind, tally in list(self.ledger.tallies.items()))
 

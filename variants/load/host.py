@@ -10,7 +10,6 @@ import ctypes
 import functools
 import math
 import struct
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -18,19 +17,12 @@ import torch
 
 from tuner.variants.load.devices import Device, Empty
 from tuner.variants.load.emulated_buffers import checked_run, spans_of
+from tuner.variants.load.native import BYPASS, with_flags
 from tuner.variants.load.shared_library import SharedLibrary, int64_array
 from tuner.variants.spec.private_torch import no_autocast, set_grad_enabled
 from tuner.variants.spec.signature import Flags, Scalars
 
 T = TypeVar("T")
-
-
-class _Bypass(threading.local):
-    active = False
-
-
-# While it is active, this thread's calls reach torch even under `patch_torch`, as a driver's and a fallback's must.
-bypass = _Bypass()
 
 
 def float32_products_are_exact(torch_device: torch.device) -> bool:
@@ -51,14 +43,12 @@ def half_products_work() -> bool:
 
 def as_a_driver(function: Callable[..., T], *arguments: object) -> T:
     """Calls the function with no autograd, no autocast and no `patch_torch`. Only this thread's settings change."""
-    outer, had_gradients = bypass.active, torch.is_grad_enabled()
+    had_gradients = torch.is_grad_enabled()
     try:
-        bypass.active = True
         set_grad_enabled(False)
         with no_autocast():
-            return function(*arguments)
+            return with_flags(BYPASS, function, *arguments)
     finally:
-        bypass.active = outer
         set_grad_enabled(had_gradients)
 
 

@@ -1,6 +1,7 @@
 """Keeps the calls of a user's kernel apart. It may keep a workspace, and no check could show that it is safe to share.
 
-Each function here wraps a plan, so that no two calls ever use one set of the kernel's variables at once.
+Each function here wraps a plan, so that no two calls ever use one set of the kernel's variables at once. It also
+returns the `Turn` with which the native cache does the same.
 """
 
 import os
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tuner.variants.load.devices import Device, Gpu
-from tuner.variants.load.plans import Plan
+from tuner.variants.load.plans import Plan, Turn
 from tuner.variants.load.shared_library import SharedLibrary
 from tuner.variants.spec.signature import Tensors
 
@@ -28,26 +29,22 @@ _turns: dict[str, _Turns] = {}
 os.register_at_fork(after_in_child=_turns.clear)  # the thread that held a lock is gone, and a child makes new plans
 
 
-def on_own_copy(
-    shared_library: SharedLibrary, plan_for: Callable[[SharedLibrary, Tensors], Plan], like: Tensors
-) -> Plan:
+def on_own_copy(shared_library: SharedLibrary, plan_for: Callable[..., Plan], like: Tensors) -> tuple[Plan, Turn]:
     """For a library on the CPU. A call that finds it busy runs in another copy, so that threads need not wait."""
-    idle, count, plans = shared_library.idle_copies, len(like), {shared_library: plan_for(shared_library, like)}
+    copies, count, plans = shared_library.copies, len(like), {shared_library: plan_for(shared_library, inputs=like)}
 
     def call(*given: Any) -> Tensors:
+        while not (copy := next((each for each in copies if each.in_use.acquire(False)), None)):
+            copies.append(shared_library.copy())
         try:
-            copy = idle.pop()
-        except IndexError:
-            copy = shared_library.copy()
-        try:
-            return (plans.get(copy) or plans.setdefault(copy, plan_for(copy, given[:count])))(*given)
+            return (plans.get(copy) or plans.setdefault(copy, plan_for(copy, inputs=given[:count])))(*given)
         finally:
-            idle.append(copy)
+            copy.in_use.release()
 
-    return call
+    return call, (shared_library.in_use.acquire, shared_library.in_use.release)
 
 
-def in_turn(plan: Plan, owner: str, device: Device) -> Plan:
+def in_turn(plan: Plan, owner: str, device: Device) -> tuple[Plan, Turn]:
     """The calls of all plans with one `owner` run one after another, on the host and on each GPU."""
     turns = _turns.setdefault(owner, _Turns())
     lock = turns.lock
@@ -57,7 +54,7 @@ def in_turn(plan: Plan, owner: str, device: Device) -> Plan:
             with lock:
                 return plan(*given)
 
-        return on_host
+        return on_host, (lock.acquire, lock.release)
     streams, current_stream = turns.streams[device.index], device.stream
 
     def on_gpu(*given: Any) -> Tensors:
@@ -66,7 +63,14 @@ def in_turn(plan: Plan, owner: str, device: Device) -> Plan:
                 _queue_behind(streams, device)
             return plan(*given)
 
-    return on_gpu
+    def acquire_on_same_stream(blocking: bool) -> bool:
+        if not lock.acquire(blocking):
+            return False
+        if not (is_same := len(streams) == 1 and current_stream() in streams):
+            lock.release()
+        return is_same
+
+    return on_gpu, (acquire_on_same_stream, lock.release)
 
 
 def _queue_behind(streams: dict[int, Any], gpu: Gpu) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,9 +13,9 @@ from tuner.variants.load.devices import Allocate, Device
 from tuner.variants.load.functions import function_plan
 from tuner.variants.load.isolation import OTHER_PACKAGES, in_turn, on_own_copy
 from tuner.variants.load.mutation import mutating_plan
-from tuner.variants.load.plans import Plan, driver_plan, native_plan
+from tuner.variants.load.plans import Launch, Plan, driver_plan, native_plan
 from tuner.variants.load.reach import uses_other_code
-from tuner.variants.load.shared_library import SharedLibrary, int64_array
+from tuner.variants.load.shared_library import int64_array
 from tuner.variants.load.teams import with_whole_team
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.gate import Standing
@@ -80,32 +81,39 @@ class Kernel:
             return device.while_current(driver_plan(contents, op, device, inputs, allocate))
         if not op.is_built_in:
             return self._plan_of_own_kernel(shape, inputs, allocate)
-        assert contents.shared_library is not None
-        return device.while_current(
-            native_plan(contents.shared_library, op, device, self._dims(shape), inputs, allocate, device.threads())
-        )
+        library = contents.shared_library
+        assert library is not None
+        launch = Launch.of(library, op, device, self._dims(shape), inputs, device.threads())
+        return self._offering(device.while_current(native_plan(library, launch, op, device, inputs, allocate)), launch)
 
     def _plan_of_own_kernel(self, shape: Shape, inputs: Tensors, allocate: Allocate) -> Plan:
         """A user's kernel runs only under conditions that it was checked for: see docs/op-files.md."""
-        op, device, shared_library = self.op, self.device, self.contents.shared_library
+        op, device, library = self.op, self.device, self.contents.shared_library
         if self._standing is Standing.EARLIER:
             op = op.with_alignment(_ALIGNMENT_OF_NEW_MEMORY[device.torch_device.type])
-
-        threads = (shared_library and self._threads) or device.threads()
-
-        def plan_for(library: SharedLibrary, like: Tensors) -> Plan:
-            return native_plan(library, op, device, self._dims(shape), like, allocate, threads)
-
+        threads = (library and self._threads) or device.threads()
         is_shared = uses_other_code(op, self.binary)
-        owner = OTHER_PACKAGES if is_shared else op.name
-        if shared_library is None:
-            plan = in_turn(function_plan(self.contents, op, device, inputs, self._standing), owner, device)
-        elif is_shared or device.kind != "cpu":
-            plan = in_turn(plan_for(shared_library, inputs), owner, device)
+        owner, launch = OTHER_PACKAGES if is_shared else op.name, None
+        if library is None:
+            plan, _ = in_turn(function_plan(self.contents, op, device, inputs, self._standing), owner, device)
         else:
-            plan = on_own_copy(shared_library, plan_for, inputs)
-        plan = device.while_current(with_whole_team(plan, threads))
-        return mutating_plan(plan, op.signature, inputs) if op.signature.mutated else plan
+            launch = Launch.of(library, op, device, self._dims(shape), inputs, threads)
+            plan_for = partial(native_plan, launch=launch, op=op, device=device, allocate=allocate)
+            if is_shared or device.kind != "cpu":
+                plan, turn = in_turn(plan_for(library, inputs=inputs), owner, device)
+            else:
+                plan, turn = on_own_copy(library, plan_for, inputs)
+            launch = launch._replace(turn=turn, on_status=library.raise_own_error)
+        if (in_team := with_whole_team(plan, threads)) is not plan:
+            launch = None
+        plan = device.while_current(in_team)
+        return self._offering(mutating_plan(plan, op.signature, inputs) if op.signature.mutated else plan, launch)
+
+    def _offering(self, plan: Plan, launch: Launch | None) -> Plan:
+        library = self.contents.shared_library
+        if launch and library and not (launch.needs_operands or library.is_emulated):
+            vars(plan)["launch"] = launch
+        return plan
 
     def _meets_constraints(self, shape: Shape) -> bool:
         if (variant := self._variant) is None:

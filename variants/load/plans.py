@@ -23,12 +23,14 @@ from tuner.variants.load.emulated_buffers import checked_run, span, spans_of
 from tuner.variants.load.host import Host, as_a_driver, float32_products_are_exact, half_products_work
 from tuner.variants.load.shared_library import SharedLibrary, int64_array
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.signature import Layout, Scalars, Signature, Tensors
+from tuner.variants.spec.signature import Layout, Scalars, Tensors
 
 Plan = Callable[..., Tensors]
+# The `acquire` and `release` of what keeps a kernel's calls apart. The first is given False, so that it never waits.
+Turn = tuple[Callable[[bool], bool], Callable[[], None]]
 TORCH_FAULTS = (torch.AcceleratorError, torch.OutOfMemoryError)
 PASSED_ON = (KernelError, MachineError, *TORCH_FAULTS)  # these reach the caller as they are
-_LARGEST_REUSED_WORKSPACE = 1 << 28  # bytes
+LARGEST_REUSED_WORKSPACE = 1 << 28  # bytes
 
 
 class _ThreadWorkspace(threading.local):
@@ -49,51 +51,57 @@ _thread_workspace = _ThreadWorkspace()
 
 
 class Launch(NamedTuple):
-    """A call of the C interface for inputs of certain sizes and strides. It is plain data, which C++ could repeat.
+    """A call of the C interface for inputs of certain sizes and strides, as plain data.
 
+    A plan that does nothing else has this as its attribute `launch`, and the native cache then repeats it.
     `buffers` holds the addresses of the operands and the outputs, and then each scalar as a double or an int64.
     """
 
+    run: int  # the address of the library's entry
     dims: tuple[int, ...]
     strides: tuple[int, ...]
-    order: tuple[int, ...]  # which input each operand is
+    order: Sequence[int]  # which input each operand is
     needs_operands: bool  # false if they are views, which start at the inputs' own addresses and so need not be made
     outputs: tuple[Layout, ...]
     zeroed: tuple[int, ...]  # the outputs that must hold zeros
     scalar_types: tuple[str, ...]
     workspace_bytes: int
     threads: int
+    gpu: int | None
+    # The rest is for a user's kernel.
+    mutated: tuple[int, ...]
+    alignment: int  # of each input's address. If it is more than 1, no two inputs may overlap either.
+    turn: Turn | tuple[None, None] = (None, None)
+    on_status: Callable[[int], None] | None = None  # raises the error for a status after which Python must not run it
 
     @classmethod
     def of(
-        cls, library: SharedLibrary, signature: Signature, dims: Sequence[int], inputs: Tensors, threads: int
+        cls, library: SharedLibrary, op: Op, device: Device, dims: Sequence[int], inputs: Tensors, threads: int
     ) -> "Launch":
-        operands, order = signature.operands(*inputs), signature.operand_order or tuple(range(len(inputs)))
+        signature = op.signature
+        operands, order = signature.operands(*inputs), signature.operand_order or range(len(inputs))
         return cls(
-            dims=tuple(dims),
-            strides=(*signature.strides(*operands), *signature.further_strides(*inputs)),
-            order=order,
-            needs_operands=any(x.data_ptr() != inputs[at].data_ptr() for x, at in zip(operands, order, strict=True)),
-            outputs=signature.outputs(*inputs),
-            zeroed=signature.zeroed,
-            scalar_types=signature.scalar_types,
-            workspace_bytes=library.workspace(int64_array(dims), threads),
-            threads=threads,
+            library.run_address,
+            tuple(dims),
+            (*signature.strides(*operands), *signature.further_strides(*inputs)),
+            order,
+            any(x.data_ptr() != inputs[at].data_ptr() for x, at in zip(operands, order, strict=True)),
+            signature.outputs(*inputs),
+            signature.zeroed,
+            signature.scalar_types,
+            library.workspace(int64_array(dims), threads),
+            threads,
+            device.index,
+            signature.mutated,
+            signature.alignment or 1,
         )
 
 
 def native_plan(
-    shared_library: SharedLibrary,
-    op: Op,
-    device: Device,
-    sizes: Sequence[int],
-    inputs: Tensors,
-    allocate: Allocate,
-    threads: int,
+    shared_library: SharedLibrary, launch: Launch, op: Op, device: Device, inputs: Tensors, allocate: Allocate
 ) -> Plan:
     """Calls a shared library through the C interface."""
-    launch = Launch.of(shared_library, op.signature, sizes, inputs, threads)
-    _, _, order, needs_operands, layouts, zeroed, scalar_types, workspace_bytes, _ = launch
+    order, needs_operands, layouts, zeroed, scalar_types, workspace_bytes, threads = launch[3:10]
     dims, strides, count = int64_array(launch.dims), int64_array(launch.strides), len(inputs)
     empty, reorder = device.allocator(allocate), operator.itemgetter(*order) if list(order) != sorted(order) else None
     needs_copies = op.copy_test(inputs) if op.signature.alignment else None
@@ -107,7 +115,7 @@ def native_plan(
     address_of, on_host = torch.Tensor.data_ptr, device.kind != "cuda"
     pointer, current_stream = ctypes.c_void_p, device.stream
     host_stream = pointer(current_stream()) if device.kind == "emulator" else None
-    reuses_workspace = on_host and allocate is torch.empty_strided and workspace_bytes <= _LARGEST_REUSED_WORKSPACE
+    reuses_workspace = on_host and allocate is torch.empty_strided and workspace_bytes <= LARGEST_REUSED_WORKSPACE
 
     def call(*given: Any) -> Tensors:
         given, scalars = given[:count], given[count:]

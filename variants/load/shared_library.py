@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -27,7 +28,7 @@ class SharedLibrary:
     def __init__(self, binary: bytes, digest: str, gpu: int | None) -> None:
         pointer, integer = ctypes.c_void_p, ctypes.c_int
         self._origin, self._is_for_gpu = (binary, digest, gpu), gpu is not None
-        self.idle_copies = [self]  # see isolation.py
+        self.copies, self.in_use = [self], threading.Lock()  # see isolation.py
         try:
             shared_library = self.handle = _open(binary, digest)
             if (version := shared_library.tuner_abi_version()) != ABI_VERSION:
@@ -38,6 +39,7 @@ class SharedLibrary:
             message = f"the binary does not load: {error}"
             otherwise = KernelError if _MALFORMED.search(str(error)) else MachineError
             raise faults.machine_fault(message) or otherwise(message) from None
+        self.run_address = ctypes.cast(self.run, pointer).value or 0
         self.supports.argtypes = [pointer]
         self.workspace.argtypes, self.workspace.restype = [pointer, integer], ctypes.c_int64
         # Setting `run.argtypes` would add half a microsecond to each call. So callers must wrap pointers in c_void_p.
@@ -57,6 +59,11 @@ class SharedLibrary:
         if self._is_for_gpu and status == _OLD_DRIVER:  # a user's template may have words of its own for it
             message = "CUDA driver version is insufficient for CUDA runtime version"
         return faults.error_for(f"the launch failed with status {status}: {message}")
+
+    def raise_own_error(self, status: int) -> None:
+        """Raises unless the kernel declined the call or the machine is at fault, in which cases torch stands in."""
+        if not isinstance(error := self.launch_error(status), Declined | MachineError):
+            raise error
 
 
 def _open(binary: bytes, digest: str) -> ctypes.CDLL:

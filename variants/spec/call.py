@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tuner.variants.spec.signature import CallForm, Flag, Scalars, Tensors
+from tuner.variants.spec.signature import CallForm, Flag, Scalars, Tensors, alone_if_one
 
 
 class OpKey(NamedTuple):
@@ -25,12 +25,21 @@ class Call:
     scalars: Scalars = ()
     form: CallForm | None = None  # set for a user's op
     has_unusual_scalar = False  # whether one of the scalars is something that no kernel takes, such as a tensor
+    scalar_places: tuple[int, ...] = ()  # where each scalar is among the program's arguments
+
+    # `FunctionCall` sets these.
+    out: Tensors = ()  # the program's tensors for the results
+    returned: int | None = None  # how many of the outputs the function returns, if not all
+    transposes = False  # whether it returns the first one's transpose, in the strides that the op gives that output
+    wrap: Callable[[Tensors], Any] | None = None  # the named tuple that it returns
 
     def __init__(self, op: OpKey, inputs: Tensors) -> None:
         self.op, self.inputs = op, inputs
 
-    def add_scalar(self, value: Any, kind: str = "float") -> None:
-        """`kind` is float, int or bool."""
+    def add_scalar(self, value: Any, kind: str = "float", place: int | None = None) -> None:
+        """`kind` is float, int or bool. Without a `place`, the native cache cannot repeat the call."""
+        if place is not None:
+            self.scalar_places += (place,)
         converted = value if kind == "float" and type(value) is float else _converted(value, kind)
         if converted is None:
             self.has_unusual_scalar, converted = True, value
@@ -39,6 +48,31 @@ class Call:
     def result(self, outputs: Tensors) -> Any:
         """Turns the op's outputs into what the function returns, and fills the program's `out` tensors."""
         return outputs
+
+
+class FunctionCall(Call):
+    """A call whose result is as torch's functions give theirs. It is plain data, for the native cache."""
+
+    resizes_to_rows = False  # whether an empty `out` becomes row-major, and not like the output
+
+    def __init__(self, op: OpKey, inputs: Tensors, out: torch.Tensor | Tensors | None) -> None:
+        self.op, self.inputs = op, inputs
+        self.out = () if out is None else (out,) if isinstance(out, torch.Tensor) else tuple(out)
+
+    def result(self, outputs: Tensors) -> Any:
+        results = tuple(outputs[: self.returned])
+        if self.transposes:
+            results = (torch.empty_like(results[0]).copy_(results[0].mT), *results[1:])
+        if self.out:
+            results = tuple([self._fill(out, x) for out, x in zip(self.out, results, strict=True)])
+        return self.wrap(results) if self.wrap else alone_if_one(results)
+
+    def _fill(self, out: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        if out.shape != value.shape:
+            out.resize_(value.shape)
+            if not self.resizes_to_rows:
+                out.as_strided_(value.shape, value.stride())
+        return out.copy_(value)
 
 
 def _converted(value: Any, kind: str) -> float | int | bool | None:

@@ -8,6 +8,7 @@ this file gives the answers that send every call to torch.
 """
 
 import contextlib
+import ctypes
 import functools
 import operator
 import pkgutil
@@ -108,22 +109,6 @@ def allocator(device: torch.device) -> Callable[[tuple[int, ...], tuple[int, ...
     return _empty_on_gpu if device.type == "cuda" else _empty_on_cpu  # type: ignore[no-any-return]
 
 
-def _likeness(guards: Any, *tensors: Tensor) -> Callable[..., bool]:
-    check: Callable[..., bool] = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-    return check
-
-
-def _tells_tensors_apart(guards: Any) -> bool:
-    are_alike = _likeness(guards, _SAMPLE)
-    others = _SAMPLE.new_empty(3), _SAMPLE.new_empty_strided((2,), (2,)), _SAMPLE.new_empty(2, dtype=torch.int32)
-    return are_alike(_SAMPLE) and not any(map(are_alike, others))
-
-
-# Makes a quick test that other tensors have the same types, dispatch keys, dtypes, devices, sizes and strides. The test
-# holds no tensor, and may say no to any. Give it only as many tensors as it was made of, and only ones with strides.
-likeness = functools.partial(_likeness, _find("torch._C._dynamo.guards.TensorGuards", _tells_tensors_apart))
-
-
 # Dispatch keys.
 
 _Key, _KeySet = _find("torch._C.DispatchKey"), _find("torch._C.DispatchKeySet")
@@ -189,6 +174,21 @@ def check_info(info: Tensor, function: str) -> None:
 remove_kernels: Callable[[torch.library.Library], None] = _find("torch.library.Library._destroy")
 
 
+_registered = _find("torch.library._impls", lambda found: isinstance(found, set))
+_find("torch.ops.aten.linalg_cholesky_ex.default._schema")
+
+
+def arguments_of(operator: str) -> list[Any]:
+    name, _, overload = operator.partition(".")
+    return list(getattr(getattr(torch.ops.aten, name), overload or "default")._schema.arguments)
+
+
+def add_kernel(library: torch.library.Library, operator: str, function: Callable[..., object], key: str) -> None:
+    """torch lets Python register only one kernel for a key, and ours must not keep the program's own out."""
+    library.impl(operator, function, key, with_keyset=True)
+    _registered.discard(f"aten/{operator}/{key}")
+
+
 def _skipping(set_strategy: Any, function: Callable[..., T]) -> Callable[..., T]:
     set_strategy(function.__code__, _FrameStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
     return function
@@ -202,6 +202,40 @@ _set_strategy = _find("torch._C._dynamo.eval_frame.set_code_exec_strategy", lamb
 def hidden_from_compiler(function: Callable[..., T]) -> Callable[..., T]:
     """Does what `torch.compiler.disable` does, with no cost per call and without the seconds to import the compiler."""
     return _skipping(_set_strategy, function)
+
+
+# The layouts that variants/load/native/torch.h relies on. If one has changed, Python serves every call.
+
+
+def _words(address: int, count: int) -> list[int]:
+    return list((ctypes.c_uint64 * count).from_address(address))
+
+
+def address_of_kernel(kernel: object) -> int:
+    """Of the C++ object inside what `torch.library.get_kernel` returns."""
+    return _words(id(kernel) + object.__basicsize__, 1)[0]
+
+
+def native_interface() -> tuple[Any, ...]:
+    """The arguments of the native cache's `start`. Each check only reads memory that the check before it has found."""
+    require_all()
+    library, kernel = ctypes.CDLL(torch._C.__file__), torch.library.get_kernel("aten::add.Tensor", "BackendSelect")
+    falls_through = library[
+        "_ZN3c1018fallthrough_kernelEPNS_14OperatorKernelERKNS_14OperatorHandleENS_14DispatchKeySetEPSt6vectorINS_"
+        "6IValueESaIS7_EE"
+    ]
+    tensor, value = id(_SAMPLE) + object.__basicsize__, ctypes.c_void_p()
+    if not (
+        _words(tensor, 1) == [_SAMPLE._cdata]
+        and not library.aoti_torch_tensor_to_ivalue(ctypes.c_void_p(tensor), ctypes.byref(value))
+        and _words(value.value or 0, 1) == [_SAMPLE._cdata]
+        and type(type(kernel)).__name__ == "pybind11_type"
+        and _words(address_of_kernel(kernel), 4) == [0, ctypes.cast(falls_through, ctypes.c_void_p).value, 0, 0]
+    ):
+        raise MachineError("the layout of a tensor or of a kernel has changed")
+    keys_offset = 8 * _words(_SAMPLE._cdata, 22).index(_bits_of(_keys_of(_SAMPLE)))
+    objects = Tensor, torch.nn.Parameter, vars(forward_ad), "_current_level", mark_written
+    return library._handle, keys_offset, _UNUSUAL_KEYS % 2**64, *objects
 
 
 # GPUs. `cuda` is `torch.cuda`, and `bindings` is what lies under it. Tests replace both.

@@ -35,6 +35,8 @@ except Exception as error:  # noqa: BLE001 - torch may change in any way
 
 
 class _Thread(threading.local):
+    clean_info: object = None  # the latest `info` that was read under CHECKING, and is all zeros
+
     def __init__(self) -> None:
         self.flags = ctypes.c_uint8() if WHY_ABSENT else ctypes.c_uint8.from_address(routes.flags_address())
 

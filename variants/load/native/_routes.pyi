@@ -27,6 +27,7 @@ def count_routes() -> int: ...
 def set_patched(router: object, /) -> None:
     """Names the router whose routes the hooks take. With None, they pass every call to torch."""
 
+def dtype_code(tensor: object, /) -> int: ...
 def flags_address() -> int:
     """Where the calling thread's flags are."""
 

@@ -34,7 +34,9 @@ class Key {
     return true;
   }
 
-  bool add_flag(bool flag, Values& values) { return add_value(flag ? '1' : '0', {nullptr, nullptr, flag, 1.0 * flag}, values); }
+  bool add_flag(bool flag, Values& values) {
+    return add_value(flag ? '1' : '0', {nullptr, nullptr, flag, 1.0 * flag}, values);
+  }
 
   bool add_tensor(torch::Handle tensor, Values& values) {
     const uint64_t keys = torch::keys_of(tensor);
@@ -116,7 +118,8 @@ class Cache {
   void erase_all_of(int64_t cache) {
     {
       const std::lock_guard lock(mutex_);
-      for (auto at = routes_.begin(); at != routes_.end();) at = at->second->key[0] == cache ? retire(at) : std::next(at);
+      for (auto at = routes_.begin(); at != routes_.end();)
+        at = at->second->key[0] == cache ? retire(at) : std::next(at);
     }
     destroy_unused();
   }
@@ -138,7 +141,8 @@ class Cache {
   void destroy_unused() {
     std::vector<Shared> unused;  // destroyed after the lock is released, because that can run any Python
     const std::lock_guard lock(mutex_);
-    const auto first = std::partition(retired_.begin(), retired_.end(), [](auto& each) { return each.use_count() > 1; });
+    const auto first =
+        std::partition(retired_.begin(), retired_.end(), [](auto& each) { return each.use_count() > 1; });
     std::move(first, retired_.end(), std::back_inserter(unused));
     retired_.erase(first, retired_.end());
   }

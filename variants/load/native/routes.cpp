@@ -263,6 +263,12 @@ PyObject* set_patched(PyObject*, PyObject* router) {
   Py_RETURN_NONE;
 }
 
+PyObject* dtype_code(PyObject*, PyObject* tensor) {
+  int32_t code;
+  torch::get_dtype(torch::handle_of(tensor), &code);
+  return PyLong_FromLong(code);
+}
+
 PyObject* flags_address(PyObject*, PyObject*) { return PyLong_FromVoidPtr(&thread_flags); }
 
 PyObject* hook(PyObject*, PyObject* given) {
@@ -273,9 +279,10 @@ PyObject* hook(PyObject*, PyObject* given) {
   if (site < 0 || site >= kMostHooks) return PyErr_Format(PyExc_ValueError, "there is no hook %d", site);
   Hook& hook = hooks[site];
   hook = {kinds, for_gradients != 0, {python->functor, python->boxed, {}}, {torch->functor, torch->boxed, {}}, nullptr};
-  torch::Kernel kernel = {nullptr, entries(std::make_integer_sequence<int, kMostHooks>())[site], {}};
+  torch::Kernel kernel = {nullptr, entries(std::make_integer_sequence<int, kMostHooks>()) [site], {}};
   void *function[64], *no_schema = nullptr;
-  if (torch::open_library("aten", key, "tuner", 0, &hook.library)) return PyErr_Format(PyExc_ValueError, "no key %s", key);
+  if (torch::open_library("aten", key, "tuner", 0, &hook.library))
+    return PyErr_Format(PyExc_ValueError, "no key %s", key);
   torch::make_function(function, &kernel, {}, &no_schema);
   torch::add_kernel(hook.library, name, function, 0);
   torch::destroy_function(function);
@@ -300,7 +307,8 @@ PyObject* start(PyObject*, PyObject* given) {
   return missing ? PyErr_Format(PyExc_AttributeError, "torch has no %s", missing) : Py_NewRef(Py_None);
 }
 
-#define TUNER_METHOD(name, flags) {#name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(name)), flags, nullptr}
+#define TUNER_METHOD(name, flags) \
+  {#name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(name)), flags, nullptr}
 PyMethodDef methods[] = {
     TUNER_METHOD(start, METH_VARARGS),
     TUNER_METHOD(repeat, METH_FASTCALL | METH_KEYWORDS),
@@ -310,6 +318,7 @@ PyMethodDef methods[] = {
     TUNER_METHOD(forget, METH_O),
     TUNER_METHOD(count_routes, METH_NOARGS),
     TUNER_METHOD(set_patched, METH_O),
+    TUNER_METHOD(dtype_code, METH_O),
     TUNER_METHOD(flags_address, METH_NOARGS),
     TUNER_METHOD(hook, METH_VARARGS),
     TUNER_METHOD(unhook, METH_O),

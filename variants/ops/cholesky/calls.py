@@ -5,19 +5,21 @@ from typing import Any
 
 import torch
 
-from tuner.variants.ops.dense.calls import TRANSPOSED, are_dense_matrices, can_fill, fill, keys_of
-from tuner.variants.spec.call import Call
+from tuner.variants.ops.dense.calls import TRANSPOSED, are_dense_matrices, can_fill, keys_of
+from tuner.variants.spec.call import Call, FunctionCall
 from tuner.variants.spec.private_torch import in_forward_mode
 from tuner.variants.spec.signature import Tensors
 
-OP, _ON_TRANSPOSE = keys_of("cholesky", TRANSPOSED).values()
-FactorAndInfo: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex"]
+_OP, _ON_TRANSPOSE = keys_of("cholesky", TRANSPOSED).values()
+_FactorAndInfo: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex"]
 _FactorAndInfoInOut: Callable[[Tensors], Tensors] = vars(torch.return_types)["linalg_cholesky_ex_out"]
 
 
 def cholesky(a: torch.Tensor, *, upper: bool = False, out: torch.Tensor | None = None) -> Call | None:
     if _is_usual(a, upper) and (out is None or can_fill(out, a.shape, a.dtype, a)):
-        return _Factor(a, upper, "linalg.cholesky", out)
+        call = _factoring(a, upper, "linalg.cholesky", out)
+        call.returned = 1
+        return call
     return None
 
 
@@ -25,7 +27,9 @@ def cholesky_ex(
     a: torch.Tensor, *, upper: bool = False, check_errors: bool = False, out: Tensors | None = None
 ) -> Call | None:
     if _is_usual(a, upper) and isinstance(check_errors, bool) and (out is None or _can_fill_both(out, a)):
-        return _FactorAndInfo(a, upper, "linalg.cholesky_ex" if check_errors else "", out)
+        call = _factoring(a, upper, "linalg.cholesky_ex" if check_errors else "", out)
+        call.wrap = _FactorAndInfo if out is None else _FactorAndInfoInOut
+        return call
     return None
 
 
@@ -41,27 +45,11 @@ def unchecked(a: torch.Tensor, *, upper: bool = False, out: torch.Tensor | None 
     return outputs
 
 
-class _Factor(Call):
-    def __init__(self, a: torch.Tensor, upper: bool, checked_as: str, out: Any) -> None:
-        self.op, self.inputs = (_ON_TRANSPOSE, (a.mT,)) if upper else (OP, (a,))
-        self._is_upper, self.checked_as, self._out = upper, checked_as, out
-
-    def result(self, outputs: Tensors) -> Any:
-        return fill(self._out, _upper(outputs[0]) if self._is_upper else outputs[0])
-
-
-class _FactorAndInfo(_Factor):
-    def result(self, outputs: Tensors) -> Tensors:
-        if self._is_upper:
-            outputs = _upper(outputs[0]), outputs[1]
-        if self._out is None:
-            return FactorAndInfo(outputs)
-        return _FactorAndInfoInOut((fill(self._out[0], outputs[0]), fill(self._out[1], outputs[1])))
-
-
-def _upper(lower: torch.Tensor) -> torch.Tensor:
+def _factoring(a: torch.Tensor, upper: bool, checked_as: str, out: Any) -> Call:
     """torch's upper factor is column-major too, and is not a view."""
-    return torch.empty_like(lower).copy_(lower.mT)
+    call = FunctionCall(_ON_TRANSPOSE, (a.mT,), out) if upper else FunctionCall(_OP, (a,), out)
+    call.transposes, call.checked_as = upper, checked_as
+    return call
 
 
 def _is_usual(a: torch.Tensor, upper: object) -> bool:

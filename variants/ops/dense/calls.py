@@ -5,22 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from tuner.variants.spec.call import Call, OpKey
-from tuner.variants.spec.signature import Flag, Tensors
+from tuner.variants.spec.call import OpKey
+from tuner.variants.spec.signature import Flag
 
 # The flag of an op on a lower triangle, for a program that passed an upper one. The op gets that one's transpose, and
 # the flag tells the baseline and the derivatives to round and lay out their results as torch would for the program.
 TRANSPOSED = {"transposed": (False, True)}
-
-
-class OneResult(Call):
-    """A call of a function that returns one tensor, or fills `out` with it."""
-
-    def __init__(self, op: OpKey, inputs: Tensors, out: torch.Tensor | None) -> None:
-        self.op, self.inputs, self._out = op, inputs, out
-
-    def result(self, outputs: Tensors) -> torch.Tensor:
-        return fill(self._out, outputs[0])
 
 
 def keys_of(op: str, flags: Mapping[str, tuple[Flag, ...]]) -> dict[tuple[Flag, ...], OpKey]:
@@ -49,12 +39,3 @@ def can_fill(out: object, size: Sequence[int], dtype: torch.dtype, *inputs: torc
         and (out.shape == size or out.numel() == 0)
         and not (torch.is_grad_enabled() and any(x.requires_grad for x in (out, *inputs)))
     )
-
-
-def fill(out: torch.Tensor | None, value: torch.Tensor) -> torch.Tensor:
-    """Returns `out`, which now holds the value, or the value itself if there is no `out`."""
-    if out is None:
-        return value
-    if out.shape != value.shape:
-        out.resize_(value.shape).as_strided_(value.shape, value.stride())
-    return out.copy_(value)

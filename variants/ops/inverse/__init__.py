@@ -10,11 +10,11 @@ from functools import partial
 import torch
 
 from tuner.variants.ops.cholesky import SUITES, memory
-from tuner.variants.ops.dense.calls import TRANSPOSED, OneResult, are_dense_matrices, can_fill, keys_of
+from tuner.variants.ops.dense.calls import TRANSPOSED, are_dense_matrices, can_fill, keys_of
 from tuner.variants.ops.dense.derivatives import differentiated_part, factor_gradient, factor_tangent, product
 from tuner.variants.ops.inverse import blocked, cpu, cuda, gate
 from tuner.variants.spec.binding import Derivatives, Point
-from tuner.variants.spec.call import Call
+from tuner.variants.spec.call import Call, FunctionCall
 from tuner.variants.spec.declaration import SQUARE, Declaration, Operand
 from tuner.variants.spec.signature import Tensors
 
@@ -24,7 +24,7 @@ _KEYS = keys_of("cholesky_inverse", TRANSPOSED)
 def cholesky_inverse(factor: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None) -> Call | None:
     is_usual = isinstance(upper, bool) and are_dense_matrices(factor) and factor.shape[-1] == factor.shape[-2]
     if is_usual and (out is None or can_fill(out, factor.shape, factor.dtype, factor)):
-        return OneResult(_KEYS[upper,], (factor.mT if upper else factor,), out)
+        return FunctionCall(_KEYS[upper,], (factor.mT if upper else factor,), out)
     return None
 
 

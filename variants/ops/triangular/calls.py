@@ -2,10 +2,9 @@
 
 import torch
 
-from tuner.variants.ops.dense.calls import TRANSPOSED, OneResult, are_dense_matrices, can_fill, fill, keys_of
+from tuner.variants.ops.dense.calls import TRANSPOSED, are_dense_matrices, can_fill, keys_of
 from tuner.variants.ops.dense.signature import broadcast
-from tuner.variants.spec.call import Call
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.call import Call, FunctionCall
 
 SOLVE_FLAGS = {"upper": (False, True), "left": (True, False), "unitriangular": (False, True)}
 _SOLVE_TRIANGULAR, _CHOLESKY_SOLVE = keys_of("solve_triangular", SOLVE_FLAGS), keys_of("cholesky_solve", TRANSPOSED)
@@ -22,7 +21,7 @@ def solve_triangular(
 ) -> Call | None:
     if isinstance(upper, bool) and isinstance(left, bool) and isinstance(unitriangular, bool):  # noqa: SIM102
         if _is_usual(a, b, -2 if left else -1, out):
-            return OneResult(_SOLVE_TRIANGULAR[upper, left, unitriangular], (a, b), out)
+            return FunctionCall(_SOLVE_TRIANGULAR[upper, left, unitriangular], (a, b), out)
     return None
 
 
@@ -30,16 +29,10 @@ def cholesky_solve(
     b: torch.Tensor, factor: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
 ) -> Call | None:
     if isinstance(upper, bool) and _is_usual(factor, b, -2, out):
-        return _CholeskySolve(_CHOLESKY_SOLVE[upper,], (b, factor.mT if upper else factor), out)
+        call = FunctionCall(_CHOLESKY_SOLVE[upper,], (b, factor.mT if upper else factor), out)
+        call.resizes_to_rows = True  # unlike torch's other functions
+        return call
     return None
-
-
-class _CholeskySolve(OneResult):
-    def result(self, outputs: Tensors) -> torch.Tensor:
-        """Unlike torch's other functions, this one makes an empty `out` row-major."""
-        if self._out is not None and self._out.shape != outputs[0].shape:
-            self._out.resize_(outputs[0].shape)
-        return fill(self._out, outputs[0])
 
 
 def _is_usual(a: torch.Tensor, b: torch.Tensor, solved_dim: int, out: torch.Tensor | None) -> bool:

@@ -1,0 +1,70 @@
+"""Replaces one of torch's kernels with a Python function, and puts the native cache in front of that."""
+
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tuner.runtime.repeating import Origin
+from tuner.runtime.router import Router
+from tuner.variants.load import native
+from tuner.variants.spec import private_torch
+
+_KINDS = {"Tensor": "T", "bool": "b"}  # the types of argument that a native hook reads
+_TORCHS = re.compile(r"/(Register|VariableType)\w*\.cpp:")  # where torch registers its own kernels
+_sites: dict[tuple[str, str], int] = {}  # a number for each operator and dispatch key
+
+
+class Hook:
+    """Our kernel for one aten operator and dispatch key."""
+
+    def __init__(self, name: str, key: str) -> None:
+        self.name, self._key, self._site = name, key, _sites.setdefault((name, key), len(_sites))
+        self._original = self._torch = self._current()
+        # Whoever has registered a kernel of their own wants it to be called, so it must not be replaced.
+        self.is_free = bool(_TORCHS.search(repr(self._original)))
+        arguments = private_torch.arguments_of(name)
+        self._defaults = {each.name: each.default_value for each in arguments}
+        kinds = [_KINDS.get(str(each.type), "") for each in arguments]
+        self._kinds = "".join(kinds) if all(kinds) and not native.WHY_ABSENT else ""
+
+    def install(self, function: Callable[..., object], *, for_gradients: bool = False) -> None:
+        """The function takes the dispatch keys first. With `for_gradients`, it may miss the calls that need none."""
+        self._library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            private_torch.add_kernel(self._library, self.name, private_torch.hidden_from_compiler(function), self._key)
+        if self._kinds:
+            self._python = self._current()  # the native hook borrows this and the original
+            kernels = map(private_torch.address_of_kernel, (self._python, self._original))
+            native.routes.hook(self._site, self.name, self._key, self._kinds, for_gradients, *kernels)
+            self._torch = self._current()
+        self._signature = repr(self._current())
+
+    def remove(self) -> None:
+        if self._kinds:
+            native.routes.unhook(self._site)
+        private_torch.remove_kernels(self._library)
+
+    def is_outermost(self) -> bool:
+        """False once another kernel has been registered over this one."""
+        return repr(self._current()) == self._signature
+
+    def call_torch(self, keys: object, arguments: tuple[Any, ...], options: dict[str, Any], bypass: bool = True) -> Any:
+        """Calls the kernel that was there before. With `bypass`, a native hook passes it on, and releases the GIL."""
+        if not bypass:
+            return self._original.call_boxed(keys, *arguments, **options)
+        return native.with_flags(native.BYPASS, lambda: self._torch.call_boxed(keys, *arguments, **options))
+
+    def origin(self, router: Router, arguments: tuple[Any, ...], options: dict[str, Any]) -> Origin | None:
+        """In forward mode Python decides differently, and a hook's key cannot show that."""
+        if not self._kinds or private_torch.in_forward_mode():
+            return None
+        values = (*arguments, *[*(self._defaults | options).values()][len(arguments) :])  # torch leaves out defaults
+        key = native.routes.key_at_hook(self._site, router.cache, values)
+        return Origin(key, values, is_hook=True) if key else None
+
+    def _current(self) -> Any:
+        return torch.library.get_kernel(f"aten::{self.name}", self._key)
