@@ -1,101 +1,173 @@
-"""What the runtime costs: a cached lookup, a whole call on one 4×4 matrix, recording, and loading 1,000 rows."""
+"""What the runtime costs beside torch: calls on one small matrix, 20,000 shapes in a cycle, and `tuner run`'s start."""
 
+import contextlib
+import itertools
 import json
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
+import psutil
 import torch
 
-from benchmarks.common import OP, ROOT, input_for, medians_us, shape_of
+from benchmarks.common import ROOT, TUNER, medians_us
+from benchmarks.quick_rows import quick_row
+from benchmarks.scratch_rows import scratch_rows
 from tuner import load_dispatch
+from tuner.measure.timing import Scoped
+from tuner.runtime.dispatch import Dispatch
 from tuner.store.releases import Releases
 from tuner.store.table import Row
-from tuner.variants.build.ninja import build
-from tuner.variants.build.recipe import recipe_for
+from tuner.variants.load import native
 from tuner.variants.load.devices import Device
+from tuner.variants.ops.registry import get_op
+from tuner.variants.spec.shape import Shape
 
-LOAD = """
-import sys, time
-start = time.perf_counter()
-import torch
-imported = time.perf_counter()
-import tuner
-tuner.load_dispatch(sys.argv[1])
-print(imported - start, time.perf_counter() - imported)
-"""
+SIZES, OTHER_SIZE, SHAPES = (3, 8, 24), 64, 20_000
+OPS = ("cholesky", "solve_triangular", "cholesky_solve", "cholesky_inverse")
+TORCH = SimpleNamespace(
+    **{name: getattr(torch.linalg, name) for name in ("cholesky", "cholesky_ex", "solve_triangular")},
+    **{name: getattr(torch, name) for name in ("cholesky_solve", "cholesky_inverse")},
+)
+Use = Callable[[Any], Callable[[], Any]]  # from torch's functions or a dispatch, to one call
 
 
-def scratch_row(device: Device) -> Row:
-    """Its times were never measured, and let a kernel serve even a tiny shape. It must stay in a scratch store."""
-    blank = dict.fromkeys(("shape", "serves", "variant", "driver", "toolchain", "source_hash", "tuned_at"), "")
-    return Row(
-        op=OP.name,
-        dtype=OP.precision.name,
-        accuracy="strict",
-        device="cpu",
-        device_name=device.name,
-        threads=device.threads(),
-        target=device.target.name,
-        params="{}",
-        time_us=1,
-        baseline_us=2,
-        spread=0,
-        residual=0,
-        kind="native",
-        binary=None,
-        **blank,
+def row_at(name: str, n: int, device: Device) -> Row:
+    """The fastest starting point for one matrix. It serves even if torch is faster, so that the path can be timed."""
+    op = get_op(name)
+    shape = Shape(op.axes, (1, n, 1)[: len(op.axes)])
+    row = quick_row(op, shape, op.gate.timing_case(shape, "relaxed", device.torch_device), device, with_torch=False)
+    return replace(row, baseline_us=100 * row.time_us)
+
+
+def dispatch_of(rows: Iterable[Row]) -> Dispatch:
+    with tempfile.TemporaryDirectory() as store:
+        Releases(Path(store)).publish(list(rows))
+        return load_dispatch(store)
+
+
+def uses_at(n: int, *, gradients: bool = False) -> dict[str, Use]:
+    a = 2 * torch.eye(n) + 0.1
+    factor, b = torch.linalg.cholesky(a), torch.ones(n, 1)
+    calls: dict[str, tuple[tuple[torch.Tensor, ...], dict[str, Any]]] = {
+        "cholesky": ((a,), {}),
+        "cholesky_ex": ((a,), {}),
+        "solve_triangular": ((factor, b), {"upper": False}),
+        "cholesky_solve": ((b, factor), {}),
+        "cholesky_inverse": ((factor,), {}),
+    }
+
+    def use(name: str, inputs: Sequence[torch.Tensor], options: dict[str, Any], face: Any) -> Callable[[], Any]:
+        call = partial(getattr(face, name), *inputs, **options)
+        if not gradients:
+            return call
+        first: Callable[[], Any] = (lambda: call()[0]) if name == "cholesky_ex" else call
+        cotangent = torch.ones_like(first())
+        return lambda: torch.autograd.grad(first(), inputs, cotangent)
+
+    uses = {}
+    for name, (inputs, options) in calls.items():
+        uses[name] = partial(use, name, [x.requires_grad_(gradients) for x in inputs], options)
+        if not gradients:
+            out = getattr(TORCH, name)(*inputs, **options)
+            out = tuple(out) if isinstance(out, tuple) else out
+            uses[f"{name}, out"] = partial(use, name, inputs, options | {"out": out})
+    return uses
+
+
+def small_calls(device: Device) -> None:
+    rows = [row_at(name, n, device) for name in OPS for n in SIZES]
+    served, recorded = dispatch_of(rows), dispatch_of(rows)
+    elsewhere = dispatch_of(row_at(name, OTHER_SIZE, device) for name in (*OPS, "cholesky_backward"))
+    workload = recorded.record()
+    print(
+        "                               torch     served, × torch   fallback, + µs  recording   with backward, × torch"
     )
+    print("                                  µs   directly  patched  directly patched       + µs   directly  patched")
+    for n in SIZES:
+        with_gradients = uses_at(n, gradients=True)
+        for name, use in uses_at(n).items():
+            theirs, *ours = medians_us(
+                device,
+                use(TORCH),
+                *(way for each in (served, elsewhere) for way in (use(each), Scoped(use(TORCH), each.patch_torch))),
+                Scoped(use(TORCH), recorded.patch_torch),
+            )
+            line = f"{name:22}n={n:<3}{theirs:9.2f}{ours[0] / theirs:11.2f}{ours[1] / theirs:9.2f}"
+            line += f"{ours[2] - theirs:+10.2f}{ours[3] - theirs:+8.2f}{ours[4] - ours[1]:+11.2f}"
+            if both := with_gradients.get(name):
+                theirs, *ours = medians_us(
+                    device, both(TORCH), both(elsewhere), Scoped(both(TORCH), elsewhere.patch_torch)
+                )
+                line += f"{ours[0] / theirs:11.2f}{ours[1] / theirs:9.2f}"
+            print(line)
+    assert {use.match for use in workload.uses} == {"exact"}
 
 
-def scratch_rows(device: Device) -> list[Row]:
-    row, variants = scratch_row(device), OP.legal(shape_of("1x4"), device.target)[:16]
-    binaries = [build(recipe_for(variant, device.target)) for variant in variants]
-    shapes = [shape_of(f"1x{n}") for n in range(4, 1004)]
-    return [
-        replace(
-            row,
-            shape=shape.key,
-            serves=json.dumps(OP.costs.served_ranges(shape, shape)),
-            variant=variants[at % 16].id,
-            binary=binaries[at % 16],
+def many_shapes(device: Device) -> None:
+    """Each shape is called once in an epoch, so its tensors, and ours and torch's tables, are all out of the caches."""
+    factors, sides = torch.eye(16).repeat(50, 1, 1).mT, torch.ones(50, 16, 25)
+    sizes = list(itertools.product(range(1, 51), range(1, 17), range(1, 26)))
+    random.Random(0).shuffle(sizes)
+    calls = [(sides[:batch, :n, :k], factors[:batch, :n, :n]) for batch, n, k in sizes]
+    assert len(calls) == SHAPES
+
+    def epoch(scope: Callable[[], Any] = contextlib.nullcontext) -> float:
+        with scope():
+            start = time.thread_time()
+            for inputs in calls:
+                torch.cholesky_solve(*inputs)
+            return (time.thread_time() - start) / SHAPES * 1e6
+
+    row = row_at("cholesky_solve", 8, device)
+    everywhere = replace(row, serves=json.dumps({"batch": (1, 50), "n": (1, 16), "k": (1, 25)}))
+    for what, rows in (("served", [everywhere]), ("fallback", [row_at("cholesky_solve", OTHER_SIZE, device)])):
+        dispatch, before = dispatch_of(rows), psutil.Process().memory_info().rss
+        theirs, first = epoch(), epoch(dispatch.patch_torch)
+        pairs = [(epoch(), epoch(dispatch.patch_torch)) for _ in range(5)]
+        later = statistics.median(ours - torchs for torchs, ours in pairs)
+        megabytes = (psutil.Process().memory_info().rss - before) / 1e6
+        print(
+            f"{SHAPES:,} shapes, {what}: torch {theirs:.1f} µs; the first epoch {first - theirs:+.1f} µs, "
+            f"later ones {later:+.2f} µs; {megabytes:.0f} MB"
         )
-        for at, shape in enumerate(shapes)
-    ]
+
+
+def start_up(device: Device) -> None:
+    def seconds(*command: str) -> float:
+        start = time.perf_counter()
+        subprocess.run(command, cwd=ROOT, check=True)
+        return time.perf_counter() - start
+
+    with tempfile.TemporaryDirectory() as store:
+        Releases(Path(store)).publish(scratch_rows(device))
+        under = (*TUNER, "run", "--store", store, "--")
+        for what, code in (
+            ("a torch program", "import torch; torch.linalg.cholesky(torch.eye(4))"),
+            ("any Python", ""),
+        ):
+            program = (sys.executable, "-c", code)
+            added = statistics.median(seconds(*under, *program) - seconds(*program) for _ in range(11))
+            print(f"tuner run with 1,000 rows adds {added:.2f} s to {what}")
 
 
 def main() -> None:
+    torch.set_num_threads(1)
     device = Device()
-    with tempfile.TemporaryDirectory() as store:
-        Releases(Path(store)).publish(scratch_rows(device))
-        dispatch, recorded = load_dispatch(store), load_dispatch(store)
-        printed = [subprocess.check_output([sys.executable, "-c", LOAD, store], cwd=ROOT).split() for _ in range(5)]
-    a, untuned = input_for(shape_of("1x4"), device)[0], input_for(shape_of("1x3"), device)[0]
-    recorded.record()
-    lookup, theirs, ours, counted, theirs_3, fallback = medians_us(
-        device,
-        lambda: dispatch.select("cholesky", device="cpu", batch=1, n=4),
-        lambda: torch.linalg.cholesky_ex(a),
-        lambda: dispatch.cholesky_ex(a),
-        lambda: recorded.cholesky_ex(a),
-        lambda: torch.linalg.cholesky_ex(untuned),
-        lambda: dispatch.cholesky_ex(untuned),
-    )
-    with dispatch.patch_torch():
-        patched, passed_on = medians_us(
-            device, lambda: torch.linalg.cholesky_ex(a), lambda: torch.linalg.cholesky_ex(untuned)
-        )
-    importing, loading = (statistics.median(map(float, column)) for column in zip(*printed, strict=True))
-    print(f"{device.name}, threads={device.threads()}, torch {torch.__version__}")
-    print(f"cached select: {lookup:.2f} µs")
-    print(f"4×4 on our kernel: {ours:.1f} µs, torch {theirs:.1f} µs ({ours - theirs:+.1f})")
-    print(f"recording adds {counted - ours:.1f} µs")
-    print(f"3×3 with no row: {fallback:.1f} µs, torch {theirs_3:.1f} µs ({fallback - theirs_3:+.1f})")
-    print(f"under patch_torch, not interleaved: 4×4 {patched:.1f} µs, 3×3 {passed_on:.1f} µs")
-    print(f"import tuner and load_dispatch of 1,000 rows: {loading:.2f} s, after {importing:.2f} s for import torch")
+    print(f"{device.name}, one thread, torch {torch.__version__}")
+    if native.WHY_ABSENT:
+        print(f"The native cache is not in use, because {native.WHY_ABSENT}")
+    for part in (small_calls, many_shapes, start_up):
+        part(device)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import ROOT, medians_us
-from benchmarks.overhead import scratch_row
+from benchmarks.scratch_rows import scratch_row
 from tuner import load_dispatch
 from tuner.store.releases import Releases
 from tuner.variants.build.ninja import build

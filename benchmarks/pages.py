@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.common import OP, ROOT, TUNER, shape_of
-from benchmarks.overhead import scratch_rows
+from benchmarks.scratch_rows import scratch_rows
 from tuner.cli.output import print_table
 from tuner.http_client import exchange
 from tuner.store.races import Entrant, RaceLog, RaceRecord, Reason

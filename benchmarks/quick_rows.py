@@ -39,8 +39,8 @@ def median_times(calls: Sequence[Call], seconds: float, rounds: int, clock: Cloc
     return list(map(statistics.median, samples))
 
 
-def quick_row(op: Op, shape: Shape, case: Case, device: Device) -> Row:
-    """`case` is the op's timing case at the shape. The baseline may win."""
+def quick_row(op: Op, shape: Shape, case: Case, device: Device, *, with_torch: bool = True) -> Row:
+    """`case` is the op's timing case at the shape. The baseline may win, if it is `with_torch`."""
     variants = op.starting_variants(shape, device.target)
     with ThreadPoolExecutor() as builders:
         binaries = [None, *builders.map(build, (recipe_for(variant, device.target) for variant in variants))]
@@ -49,7 +49,7 @@ def quick_row(op: Op, shape: Shape, case: Case, device: Device) -> Row:
     is_quick = baseline_us < 1e4  # then one sample is too few, and more cost nothing
     times = median_times([call_of(kernel, case.inputs) for kernel in kernels[0 if is_quick else 1 :]], 1, 2)
     times = times if is_quick else [baseline_us, *times]
-    best = times.index(min(times))
+    best = times.index(min(times[0 if with_torch else 1 :]))
     variant = [op.baseline_variant, *variants][best]
     if fault := case.judge(kernels[best].plan(*case.inputs)(*case.inputs)).fault:
         raise RuntimeError(f"{variant} at {shape}: {fault}")

@@ -17,6 +17,7 @@ from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Disqualified, Unsupported, faults_as_findings
 from tuner.measure.gate import run_gate
 from tuner.measure.limits import Limit, measure_limit
+from tuner.measure.patched_calls import patched_calls
 from tuner.measure.repeated_calls import fault_after_timing
 from tuner.measure.side_effects import LeakDetector
 from tuner.measure.supervisor import Supervisor
@@ -111,16 +112,20 @@ class Evaluator:
 
     @faults_as_findings
     def race(
-        self, binaries: Sequence[bytes | None], storage_order: int = 0, *, brief: bool = False
+        self, binaries: Sequence[bytes | None], storage_order: int = 0, *, brief: bool = False, patched: bool = True
     ) -> list[timing.Samples] | Disqualified | TooBusy:
-        """Times the kernels in interleaved rounds, and then checks each again. It returns the samples of each."""
+        """Times the kernels in interleaved rounds, and then checks each again. It returns the samples of each.
+
+        Unless `patched` is false, it times the calls that an unedited program makes, where there are such.
+        """
         supervisor, cases = self._supervisor, self._cases
         kernels = [supervisor.load(binary) for binary in binaries]
         inputs = cases.copy_of_timing_inputs(storage_order)
         callers = [Caller(kernel, inputs, cases.timing) for kernel in kernels]
+        call_of = patched_calls(self.experiment.op, self.experiment.shape, inputs, cases.timing) if patched else None
         with self._undisturbed(), supervisor.watching(kernels, calls=len(kernels)) as restart_timer:
             leaks = LeakDetector(self._device)
-            calls = [caller.call for caller in callers]
+            calls = [call_of(caller.kernel) if call_of else caller.call for caller in callers]
             samples = _unless_too_busy(lambda: timing.interleave(self._clock, calls, restart_timer, brief=brief))
         require_unchanged(self.experiment.op.signature, inputs, cases.timing.inputs)
         for index, caller in enumerate(callers):

@@ -48,6 +48,18 @@ class Restoring:
         return self.call()
 
 
+@dataclass(frozen=True)
+class Scoped:
+    """A call that must be made inside a context, such as a patch. Entering that is no part of its time."""
+
+    call: Call
+    scope: Callable[[], contextlib.AbstractContextManager[object]]
+
+    def __call__(self) -> object:
+        with self.scope():
+            return self.call()
+
+
 class Disturbed(Exception):
     """Another process took a part of the device. The message says which part."""
 
@@ -185,18 +197,23 @@ class Sampler:
     """Warms a call up for WARM_UP_S. Calling the sampler then takes one undisturbed sample, or raises Disturbed."""
 
     def __init__(self, clock: Clock, call: Call, each_try: Callable[[], object], *, is_loaded: bool = False) -> None:
+        self._scope = call.scope if isinstance(call, Scoped) else contextlib.nullcontext
+        call = call.call if isinstance(call, Scoped) else call
         self._clock, self._call, self._each_try = clock, call, each_try
-        if not is_loaded:  # the first call may load code or make a plan, so its time is not typical
-            with contextlib.suppress(Disturbed):
-                clock(call, 1)
-        deadline = monotonic() + WARM_UP_S
-        self.fastest_us = undisturbed(clock, call, 1, each_try)
-        while monotonic() < deadline:
-            with contextlib.suppress(Disturbed):
-                self.fastest_us = min(self.fastest_us, clock(call, 1))
+        with self._scope():
+            if not is_loaded:  # the first call may load code or make a plan, so its time is not typical
+                with contextlib.suppress(Disturbed):
+                    clock(call, 1)
+            deadline = monotonic() + WARM_UP_S
+            self.fastest_us = undisturbed(clock, call, 1, each_try)
+            while monotonic() < deadline:
+                with contextlib.suppress(Disturbed):
+                    self.fastest_us = min(self.fastest_us, clock(call, 1))
 
     def __call__(self) -> float:
-        time_us = undisturbed(self._clock, self._call, math.ceil(SAMPLE_S * 1e6 / self.fastest_us), self._each_try)
+        repeats = math.ceil(SAMPLE_S * 1e6 / self.fastest_us)
+        with self._scope():
+            time_us = undisturbed(self._clock, self._call, repeats, self._each_try)
         self.fastest_us = min(self.fastest_us, time_us)
         return time_us
 

@@ -218,13 +218,16 @@ def _why_driver_cannot_run(row: Row, cuda: CudaVersion | None) -> str | None:
 
 
 class OneKernel(Lookup):
-    """One kernel for every call, so that it can be measured as a program would call it."""
+    """One kernel for every call of its op, so that it can be measured as a program would call it."""
 
-    may_fall_back = False
-
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, *, may_fall_back: bool = False) -> None:
         super().__init__((), "strict")
-        self._kernel = kernel
+        self._kernel, self.may_fall_back = kernel, may_fall_back
+
+    def has_kernels(self, name: str) -> bool:
+        return name == self._kernel.op.name
 
     def __call__(self, op: Op, shape: Shape, device: Device, order: int = 0) -> Found:
+        if op.name != self._kernel.op.name:
+            return fallback(op, "another op is being measured")
         return Choice("", "exact", "it is being measured"), self._kernel

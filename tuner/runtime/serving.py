@@ -132,7 +132,9 @@ def checked(call: Callable[[], Tensors], function: str, origin: Origin | None = 
     clean, thread.clean_info = thread.clean_info, None
     if outputs[-1] is not clean:
         check_info(outputs[-1], function)
-        if origin:  # torch served it, or else the native cache, whose `info` is on the host. Either way it is read once.
+        if (
+            origin
+        ):  # torch served it, or else the native cache, whose `info` is on the host. Either way it is read once.
             origin.send_to_torch(flags=CHECKING)
     return outputs
 

@@ -67,14 +67,14 @@ def close_patch(router: Router) -> None:
         _tell_hooks()
         # torch frees a removed kernel even if another thread is about to run it. So where there
         # are other threads, ours stay in place and pass every call on.
-        if not _routers and len(sys._current_frames()) == 1:
+        if len(sys._current_frames()) == 1:
             remove_hooks()
 
 
 def remove_hooks() -> None:
-    """No other thread may be calling torch. A hook stays if a later kernel may be passing its calls on to it."""
+    """No other thread may be calling torch. A hook stays while a patch is open, or a later kernel may call it."""
     for name, hooks in list(_installed.items()):
-        if all(hook.is_outermost() for hook in hooks):
+        if not _routers and all(hook.is_outermost() for hook in hooks):
             for hook in _installed.pop(name):
                 hook.remove()
 
