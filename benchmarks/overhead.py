@@ -38,13 +38,14 @@ TORCH = SimpleNamespace(
     **{name: getattr(torch.linalg, name) for name in ("cholesky", "cholesky_ex", "solve_triangular")},
     **{name: getattr(torch, name) for name in ("cholesky_solve", "cholesky_inverse")},
 )
+PROGRAMS = {"a torch program": "import torch; torch.linalg.cholesky(torch.eye(4))", "any Python": ""}
 Use = Callable[[Any], Callable[[], Any]]  # from torch's functions or a dispatch, to one call
 
 
-def row_at(name: str, n: int, device: Device) -> Row:
-    """The fastest starting point for one matrix. It serves even if torch is faster, so that the path can be timed."""
+def row_at(name: str, n: int, device: Device, count: int = 1) -> Row:
+    """The fastest starting point. It serves even if torch is faster, so that the path can be timed."""
     op = get_op(name)
-    shape = Shape(op.axes, (1, n, 1)[: len(op.axes)])
+    shape = Shape(op.axes, (count, n, count)[: len(op.axes)])
     row = quick_row(op, shape, op.gate.timing_case(shape, "relaxed", device.torch_device), device, with_torch=False)
     return replace(row, baseline_us=100 * row.time_us)
 
@@ -89,10 +90,8 @@ def small_calls(device: Device) -> None:
     served, recorded = dispatch_of(rows), dispatch_of(rows)
     elsewhere = dispatch_of(row_at(name, OTHER_SIZE, device) for name in (*OPS, "cholesky_backward"))
     workload = recorded.record()
-    print(
-        "                               torch     served, × torch   fallback, + µs  recording   with backward, × torch"
-    )
-    print("                                  µs   directly  patched  directly patched       + µs   directly  patched")
+    print(f"{'torch':>36}{'served, × torch':>20}{'fallback, + µs':>18}{'recording':>11}{'backward, × torch':>20}")
+    print(f"{'µs':>36}{'directly  patched':>20}{'directly patched':>18}{'+ µs':>11}{'directly  patched':>20}")
     for n in SIZES:
         with_gradients = uses_at(n, gradients=True)
         for name, use in uses_at(n).items():
@@ -128,7 +127,7 @@ def many_shapes(device: Device) -> None:
                 torch.cholesky_solve(*inputs)
             return (time.thread_time() - start) / SHAPES * 1e6
 
-    row = row_at("cholesky_solve", 8, device)
+    row = row_at("cholesky_solve", 8, device, count=16)
     everywhere = replace(row, serves=json.dumps({"batch": (1, 50), "n": (1, 16), "k": (1, 25)}))
     for what, rows in (("served", [everywhere]), ("fallback", [row_at("cholesky_solve", OTHER_SIZE, device)])):
         dispatch, before = dispatch_of(rows), psutil.Process().memory_info().rss
@@ -151,10 +150,7 @@ def start_up(device: Device) -> None:
     with tempfile.TemporaryDirectory() as store:
         Releases(Path(store)).publish(scratch_rows(device))
         under = (*TUNER, "run", "--store", store, "--")
-        for what, code in (
-            ("a torch program", "import torch; torch.linalg.cholesky(torch.eye(4))"),
-            ("any Python", ""),
-        ):
+        for what, code in PROGRAMS.items():
             program = (sys.executable, "-c", code)
             added = statistics.median(seconds(*under, *program) - seconds(*program) for _ in range(11))
             print(f"tuner run with 1,000 rows adds {added:.2f} s to {what}")

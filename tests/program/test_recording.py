@@ -166,14 +166,15 @@ def test_a_lazy_import_in_a_call_is_no_part_of_its_time(store, tmp_path):
     code = """
 import time, torch, tuner
 from tuner.runtime import counting
-now, factor = [time.perf_counter()], torch.linalg.cholesky
+now, factor = [time.perf_counter()], torch.linalg.cholesky_ex
 time.perf_counter, counting.perf_counter_ns = lambda: now[0], lambda: round(now[0] * 1e9)
 def slowly(*given, **named):
     import slow
     now[0] += 2
     return factor(*given, **named)
-torch.linalg.cholesky = slowly
-tuner.load_dispatch().cholesky(torch.eye(4))
+dispatch = tuner.load_dispatch()
+torch.linalg.cholesky_ex = slowly
+dispatch.call("cholesky", torch.eye(4))
 """
     (use,) = record_command([sys.executable, "-c", code], store, output_to_stderr=False).uses
     assert (use.calls, use.time_us) == (1, pytest.approx(2e6))

@@ -38,7 +38,7 @@ def failing(monkeypatch):
             raise error
 
         attempts = []
-        monkeypatch.setattr(Kernel, "plan", lambda *_: launch)
+        monkeypatch.setattr(Kernel, "plan", lambda *_, **__: launch)
         return attempts
 
     return fail_with

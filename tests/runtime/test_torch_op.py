@@ -9,6 +9,7 @@ from torch import func
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from tests.support.dense import serving_row
 from tests.support.parts import blocked, row_for, spd
 from tuner.runtime.operators import schema
 from tuner.variants.load.devices import Gpu
@@ -28,7 +29,8 @@ def test_opcheck(dispatch, size, gradient):
 
 
 @pytest.mark.parametrize("upper", [False, True])
-def test_gradcheck_to_second_order_in_both_modes(dispatch, upper):
+def test_gradcheck_to_second_order_in_both_modes(publish, upper):
+    dispatch = publish(serving_row("cholesky", torch.float64))
     a = spd(2, 4, dtype=torch.float64).requires_grad_()
 
     def factor(x):

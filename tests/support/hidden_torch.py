@@ -251,8 +251,8 @@ def run_case(names, programs, keep_name):
 
     launched, plan = set(), Kernel.plan
 
-    def counted(kernel, *example):
-        call = plan(kernel, *example)
+    def counted(kernel, *example, **options):
+        call = plan(kernel, *example, **options)
         return lambda *inputs: (launched.add(kernel.op.name), call(*inputs))[1]
 
     Kernel.plan = counted

@@ -24,9 +24,8 @@ def patched_calls(op: Op, shape: Shape, inputs: Tensors, case: Case) -> Callable
 
     A backward op is timed together with torch's forward pass, because our kernel makes that pass go through Python.
     """
-    forward = next(
-        (each for each in OPS if (each.binding.backward_op, each.precision) == (op.name, op.precision)), None
-    )
+    in_same_dtype = (each for each in OPS if each.precision == op.precision)
+    forward = next((each for each in in_same_dtype if each.binding.backward_op == op.name), None)
     if op.binding.aten_operators:
         call = partial(op.binding.baseline, *inputs, *case.scalars)
     elif op.is_built_in and forward and op.signature.storage_order(*inputs) == 0:  # the order of the forward's result

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from tuner.runtime.arguments import WITH_SCALARS, built_in_call, own_call
 from tuner.runtime.guest import in_background
@@ -157,8 +157,8 @@ _repeat: _Caller = _in_python if native.WHY_ABSENT else native.routes.repeat
 
 
 def _caller() -> _Caller:
-    """The native cache runs one of the methods below only if it has no route. A compiler must trace the method."""
-    return _in_python if is_compiling() else _repeat
+    """The native cache runs one of the methods below only if it has no route. torch.compile must trace them."""
+    return _in_python if is_dynamo_compiling() else _repeat
 
 
 def _standing_in(translate: Translator, function: Callable[..., T]) -> Callable[..., T]:

@@ -1,5 +1,6 @@
 """How much of a row's speed-up over torch is likely to remain at a shape or thread count that was not timed."""
 
+import functools
 import math
 
 from tuner.store.rows import Row
@@ -15,12 +16,7 @@ def expected_gain(op: Op, row: Row, tuned: Shape, shape: Shape, threads: int) ->
     if not threads or not row.threads:
         # On a GPU, our kernel may take just as long for less work.
         return gain * min(1, op.costs.flops(shape) / op.costs.flops(tuned))
-    try:
-        variant = op.variant(row.variant)
-        family = family_of(variant)
-        lanes, least_rate_share = family.problems_at_once(variant.params), family.least_rate_share
-    except InputError:  # the variant's family has changed since the row was tuned
-        lanes, least_rate_share = 1, 0
+    lanes, least_rate_share = _lanes(op, row.variant)
 
     def problems_in_progress(problems: int, threads: int) -> float:
         groups = math.ceil(problems / lanes)
@@ -30,3 +26,14 @@ def expected_gain(op: Op, row: Row, tuned: Shape, shape: Shape, threads: int) ->
     now = problems_in_progress(op.costs.problems(shape), threads)
     when_tuned = problems_in_progress(op.costs.problems(tuned), row.threads)
     return gain * min(1, now / when_tuned / max(1, threads / row.threads))
+
+
+@functools.lru_cache(maxsize=1024)
+def _lanes(op: Op, variant_id: str) -> tuple[int, float]:
+    """How many problems the variant takes at once, and the share of its rate that it keeps with only one."""
+    try:
+        variant = op.variant(variant_id)
+        family = family_of(variant)
+        return family.problems_at_once(variant.params), family.least_rate_share
+    except InputError:  # the variant's family has changed since the row was tuned
+        return 1, 0

@@ -2,11 +2,12 @@
 
 import json
 import math
-import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from tuner.runtime.expected_gain import expected_gain
 from tuner.store.rows import Row
@@ -29,6 +30,7 @@ STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the first and the
 # A row without it is from a release whose gate varied no conditions.
 CHECKED_THREADS = "checked threads"
 LEAST_EXPECTED_GAIN = 1.2  # the speed-up over torch that a row needs, to serve a call that it was not timed on
+_ENDS = (0, 1), (1, -1)
 _OUTDATED = "has a kernel from an earlier release, which is wrong for some inputs (tune this shape again)"
 
 
@@ -48,6 +50,13 @@ class Candidate(NamedTuple):
     why_unusable: str | None  # why it may not serve the call; None if it may
 
 
+class _Rows(NamedTuple):
+    """An op's rows on one kind of device."""
+
+    each: list[tuple[Row, Shape, str]]  # with the shape that it was tuned at, and its name
+    ends: "np.ndarray[Any, Any]"  # for each row, its least size on each axis, and then minus its greatest
+
+
 Found = tuple[Choice, Kernel | None]  # the kernel is None if the call goes to torch
 
 
@@ -61,20 +70,21 @@ class Lookup:
     def __init__(self, rows: Iterable[Row], accuracy: Accuracy) -> None:
         self._rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
         self.accuracy = accuracy
-        self._parsed: dict[tuple[str, str, str, bool], list[tuple[Row, Shape, list[list[int]]]]] = {}
-        self._candidate_of: weakref.WeakKeyDictionary[Kernel, Candidate] = weakref.WeakKeyDictionary()
+        self._parsed: dict[tuple[str, str, str, bool], _Rows] = {}
+        self._kernels: dict[tuple[int, Op, Device, int], tuple[Kernel, Candidate]] = {}  # by the row's id, and its use
         self._faults: dict[Row, str] = {}  # why each row that cannot run on this machine is out of use
         self._reported = False
         for row in rows:
             self._rows[row.op, row.dtype, row.device].append(row)
+        self._with_kernels = {row.op for each in self._rows.values() for row in each if row.binary}
 
     def has_kernels(self, name: str) -> bool:
         """Whether any row of an op of this name has a kernel, in any dtype and for any device."""
-        return any(row.binary for (op, _, _), rows in self._rows.items() if op == name for row in rows)
+        return name in self._with_kernels
 
     def retire(self, kernel: Kernel, error: Exception) -> None:
         """Takes the row behind a kernel out of use."""
-        if candidate := self._candidate_of.get(kernel):
+        for candidate in [candidate for each, candidate in list(self._kernels.values()) if each is kernel]:
             self._faults[candidate.row] = f"{candidate.name} is unusable: {error}"
 
     def unreported_fault(self) -> str | None:
@@ -86,10 +96,10 @@ class Lookup:
 
     def __call__(self, op: Op, shape: Shape, device: Device, order: int = 0) -> Found:
         """Picks the nearest usable row. If none is usable, the reason given is that of the nearest row."""
-        reasons, cuda = [], device.cuda_version()
-        for candidate in self.candidates(op, shape, device.kind, device.name, device.target, device.threads(), cuda):
+        reasons, cuda, threads = [], device.cuda_version(), device.threads()
+        for candidate in self.candidates(op, shape, device.kind, device.name, device.target, threads, cuda):
             row, name, exact, why_unusable = candidate
-            if fault := self._faults.get(row):
+            if self._faults and (fault := self._faults.get(row)):
                 reasons.append(fault)
                 continue
             if why_unusable:
@@ -104,21 +114,17 @@ class Lookup:
                 return fallback(op, f"torch won in {name}, the nearest")
             if op.signature.has_storage_orders and order not in json.loads(row.serves).get(STORAGE_ORDERS, (0, 1)):
                 return fallback(op, f"torch won in {name}, for matrices that are stored in this order")
-            if not op.is_built_in and thread_limit() < device.threads():
+            if not op.is_built_in and thread_limit() < threads:
                 reasons.append(
                     f"{name} was not checked with fewer threads than torch reports, as OMP_THREAD_LIMIT gives"
                 )
                 continue
-            standing = Standing.CHECKED if CHECKED_THREADS in json.loads(row.serves) else Standing.EARLIER
-            # With any other number, only a kernel that starts no threads gets here. It is told its row's own number.
-            threads = 0 if device.threads() in _threads_of(row) else row.threads
             try:
-                kernel = Kernel(op, row.binary, device, standing, threads)
+                kernel = self._kernel(candidate, op, device, threads)
             except (KernelError, MachineError) as error:
                 reasons.append(self._faults.setdefault(row, f"{name} is unusable: {error}"))
                 continue
             if kernel.supports(shape):
-                self._candidate_of[kernel] = candidate
                 reason = f"{name} was {row.baseline_us / row.time_us:.2f}× torch"
                 if exact:
                     return Choice(row.variant, "exact", reason), kernel
@@ -128,25 +134,32 @@ class Lookup:
             return fallback(op, reasons[0])
         return fallback(op, f"no {device.kind} row for {op.name} covers {shape} in {op.precision}")
 
+    def _kernel(self, candidate: Candidate, op: Op, device: Device, threads: int) -> Kernel:
+        row, key = candidate.row, (id(candidate.row), op, device, threads)
+        if key not in self._kernels:
+            standing = Standing.CHECKED if CHECKED_THREADS in json.loads(row.serves) else Standing.EARLIER
+            # With any other number, only a kernel that starts no threads gets here. It is told its row's own number.
+            told = 0 if threads in _threads_of(row) else row.threads
+            self._kernels.setdefault(key, (Kernel(op, row.binary, device, standing, told), candidate))
+        return self._kernels[key][0]
+
     def candidates(
         self, op: Op, shape: Shape, kind: str, device_name: str, target: Target, threads: int, cuda: CudaVersion | None
     ) -> Iterator[Candidate]:
         """The rows whose ranges cover the shape, nearest first. It loads no kernel, so a search can ask too."""
-        covering = [
-            (row, tuned)
-            for row, tuned, ranges in self._rows_of(op, kind)
-            if all(low <= size <= high for size, (low, high) in zip(shape.sizes, ranges, strict=True))
-        ]
-        covering.sort(
-            key=lambda pair: (
-                pair[0].device_name != device_name,
-                op.costs.distance(pair[1], shape) + abs(math.log2(max(pair[0].threads, 1) / max(threads, 1))),
-                pair[0].time_us,
+        rows, ends = self._rows_of(op, kind)
+        bounds = *shape.sizes, *[-size for size in shape.sizes]
+        covering = [rows[at] for at in (ends <= bounds).all(1).nonzero()[0].tolist()] if rows else []
+        if len(covering) > 1:
+            covering.sort(
+                key=lambda each: (
+                    each[0].device_name != device_name,
+                    op.costs.distance(each[1], shape) + abs(math.log2(max(each[0].threads, 1) / max(threads, 1))),
+                    each[0].time_us,
+                )
             )
-        )
-        for row, tuned in covering:
-            name = f"the row for {tuned} on {row.device_name}" + (f" with threads={row.threads}" if row.threads else "")
-            exact = (tuned, row.device_name, row.threads) == (shape, device_name, threads)
+        for row, tuned, name in covering:
+            exact = (tuned.sizes, row.device_name, row.threads) == (shape.sizes, device_name, threads)
             why_unusable = None
             if row.accuracy not in ("strict", self.accuracy):
                 why_unusable = f"has {row.accuracy} accuracy, which was not asked for"
@@ -167,22 +180,19 @@ class Lookup:
                 why_unusable = _why_driver_cannot_run(row, cuda)
             yield Candidate(row, name, exact, why_unusable)
 
-    def _rows_of(self, op: Op, kind: str) -> list[tuple[Row, Shape, list[list[int]]]]:
-        """Returns the op's rows on a kind of device, each with its tuned shape and the range of each axis."""
+    def _rows_of(self, op: Op, kind: str) -> _Rows:
         # A user's op and a built-in op may share a name, and neither is ever served by the other's rows.
         key = (op.name, op.precision.name, kind, op.is_built_in)
         if key not in self._parsed:
-            rows = (row for row in self._rows.get(key[:3], ()) if has_op_file(row.binary) != op.is_built_in)
-            parsed = ((row, json.loads(row.shape), json.loads(row.serves)) for row in rows)
-            self._parsed[key] = [
-                (
-                    row,
-                    Shape(op.axes, tuple(sizes.get(axis, 1) for axis in op.axes)),
-                    [serves.get(axis, [1, 1])[:2] for axis in op.axes],
-                )
-                for row, sizes, serves in parsed
-                if set(op.axes.required) <= set(sizes) <= set(op.axes)
-            ]
+            rows, ends = [], []
+            for row in self._rows.get(key[:3], ()):
+                sizes, serves = json.loads(row.shape), json.loads(row.serves)
+                if has_op_file(row.binary) != op.is_built_in and set(op.axes.required) <= set(sizes) <= set(op.axes):
+                    tuned = Shape(op.axes, tuple(sizes.get(axis, 1) for axis in op.axes))
+                    threads = f" with threads={row.threads}" if row.threads else ""
+                    rows.append((row, tuned, f"the row for {tuned} on {row.device_name}{threads}"))
+                    ends.append([sign * serves.get(axis, (1, 1))[end] for end, sign in _ENDS for axis in op.axes])
+            self._parsed[key] = _Rows(rows, np.array(ends, dtype=float, order="F"))
         return self._parsed[key]
 
 

@@ -7,7 +7,7 @@ over. A native route refers to *values* by their index: first the call's argumen
 
 import ctypes
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -36,10 +36,10 @@ class Origin(NamedTuple):
         if self.is_hook or self.function:
             self._remember(tally, flags, None, self.function, None, None, None, None)
 
-    def send_to_kernel(self, route: Route, call: Call, alarm: Alarm | None) -> None:
-        """`alarm` is the route's, if this call reads it."""
+    def send_to_kernel(self, route: Route, call: Call, alarm: Alarm | None, resized: Sequence[bool]) -> None:
+        """`alarm` is the route's, if this call reads it. `resized` says which `out` tensors it found empty."""
         launch = route.launch
-        if launch and type(call) in (Call, FunctionCall) and (kernel := self._kernel(launch, call, alarm)):
+        if launch and type(call) in (Call, FunctionCall) and (kernel := self._kernel(launch, call, alarm, resized)):
             self._remember(route.tally, 0, kernel, None, call.wrap, *launch.turn, launch.on_status)
 
     def _remember(self, tally: Counter | None, flags: int, kernel: object, *objects: object) -> None:
@@ -50,7 +50,9 @@ class Origin(NamedTuple):
             hear, flags = tally.ledger.hear, flags | native.TIMING
         native.routes.remember(self.key, (hear, *objects, tally), flags, counting, kernel)
 
-    def _kernel(self, launch: Launch, call: Call, alarm: Alarm | None) -> tuple[object, ...] | None:
+    def _kernel(
+        self, launch: Launch, call: Call, alarm: Alarm | None, resized: Sequence[bool]
+    ) -> tuple[object, ...] | None:
         """The fields that `read_route` in reading.h takes. It is None if the call needs more than they can say."""
         arguments, first = self.arguments, len(self.arguments)
         starts = [x.data_ptr() if isinstance(x, torch.Tensor) else None for x in arguments]
@@ -64,7 +66,7 @@ class Origin(NamedTuple):
             allocated.append(layout)
             return first + len(allocated) - 1
 
-        outputs, results, copies = [], [], []
+        outputs, results, resizes, copies = [], [], [], []
         written, apart = [inputs[at] for at in launch.mutated], inputs if launch.alignment > 1 else []
         for number, layout in enumerate(launch.outputs):
             size, stride, _ = layout
@@ -73,6 +75,11 @@ class Origin(NamedTuple):
                 out = call.out[number]
                 target = max(at for at, x in enumerate(arguments) if x is out)
                 written.append(target)
+                if resized[number]:
+                    # torch's own functions pass an empty `info`. Any other might come to overlap an input.
+                    if not (out.is_cpu and out.is_contiguous()) or any(x.dtype == out.dtype for x in call.inputs):
+                        return None
+                    resizes.append((target, target, (size, stride, 0)))
                 if not is_transposed and out.stride() == stride and starts.count(starts[target]) == 1:
                     apart.append(target)  # so the kernel can write straight into it
                     outputs.append(target)
@@ -101,7 +108,7 @@ class Origin(NamedTuple):
             [(size, stride, _code_of(dtype)) for size, stride, dtype in allocated],
             *([*buffers, *call.scalar_places], reals, [outputs[at] for at in launch.zeroed], written, apart),
             [span(x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else 0 for x in arguments if apart],
-            *(copies, results[: call.returned]),
+            *(resizes, copies, results[: call.returned]),
             alarm and _alarm(alarm, outputs[alarm.output]),
         )
 

@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -41,7 +41,7 @@ _numbers, _cache_numbers = itertools.count(), itertools.count(1)
 _process_ledger: Ledger | None = None  # set while `tuner run` records the calls of every router
 
 
-_threads = torch.get_num_threads
+_threads, _CURRENT_GPU = torch.get_num_threads, torch.device("cuda")
 _forget = (lambda cache: None) if native.WHY_ABSENT else native.routes.forget
 
 
@@ -55,11 +55,7 @@ class Route(NamedTuple):
     alarm: Alarm | None = None
     gave_up: Callable[[Tensors], bool] = bool  # reads the alarm in the outputs, if there is one
     has_faster_backward: bool = False  # whether our backward pass gains more than its Python costs
-
-    @property
-    def launch(self) -> Launch | None:
-        """What the plan does, if native code can do the same."""
-        return getattr(self.plan, "launch", None)
+    launch: Launch | None = None  # what the plan does, if native code can do the same
 
 
 class Router:
@@ -77,6 +73,7 @@ class Router:
     ) -> None:
         self.ops, self._lookup, self._open = ops, lookup, opener
         self._workload: Workload | None = None
+        self._devices: dict[torch.device, Device] = {}
         self.warn: Callable[[str], None] = partial(warnings.warn, stacklevel=2)
         self.clear_caches()
         # Compiled and exported graphs hold these two.
@@ -93,6 +90,7 @@ class Router:
     def clear_caches(self) -> None:
         """Makes new caches, so that a thread that is still planning writes to the old ones."""
         self._routes: dict[tuple[object, ...], Route] = {}
+        self._seen: dict[int, None] = {}
         self.choices: dict[tuple[object, ...], Choice] = {}
         old, self.cache = self.cache, next(_cache_numbers)
         if old:
@@ -142,9 +140,12 @@ class Router:
             key += (x.shape, x.stride(), x.dtype, x.device)
         route = routes.get(key)
         if route is None:
-            if len(routes) >= MOST_CACHED:
-                routes.clear()
-            route = routes[key] = self._new_route(call)
+            route = self._new_route(call)
+            # The native cache usually takes all later calls, and kept plans would only slow the garbage collector.
+            if route.launch and not native.WHY_ABSENT and hash(key) not in self._seen:
+                _add(self._seen, hash(key), None)
+            else:
+                _add(routes, key, route)
         return route
 
     def route_to_torch(self, call: Call) -> Route:
@@ -175,9 +176,11 @@ class Router:
         if 0 in shape.sizes:
             return fallback(op, "there is nothing to compute")
         try:
-            device = self._open(torch_device)
+            device = self._devices.get(torch_device) or self._open(torch_device)
         except InputError as error:
             return fallback(op, str(error))
+        if torch_device != _CURRENT_GPU:
+            self._devices[torch_device] = device
         if self._lookup.may_fall_back and device.kind == "cpu" and _threads() > 1 and not can_start_threads():
             return fallback(op, "our kernels cannot start threads in a process that was forked before it loaded them")
         return self._lookup(op, shape, device, order)
@@ -194,21 +197,24 @@ class Router:
                 if not may_fall_back:
                     raise InputError(choice.reason)
                 return Route(ops[0], self._tally(ops[0], inputs, choice.match), has_faster_backward=faster_backward)
-            plan = kernel.plan(*inputs)
+            plan = kernel.plan(*inputs, shape=shape)
         except InputError:  # for example, the inputs have mixed dtypes, or sizes that torch has its own error for
             if not may_fall_back:
                 raise
             return self.route_to_torch(call)
         op, on_host = kernel.op, kernel.device.kind != "cuda"
-        alarm = op.signature.alarm(*inputs, on_host=on_host) if may_fall_back else None
+        launch: Launch | None = getattr(plan, "launch", None)
+        layouts = launch.outputs if launch else op.signature.outputs(*inputs)
+        alarm = op.signature.alarm(layouts, on_host) if may_fall_back else None
         gave_up = _reader_of(alarm, on_host) if alarm else bool
-        return Route(op, self._tally(op, inputs, choice.match), kernel, plan, alarm, gave_up, faster_backward)
+        return Route(op, self._tally(op, inputs, choice.match), kernel, plan, alarm, gave_up, faster_backward, launch)
 
     def _has_faster_backward(self, op: Op, shape: Shape, torch_device: torch.device, dtype: torch.dtype) -> bool:
         """A recording must see the backward pass too, or it would never be tuned."""
         if op.binding.backward_op:
-            _, kernel = self.find(self.ops[OpKey(op.binding.backward_op)], shape, torch_device, dtype)
-            return kernel is not None or self._is_recorded
+            if self._is_recorded or not self._lookup.has_kernels(op.binding.backward_op):
+                return self._is_recorded
+            return self.find(self.ops[OpKey(op.binding.backward_op)], shape, torch_device, dtype)[1] is not None
         return op.binding.gradients is not None and op.costs.traffic(shape) >= LEAST_DIFFERENTIATED_BYTES
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Counter | None:
@@ -235,6 +241,12 @@ class Router:
             )
 
 
+def _add(cache: dict[Any, Any], key: object, value: object) -> None:
+    if len(cache) >= MOST_CACHED:
+        cache.clear()
+    cache[key] = value
+
+
 def _cannot_run_here(error: Exception) -> bool:
     """Whether the machine is at fault. That includes a failed import when a user's function is first called."""
     return isinstance(error, MachineError) or isinstance(error.__cause__, ImportError | MachineError)
@@ -247,9 +259,8 @@ def _reader_of(alarm: Alarm, on_host: bool) -> Callable[[Tensors], bool]:
     if not on_host:
         return lambda outputs: bool(outputs[index].any())
     # Its bytes are compared directly, because any operator of torch's would take over a microsecond.
-    zeros = bytes(problems * stride * dtype.itemsize)
-    bytes_at = (ctypes.c_char * len(zeros)).from_address
-    return lambda outputs: bytes_at(outputs[index].data_ptr()).raw != zeros
+    size = problems * stride * dtype.itemsize
+    return lambda outputs: ctypes.string_at(outputs[index].data_ptr(), size) != bytes(size)
 
 
 def record_all(ledger: Ledger | None) -> None:

@@ -102,10 +102,10 @@ def _launch(router: Router, route: Route, call: Call, on_torch: OnTorch | None, 
     alarm = route.alarm if route.alarm and (route.alarm.always or call.checked_as or is_checking) else None
     if alarm and route.gave_up(outputs):
         return _redo(route, call, on_torch, outputs)
-    is_repeatable = all(out.shape == x.shape for out, x in zip(call.out, outputs, strict=False))  # no `out` is resized
+    resized = [out.shape != x.shape for out, x in zip(call.out, outputs, strict=False)]
     result = call.result(outputs)
-    if origin and is_repeatable:
-        origin.send_to_kernel(route, call, alarm)
+    if origin:
+        origin.send_to_kernel(route, call, alarm, resized)
     if alarm and is_checking:
         thread.clean_info = result[-1]
     return result
@@ -132,9 +132,7 @@ def checked(call: Callable[[], Tensors], function: str, origin: Origin | None = 
     clean, thread.clean_info = thread.clean_info, None
     if outputs[-1] is not clean:
         check_info(outputs[-1], function)
-        if (
-            origin
-        ):  # torch served it, or else the native cache, whose `info` is on the host. Either way it is read once.
+        if origin:  # torch served it, or else the native cache, whose `info` is on the host
             origin.send_to_torch(flags=CHECKING)
     return outputs
 

@@ -61,13 +61,13 @@ class Kernel:
             return False
         return shared_library is None or bool(shared_library.supports(int64_array(self._dims(shape))))
 
-    def plan(self, *inputs: torch.Tensor, allocate: Allocate = torch.empty_strided) -> Plan:
+    def plan(self, *inputs: torch.Tensor, allocate: Allocate = torch.empty_strided, shape: Shape | None = None) -> Plan:
         """Checks the tensors, and returns a function that runs the kernel on any tensors with their sizes and strides.
 
-        That function takes the op's scalars too, after the tensors.
+        That function takes the op's scalars too, after the tensors. `shape` is theirs, if the caller has it.
         """
         op, device, contents = self.op, self.device, self.contents
-        shape = op.signature.shape_of(*inputs)
+        shape = op.signature.shape_of(*inputs) if shape is None else shape
         if elsewhere := [tensor.device for tensor in inputs if tensor.device != device.torch_device]:
             raise InputError(f"the variant runs on {device.torch_device} tensors, and an input is on {elsewhere[0]}")
         for tensor, dtype in zip(inputs, op.signature.input_dtypes, strict=True):

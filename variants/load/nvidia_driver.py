@@ -53,6 +53,7 @@ def new_stream(index: int) -> int:
     return stream.value
 
 
+@functools.lru_cache
 def cuda_of(toolchain: str) -> CudaVersion | None:
     """The CUDA in a compiler's version as rows record it, such as "nvcc V13.0.88 with g++ 12.2.0"."""
     found = re.match(r"nvcc V([0-9]{1,3})\.([0-9]{1,3})\b", toolchain)

@@ -79,13 +79,13 @@ class Launch(NamedTuple):
         cls, library: SharedLibrary, op: Op, device: Device, dims: Sequence[int], inputs: Tensors, threads: int
     ) -> "Launch":
         signature = op.signature
-        operands, order = signature.operands(*inputs), signature.operand_order or range(len(inputs))
+        strides, needs_operands = signature.kernel_strides(*inputs)
         return cls(
             library.run_address,
             tuple(dims),
-            (*signature.strides(*operands), *signature.further_strides(*inputs)),
-            order,
-            any(x.data_ptr() != inputs[at].data_ptr() for x, at in zip(operands, order, strict=True)),
+            tuple(strides),
+            signature.operand_order or range(len(inputs)),
+            needs_operands,
             signature.outputs(*inputs),
             signature.zeroed,
             signature.scalar_types,

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 import re
+import struct
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -107,5 +108,5 @@ def load_shared_library(binary: bytes, gpu: int | None = None) -> SharedLibrary:
     return _loaded.get(key) or _loaded.setdefault(key, SharedLibrary(binary, *key))
 
 
-def int64_array(values: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":
-    return (ctypes.c_int64 * len(values))(*values)
+def int64_array(values: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(values)}q", *values)

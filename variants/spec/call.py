@@ -31,7 +31,7 @@ class Call:
     out: Tensors = ()  # the program's tensors for the results
     returned: int | None = None  # how many of the outputs the function returns, if not all
     transposes = False  # whether it returns the first one's transpose, in the strides that the op gives that output
-    wrap: Callable[[Tensors], Any] | None = None  # the named tuple that it returns
+    wrap: Callable[[Tensors], Any] | None = None  # the type in `torch.return_types` that it returns
 
     def __init__(self, op: OpKey, inputs: Tensors) -> None:
         self.op, self.inputs = op, inputs

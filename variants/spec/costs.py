@@ -31,7 +31,7 @@ class Costs(ABC):
 
     def problems(self, shape: Shape) -> int:
         """How many independent problems a call holds, and so how many threads it is sure to keep busy."""
-        return math.prod(shape[axis] for axis in self.independent)
+        return math.prod(map(shape.__getitem__, self.independent))
 
     def range_ends(self, shape: Shape) -> tuple[Shape, Shape]:
         """The two ends of the range that a row tuned at `shape` may serve, if its kernel passes at both."""
@@ -51,7 +51,8 @@ class Costs(ABC):
 
     def distance(self, one: Shape, other: Shape) -> float:
         """How many doublings of the work lie between two shapes. Axes are counted separately, so none can cancel."""
-        steps = (
-            Shape(one.axes, tuple(other[each] if each == axis else one[each] for each in one.axes)) for axis in one.axes
-        )
-        return sum(abs(math.log2(self.flops(step) / self.flops(one))) for step in steps)
+        sizes, flops, doublings = one.sizes, self.flops(one), 0.0
+        for at, size in enumerate(other.sizes):
+            if size != sizes[at]:
+                doublings += abs(math.log2(self.flops(Shape(one.axes, (*sizes[:at], size, *sizes[at + 1 :]))) / flops))
+        return doublings

@@ -174,19 +174,17 @@ def check_info(info: Tensor, function: str) -> None:
 remove_kernels: Callable[[torch.library.Library], None] = _find("torch.library.Library._destroy")
 
 
-_registered = _find("torch.library._impls", lambda found: isinstance(found, set))
-_find("torch.ops.aten.linalg_cholesky_ex.default._schema")
+_schema_of = _find("torch._C._get_schema", _gives(object, "aten::add", "Tensor"))
 
 
 def arguments_of(operator: str) -> list[Any]:
-    name, _, overload = operator.partition(".")
-    return list(getattr(getattr(torch.ops.aten, name), overload or "default")._schema.arguments)
+    return list(_schema_of(*f"aten::{operator}".partition(".")[::2]).arguments)
 
 
 def add_kernel(library: torch.library.Library, operator: str, function: Callable[..., object], key: str) -> None:
     """torch lets Python register only one kernel for a key, and ours must not keep the program's own out."""
     library.impl(operator, function, key, with_keyset=True)
-    _registered.discard(f"aten/{operator}/{key}")
+    vars(torch.library).get("_impls", set()).discard(f"aten/{operator}/{key}")
 
 
 def _skipping(set_strategy: Any, function: Callable[..., T]) -> Callable[..., T]:

@@ -117,7 +117,7 @@ class Shape(Mapping[str, int]):
         return hash(frozenset(zip(self, self.sizes, strict=False)))
 
     def __str__(self) -> str:
-        return "x".join(map(str, self.values()))
+        return "x".join(map(str, self.sizes[: len(self)]))
 
 
 def key_of(sizes: Mapping[str, int]) -> str:

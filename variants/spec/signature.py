@@ -1,7 +1,6 @@
 """What an op takes and returns: its axes, its dtypes, and the layouts that the C interface sees."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -29,14 +28,19 @@ class Layout(NamedTuple):
 
     @classmethod
     def contiguous(cls, size: Sequence[int], dtype: torch.dtype) -> "Layout":
-        return cls(tuple(size), tuple(math.prod(size[axis + 1 :]) for axis in range(len(size))), dtype)
+        return cls(tuple(size), _dense_strides(size, 1), dtype)
 
     @classmethod
     def column_major(cls, size: Sequence[int], dtype: torch.dtype) -> "Layout":
         """A contiguous batch of column-major matrices, as torch's linear algebra returns them."""
-        *batch, rows, columns = size
-        *batch_strides, _, _ = cls.contiguous((*batch, columns, rows), dtype).stride
-        return cls(tuple(size), (*batch_strides, 1, rows), dtype)
+        return cls(tuple(size), (*_dense_strides(size[:-2], size[-2] * size[-1]), 1, size[-2]), dtype)
+
+
+def _dense_strides(size: Sequence[int], last: int) -> tuple[int, ...]:
+    strides: tuple[int, ...] = ()
+    for count in reversed(size):
+        strides, last = (last, *strides), last * count
+    return strides
 
 
 class Alarm(NamedTuple):
@@ -107,9 +111,15 @@ class Signature(ABC):
         """Each is float, int or bool."""
         return self.form.scalar_types if self.form else ()
 
-    def alarm(self, *inputs: torch.Tensor, on_host: bool) -> Alarm | None:
-        """None if a kernel's outputs always stand."""
+    def alarm(self, layouts: Sequence[Layout], on_host: bool) -> Alarm | None:
+        """Takes the outputs' layouts. It is None if a kernel's outputs always stand."""
         return None
+
+    def kernel_strides(self, *inputs: torch.Tensor) -> tuple[list[int], bool]:
+        """The C interface's `strides`, and whether any operand is a copy, and so not at its input's own address."""
+        operands, order = self.operands(*inputs), self.operand_order or range(len(inputs))
+        has_copy = any(x.data_ptr() != inputs[at].data_ptr() for x, at in zip(operands, order, strict=True))
+        return [*self.strides(*operands), *self.further_strides(*inputs)], has_copy
 
     def strides(self, *operands: torch.Tensor) -> list[int]:
         """The first entries of the `strides` argument of the C interface."""

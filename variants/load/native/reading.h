@@ -45,11 +45,11 @@ inline int read_route(PyObject* given, uint64_t& hash, Route& x) {
     return 0;
   }
   if (kernel == Py_None) return 1;
-  return PyArg_ParseTuple(kernel, "KO&O&iLiiiO&O&O&O&O&O&O&O&O&O", &x.run, integers, &x.dims, integers, &x.strides,
+  return PyArg_ParseTuple(kernel, "KO&O&iLiiiO&O&O&O&O&O&O&O&O&O&O", &x.run, integers, &x.dims, integers, &x.strides,
                           &x.threads, &x.workspace_bytes, &x.device_type, &x.gpu, &x.alignment, read_all<Layout>,
                           &x.allocated, integers, &x.buffers, integers, &x.reals, integers, &x.zeroed, integers,
-                          &x.written, integers, &x.apart, integers, &x.extents, read_all<Copy>, &x.copies, integers,
-                          &x.results, &alarm) &&
+                          &x.written, integers, &x.apart, integers, &x.extents, read_all<Copy>, &x.resized,
+                          read_all<Copy>, &x.copies, integers, &x.results, &alarm) &&
          (alarm == Py_None || PyArg_ParseTuple(alarm, "LLLii", &x.alarm.value, &x.alarm.count, &x.alarm.stride,
                                                &x.alarm.dtype, &x.alarm.real_bytes));
 }

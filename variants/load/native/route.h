@@ -60,7 +60,7 @@ struct Route {
   int64_t workspace_bytes;
   Integers dims, strides, buffers, reals, zeroed, written, apart, extents, results;
   std::vector<Layout> allocated;
-  std::vector<Copy> copies;
+  std::vector<Copy> resized, copies;
   Alarm alarm;
   PyObject* objects = nullptr;  // a tuple, so only a thread that holds the GIL may destroy a route
 
@@ -180,6 +180,9 @@ inline bool launch(const Route& route, Values& values, int& status) {
     if (torch::enter_gpu(route.gpu, &guard)) return false;
     on_gpu.reset(guard);
     if (torch::get_stream(route.gpu, &stream)) return false;
+  }
+  for (const auto& [target, source, layout] : route.resized) {
+    if (torch::resize_on_cpu(values.at[target].tensor, layout.sizes.data(), layout.sizes.size(), nullptr)) return false;
   }
   for (int64_t index : route.written) {
     if (torch::get_data_to_write(values.at[index].tensor, &values.at[index].data)) return false;

@@ -148,8 +148,10 @@ bool add_call(Key& key, PyObject* const* arguments, Py_ssize_t count, PyObject* 
   return std::all_of(arguments, arguments + count, [&](PyObject* each) { return add_object(key, each, values); });
 }
 
-PyObject* tuple_of(const Integers& indices, const Values& values) {
-  PyObject* tuple = PyTuple_New(indices.size());
+// `type` is None, or one of torch's named tuples.
+PyObject* tuple_of(const Integers& indices, const Values& values, PyObject* type = Py_None) {
+  PyObject* tuple =
+      type == Py_None ? PyTuple_New(indices.size()) : PyStructSequence_New(reinterpret_cast<PyTypeObject*>(type));
   for (size_t at = 0; tuple && at < indices.size(); ++at) {
     PyObject* tensor = torch::to_python(values.at[indices[at]].tensor);
     if (tensor) PyTuple_SET_ITEM(tuple, at, tensor);
@@ -185,7 +187,7 @@ PyObject* launch_from_python(const Route& route, const Key& key, Values& values)
     Py_DECREF(marked);
   }
   PyObject* wrap = PyTuple_GET_ITEM(route.objects, kWrap);
-  if (wrap != Py_None) return call_with(wrap, tuple_of(route.results, values));
+  if (wrap != Py_None) return tuple_of(route.results, values, wrap);
   if (route.results.size() == 1) return torch::to_python(values.at[route.results[0]].tensor);
   return route.results.empty() ? Py_NewRef(Py_None) : tuple_of(route.results, values);
 }

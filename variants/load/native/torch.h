@@ -54,6 +54,7 @@ struct NoSignature {  // an empty std::optional<CppSignature>
   X(view, "aoti_torch__reinterpret_tensor", int(Handle, int64_t, const int64_t*, const int64_t*, int64_t, Handle*))  \
   X(share, "aoti_torch_new_tensor_handle", int(Handle, Handle*))                                                     \
   X(copy, "aoti_torch_copy_", int(Handle, Handle, int32_t))                                                          \
+  X(resize_on_cpu, "aoti_torch_cpu_resize_", int(Handle, const int64_t*, int64_t, int32_t*))                         \
   X(zero, "aoti_torch_zero_", int(Handle))                                                                           \
   X(release, "aoti_torch_delete_tensor_object", int(Handle))                                                         \
   X(open_library, "aoti_torch_library_init_impl", int(const char*, const char*, const char*, uint32_t, void**))      \

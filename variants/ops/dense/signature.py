@@ -7,6 +7,7 @@ tuner/matrices.h reads those of a matrix.
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 
@@ -48,9 +49,21 @@ class Batched(Signature):
     def operands(self, *inputs: torch.Tensor) -> Tensors:
         cores = [x.shape[x.dim() - rank :] for x, rank in zip(inputs, self.core_ranks, strict=True)]
         if len(inputs) > 1:
-            leading = self._leading(inputs) or ()
+            leading = self.sizes_of(inputs)[0]
             inputs = tuple(x.expand((*leading, *core)) for x, core in zip(inputs, cores, strict=True))
         return tuple(x.reshape(-1, *core) for x, core in zip(inputs, cores, strict=True))
+
+    def kernel_strides(self, *inputs: torch.Tensor) -> tuple[list[int], bool]:
+        """Making the operands would double the cost of a first call, and plain batches need none."""
+        if type(self) is not Batched or not self.is_plain_batch(inputs):
+            return super().kernel_strides(*inputs)
+        strides = [each for x, rank in zip(inputs, self.core_ranks, strict=True) for each in batch_strides(x, rank)]
+        return strides + self.further_strides(*inputs), False
+
+    def is_plain_batch(self, inputs: Tensors) -> bool:
+        """Whether all the inputs have the same leading dimension, or none has any."""
+        (first, *others) = {x.shape[: x.dim() - rank] for x, rank in zip(inputs, self.core_ranks, strict=True)}
+        return len(first) < 2 and not others and 0 not in self.core_ranks
 
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         leading, sizes = self.sizes_of(inputs)
@@ -61,13 +74,13 @@ class Batched(Signature):
             for each in self.declared.outputs.values()
         )
 
-    def alarm(self, *inputs: torch.Tensor, on_host: bool) -> Alarm | None:
+    def alarm(self, layouts: Sequence[Layout], on_host: bool) -> Alarm | None:
         """An `info` that is a result is read too if it is to raise an error, so that the error is torch's own."""
         outputs, name = self.declared.outputs, self.declared.gives_up_in or "info"
         if name not in outputs:
             return None
         index = list(outputs).index(name)
-        size, _, dtype = self.outputs(*inputs)[index]
+        size, _, dtype = layouts[index]
         split = len(size) - len(outputs[name].sizes)
         # On a GPU, reading `info` would add a wait. An op with no `info` raises its errors, so torch waits there too.
         always = bool(self.declared.gives_up_in) and (on_host or name != "info")
@@ -75,21 +88,27 @@ class Batched(Signature):
 
     def sizes_of(self, inputs: Tensors) -> tuple[tuple[int, ...], dict[str, int]]:
         """The leading sizes after broadcasting, and the size of each other axis."""
-        sizes: dict[str, int] = {}
-        wanted, fits = self.declared.inputs, len(inputs) == len(self.core_ranks)
+        sizes: dict[Any, int] = {}
+        wanted, fits, leadings = self.declared.inputs, len(inputs) == len(self.core_ranks), []
         for x, (axes, _, _) in zip(inputs, wanted.values(), strict=False):
-            fits = fits and x.layout == torch.strided and x.dim() >= len(axes)
-            for axis, size in zip(axes[::-1], tuple(x.shape)[::-1], strict=False):
-                fits = fits and sizes.setdefault(str(axis), size) == size
-        if fits and (leading := self._leading(inputs)) is not None:
+            own = tuple(x.shape)
+            split = len(own) - len(axes)
+            fits = fits and split >= 0 and x.layout is torch.strided
+            leadings.append(own[:split])
+            for axis, size in zip(axes, own[split:], strict=False):
+                fits = fits and sizes.setdefault(axis, size) == size
+        if fits and (leading := broadcast(*leadings)) is not None:
             return leading, sizes
         kind = "square matrices" if all(each.sizes == ("n", "n") for each in wanted.values()) else "tensors"
         forms = " and ".join(f"{name} (..., {', '.join(map(str, each.sizes))})" for name, each in wanted.items())
         given = " and ".join(f"a {x.layout} tensor of {tuple(x.shape)}" for x in inputs)
         raise InputError(f"{self.declared.name} takes dense {kind} {forms}, not {given}")
 
-    def _leading(self, inputs: Tensors) -> tuple[int, ...] | None:
-        return broadcast(*[tuple(x.shape)[: x.dim() - rank] for x, rank in zip(inputs, self.core_ranks, strict=True)])
+
+def batch_strides(x: torch.Tensor, rank: int) -> tuple[int, ...]:
+    """The strides of one problem of this rank, or of a batch of them, as those of a batch."""
+    stride = x.stride()
+    return stride if len(stride) > rank else (x.shape[0] * stride[0], *stride)
 
 
 def core_size(operand: Operand, values: dict[str, object]) -> Iterable[int]:

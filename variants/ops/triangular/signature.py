@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from tuner.variants.errors import InputError
-from tuner.variants.ops.dense.signature import Batched, broadcast
+from tuner.variants.ops.dense.signature import Batched, batch_strides, broadcast
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Flags, Layout, Tensors
 
@@ -53,12 +53,23 @@ class Systems(Batched):
 
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
         a, b = self._from_the_left(inputs)
+        if _is_plain(a, b):
+            return Shape(self.axes, (math.prod(a.shape[:-2]), *b.shape[-2:]))
         folding = _folding(a, b)
         return Shape(self.axes, (folding.batch, a.shape[-1], folding.groups * b.shape[-1]))
 
     def storage_order(self, *inputs: torch.Tensor) -> int:
-        a, _ = self._from_the_left(inputs)
-        return int(a.stride(-1) < a.stride(-2))
+        down, across = inputs[bool(self.operand_order)].stride()[-2:]
+        return int(across < down if self.left else down < across)
+
+    def kernel_strides(self, *inputs: torch.Tensor) -> tuple[list[int], bool]:
+        a, b = self._from_the_left(inputs)
+        if not _is_plain(a, b):
+            return super().kernel_strides(*inputs)
+        n, width = b.shape[-2:]
+        of_b = _one_group(n, width, *batch_strides(b, 2))
+        of_x = _one_group(n, width, n * width, *((1, n) if self.left else (width, 1)))
+        return [*batch_strides(a, 2), *of_b, *of_x, width, *map(int, self.kernel_flags.values())], False
 
     def operands(self, *inputs: torch.Tensor) -> Tensors:
         """A is batch × n × n, and B is batch × groups × n × width."""
@@ -70,8 +81,8 @@ class Systems(Batched):
 
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         a, b = self._from_the_left(inputs)
-        matrix = b.shape[-2:] if self.left else b.mT.shape[-2:]
-        return (Layout.column_major((*_folding(a, b).leading, *matrix), self.dtype),)
+        matrix = b.shape[-2:] if self.left else b.shape[:-3:-1]
+        return (Layout.column_major((*_leading(a, b), *matrix), self.dtype),)
 
     def output_operands(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         ((size, stride, dtype),) = self.outputs(*inputs)
@@ -84,18 +95,34 @@ class Systems(Batched):
         return [*x.stride, x.size[-1], *map(int, self.kernel_flags.values())]
 
     def _from_the_left(self, inputs: Tensors) -> Tensors:
-        if len(inputs) != 2 or any(x.layout != torch.strided or x.dim() < 2 for x in inputs):
+        a, b = (inputs[::-1] if self.operand_order else inputs) if len(inputs) == 2 else (None, None)
+        if a is None or b is None or min(a.dim(), b.dim()) < 2 or not a.layout is b.layout is torch.strided:
             raise InputError("a solve takes two dense tensors of at least two dimensions")
-        a, b = (inputs[place] if self.left else inputs[place].mT for place in self.operand_order or (0, 1))
+        a, b = (a, b) if self.left else (a.mT, b.mT)
         if not a.shape[-2] == a.shape[-1] == b.shape[-2]:
             raise InputError(f"matrices of sizes {[tuple(x.shape) for x in inputs]} make no square system")
         return a, b
 
 
-def _folding(a: torch.Tensor, b: torch.Tensor) -> _Folding:
+def _is_plain(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether it is one system, or one dimension of them with a matrix each. Such calls need no folding."""
+    return a.dim() == b.dim() and (a.dim() == 2 or (a.dim() == 3 and a.shape[0] == b.shape[0] and a.stride(0) != 0))
+
+
+def _one_group(n: int, width: int, batch: int, row: int, column: int) -> tuple[int, ...]:
+    """The strides that `_groups_as_columns` gives a batch that has one group."""
+    return (batch, column, row, n * row) if width == 1 else (batch, n * row, row, column)
+
+
+def _leading(a: torch.Tensor, b: torch.Tensor) -> tuple[int, ...]:
     leading = broadcast(a.shape[:-2], b.shape[:-2])
     if leading is None:
         raise InputError(f"batches of sizes {tuple(a.shape[:-2])} and {tuple(b.shape[:-2])} do not broadcast")
+    return leading
+
+
+def _folding(a: torch.Tensor, b: torch.Tensor) -> _Folding:
+    leading = _leading(a, b)
     strides = a.expand(*leading, *a.shape[-2:]).stride()
     varying = [dim for dim, size in enumerate(leading) if size != 1 and strides[dim] != 0]
     runs = (range(varying[0]), range(varying[-1] + 1, len(leading))) if varying else (range(len(leading)),)
