@@ -5,9 +5,11 @@ import re
 import tomllib
 from pathlib import Path
 
-from tuner.service.config import Config, SettingError
+from pydantic import ValidationError
+
+from tuner.service.config import Config
 from tuner.store.text_files import read_text
-from tuner.variants.errors import InputError
+from tuner.variants.errors import InputError, choose
 
 DEFAULT_NAME = "tuner.toml"  # in the store
 _KEYS_WITH_PATHS = ("op", "ops", "shape_files", "workloads", "report")
@@ -16,6 +18,15 @@ _SYNTAX_ADVICE = (
     'Write key = value, with text in quotes and lists in brackets, as in shapes = ["8x2048"]. '
     f"Use straight quotes, {_PATH_ADVICE}, and start a title or comment with #"
 )
+# Our wording for pydantic's kinds of error. The fields are the value and the constraint that it broke.
+_MESSAGES = {
+    "string_type": "{input!r} is not text in quotes",
+    "string_pattern_mismatch": "{input!r} holds a null character",
+    "int_parsing": "{input!r} is not a whole number",
+    "greater_than_equal": "{input} is not a whole number of at least {ge:,}",
+    "less_than_equal": "{input} is more than the limit of {le:,}",
+    "value_error": "{error}",
+}
 
 
 def config_path(named: Path | None, store: Path) -> Path | None:
@@ -45,24 +56,31 @@ def read_config(path: Path | None) -> Config:
 
     written_keys: dict[str, str] = {}  # how the file spells each key
     for written, value in document.items():
-        key = _normal_key(written)
-        if isinstance(value, dict):
-            raise mistake(written, f"there are no sections: take out [{written}] and keep its keys")
-        if key in written_keys:
-            raise mistake(written, f"{key} is set twice")
-        if key in _KEYS_WITH_PATHS and _has_accidental_escape(value, text):
-            cause = f'in "double quotes" a backslash starts an escape, such as \\t or \\n: {_PATH_ADVICE}'
-            raise mistake(written, cause)
+        key = written.strip().lower().replace("-", "_").replace("time_zone", "timezone")
+        try:
+            if isinstance(value, dict):
+                raise InputError(f"there are no sections: take out [{written}] and keep its keys")
+            choose("key", key, Config.model_fields)
+            if key in written_keys:
+                raise InputError(f"{key} is set twice")
+            if key in _KEYS_WITH_PATHS and _has_accidental_escape(value, text):
+                raise InputError(f'in "double quotes" a backslash starts an escape, such as \\t or \\n: {_PATH_ADVICE}')
+        except InputError as error:
+            raise mistake(written, str(error)) from None
         written_keys[key] = written
     settings = {key: document[written] for key, written in written_keys.items()}
+    if "op" in settings and settings.get("ops"):
+        raise mistake(
+            written_keys["ops"], "a night with op tunes only that op: take op out, or move its value into ops"
+        )
     try:
-        return Config.from_settings(settings, path.absolute().parent)
-    except SettingError as error:
-        raise mistake(written_keys[error.key], str(error)) from None
-
-
-def _normal_key(written: str) -> str:
-    return written.strip().lower().replace("-", "_").replace("time_zone", "timezone")
+        return Config.model_validate(settings, context=path.absolute().parent)
+    except ValidationError as failure:
+        first = failure.errors()[0]
+    template = _MESSAGES.get(first["type"], "{input!r} is not allowed: {msg}")
+    # A key that is not in the file is `op`, whose default has no kernels for the dtype.
+    written = written_keys.get(str(first["loc"][0])) or written_keys["dtype"]
+    raise mistake(written, template.format(input=first["input"], msg=first["msg"], **first.get("ctx", {})))
 
 
 def _line_of(written_key: str, text: str) -> int | None:

@@ -62,7 +62,7 @@ def serve(
             stack.enter_context(FileLock(store / "daemon.lock", timeout=0))
         except Timeout:
             raise StoreError(f"another daemon is serving {store}") from None
-        tokens = Tokens.of(store)
+        tokens = Tokens(store)
         Jobs(store).create()
         Uploads(store).create()
         try:

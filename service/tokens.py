@@ -3,9 +3,8 @@
 import hmac
 import os
 import secrets
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from tuner.store.errors import StoreError
 from tuner.variants.errors import InputError
@@ -15,34 +14,22 @@ TOKEN_FILES = {"TUNER_TOKEN": "token", "TUNER_READ_TOKEN": "read-token", "TUNER_
 
 SHORTEST_TOKEN = 16  # characters; nothing slows a guesser, so the length is the defence
 
-Access = Literal["program", "read", "write"]
+Access = Literal["write", "read", "program"]  # in the order of TOKEN_FILES
 PROGRAM_ROUTES = (("GET", "/v1/dispatch"), ("POST", "/v1/workloads"))  # all that a program's token allows
 
 
-@dataclass(frozen=True)
 class Tokens:
-    full: str = field(repr=False)
-    read_only: str = field(repr=False)
-    program: str = field(repr=False)
+    """Takes each token from the environment, or else from the store, where it is created on the first start."""
 
-    @classmethod
-    def of(cls, store: Path) -> "Tokens":
-        """Takes each token from the environment, or else from the store, where it is created on the first start."""
-        tokens = [_token(variable, store / name) for variable, name in TOKEN_FILES.items()]
-        if len(set(tokens)) < len(tokens):
+    def __init__(self, store: Path) -> None:
+        tokens = (_token(variable, store / name).encode() for variable, name in TOKEN_FILES.items())
+        self._access: dict[bytes, Access] = dict(zip(tokens, get_args(Access), strict=True))
+        if len(self._access) < len(TOKEN_FILES):
             raise InputError("the full token, the read-only token and the program token must differ")
-        return cls(*tokens)
 
     def access_of(self, token: str) -> Access | None:
-        if _same(token, self.full):
-            return "write"
-        if _same(token, self.read_only):
-            return "read"
-        return "program" if _same(token, self.program) else None
-
-
-def _same(given: str, known: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), known.encode(errors="replace"))
+        given = token.encode(errors="replace")
+        return next((access for known, access in self._access.items() if hmac.compare_digest(given, known)), None)
 
 
 def _token(variable: str, path: Path) -> str:

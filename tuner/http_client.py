@@ -14,7 +14,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
@@ -29,6 +29,8 @@ TIME_LIMIT_S = 60.0  # for the whole exchange, with its redirects
 SILENCE_LIMIT_S = 10.0  # for connecting, and for each wait for more bytes
 MOST_REDIRECTS = 10
 LARGEST_ANSWER = 16 << 20  # bytes of JSON from a daemon
+# urllib3 only sends. It decodes nothing, as we ask for no compression, and a small body could expand past the limit.
+_BARE = dict.fromkeys(("retries", "redirect", "preload_content", "decode_content"), False)
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,6 @@ class Reply:
     status: int
     headers: Mapping[str, str]  # names match in any case
     body: bytes
-
-
-@dataclass(frozen=True)
-class _Request:
-    method: str
-    url: str
-    token: str | None
-    headers: Mapping[str, str]
-    body: bytes | None
 
 
 def exchange(
@@ -63,12 +56,13 @@ def exchange(
     """
     if token and not (token.isascii() and token.isprintable()):
         raise InputError(f"{without_secrets(url)}: the token has a character that no HTTP header can carry")
-    request, seconds = _Request(method, url, token, headers or {}, body), limit_s or TIME_LIMIT_S
+    seconds = limit_s or TIME_LIMIT_S
+    deadline = time.monotonic() + seconds
     result: concurrent.futures.Future[Reply] = concurrent.futures.Future()
 
     def work() -> None:
         try:
-            result.set_result(_follow_redirects(request, most_bytes, time.monotonic() + seconds))
+            result.set_result(_follow_redirects(method, url, token, headers or {}, body, most_bytes, deadline))
         except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
             result.set_exception(error)
 
@@ -129,24 +123,29 @@ def without_secrets(url: str) -> str:
     return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
 
 
-def _follow_redirects(request: _Request, most_bytes: int, deadline: float) -> Reply:
+def _follow_redirects(
+    method: str, url: str, token: str | None, headers: Mapping[str, str], body: bytes | None, most: int, deadline: float
+) -> Reply:
     """Only a GET follows redirects, and the token goes to the first address alone.
 
     urllib3 can follow redirects itself, but it would not check each address, and it would read their bodies without
     a limit.
     """
-    address = _safe_address(request.url)
+    address, sent = _safe_address(url), {**headers, "Authorization": f"Bearer {token}"} if token else headers
     for _ in range(MOST_REDIRECTS + 1):
-        with _client_for(address) as client, _send(client, request) as response:
+        with (
+            _client_for(address) as client,
+            client.urlopen(method, url, body=body, headers=sent, timeout=SILENCE_LIMIT_S, **_BARE) as response,
+        ):
             location = response.get_redirect_location()
-            if not location or request.method != "GET":
-                return Reply(response.status, response.headers, _read_body(response, request.url, most_bytes, deadline))
-        target = _redirect_target(request.url, location)
+            if not location or method != "GET":
+                return Reply(response.status, response.headers, _read_body(response, url, most, deadline))
+        target = _redirect_target(url, location)
         was_https, address = address.scheme == "https", _safe_address(target)
         if was_https and address.scheme != "https":
-            raise InputError(f"{without_secrets(request.url)}: it redirects from HTTPS to {without_secrets(target)}")
-        request = replace(request, url=target, token=None)
-    raise InputError(f"{without_secrets(request.url)}: the server redirected more than {MOST_REDIRECTS} times")
+            raise InputError(f"{without_secrets(url)}: it redirects from HTTPS to {without_secrets(target)}")
+        url, sent = target, headers
+    raise InputError(f"{without_secrets(url)}: the server redirected more than {MOST_REDIRECTS} times")
 
 
 def _redirect_target(url: str, location: str) -> str:
@@ -155,21 +154,6 @@ def _redirect_target(url: str, location: str) -> str:
         return urljoin(url, quote(location, safe=string.punctuation, encoding="latin-1"))
     except ValueError:
         raise InputError(f"{without_secrets(url)}: it redirects to an address that is not a valid URL") from None
-
-
-def _send(client: urllib3.PoolManager, request: _Request) -> urllib3.BaseHTTPResponse:
-    authorization = {"Authorization": f"Bearer {request.token}"} if request.token else {}
-    return client.urlopen(
-        request.method,
-        request.url,
-        body=request.body,
-        headers={**request.headers, **authorization},
-        timeout=SILENCE_LIMIT_S,
-        retries=False,
-        redirect=False,
-        preload_content=False,
-        decode_content=False,  # we ask for no compression, and a small compressed body could expand past the limit
-    )
 
 
 def _read_body(response: urllib3.BaseHTTPResponse, url: str, most_bytes: int, deadline: float) -> bytes:

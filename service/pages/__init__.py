@@ -3,7 +3,6 @@
 They are HTML with inline SVG. They have no scripts, and load nothing from the network.
 """
 
-from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
@@ -11,8 +10,8 @@ import jinja2
 from markupsafe import Markup
 
 from tuner import formatting
-from tuner.service.pages.jobs import activity_of
-from tuner.service.pages.overview import overview_of
+from tuner.service.pages.jobs import Activity
+from tuner.service.pages.overview import Overview
 from tuner.service.pages.studies import numbered_study
 from tuner.service.pages.tables import current_table
 from tuner.store.advice import command_for
@@ -34,21 +33,21 @@ _templates.filters |= {
     "shape": formatting.shape_text,
     "first_line": formatting.first_line,
     "count": formatting.count,
+    "op": lambda each: f"{each.op} in {each.dtype}",
+    "device": lambda each: formatting.device_text(each.device_name, each.threads),
+    "detail": lambda job: formatting.job_detail(vars(job)),
+    # A variant's id without its op. A line may break after each comma.
+    "brief": lambda variant: Markup(",<wbr>").join((variant.partition("/")[2] or variant).split(",")),
+    "percent": "{:.0%}".format,
+    "times": "{:.2f}×".format,
 }
-_templates.filters["op"] = lambda each: f"{each.op} in {each.dtype}"
-_templates.filters["device"] = lambda each: formatting.device_text(each.device_name, each.threads)
-# A variant's id without its op. A line may break after each comma.
-_templates.filters["brief"] = lambda variant: Markup(",<wbr>").join((variant.partition("/")[2] or variant).split(","))
-_templates.filters["percent"] = "{:.0%}".format
-_templates.filters["times"] = "{:.2f}×".format
 _templates.globals |= {"progress_route": PROGRESS_ROUTE, "refresh_s": REFRESH_S}
 
 
 def sign_in_page(destination: str, problem: str = "", *, framed: bool = False) -> str:
     """Signing in leads to the `destination`. If it is `framed`, the page is one line for the bar of another page."""
-    return _render(
-        "progress.html" if framed else "sign_in.html", destination=destination, problem=problem, activity=None
-    )
+    template = "progress.html" if framed else "sign_in.html"
+    return _render(template, destination=destination, problem=problem, activity=None)
 
 
 def problem_page(status: int, detail: str) -> str:
@@ -57,7 +56,7 @@ def problem_page(status: int, detail: str) -> str:
 
 def overview_page(store: Path, op: str | None = None, night_work: str = "") -> str:
     """With `op`, it lists only the rows and studies of that op. `night_work` says what a night would tune."""
-    view = overview_of(store, live=True, op=op, night_work=night_work)
+    view = Overview(store, live=True, op=op, night_work=night_work)
     return _render("overview.html", store, view=view, live=True, release=view.table.release)
 
 
@@ -72,20 +71,16 @@ def progress_page(store: Path, night_work: str, shown_release: int) -> str:
     """One line for the bar of the other pages. Only this line refreshes, so a watcher costs a timing very little."""
     release = current_table(store)[0].release or 0
     newer = release if release > shown_release else None
-    return _render("progress.html", activity=activity_of(store, night_work), newer_release=newer)
+    return _render("progress.html", activity=Activity(store, night_work), newer_release=newer)
 
 
 def write_report(store: Path, path: Path) -> None:
-    page = _render("overview.html", store, view=overview_of(store, live=False), live=False)
+    page = _render("overview.html", store, view=Overview(store, live=False), live=False)
     write_atomically(path, page.encode())
-
-
-def _command(store: Path, *words: object) -> Markup:
-    return Markup('<code class="command">{}</code>').format(command_for(store, *words))
 
 
 def _render(template: str, store: Path | None = None, **values: object) -> str:
     """A message may quote a request or a file name, with characters that UTF-8 cannot encode."""
     if store is not None:
-        values["command"] = partial(_command, store)
+        values["command"] = lambda *words: Markup('<code class="command">{}</code>').format(command_for(store, *words))
     return _templates.get_template(template).render(now=timestamp(), **values).encode(errors="replace").decode()

@@ -1,25 +1,18 @@
 """The geometry of a plot. A template draws it, so that all text is escaped in one place."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 RIGHT, TOP, BOTTOM = 24, 12, 40  # margins in pixels
 HALF_WIDTH, FULL_WIDTH = 448, 912  # of a plot, in a window that is 960 pixels wide
 _TICK_GAP = 0.18  # the least distance between two ticks of a logarithmic axis, as a share of its length
-_ROUNDEST_FIRST = (
-    1,
-    5,
-    2,
-    3,
-    4,
-    6,
-    8,
-    7,
-    9,
-    *(each / 2 for each in range(3, 20)),
-    *(each / 10 for each in range(11, 100)),
-)
+_FRACTIONS = (*(each / 2 for each in range(3, 20)), *(each / 10 for each in range(11, 100)))
+_ROUNDEST_FIRST = (1, 5, 2, 3, 4, 6, 8, 7, 9, *_FRACTIONS)
+
+T = TypeVar("T")
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -62,6 +55,14 @@ class Plot:
 
     def y(self, value: float) -> float:
         return round(self.height - BOTTOM - self.y_axis.fraction(value) * (self.height - TOP - BOTTOM), 1)
+
+
+def grouped(items: Iterable[T], group_of: Callable[[T], K]) -> dict[K, list[T]]:
+    """The groups and their members keep the order of the items."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(group_of(item), []).append(item)
+    return groups
 
 
 def log_axis(title: str, values: Sequence[float], label: Callable[[float], str], margin: float = 1.08) -> Axis:

@@ -2,47 +2,33 @@
 
 import json
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
+from tuner.service.pages.charts import grouped
 from tuner.store.table import Row
 from tuner.store.uploads import Total
 
 
-@dataclass(frozen=True)
 class OpTotal:
-    op: str
-    dtype: str
-    rows: int
-    speedup: float | None  # the geometric mean over its rows
-    recorded_us: float
-    served_us: float  # the part of that time in calls that a row served when they were made
-    in_range_us: float  # the part at shapes that are within the range of a row now
+    def __init__(self, op: str, dtype: str, rows: Sequence[Row], uses: Sequence[Total]) -> None:
+        self.op, self.dtype, self.rows, self.speedup = op, dtype, len(rows), mean_speedup(rows)
+        self.recorded_us = sum(use.time_us for use in uses)
+        self.served_us = sum(use.time_us for use in uses if use.match in ("exact", "nearest"))  # when they were called
+        self.in_range_us = _time_in_range(rows, uses)  # of a row now
 
 
 def op_totals(rows: Iterable[Row], recorded: Iterable[Total]) -> list[OpTotal]:
     """The op with the most recorded time comes first."""
-    rows_of: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    uses_of: dict[tuple[str, str], list[Total]] = defaultdict(list)
-    for row in rows:
-        rows_of[row.op, row.dtype].append(row)
-    for use in recorded:
-        uses_of[use.op, use.dtype].append(use)
-    totals = [_total(*op, rows_of[op], uses_of[op]) for op in sorted({*rows_of, *uses_of})]
+    rows_of, uses_of = grouped(rows, attrgetter("op", "dtype")), grouped(recorded, attrgetter("op", "dtype"))
+    totals = [OpTotal(op[0], op[1], rows_of.get(op, ()), uses_of.get(op, ())) for op in sorted({*rows_of, *uses_of})]
     return sorted(totals, key=lambda total: -total.recorded_us)
 
 
 def mean_speedup(rows: Sequence[Row]) -> float | None:
     return statistics.geometric_mean([row.baseline_us / row.time_us for row in rows]) if rows else None
-
-
-def _total(op: str, dtype: str, rows: Sequence[Row], uses: Sequence[Total]) -> OpTotal:
-    recorded_us = sum(use.time_us for use in uses)
-    served_us = sum(use.time_us for use in uses if use.match in ("exact", "nearest"))
-    return OpTotal(op, dtype, len(rows), mean_speedup(rows), recorded_us, served_us, _time_in_range(rows, uses))
 
 
 def _time_in_range(rows: Sequence[Row], uses: Sequence[Total]) -> float:

@@ -4,22 +4,22 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tuner.service.pages.jobs import Activity, activity_of
-from tuner.service.pages.op_totals import OpTotal, mean_speedup, op_totals
-from tuner.service.pages.studies import StudyView, study_of
-from tuner.service.pages.tables import ReleaseView, current_table, holds_of, latest_releases
+from tuner.service.pages.charts import grouped
+from tuner.service.pages.jobs import Activity
+from tuner.service.pages.op_totals import mean_speedup, op_totals
+from tuner.service.pages.studies import StudyView
+from tuner.service.pages.tables import current_table, holds_of, latest_releases
 from tuner.store import columns
 from tuner.store.errors import DamageError
 from tuner.store.races import key_of
-from tuner.store.releases import Hold, Note
+from tuner.store.releases import Note
 from tuner.store.saved_totals import read_saved_totals
-from tuner.store.table import Key, Row, Table
+from tuner.store.table import Key, Row
 from tuner.store.trials import Filter, Summary, Trial, TrialLog
-from tuner.store.uploads import Total, Uploads
+from tuner.store.uploads import Uploads
 
 MOST_LISTED = 500  # rows of the table, and studies, on one page
 MOST_REPORTED = 30  # studies that the report draws
@@ -29,75 +29,44 @@ MOST_FAILURES = 50
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
 class Overview:
-    op: str | None  # if set, only this op's rows, studies and failures are listed
-    table: Table
-    table_problem: str
-    note: Note | None
-    holds: list[Hold]
-    problems: list[str]  # the other files that cannot be read
-    night: dict[str, Any] | None
-    speedup: float | None
-    ops: list[OpTotal]
-    groups: list[list[Row]]  # the listed rows, under one heading each
-    unlisted: int
-    longest_bar: int
-    study_of_row: dict[Key, int]
-    summaries: list[Summary] | None  # None if the trial log cannot be read
-    shown: list[Summary]
-    studies: list[StudyView]  # only in the report
-    failures: list[Trial]
-    releases: list[ReleaseView]
-    activity: Activity | None  # only on the live page
+    """With `op`, only that op's rows, studies and failures are listed.
 
+    If the trial log is damaged, a live page shows the rest and names the cause, but a report raises the error.
+    """
 
-def overview_of(store: Path, *, live: bool, op: str | None = None, night_work: str = "") -> Overview:
-    """If the trial log is damaged, a live page shows the rest and names the cause, but a report raises the error."""
-    table, table_problem = current_table(store)
-    problems: list[str] = []
-    try:
-        log = TrialLog(store)
-        summaries: list[Summary] | None = [each for each in log.summaries() if op in (None, each.setting.op)]
-        failures = log.find(Filter({"op": op}, failed=True), last=MOST_FAILURES)[::-1]
-    except DamageError as error:
-        if not live:
-            raise
-        summaries, failures = None, []
-        problems.append(str(error))
-    try:
-        recorded: list[Total] = Uploads(store).totals()
-    except DamageError as error:
-        recorded = []
-        problems.append(str(error))
-    activity = activity_of(store, night_work) if live else None
-    if activity and activity.problem:
-        problems.append(activity.problem)
+    def __init__(self, store: Path, *, live: bool, op: str | None = None, night_work: str = "") -> None:
+        table, self.table_problem = current_table(store)
+        self.op, self.table, self.note, self.holds = op, table, Note.of(table), holds_of(store, table)
+        self.night, self.releases, self.speedup = last_night(store), latest_releases(store), mean_speedup(table.rows)
+        self.problems: list[str] = []  # of the other files that cannot be read
+        self.summaries: list[Summary] | None = None  # if the trial log can be read
+        self.failures: list[Trial] = []
+        try:
+            summaries = [each for each in TrialLog(store).summaries() if op in (None, each.setting.op)]
+            self.failures = TrialLog(store).find(Filter({"op": op}, failed=True), last=MOST_FAILURES)[::-1]
+            self.summaries = summaries
+        except DamageError as error:
+            if not live:
+                raise
+            self.problems.append(str(error))
+        recorded = read_saved_totals(store)
+        try:
+            recorded += Uploads(store).totals()
+        except DamageError as error:
+            self.problems.append(str(error))
+        self.ops = op_totals(table.rows, recorded)
+        self.activity = Activity(store, night_work) if live else None
+        if self.activity and self.activity.problem:
+            self.problems.append(self.activity.problem)
 
-    rows = sorted((row for row in table.rows if op in (None, row.op)), key=_place_of)
-    listed = sorted(_fair_share(rows, _group_of, MOST_LISTED), key=_place_of)
-    shown = _fair_share(summaries or [], lambda each: each.setting.op, MOST_LISTED if live else MOST_REPORTED)
-    return Overview(
-        op=op,
-        table=table,
-        table_problem=table_problem,
-        note=Note.of(table),
-        holds=holds_of(store, table),
-        problems=problems,
-        night=last_night(store),
-        speedup=mean_speedup(table.rows),
-        ops=op_totals(table.rows, [*recorded, *read_saved_totals(store)]),
-        groups=[list(group) for _, group in itertools.groupby(listed, key=_group_of)],
-        unlisted=len(rows) - len(listed),
-        longest_bar=math.ceil(max((row.baseline_us / row.time_us for row in listed), default=1) + 0.01),
-        study_of_row=_study_of_each_row(listed, (summaries or []) if live else shown),
-        summaries=summaries,
-        shown=shown,
-        studies=[] if live else [study_of(store, each.setting, table, MOST_DRAWN_IN_REPORT) for each in shown],
-        failures=failures,
-        releases=latest_releases(store),
-        activity=activity,
-    )
+        rows = sorted((row for row in table.rows if op in (None, row.op)), key=_place_of)
+        listed, summaries = _fair_share(rows, _group_of, MOST_LISTED), self.summaries or []
+        self.groups, self.unlisted = list(grouped(listed, _group_of).values()), len(rows) - len(listed)
+        self.longest_bar = math.ceil(max((row.baseline_us / row.time_us for row in listed), default=1) + 0.01)
+        self.shown = _fair_share(summaries, lambda each: each.setting.op, MOST_LISTED if live else MOST_REPORTED)
+        self.study_of_row = _study_of_each_row(listed, summaries if live else self.shown)
+        self.studies = [StudyView(store, each.setting, table, MOST_DRAWN_IN_REPORT) for each in self.shown if not live]
 
 
 def last_night(store: Path) -> dict[str, Any] | None:

@@ -1,25 +1,26 @@
 """The current table and the latest releases, as the pages show them."""
 
 import functools
-import itertools
-from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.store.errors import TableError
 from tuner.store.files import version_of
 from tuner.store.releases import Hold, Note, Releases
-from tuner.store.table import Change, Table, changes, read_table
+from tuner.store.table import Table, changes, read_table
 
 MOST_RELEASES = 8
 
 
-@dataclass(frozen=True)
 class ReleaseView:
-    number: int
-    before: int | None  # the previous release that is still kept
-    note: Note | None
-    problem: str  # why it cannot be read
-    changes: list[Change]
+    """A release, and how it differs from `before`, the previous one that is still kept."""
+
+    def __init__(self, releases: Releases, before: int | None, number: int) -> None:
+        table, problem = _table(releases.path(number))
+        earlier, earlier_problem = _table(releases.path(before)) if before else (Table(), "")
+        self.number, self.before, self.note = number, before, Note.of(table)
+        self.problem = problem or (earlier_problem and f"It cannot be compared with {earlier_problem}")
+        earlier_was_pruned = before is None and number != 1
+        self.changes = [] if self.problem or earlier_was_pruned else changes(earlier, table)
 
 
 def current_table(store: Path) -> tuple[Table, str]:
@@ -34,18 +35,10 @@ def holds_of(store: Path, table: Table) -> list[Hold]:
 
 def latest_releases(store: Path) -> list[ReleaseView]:
     """Newest first."""
-    releases, found = Releases(store), []
+    releases = Releases(store)
     numbers = releases.numbers()
-    previous = {later: earlier for earlier, later in itertools.pairwise(numbers)}
-    for number in reversed(numbers[-MOST_RELEASES:]):
-        before = previous.get(number)
-        table, problem = _table(releases.path(number))
-        earlier, earlier_problem = _table(releases.path(before)) if before else (Table(), "")
-        problem = problem or (earlier_problem and f"It cannot be compared with {earlier_problem}")
-        earlier_was_pruned = before is None and number != 1
-        listed = [] if problem or earlier_was_pruned else changes(earlier, table)
-        found.append(ReleaseView(number, before, Note.of(table), problem, listed))
-    return found
+    pairs = list(zip([None, *numbers], numbers, strict=False))
+    return [ReleaseView(releases, *pair) for pair in reversed(pairs[-MOST_RELEASES:])]
 
 
 def _table(path: Path) -> tuple[Table, str]:

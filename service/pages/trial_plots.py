@@ -2,24 +2,13 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.formatting import time_text
-from tuner.service.pages.charts import (
-    FULL_WIDTH,
-    HALF_WIDTH,
-    Axis,
-    Dot,
-    Plot,
-    count_axis,
-    jitter,
-    log_axis,
-    shortened,
-    strips,
-)
+from tuner.service.pages import charts
+from tuner.service.pages.charts import Axis, Dot, Plot, grouped, log_axis
 from tuner.store.trials import family_in
 
 _LEAST_ERROR, _GREATEST_ERROR = 1e-3, 1e30  # a logarithmic axis cannot show zero or infinity
@@ -32,15 +21,19 @@ class Timed:
     variant: str
     params: dict[str, Any]
     time_us: float
-    number: int | None  # its place among the study's trials, or None if the time is from a race
-    error: float | None
-    ok: bool
     is_winner: bool
-    is_baseline: bool
+    number: int | None = None  # its place among the study's trials, unless the time is from a race
+    error: float | None = None
+    ok: bool = True
 
     @property
     def family(self) -> str:
         return family_in(self.variant)
+
+    @property
+    def is_baseline(self) -> bool:
+        """The family `library` also has variants that make several calls of torch. Those have a further parameter."""
+        return self.family == "library" and len(self.params) <= 1
 
     def dot(self, x: float, y: float) -> Dot:
         label = f"{self.variant}: {time_text(self.time_us)}"
@@ -53,26 +46,24 @@ class Timed:
 
 def families(variants: Sequence[Timed]) -> Plot:
     """The family with the fastest variant is on top."""
-    members: dict[str, list[Timed]] = defaultdict(list)
-    for each in sorted(variants, key=lambda each: each.time_us):
-        members["torch" if each.is_baseline else each.family].append(each)
+    fastest_first = sorted(variants, key=lambda each: each.time_us)
+    members = grouped(fastest_first, lambda each: "torch" if each.is_baseline else each.family)
     groups = [(family, [each.dot(each.time_us, 0) for each in group]) for family, group in members.items()]
     fastest = [group[0].time_us for group in members.values()]
-    return replace(strips("Families", groups, fastest, _time_axis(variants)), width=FULL_WIDTH)
+    return replace(charts.strips("Families", groups, fastest, _time_axis(variants)), width=charts.FULL_WIDTH)
 
 
 def effect(name: str, variants: Sequence[Timed]) -> Plot:
     """The times at each value of one parameter, and their median. The variants must all be of one family."""
-    groups: dict[str, list[Timed]] = defaultdict(list)
-    for each in sorted(variants, key=lambda each: _value_order(each.params.get(name))):
-        groups[str(each.params.get(name, "none"))].append(each)
+    in_order = sorted(variants, key=lambda each: _value_order(each.params.get(name)))
+    groups = grouped(in_order, lambda each: str(each.params.get(name, "none")))
     label_width = _CHARACTER_WIDTH * (min(max(map(len, groups)), _LONGEST_LABEL) + 1)
-    width = min(max(_MARGINS + label_width * len(groups), _LEAST_WIDTH), HALF_WIDTH)
+    width = min(max(_MARGINS + label_width * len(groups), _LEAST_WIDTH), charts.HALF_WIDTH)
     step = math.ceil(label_width * len(groups) / (width - _MARGINS))
-    ticks = [(float(place), shortened(value, _LONGEST_LABEL)) for place, value in enumerate(groups)][::step]
+    ticks = [(float(place), charts.shortened(value, _LONGEST_LABEL)) for place, value in enumerate(groups)][::step]
     dots, medians = [], []
     for place, group in enumerate(groups.values()):
-        dots += [each.dot(place + jitter(index), each.time_us) for index, each in enumerate(group)]
+        dots += [each.dot(place + charts.jitter(index), each.time_us) for index, each in enumerate(group)]
         median = statistics.median(each.time_us for each in group)
         medians.append((place - 0.32, median, place + 0.32, median))
     x_axis = Axis(name, -0.5, len(groups) - 0.5, ticks)
@@ -86,13 +77,10 @@ def history(trials: Sequence[Timed], best_so_far: Sequence[tuple[int, float]], c
     for (number, time_us), (until, _) in zip(best_so_far, [*best_so_far[1:], (count, 0)], strict=True):
         staircase += [(number, time_us), (until, time_us)]
     dots = [each.dot(each.number or 0, each.time_us) for each in trials if each.ok]
-    progress = Plot("Best time against trials", count_axis("trial", 1, count), times, dots, staircase)
+    progress = Plot("Best time against trials", charts.count_axis("trial", 1, count), times, dots, staircase)
 
-    errors = [
-        each.dot(min(max(each.error, _LEAST_ERROR), _GREATEST_ERROR), each.time_us)
-        for each in trials
-        if each.error is not None
-    ]
+    checked = [(each, each.error) for each in trials if each.error is not None]
+    errors = [each.dot(min(max(error, _LEAST_ERROR), _GREATEST_ERROR), each.time_us) for each, error in checked]
     title = "residual, as a share of the gate's limit"
     x_axis = log_axis(title, [0.1, 1, *(dot.x for dot in errors)], "{:g}".format, 1.6)
     return [progress, Plot("Time against residual", x_axis, times, errors, gate=1)]

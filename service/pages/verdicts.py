@@ -1,107 +1,64 @@
 """Explains why a shape has the row that it has, from the races in the trial log."""
 
 import statistics
-from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.formatting import time_text
 from tuner.measure.noise import spread
-from tuner.service.pages.charts import Dot, Plot, log_axis, strips
+from tuner.service.pages.charts import Dot, log_axis, strips
 from tuner.service.pages.tables import holds_of
-from tuner.store.races import Entrant, RaceLog, RaceRecord
-from tuner.store.table import Key, Row, Table
+from tuner.store.races import RaceLog, RaceRecord
+from tuner.store.table import Key, Table
 
 MOST_RACES = 6  # that a shape's page lists
 _ORDER_NAMES = ("column-major", "row-major")
 
 
-@dataclass(frozen=True)
 class Standing:
-    """How one entrant did in one storage order."""
+    """How one entrant did in one storage order, beside the winner."""
 
-    entrant: Entrant
-    is_winner: bool
-    time_us: float
-    spread: float
-    slowdown: float  # its time over the winner's
-    rounds_ahead: int  # in which it was faster than the winner
+    def __init__(self, race: RaceRecord, index: int, order: int) -> None:
+        self.entrant, self.is_winner = race.entrants[index], index == race.winner
+        samples, winning = self.entrant.samples_us[order], race.entrants[race.winner].samples_us[order]
+        self.time_us, self.spread = statistics.median(samples), spread(samples)
+        self.slowdown = self.time_us / statistics.median(winning)
+        self.rounds_ahead = sum(ours < theirs for ours, theirs in zip(samples, winning, strict=True))
+        style = "won" if self.is_winner else "baseline" if self.entrant.role == "baseline" else ""
+        self.dots = [Dot(time, 0, time_text(time), style) for time in samples]
 
 
-@dataclass(frozen=True)
 class Timing:
-    """A race in one storage order."""
+    """A race in one storage order. The order has no name if the op has only one."""
 
-    order: str  # empty if the op has only one
-    is_served: bool  # False if calls in this order go to torch, though a kernel won the race
-    rounds: int
-    standings: list[Standing]
-    plot: Plot
+    def __init__(self, race: RaceRecord, order: int) -> None:
+        samples = race.entrants[0].samples_us
+        self.order, self.rounds = _ORDER_NAMES[order % 2] if len(samples) > 1 else "", len(samples[order])
+        self.is_served = not race.orders or order in race.orders  # if not, its calls go to torch, though a kernel won
+        standings = (Standing(race, index, order) for index in range(len(race.entrants)))
+        self.standings = sorted(standings, key=lambda each: (not each.is_winner, each.time_us))
+        groups = [(each.entrant.role, each.dots) for each in self.standings]
+        times = log_axis("time in each round", [dot.x for _, dots in groups for dot in dots], time_text)
+        title = f"The race, {self.order}" if self.order else "The race"
+        self.plot = strips(title, groups, [each.time_us for each in self.standings], times)
 
 
-@dataclass(frozen=True)
 class RaceView:
-    race: RaceRecord
-    winner: Entrant
-    timings: list[Timing]
-    rivals: list[Standing]  # all but the winner, in the first storage order that the winner serves
-    spread: float  # the greatest of any entrant
+    def __init__(self, race: RaceRecord) -> None:
+        self.race, self.winner = race, race.entrants[race.winner]
+        self.timings = [Timing(race, order) for order in range(len(self.winner.samples_us))]
+        self.rivals = next((each for each in self.timings if each.is_served), self.timings[0]).standings[1:]
+        self.spread = max(each.spread for timing in self.timings for each in timing.standings)
 
 
-@dataclass(frozen=True)
 class Verdict:
-    row: Row | None  # the live winner
-    held: list[str]  # the variants that a rollback holds back now
-    leading: RaceView | None  # the latest race that chose the row or, if there is no row, the latest of all
-    origin: RaceView | None  # the race that made the row, if that is an earlier one
-    overruled: RaceView | None  # the latest race, if the row that it chose is not the live one
-    others: list[RaceView]  # newest first
-
-
-def verdict_of(store: Path, key: Key, table: Table) -> Verdict:
-    log = RaceLog(store)
-    row = next((each for each in table.rows if each.key == key), None)
-    latest = log.latest(key, MOST_RACES)
-    chosen_by = log.first_and_last(row) if row else latest[:1]
-    leading = chosen_by[-1] if chosen_by else None
-    origin = chosen_by[0] if len(chosen_by) > 1 else None
-    decided = next((race for race in latest if race.row_tuned_at), None)
-    is_overruled = row and decided and decided != leading and decided.created >= row.tuned_at
-    overruled = decided if is_overruled else None
-    return Verdict(
-        row,
-        [variant for held_key, variant in holds_of(store, table) if held_key == key],
-        _view(leading) if leading else None,
-        _view(origin) if origin else None,
-        _view(overruled) if overruled else None,
-        [_view(race) for race in latest if race not in (leading, origin, overruled)],
-    )
-
-
-def _view(race: RaceRecord) -> RaceView:
-    orders = range(len(race.entrants[0].samples_us))
-    timings = [_timing(race, order, has_orders=len(orders) > 1) for order in orders]
-    rivals = [
-        each for each in next((one for one in timings if one.is_served), timings[0]).standings if not each.is_winner
-    ]
-    greatest_spread = max(each.spread for timing in timings for each in timing.standings)
-    return RaceView(race, race.entrants[race.winner], timings, rivals, greatest_spread)
-
-
-def _timing(race: RaceRecord, order: int, *, has_orders: bool) -> Timing:
-    winning = race.entrants[race.winner].samples_us[order]
-    standings, groups = [], []
-    for index, entrant in enumerate(race.entrants):
-        samples = entrant.samples_us[order]
-        median = statistics.median(samples)
-        ahead = sum(ours < theirs for ours, theirs in zip(samples, winning, strict=True))
-        slowdown = median / statistics.median(winning)
-        standings.append(Standing(entrant, index == race.winner, median, spread(samples), slowdown, ahead))
-    standings.sort(key=lambda each: (not each.is_winner, each.time_us))
-    for each in standings:
-        style = "won" if each.is_winner else "baseline" if each.entrant.role == "baseline" else ""
-        dots = [Dot(time, 0, time_text(time), style) for time in each.entrant.samples_us[order]]
-        groups.append((each.entrant.role, dots))
-    name = _ORDER_NAMES[order % len(_ORDER_NAMES)] if has_orders else ""
-    times = log_axis("time in each round", [dot.x for _, dots in groups for dot in dots], time_text)
-    plot = strips(f"The race, {name}" if name else "The race", groups, [each.time_us for each in standings], times)
-    return Timing(name, not race.orders or order in race.orders, len(winning), standings, plot)
+    def __init__(self, store: Path, key: Key, table: Table) -> None:
+        self.row = row = next((each for each in table.rows if each.key == key), None)  # the live winner
+        self.held = [variant for held_key, variant in holds_of(store, table) if held_key == key]
+        latest = RaceLog(store).latest(key, MOST_RACES)
+        chosen_by = RaceLog(store).first_and_last(row) if row else latest[:1]
+        leading = chosen_by[-1] if chosen_by else None  # the latest that chose the row, or with no row, of all
+        origin = chosen_by[0] if len(chosen_by) > 1 else None  # the one that made the row, if that is earlier
+        decided = next((race for race in latest if race.row_tuned_at), None)
+        overruled = decided if row and decided and decided != leading and decided.created >= row.tuned_at else None
+        self.leading, self.origin, self.overruled = (race and RaceView(race) for race in (leading, origin, overruled))
+        self.others = [RaceView(race) for race in latest if race not in (leading, origin, overruled)]

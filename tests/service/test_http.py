@@ -73,7 +73,7 @@ def test_a_short_token_is_refused_with_the_way_to_make_a_good_one(cli, store, mo
     said = cli("serve", "--port", 0, status=2)
     assert (f"${variable}" in said, "openssl rand -hex 32" in said, short in said) == (True, True, False)
     monkeypatch.setenv(variable, f"{short}x")
-    assert tokens.Tokens.of(store).access_of(f"{short}x")
+    assert tokens.Tokens(store).access_of(f"{short}x")
 
 
 def test_errors_are_pages_for_a_browser_and_json_for_a_program(daemon):
@@ -237,7 +237,8 @@ def test_tokens_are_made_once_kept_private_and_found_by_the_clients(store, cli, 
         assert "set $TUNER_TOKEN" in cli("jobs", "--url", "https://localhost:1", status=2)
         daemon.process.terminate()
         assert full not in "".join(daemon.finish())
-    assert tokens.Tokens.of(store) == tokens.Tokens(full, read_only, (store / "program-token").read_text().strip())
+    kept = (full, read_only, (store / "program-token").read_text().strip())
+    assert list(map(tokens.Tokens(store).access_of, kept)) == ["write", "read", "program"]
     assert "no daemon serves" in cli("jobs", status=2)
 
 

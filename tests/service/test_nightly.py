@@ -4,7 +4,7 @@ import os
 from tests.support.commands import tuner
 from tests.support.parts import row_for
 from tuner.service import nightly
-from tuner.service.pages.overview import overview_of
+from tuner.service.pages.overview import Overview
 from tuner.store.releases import Releases
 from tuner.store.workloads import Use, write_workload
 from tuner.variants.build.ninja import prune_cache
@@ -51,11 +51,11 @@ def test_the_report_has_the_time_in_saved_workloads(cli, store, tmp_path, monkey
     write_workload(tmp_path / "calls.csv", uses)
     (config := tmp_path / "night.toml").write_text('workloads = "calls.csv"')
     cli("nightly", "--config", config, status=3)
-    (total,) = overview_of(store, live=False).ops
+    (total,) = Overview(store, live=False).ops
     assert (total.op, total.dtype, total.recorded_us, total.served_us) == ("cholesky", "float64", 4e6, 1e6)
     assert "4.00 s" in (store / "report.html").read_text()
     (store / "night-workloads.json").write_text("[7]")
-    assert overview_of(store, live=False).ops == []
+    assert Overview(store, live=False).ops == []
 
 
 def test_a_night_with_nothing_to_do_starts_no_ray_and_prunes(cli, store):

@@ -22,7 +22,7 @@ from tests.support.made_up_store import (
 from tuner.service.pages import overview
 from tuner.service.pages.charts import count_axis, log_axis
 from tuner.service.pages.importance import importances
-from tuner.service.pages.studies import study_of
+from tuner.service.pages.studies import StudyView
 from tuner.store.releases import Releases
 from tuner.store.table import Table
 from tuner.store.trials import Finding, Outcome
@@ -34,7 +34,7 @@ def labels(plot, style=None):
 
 def test_a_sample_of_many_trials_still_has_the_winner_and_the_fastest(store):
     add_trials(store, two_families())
-    study = study_of(store, TWO_FAMILIES, Table((row_of(TWO_FAMILIES, WINNER, 101, 909),)), most=5)
+    study = StudyView(store, TWO_FAMILIES, Table((row_of(TWO_FAMILIES, WINNER, 101, 909),)), most=5)
     for plot in (study.families, *study.ranking.plots, *study.plots):
         assert (len(plot.dots) < 25, len(labels(plot, "winner"))) == (True, 1)
         assert f"{LUCKY}: 90.0 µs" in labels(plot)
@@ -45,7 +45,7 @@ def test_only_a_variants_latest_trial_is_compared_and_a_winner_from_elsewhere_is
     one, two, three, foreign = (id_of(TIED, "packed", tile=tile) for tile in (1, 2, 3, 4))
     trials = [trial_of(TIED, variant, time) for variant, time in ((one, 10), (two, 20), (three, 5), (one, 30))]
     add_trials(store, [*trials, replace(trials[2], finding=Finding(Outcome.CRASH))])
-    study = study_of(store, TIED, Table((row_of(TIED, foreign, 15, 90),)), most=99)
+    study = StudyView(store, TIED, Table((row_of(TIED, foreign, 15, 90),)), most=99)
     assert labels(study.families) == [f"the live winner, {foreign}: 15.0 µs", f"{two}: 20.0 µs", f"{one}: 30.0 µs"]
     assert (study.winner_has_trial, study.ranking.is_uncertain, study.failed) == (False, True, 1)
 
@@ -79,7 +79,7 @@ def test_an_op_with_many_rows_does_not_crowd_out_the_others(store, monkeypatch):
     Releases(store).publish([row_of(each, WINNER, 1, 2) for each in (TIED, *settings)])
     add_trials(store, [trial_of(each, WINNER, 1) for each in (TIED, *settings)])
     monkeypatch.setattr(overview, "MOST_LISTED", 4)
-    view = overview.overview_of(store, live=True)
+    view = overview.Overview(store, live=True)
     assert ([len(group) for group in view.groups], view.unlisted) == ([3, 1], 5)
     assert [each.first_id for each in view.shown] == [9, 8, 7, 1]
 

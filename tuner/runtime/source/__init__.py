@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from tuner.runtime.guest import period_s
+from tuner.runtime.source.copies import copy_path, keep
 from tuner.store.advice import command_for
-from tuner.store.errors import TableError
+from tuner.store.errors import StoreError, TableError
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.store.rows import Contents, read_bytes
 from tuner.variants.errors import InputError, choose
@@ -82,23 +83,26 @@ class Source:
         if self.has_lost_query:  # without its query, the URL may be that of another table
             raise TableError(f"{self.name}: a pickle does not keep a URL's query, so call load_dispatch again")
 
-        from tuner.runtime.source.fetch import RemoteTable, Unreachable  # urllib3 is slow to import
+        from tuner.runtime.source.fetch import Unreachable, download  # urllib3 is slow to import
 
-        remote = RemoteTable(self.where, self.token or _token_from_environment(self.where))
+        token = self.token or _token_from_environment(self.where)
         try:
-            content = remote.fetch(known.sha256 if known else None)
+            content = download(self.where, token, known.sha256 if known else None)
         except Unreachable as error:
-            if known or not allow_saved_copy or not remote.local_copy.exists():
+            if known or not allow_saved_copy or not (copy := copy_path(self.where, ".parquet")).exists():
                 raise
             warnings.warn(f"{error}; using the copy from the last time that it answered", stacklevel=3)
-            return self._checked(read_bytes(remote.local_copy), str(remote.local_copy), decoded)
+            return self._checked(read_bytes(copy), str(copy), decoded)
         if content is None:
             if known is None and self.sha256:
-                raise TableError(f"{remote.name}: nothing is published, so nothing has the pinned SHA-256")
+                raise TableError(f"{self.name}: nothing is published, so nothing has the pinned SHA-256")
             return known
-        loaded = self._checked(content, remote.name, known or decoded)
+        loaded = self._checked(content, self.name, known or decoded)
         if loaded is not known:
-            remote.save_copy(content)
+            try:
+                keep(copy_path(self.where, ".parquet"), content)
+            except (OSError, StoreError) as error:
+                warnings.warn(f"there is no local copy of {self.name}: {error}", stacklevel=3)
         return loaded
 
     def _checked(self, content: bytes, name: str, known: Loaded | None) -> Loaded:
@@ -144,14 +148,7 @@ def source_of(
         where = Path(source).expanduser().absolute()
         if where.is_dir():
             where /= TABLE_NAME
-    return Source(
-        where,
-        level,
-        optional=source is None and pin is None,
-        sha256=pin,
-        token=token and token.strip(),
-        refresh_s=refresh or 0,
-    )
+    return Source(where, level, source is None and pin is None, pin, token and token.strip(), refresh or 0)
 
 
 def _token_from_environment(url: str) -> str | None:
