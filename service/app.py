@@ -8,29 +8,22 @@ from urllib.parse import parse_qsl
 import fastapi
 from fastapi import FastAPI, Query, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 
 from tuner.service import api, pages
 from tuner.service.config import Config
-from tuner.service.guard import Guard
+from tuner.service.guard import CHALLENGE, Guard, problem
 from tuner.service.metrics import Metrics
 from tuner.service.pages.jobs import describe_ops
-from tuner.service.refusals import CHALLENGE, problem
-from tuner.service.sessions import (
-    SESSION_S,
-    SIGN_IN_ROUTE,
-    SIGN_OUT_ROUTE,
-    Sessions,
-    cookie_name,
-    local_destination,
-    secret_in,
-)
+from tuner.service.sessions import SIGN_IN_ROUTE, SIGN_OUT_ROUTE, Sessions, local_destination, redirect, secret_in
 from tuner.service.tokens import Tokens
 from tuner.store.errors import StoreError
 from tuner.variants.errors import BuildError, InputError, MachineError
+
+_STATUSES = {InputError: 422, StoreError: 503, BuildError: 503, MachineError: 503}
 
 
 def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callable[[], str | None]) -> FastAPI:
@@ -44,10 +37,8 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
         "responses": api.problems(401, 403, 404, 422, 503),
     }
     app.include_router(api.routes(store, config), dependencies=guarded["dependencies"])
-    registry = CollectorRegistry()
-    registry.register(Metrics(store))
-
-    _answer_errors(app)
+    for kind in (*_STATUSES, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _answer_error)
     night_work = describe_ops([(op.name, op.precision.name) for op in config.tuned_ops], config.accuracy)
 
     @app.get("/healthz", responses=api.problems(503))
@@ -58,7 +49,7 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
 
     @app.get("/metrics", response_class=PlainTextResponse, **guarded)
     def metrics() -> Response:
-        return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
+        return Response(generate_latest(Metrics(store)), media_type="text/plain; version=0.0.4")
 
     @app.get("/", response_class=HTMLResponse, **guarded)
     def overview(op: Annotated[str | None, Query(description="Lists only this op's rows and trials")] = None) -> str:
@@ -89,37 +80,23 @@ def make_app(store: Path, config: Config, tokens: Tokens, runner_problem: Callab
             page = pages.sign_in_page(destination, "That is not one of this daemon's tokens.")
             return HTMLResponse(page, 401, CHALLENGE)
         sessions.end(secret_in(request))
-        return _redirect(request, destination, sessions.begin(), SESSION_S)
+        return redirect(request, destination, sessions.begin())
 
     @app.post(SIGN_OUT_ROUTE, status_code=303, response_class=HTMLResponse, **guarded)
     async def sign_out(request: Request) -> Response:
         """Ends the session, so that no copy of its cookie works any longer."""
         sessions.end(secret_in(request))
-        return _redirect(request, SIGN_IN_ROUTE, "", 0)
+        return redirect(request, SIGN_IN_ROUTE)
 
     return app
 
 
-def _redirect(request: Request, destination: str, secret: str, lifetime_s: int) -> Response:
-    """Also sets the session's cookie."""
-    response, secure = RedirectResponse(destination, 303), request.scope["scheme"] == "https"
-    response.set_cookie(cookie_name(request), secret, lifetime_s, httponly=True, samesite="strict", secure=secure)
-    return response
-
-
-def _answer_errors(app: FastAPI) -> None:
-    for kind, status in ((InputError, 422), (StoreError, 503), (BuildError, 503), (MachineError, 503)):
-        app.add_exception_handler(kind, lambda request, error, status=status: problem(request, status, str(error)))
-
-    @app.exception_handler(RequestValidationError)
-    def invalid(request: Request, error: RequestValidationError) -> Response:
+def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return problem(request, error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
         causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
         return problem(request, 422, "; ".join(causes))
-
-    @app.exception_handler(HTTPException)
-    def refused(request: Request, error: HTTPException) -> Response:
-        return problem(request, error.status_code, error.detail, error.headers)
-
-    @app.exception_handler(Exception)
-    def unexpected(request: Request, _: Exception) -> Response:
-        return problem(request, 500, "the daemon met an unexpected error, which is in its log")
+    if status := next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None):
+        return problem(request, status, str(error))
+    return problem(request, 500, "the daemon met an unexpected error, which is in its log")

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tuner.service.config import Config
-from tuner.store.text_files import read_text
+from tuner.store.csv_files import read_text
 from tuner.variants.errors import InputError, choose
 
 DEFAULT_NAME = "tuner.toml"  # in the store

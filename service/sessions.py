@@ -6,6 +6,7 @@ import secrets
 import time
 
 from starlette.requests import Request
+from starlette.responses import RedirectResponse
 
 SESSION_S = 12 * 3600
 MOST_SESSIONS = 1000  # beyond that, the oldest ends
@@ -33,13 +34,21 @@ class Sessions:
         return self._ends.get(_hash(secret), 0) > time.time()
 
 
-def cookie_name(request: Request) -> str:
+def _cookie_name(request: Request) -> str:
     """A browser shares its cookies among all the ports of a host, so each port needs a name of its own."""
     return f"tuner_session_{_hash(request.headers.get('host', '')).hex()[:8]}"
 
 
 def secret_in(request: Request) -> str:
-    return request.cookies.get(cookie_name(request), "")
+    return request.cookies.get(_cookie_name(request), "")
+
+
+def redirect(request: Request, destination: str, secret: str = "") -> RedirectResponse:
+    """Also sets the session's cookie, or with no secret deletes it."""
+    response, age_s = RedirectResponse(destination, 303), SESSION_S if secret else 0
+    secure = request.scope["scheme"] == "https"
+    response.set_cookie(_cookie_name(request), secret, age_s, httponly=True, samesite="strict", secure=secure)
+    return response
 
 
 def local_destination(address: str) -> str:

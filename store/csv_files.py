@@ -1,16 +1,18 @@
-"""Writes CSV that is safe to open in a spreadsheet, and reads CSV as people and spreadsheets save it."""
+"""Writes CSV that is safe to open in a spreadsheet, and reads text and CSV as people and spreadsheets save it."""
 
 import csv
 import io
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tuner.store.errors import FileError
 from tuner.store.safe_text import one_line
-from tuner.store.text_files import LARGEST_TEXT, read_text
 
+LARGEST_TEXT = 4 << 20  # bytes
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # tried in this order if there is no byte-order mark
 # Matches a comment or a Markdown fence. A # starts no comment inside quotes (group 1, which is kept), in the middle
 # of a cell, or in a spreadsheet's error such as #REF! or #N/A.
 _COMMENT = r'((?<!\w)"[^"]*"?)|(?:^|(?<= ))#(?![A-Z/0]+[!?]|N/A).*|^```.*'
@@ -30,6 +32,23 @@ def _text_cell(text: str) -> str:
     """Puts the text on one line. If a spreadsheet would run it as a formula, it gets an apostrophe in front."""
     line = one_line(text)
     return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
+
+
+def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
+    from bs4.dammit import UnicodeDammit  # imported late, because a program that only serves a table reads no text
+
+    try:
+        with path.open("rb") as file:
+            content = file.read(largest + 1)
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}") from None
+    if len(content) > largest:
+        raise FileError(f"{path}: it is larger than the limit of {largest >> 20} MiB")
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it would log a warning for an empty file
+    text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
+    if "\0" in text:
+        raise FileError(f"{path}: it is not text: save it as CSV or plain text, in UTF-8")
+    return text
 
 
 def read_lines(path: Path, largest: int = LARGEST_TEXT) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 Point = dict[str, int | str | None]
@@ -31,53 +31,48 @@ def parse_json(content: bytes) -> Any:
         raise
 
 
-def measurements_in(document: Mapping[str, Any]) -> list[Measured]:
+def measurements_in(document: Mapping[str, Any]) -> Iterator[Measured]:
     """One for each configuration, in the file's order. It raises ValueError if the document is of neither format."""
     if isinstance(document.get("cache"), dict) and "tune_params_keys" in document:
-        names = document["tune_params_keys"]
-        return _each(document["cache"].values(), "Kernel Tuner's cache", lambda entry: _cached(entry, names))
-    if isinstance(document.get("results"), list):
-        return _each(document["results"], "the T4 results", lambda result: _t4_result(result, document))
-    raise ValueError("it is not a list of rows, a cache file of Kernel Tuner, or T4 results")
-
-
-def _each(entries: Iterable[Any], what: str, read: Callable[[Any], Measured]) -> list[Measured]:
-    found: list[Measured] = []
-    for entry in entries:
+        what, entries, read = "Kernel Tuner's cache", document["cache"].values(), _cached
+    elif isinstance(document.get("results"), list):
+        what, entries, read = "the T4 results", document["results"], _t4_result
+    else:
+        raise ValueError("it is not a list of rows, a cache file of Kernel Tuner, or T4 results")
+    for row, entry in enumerate(entries):
         try:
-            found.append(read(entry))
+            yield read(entry, document)
         except KeyError as error:
-            raise ValueError(f"row {len(found)} of {what} has no {error}") from None
+            raise ValueError(f"row {row} of {what} has no {error}") from None
         except (TypeError, AttributeError, ValueError, OverflowError) as error:
-            raise ValueError(f"row {len(found)} of {what} is malformed: {error}") from None
-    return found
+            raise ValueError(f"row {row} of {what} is malformed: {error}") from None
 
 
-def _cached(entry: Mapping[str, Any], names: Iterable[str]) -> Measured:
+def _cached(entry: Mapping[str, Any], document: Mapping[str, Any]) -> Measured:
     """A failure has a word such as `CompilationFailedConfig`, in `__error__` or in the place of its objective."""
-    point = {str(name): _level(entry[name]) for name in names}
+    point = {str(name): _level(entry[name]) for name in document["tune_params_keys"]}
     words = (value for name, value in entry.items() if name not in point and isinstance(value, str))
     if "__error__" in entry or any(word.endswith("Config") for word in words):
         return point, None
     return point, _time(entry["time"], "ms")
 
 
-def _t4_result(result: Mapping[str, Any], document: Mapping[str, Any]) -> Measured:
+def _t4_result(entry: Mapping[str, Any], document: Mapping[str, Any]) -> Measured:
     """The time is the measurement named `time`, or else an objective that is a time, or else the mean run time."""
-    point = {name: _level(value) for name, value in result["configuration"].items()}
-    if result["invalidity"] != "correct" or result.get("correctness") == 0:
+    point = {name: _level(value) for name, value in entry["configuration"].items()}
+    if entry["invalidity"] != "correct" or entry.get("correctness") == 0:
         return point, None
-    measurements = result.get("measurements") or ()
+    measurements = entry.get("measurements") or ()
     timed = [each for each in measurements if _milliseconds_in(each.get("unit") or "")]
     named = [each for each in measurements if each["name"].lower() == "time"]
-    named += [each for each in timed if each["name"] in (result.get("objectives") or ())]
+    named += [each for each in timed if each["name"] in (entry.get("objectives") or ())]
     if named and named[0].get("unit"):
         return point, _time(named[0]["value"], named[0]["unit"])
     if not (unit := (document.get("metadata") or {}).get("timeunit")):
         if len({_milliseconds_in(each["unit"]) for each in timed}) > 1:
             raise ValueError("its times have several units: name that of the run times in metadata.timeunit")
         unit = timed[0]["unit"] if timed else "ms"
-    return point, _time(named[0]["value"] if named else result["times"]["runtimes"], unit)
+    return point, _time(named[0]["value"] if named else entry["times"]["runtimes"], unit)
 
 
 def _milliseconds_in(unit: str) -> float | None:

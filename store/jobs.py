@@ -1,15 +1,16 @@
 """The daemon's job queue, and the time at which its schedule last queued a nightly run."""
 
+import contextlib
 import json
 import sqlite3
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from tuner.store import columns
+from tuner.store.columns import Timestamp, in_json, is_shape, one_of, read_fields
 from tuner.store.database import Database, timestamp
 
 FORMAT_VERSION = 1
@@ -36,69 +37,48 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
-@dataclass(frozen=True)
-class Job:
-    id: int
-    kind: str  # search or nightly
-    request: dict[str, Any]
-    state: State
-    created: str
-    started: str | None
-    finished: str | None
-    starts: int  # how often it was started, not counting starts that a clean stop of the daemon ended
-    progress: dict[str, Any]
-    result: dict[str, Any] | None
-    error: str | None
-
-
 def _is_sendable(found: object) -> bool:
-    """Whether the API could send this. It cannot send NaN or half a surrogate pair, which `json.loads` accepts."""
-    try:
-        json.dumps(found, allow_nan=False, ensure_ascii=False).encode()
-    except ValueError:
-        return False
+    """Raises for NaN and for half a surrogate pair, which `json.loads` accepts and the API cannot send."""
+    json.dumps(found, allow_nan=False, ensure_ascii=False).encode()
     return isinstance(found, dict)
 
 
 def _is_request(found: Any) -> bool:
     """Checks only what a list of jobs shows. The job's own process checks the rest."""
     shapes, ranges = found.get("shapes", []), found.get("ranges", [])
-    if not (isinstance(shapes, list) and isinstance(ranges, list)):
-        return False
-    return _is_sendable(found) and all(map(columns.is_shape, shapes)) and all(isinstance(each, str) for each in ranges)
+    is_listed = isinstance(shapes, list) and isinstance(ranges, list) and all(isinstance(each, str) for each in ranges)
+    return _is_sendable(found) and is_listed and all(map(is_shape, shapes))
 
 
 def _is_result(found: Any) -> bool:
-    return found is None or (
-        _is_sendable(found)
-        and "release" in found
-        and all(
-            columns.is_shape(json.dumps(each["shape"]))
-            and each["variant"]
-            and each["time_us"] > 0
-            and each["baseline_us"] > 0
-            for each in found.get("results", ())
-        )
-    )
+    return found is None or (_is_sendable(found) and "release" in found and all(map(_is_win, found.get("results", ()))))
+
+
+def _is_win(found: Any) -> bool:
+    return is_shape(json.dumps(found["shape"])) and found["variant"] and min(found["time_us"], found["baseline_us"]) > 0
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    kind: Annotated[str, one_of(("search", "nightly"))]
+    request: Annotated[dict[str, Any], in_json("a request", _is_request)]
+    state: State
+    created: Timestamp
+    started: Timestamp | None
+    finished: Timestamp | None
+    starts: int  # how often it was started, not counting starts that a clean stop of the daemon ended
+    progress: Annotated[dict[str, Any], in_json("a report of progress", _is_sendable)]
+    result: Annotated[dict[str, Any] | None, in_json("a result", _is_result)]
+    error: str | None
 
 
 NO_PROGRESS = {"shape": "", "trials": 0, "most": 0, "doing": ""}
-_READERS: dict[str, columns.Reader] = {
-    "kind": columns.one_of(("search", "nightly")),
-    "request": columns.json_document("a request", _is_request),
-    "state": columns.one_of(list(State)),
-    "created": columns.timestamp,
-    "started": columns.optional(columns.timestamp),
-    "finished": columns.optional(columns.timestamp),
-    "starts": columns.whole_number,
-    "progress": columns.json_document("a report of progress", _is_sendable),
-    "result": columns.json_document("a result", _is_result),
-    "error": columns.optional(columns.text),
-}
+_FIELDS = [each.name for each in fields(Job)]
 _ENDED = (State.DONE, State.FAILED, State.CANCELLED)
 _HAS_ENDED = f"coalesce(state, '') IN {tuple(map(str, _ENDED))}"
 # Queries read the rows and not the index, because the two disagree after a bad byte in an indexed value.
-_SELECT = f"SELECT id, {', '.join(_READERS)} FROM jobs NOT INDEXED"
+_SELECT = f"SELECT {', '.join(_FIELDS)} FROM jobs NOT INDEXED"
 
 
 class Jobs(Database):
@@ -130,19 +110,13 @@ class Jobs(Database):
     def counts(self) -> dict[str, int]:
         """The number of jobs in each state."""
         ended = self._read(f"SELECT state, count(*) FROM jobs NOT INDEXED WHERE {_HAS_ENDED} GROUP BY state")
-        counts = Counter(dict(ended))
-        counts.update(job.state for job in self.unfinished())
-        return dict(counts)
+        return Counter(dict(ended)) + Counter(job.state for job in self.unfinished())
 
     def claim(self) -> Job | None:
         """Marks the oldest waiting job as running, and returns it."""
         number = next((job.id for job in self.unfinished() if job.state is State.QUEUED), None)
-        if number is None:
-            return None
-        claimed = self._change(
-            number, "state = 'running', started = ?, starts = starts + 1, error = NULL", [timestamp()], "queued"
-        )
-        return self.get(number) if claimed else None
+        settings = "state = 'running', started = ?, starts = starts + 1, error = NULL"
+        return self.get(number) if number and self._change(number, settings, [timestamp()], "queued") else None
 
     def report(self, number: int, **parts: object) -> None:
         """The job's own process writes its `progress`, `result` and `error`. Only the daemon changes its state."""
@@ -170,10 +144,10 @@ class Jobs(Database):
 
     def last_scheduled(self, rule: str, now: datetime) -> datetime:
         """When this cron rule last queued a run. A new rule, or one with a damaged time, counts from now."""
-        for row in self._read("SELECT since FROM schedule WHERE rule = ?", [rule]):
-            found, fault = columns.read_columns(row, {"since": columns.timestamp})
-            if not fault and (since := datetime.fromisoformat(found["since"])) < now + timedelta(days=1):
-                return since
+        for (since,) in self._read("SELECT since FROM schedule WHERE rule = ?", [rule]):
+            with contextlib.suppress(ValueError, TypeError):  # a time with no zone cannot be compared
+                if (moment := datetime.fromisoformat(since)) < now + timedelta(days=1):
+                    return moment
         with self._writing() as database:
             database.execute("DELETE FROM schedule")
             database.execute("INSERT INTO schedule VALUES (?, ?)", [rule, timestamp(now)])
@@ -183,9 +157,8 @@ class Jobs(Database):
         """Queues a nightly run, unless one is already waiting or running."""
         with self._writing() as database:
             database.execute("UPDATE schedule SET since = ?", [timestamp(now)])
-            if not database.execute(
-                "SELECT 1 FROM jobs WHERE kind = 'nightly' AND state IN ('queued', 'running')"
-            ).fetchone():
+            pending = "SELECT 1 FROM jobs WHERE kind = 'nightly' AND state IN ('queued', 'running')"
+            if not database.execute(pending).fetchone():
                 _insert(database, "nightly", {})
 
     def _change(self, number: int, settings: str, values: list[Any], *states: str) -> bool:
@@ -209,11 +182,11 @@ def _insert(database: sqlite3.Connection, kind: str, request: dict[str, Any]) ->
 
 
 def _decode(row: sqlite3.Row) -> Job:
-    found, fault = columns.read_columns(row, _READERS)
+    found, fault = read_fields(Job, row)
     if found.get("progress"):
         found["progress"] = NO_PROGRESS | found["progress"]
     if fault:
-        blank = dict.fromkeys(_READERS) | {"kind": "unknown", "request": {}, "created": "", "starts": 0, "progress": {}}
+        blank = dict.fromkeys(_FIELDS) | {"kind": "unknown", "request": {}, "created": "", "starts": 0, "progress": {}}
         state = found["state"] if found.get("state") in _ENDED else State.FAILED
         found = blank | found | {"state": state, "error": f"the job is damaged: {fault}"}
-    return Job(id=row["id"], **found)
+    return Job(**found | {"id": row["id"]})

@@ -70,10 +70,6 @@ class RaceRecord:
         return (self.entrants[self.winner].variant, self.row_tuned_at) == (row.variant, row.tuned_at)
 
 
-def key_of(setting: Setting) -> Key:
-    return Key(*(getattr(setting, name) for name in Key._fields))
-
-
 _RACE = TypeAdapter(RaceRecord)
 
 
@@ -91,21 +87,21 @@ class RaceLog(LaterTable):
             database.execute(f"CREATE INDEX IF NOT EXISTS races_by_key ON races ({KEY})")
             database.execute(
                 "INSERT INTO races VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [*key_of(race.setting), race.row_tuned_at, _RACE.dump_json(race).decode()],
+                [*race.setting.key, race.row_tuned_at, _RACE.dump_json(race).decode()],
             )
 
     def latest(self, key: Key, count: int) -> list[RaceRecord]:
         """The latest races for this key, newest first."""
-        return [self._decode(*row) for row in self._rows(f"{OF_KEY} ORDER BY id DESC LIMIT ?", [*key, count])]
+        return self._races(f"WHERE {OF_KEY} ORDER BY id DESC LIMIT ?", [*key, count])
 
     def first_and_last(self, row: Row) -> list[RaceRecord]:
         """The race that made this row, and then the latest race that kept it, as far as there are any."""
-        found = self._rows(f"{OF_KEY} AND row_tuned_at = ? ORDER BY id", [*row.key, row.tuned_at])
-        races = [race for race in (self._decode(*each) for each in found) if race.chose(row)]
+        found = self._races(f"WHERE {OF_KEY} AND row_tuned_at = ? ORDER BY id", [*row.key, row.tuned_at])
+        races = [race for race in found if race.chose(row)]
         return races if len(races) <= 2 else [races[0], races[-1]]
 
-    def _rows(self, condition: str, values: Sequence[object]) -> list[tuple[int, str | bytes]]:
-        return self._read(f"SELECT id, race FROM races WHERE {condition}", values) if self._has("races") else []
+    def _races(self, condition: str, values: Sequence[object]) -> list[RaceRecord]:
+        return [self._decode(*row) for row in self._select("id, race", "races", condition, values)]
 
     def _decode(self, number: int, text: str | bytes) -> RaceRecord:
         try:

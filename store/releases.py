@@ -28,19 +28,8 @@ from tuner.store.errors import StoreError, TableError
 from tuner.store.files import TABLE_NAME, make_folder, move_durably, sync_folder, write_atomically
 from tuner.store.merging import Hold as Hold
 from tuner.store.merging import IsOutdated, LeftOut, Withdrawal, choose_rows, is_withdrawn, with_lineage
-from tuner.store.rows import LARGEST_TABLE
-from tuner.store.table import (
-    Key,
-    Row,
-    Table,
-    arrow_of,
-    encode,
-    entries_of,
-    filtered,
-    merged,
-    read_label,
-    read_table,
-)
+from tuner.store.rows import LARGEST_TABLE, Key, Row
+from tuner.store.table import Table, arrow_of, encode, entries_of, filtered, merged, read_label, read_table
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tuner.store.columns import StoredShape
 from tuner.store.errors import TableError
 
 LARGEST_TABLE = 1 << 30  # bytes
@@ -18,12 +19,17 @@ class Key(NamedTuple):
     """What a row is looked up by. A table has at most one row for each key."""
 
     op: str
-    shape: str  # canonical JSON
+    shape: StoredShape
     dtype: str
     accuracy: str
     device: str
     device_name: str
     threads: int
+
+    @classmethod
+    def of(cls, holder: object) -> "Key":
+        """The key of a row or a setting, which have its fields among their own."""
+        return cls._make(getattr(holder, name) for name in cls._fields)
 
     def document(self) -> dict[str, Any]:
         return {**self._asdict(), "shape": json.loads(self.shape)}
@@ -57,7 +63,7 @@ class Row:
 
     @property
     def key(self) -> Key:
-        return Key(*(getattr(self, name) for name in Key._fields))
+        return Key.of(self)
 
     @property
     def binary_sha256(self) -> str | None:

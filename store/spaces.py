@@ -18,7 +18,7 @@ from tuner.store.axis_columns import axis_columns
 from tuner.store.csv_files import cells, csv_text, read_lines
 from tuner.store.errors import FileError
 from tuner.store.files import write_atomically
-from tuner.store.foreign_spaces import Measured, measurements_in, parse_json
+from tuner.store.foreign_spaces import measurements_in, parse_json
 from tuner.store.headings import SEPARATORS, Heading
 from tuner.store.numerals import Numerals, number_of
 from tuner.store.safe_text import plain
@@ -37,6 +37,7 @@ _NEEDED = f"a space needs the columns {_PREFIX}<name> and time_ms"
 _NULLS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")  # how other tools write a number that is missing
 _SETTING_COLUMNS = ("op", "dtype", "accuracy", "device_name", "threads")
 _STATUS = {Outcome.OK: "ok", Outcome.BUILD_ERROR: "compile_error"}
+_DECODING_ERRORS = pa.ArrowException, OSError, json.JSONDecodeError, UnicodeError, RecursionError, EOFError, zlib.error
 
 
 @dataclass(frozen=True)
@@ -62,16 +63,12 @@ def write_space(path: Path, trials: Sequence[Trial]) -> int:
             columns[_WORDS + name] = pa.array(words, pa.string())
             values = [None if word is None else known.index(word) for word in words]
         columns[_PREFIX + name] = pa.array([ABSENT if value is None else value for value in values], pa.int64())
-    times_us = [trial.finding.time_us for trial in latest]
+    samples_ms = [[each / 1e3 for each in trial.finding.samples_us] for trial in latest]
     columns |= {
-        "time_ms": pa.array([None if time is None else time / 1e3 for time in times_us], pa.float64()),
+        "time_ms": pa.array([each.finding.time_us and each.finding.time_us / 1e3 for each in latest], pa.float64()),
         "status": [_STATUS.get(trial.finding.outcome, "runtime_error") for trial in latest],
-        "samples_ms": pa.array(
-            [[each / 1e3 for each in trial.finding.samples_us] for trial in latest], pa.list_(pa.float64())
-        ),
-        "compile_ms": pa.array(
-            [None if trial.build_s is None else trial.build_s * 1e3 for trial in latest], pa.float64()
-        ),
+        "samples_ms": pa.array(samples_ms, pa.list_(pa.float64())),
+        "compile_ms": pa.array([trial.build_s and trial.build_s * 1e3 for trial in latest], pa.float64()),
         "variant": [trial.variant for trial in latest],
         "setting": [" ".join(map(str, vars(trial.setting).values())).strip() for trial in latest],
         "format_version": [FORMAT_VERSION] * len(latest),
@@ -85,9 +82,8 @@ def write_space(path: Path, trials: Sequence[Trial]) -> int:
 
 def _encoded(table: pa.Table, suffix: str) -> bytes:
     if suffix in _SEPARATORS:
-        return csv_text(
-            table.column_names, (list(row.values()) for row in table.to_pylist()), _SEPARATORS[suffix]
-        ).encode()
+        rows = (list(row.values()) for row in table.to_pylist())
+        return csv_text(table.column_names, rows, _SEPARATORS[suffix]).encode()
     if suffix == ".json":
         return (json.dumps(table.to_pylist()) + "\n").encode()
     sink = pa.BufferOutputStream()
@@ -108,15 +104,7 @@ def read_space(path: Path, remark: Remark | None = None) -> Recorded:
         if suffix.startswith(".json"):
             return _read_json(path, is_packed=suffix.endswith(".gz"))
         return _recorded(_parquet_columns(path) if suffix == ".parquet" else _csv_columns(path, Remarks(path, remark)))
-    except (
-        pa.ArrowException,
-        OSError,
-        json.JSONDecodeError,
-        UnicodeError,
-        RecursionError,
-        EOFError,
-        zlib.error,
-    ) as error:
+    except _DECODING_ERRORS as error:
         kind = "Parquet" if suffix == ".parquet" else suffix[1:].upper()
         raise FileError(f"{path}: it is not a whole {kind} file: {plain(error)}") from None
     except ValueError as error:
@@ -130,20 +118,17 @@ def _read_json(path: Path, *, is_packed: bool) -> Recorded:
         raise ValueError(f"it is larger than the limit of {LARGEST_TEXT >> 20} MiB")
     rows = parse_json(content)
     if isinstance(rows, dict):
-        return _from_another_tuner(measurements_in(rows))
+        measured = list(measurements_in(rows))
+        _check_length(len(measured))
+        names = dict.fromkeys(name for point, _ in measured for name in point)
+        columns = {name: [point.get(name) for point, _ in measured] for name in names}
+        _check_levels(columns)
+        return Recorded(columns, [time for _, time in measured])
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise ValueError("a space in JSON is a list with an object for each row")
     _check_length(len(rows))
     table = pa.table({name: [row.get(name) for row in rows] for name in _wanted(itertools.chain(*rows))})
     return _recorded(table.to_pydict())
-
-
-def _from_another_tuner(rows: Sequence[Measured]) -> Recorded:
-    _check_length(len(rows))
-    names = dict.fromkeys(name for point, _ in rows for name in point)
-    columns = {name: [point.get(name) for point, _ in rows] for name in names}
-    _check_levels(columns)
-    return Recorded(columns, [time for _, time in rows])
 
 
 def _parquet_columns(path: Path) -> dict[str, list[object]]:

@@ -55,15 +55,9 @@ class Change(NamedTuple):
 
 def changes(before: Table, after: Table) -> list[Change]:
     old, new = ({row.key: row for row in table.rows} for table in (before, after))
-    found = []
-    for key in old | new:
-        if key not in old:
-            found.append(Change("added", key, None, new[key]))
-        elif key not in new:
-            found.append(Change("removed", key, old[key], None))
-        elif old[key] != new[key]:
-            found.append(Change("changed", key, old[key], new[key]))
-    return found
+    kinds = dict.fromkeys(old, "removed") | {key: "changed" if key in old else "added" for key in new}
+    pairs = (Change(kind, key, old.get(key), new.get(key)) for key, kind in kinds.items())
+    return [each for each in pairs if each.before != each.after]
 
 
 def arrow_of(rows: Sequence[Row]) -> pa.Table:
@@ -71,13 +65,8 @@ def arrow_of(rows: Sequence[Row]) -> pa.Table:
 
 
 def entries_of(table: pa.Table) -> list[Entry]:
-    records = table.select([*Key._fields, *Entry._fields[1:]]).to_pylist()
-    return [
-        Entry(
-            Key(*(record[name] for name in Key._fields)), record["variant"], record["binary_sha256"], record["tuned_at"]
-        )
-        for record in records
-    ]
+    keys = zip(*table.select(Key._fields).to_pydict().values(), strict=True)
+    return list(map(Entry, map(Key._make, keys), *table.select(Entry._fields[1:]).to_pydict().values()))
 
 
 def filtered(table: pa.Table, keep: Callable[[Entry], bool]) -> pa.Table:
@@ -92,10 +81,7 @@ def merged(old: pa.Table, new: pa.Table) -> pa.Table:
 
 def joined(parts: Sequence[pa.Table]) -> pa.Table:
     """All their rows, with all their columns."""
-    place = [part.column_names.index("binary") for part in parts]
-    parts = [
-        part.set_column(at, "binary", part["binary"].cast(pa.binary())) for part, at in zip(parts, place, strict=True)
-    ]
+    parts = [_with_column(part, "binary", part["binary"].cast(pa.binary())) for part in parts]
     try:
         return pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
@@ -105,17 +91,19 @@ def joined(parts: Sequence[pa.Table]) -> pa.Table:
 def with_axis_columns(table: pa.Table) -> pa.Table:
     """Adds a column for each axis. Readers ignore them, and a merge keeps them."""
     for name, sizes in axis_columns(table["shape"].to_pylist(), [*_REQUIRED.names, REPLACED]).items():
-        column = pa.array(sizes, pa.int64())
-        if name in table.column_names:
-            table = table.set_column(table.column_names.index(name), name, column)
-        else:
-            table = table.append_column(name, column)
+        table = _with_column(table, name, pa.array(sizes, pa.int64()))
     return table
+
+
+def _with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, values)
+    return table.append_column(name, values)
 
 
 def encode(table: pa.Table, release: int, note: str = "") -> bytes:
     for name, value in (("format_version", FORMAT_VERSION), ("release", release)):
-        table = table.set_column(table.column_names.index(name), name, pa.array([value] * len(table), pa.int64()))
+        table = _with_column(table, name, pa.array([value] * len(table), pa.int64()))
     sink = pa.BufferOutputStream()
     # Shapes often share a winner. With Parquet's dictionary encoding, its binary is stored, read and hashed once.
     pq.write_table(

@@ -7,11 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-from tuner.store import columns
+from tuner.store.columns import StoredShape, in_json, json_tuple, read_fields
 from tuner.store.database import Database, timestamp
 from tuner.store.rows import Key
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 # For the later tables: a key's columns, their declarations, and a condition on them.
@@ -32,6 +34,8 @@ CREATE TABLE trials (
 CREATE INDEX trials_by_setting
     ON trials (op, shape, dtype, accuracy, device, device_name, target, threads, driver, outcome);
 """
+_PARAMS = in_json("parameters", lambda found: all(isinstance(each, int | str) for each in found.values()))
+_TIMES = in_json("a list of times", lambda all_us: all(0 <= each < 1e30 for each in all_us), json_tuple)
 
 
 class Outcome(StrEnum):
@@ -49,7 +53,7 @@ class Setting:
     """The problem that a trial was given, and the device that it ran on."""
 
     op: str
-    shape: str  # canonical JSON
+    shape: StoredShape
     dtype: str
     accuracy: str
     device: str
@@ -58,6 +62,10 @@ class Setting:
     threads: int
     driver: str  # the NVIDIA driver's version, on a GPU
 
+    @property
+    def key(self) -> Key:
+        return Key.of(self)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -65,7 +73,7 @@ class Finding:
 
     outcome: Outcome
     message: str = ""  # the cause of a failure
-    samples_us: tuple[float, ...] = ()
+    samples_us: Annotated[tuple[float, ...], _TIMES] = ()
     error: float | None = None  # the worst error seen, as a share of the gate's limit
     residual: float | None = None  # set only for a variant that reached the finals
 
@@ -82,7 +90,7 @@ class Finding:
 class Trial:
     setting: Setting
     variant: str
-    params: dict[str, Any]
+    params: Annotated[dict[str, Any], _PARAMS]
     toolchain: str
     source_hash: str
     finding: Finding
@@ -149,24 +157,7 @@ _SETTING = [each.name for each in fields(Setting)]
 _JSON_COLUMNS = {"shape": "{", "params": "{", "samples_us": "["}  # the JSON columns, and the first character of each
 _COLUMNS = ["id", "created", *_SETTING, "toolchain", "source_hash", "variant", "params", "build_s", "time_us"]
 _COLUMNS += [each.name for each in fields(Finding)]
-_SETTING_READERS: dict[str, columns.Reader] = dict.fromkeys(_SETTING, columns.text) | {
-    "shape": columns.shape,
-    "threads": columns.whole_number,
-}
-_READERS: dict[str, columns.Reader] = {
-    **_SETTING_READERS,
-    **dict.fromkeys(("created", "toolchain", "source_hash", "variant", "message"), columns.text),
-    **dict.fromkeys(("time_us", "error", "residual", "build_s"), columns.optional(columns.number)),
-    "id": columns.whole_number,
-    "outcome": columns.one_of(list(Outcome)),
-    "params": columns.json_document(
-        "parameters", lambda found: all(isinstance(each, int | str) for each in found.values())
-    ),
-    "samples_us": columns.json_document(
-        "a list of times", lambda found: isinstance(found, list) and all(0 <= each < 1e30 for each in found)
-    ),
-}
-# A SQL condition with those checks of _READERS that SQLite can make quickly.
+# A SQL condition with those checks of the columns that SQLite can make quickly.
 _PLAUSIBLE = " AND ".join(
     [
         f"outcome IN {tuple(map(str, Outcome))} AND typeof(threads) = 'integer'",
@@ -191,6 +182,7 @@ class TrialLog(Database):
         super().verify()
         for row in self._every_row("trials", ", ".join(_COLUMNS)):
             self._decode(row)
+            self._record(Outline, row)
 
     def add(self, trial: Trial) -> Trial:
         values = {**vars(trial), **vars(trial.setting), **_encode(trial.finding), "params": json.dumps(trial.params)}
@@ -243,9 +235,9 @@ class TrialLog(Database):
     def summaries(self) -> list[Summary]:
         """One summary for each setting, the most recently tried first."""
         names = ", ".join(_SETTING)
-        query = f"SELECT {names}, count(*), sum(outcome IS NOT 'ok'), min(id), max(id) FROM trials GROUP BY {names}"
-        rows = self._read(f"{query} ORDER BY max(id) DESC")
-        return [Summary(Setting(**self._checked(row[-1], row, _SETTING_READERS)), *row[-4:-1]) for row in rows]
+        query = f"SELECT {names}, count(*), sum(outcome IS NOT 'ok'), min(id), max(id) AS id FROM trials"
+        rows = self._read(f"{query} GROUP BY {names} ORDER BY max(id) DESC")
+        return [Summary(self._record(Setting, row), *row[-4:-1]) for row in rows]
 
     def _select(self, what: str, only: Filter, last: int | None) -> list[Any]:
         where, values = only.sql()
@@ -254,25 +246,14 @@ class TrialLog(Database):
         query = f"SELECT {what} FROM ({chosen}) LEFT JOIN trials USING (id) ORDER BY id"
         return self._read(query, [*values, last or -1])
 
-    def _checked(self, number: int, row: sqlite3.Row, readers: dict[str, columns.Reader]) -> dict[str, Any]:
-        values, fault = columns.read_columns(row, readers)
+    def _record(self, record: type[T], row: sqlite3.Row, **more: object) -> T:
+        values, fault = read_fields(record, row)
         if fault:
-            raise self._damage_error(f"trial {number}: {fault}", ("trials", number))
-        return values
+            raise self._damage_error(f"trial {row['id']}: {fault}", ("trials", row["id"]))
+        return record(**values, **more)
 
     def _decode(self, row: sqlite3.Row) -> Trial:
-        found = self._checked(row["id"], row, _READERS)
-        return Trial(
-            Setting(*(found[name] for name in _SETTING)),
-            found["variant"],
-            found["params"],
-            found["toolchain"],
-            found["source_hash"],
-            Finding(found["outcome"], found["message"], tuple(found["samples_us"]), found["error"], found["residual"]),
-            found["build_s"],
-            found["created"],
-            row["id"],
-        )
+        return self._record(Trial, row, setting=self._record(Setting, row), finding=self._record(Finding, row))
 
 
 class LaterTable(Database):
@@ -290,6 +271,9 @@ class LaterTable(Database):
 
     def _has(self, table: str) -> bool:
         return bool(self._read("SELECT 1 FROM sqlite_master WHERE name = ?", [table]))
+
+    def _select(self, what: str, table: str, rest: str = "", values: Sequence[object] = ()) -> list[Any]:
+        return self._read(f"SELECT {what} FROM {table} {rest}", values) if self._has(table) else []
 
 
 def _encode(finding: Finding) -> dict[str, Any]:

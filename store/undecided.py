@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable
 
-from tuner.store import columns
+from tuner.store.columns import read_fields
 from tuner.store.database import timestamp
 from tuner.store.rows import Key, Row
 from tuner.store.trials import KEY, KEY_COLUMNS, OF_KEY, LaterTable
@@ -30,11 +30,10 @@ class UndecidedLog(LaterTable):
         """Why each key is undecided, given the table's rows. A row that has come since, as by a merge, decides it."""
         tuned = {row.key: row for row in rows}
         found = dict.fromkeys(self.noisy_rows(tuned.values()), NOISY_ROW)
-        records = self._read(f"SELECT {KEY}, why, created FROM undecided") if self._has("undecided") else []
-        for *fields, why, created in records:
-            key = Key(*fields)
-            if columns.is_shape(key.shape) and not (key in tuned and tuned[key].tuned_at > str(created)):
-                found[key] = str(why)
+        for row in self._select(f"{KEY}, why, created", "undecided"):
+            fields, fault = read_fields(Key, row)
+            if not fault and not ((key := Key(**fields)) in tuned and tuned[key].tuned_at > str(row["created"])):
+                found[key] = str(row["why"])
         return found
 
     def noisy_rows(self, rows: Collection[Row]) -> set[Key]:
@@ -42,9 +41,9 @@ class UndecidedLog(LaterTable):
 
         Such a race made only rows of torch. Where it is not in this log, the row's own spread is all that can tell.
         """
-        query = f"""SELECT {KEY}, row_tuned_at, {_FIELD.format("reason")}, max(id) FROM races
-            WHERE row_tuned_at IN (SELECT value FROM json_each(?)) GROUP BY {KEY}, row_tuned_at"""
-        races = self._read(query, [json.dumps([row.tuned_at for row in rows])]) if self._has("races") else []
+        what = f"{KEY}, row_tuned_at, {_FIELD.format('reason')}, max(id)"
+        latest = f"WHERE row_tuned_at IN (SELECT value FROM json_each(?)) GROUP BY {KEY}, row_tuned_at"
+        races = self._select(what, "races", latest, [json.dumps([row.tuned_at for row in rows])])
         reasons = {(Key(*key), tuned_at): reason for *key, tuned_at, reason, _ in races}
 
         def is_noisy(row: Row) -> bool:
@@ -58,6 +57,5 @@ class UndecidedLog(LaterTable):
 
         The machine was busy then, and whatever ran that race did not drop the disturbed samples of its trials.
         """
-        noisy = f"{OF_KEY} AND row_tuned_at != '' AND {_FIELD.format('reason')} = 'noise'"
-        query = f"SELECT max({_FIELD.format('created')}) FROM races WHERE {noisy}"
-        return str(self._read(query, key)[0][0] or "") if self._has("races") else ""
+        noisy = f"WHERE {OF_KEY} AND row_tuned_at != '' AND {_FIELD.format('reason')} = 'noise'"
+        return max((str(at or "") for (at,) in self._select(_FIELD.format("created"), "races", noisy, key)), default="")

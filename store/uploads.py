@@ -1,20 +1,22 @@
-"""The workloads that programs have sent to the daemon."""
+"""The workloads that programs have sent to the daemon, and the totals of the saved ones that the last night read."""
 
+import json
 import sqlite3
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tuner.store import columns
+from tuner.store.columns import StoredShape, read_fields
 from tuner.store.database import Database, timestamp
+from tuner.store.files import write_atomically
 from tuner.store.workloads import Use
 
 FORMAT_VERSION = 1
 KEPT_DAYS = 30
 MOST_KEPT = 200_000  # uses; beyond that, the oldest are deleted
+_SAVED_TOTALS = "night-workloads.json"
 
 _SCHEMA = """
 CREATE TABLE uses (
@@ -32,7 +34,7 @@ class Total(NamedTuple):
     op: str
     dtype: str
     device: str
-    shape: str
+    shape: StoredShape
     match: str
     time_us: float
 
@@ -55,27 +57,31 @@ class Uploads(Database):
 
         self._write_repairing_indexes(store)
 
-    def time_spent(self, op: str, dtype: str) -> list[tuple[str, str, float]]:
-        """Returns each shape and device with its total microseconds. A damaged use is left out."""
-        totals: dict[tuple[str, str], float] = defaultdict(float)
-        for use in self._totals("op = ? AND dtype = ?", [op, dtype]):
-            totals[use.shape, use.device] += use.time_us
-        return [(shape, device, time_us) for (shape, device), time_us in totals.items()]
-
     def totals(self) -> list[Total]:
-        """The uses of all workloads, added up. A damaged use is left out."""
-        return self._totals("TRUE", [])
-
-    def _totals(self, condition: str, values: list[str]) -> list[Total]:
+        """The uses of all workloads, added up."""
         query = (
-            "SELECT op, dtype, device, shape, match, total(time_us) FROM uses NOT INDEXED "
-            f"WHERE {condition} AND received >= ? AND time_us BETWEEN 0 AND 1e18 GROUP BY 1, 2, 4, 3, 5"
+            "SELECT op, dtype, device, shape, match, total(time_us) AS time_us FROM uses NOT INDEXED "
+            "WHERE received >= ? AND uses.time_us BETWEEN 0 AND 1e18 GROUP BY 1, 2, 4, 3, 5"
         )
-        return [
-            Total(op, dtype, device, shape, str(match), time_us)
-            for op, dtype, device, shape, match, time_us in self._read(query, [*values, _oldest_kept()])
-            if all(isinstance(text, str) for text in (op, dtype, device, shape)) and columns.is_shape(shape)
-        ]
+        return _undamaged(self._read(query, [_oldest_kept()]))
+
+
+def write_saved_totals(store: Path, totals: Sequence[Total]) -> None:
+    """The pages show them, and know nothing of the files that they came from."""
+    write_atomically(store / _SAVED_TOTALS, json.dumps(totals, separators=(",", ":"), ensure_ascii=False).encode())
+
+
+def read_saved_totals(store: Path) -> list[Total]:
+    """A missing or damaged file has none. The next night writes it again."""
+    try:
+        totals = _undamaged(Total(*each)._asdict() for each in json.loads((store / _SAVED_TOTALS).read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return []
+    return [each for each in totals if 0 <= each.time_us <= 1e18]
+
+
+def _undamaged(rows: Iterable[Any]) -> list[Total]:
+    return [Total(**fields) for fields, fault in (read_fields(Total, row) for row in rows) if not fault]
 
 
 def _oldest_kept() -> str:

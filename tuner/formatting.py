@@ -11,20 +11,16 @@ from tuner.store.safe_text import one_line
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP
 
+_MICROSECONDS = {"µs": 1, "ms": 1e3, "s": 1e6}
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def time_text(time_us: float | None) -> str:
     if time_us is None:
         return ""
-    if time_us < 1e3:
-        value, unit = time_us, "µs"
-    elif time_us < 1e6:
-        value, unit = time_us / 1e3, "ms"
-    else:
-        value, unit = time_us / 1e6, "s"
-    decimals = 2 if value < 10 else 1
-    return f"{value:.{decimals}f} {unit}"
+    unit = "µs" if time_us < 1e3 else "ms" if time_us < 1e6 else "s"
+    value = time_us / _MICROSECONDS[unit]
+    return f"{value:.{2 if value < 10 else 1}f} {unit}"
 
 
 def shape_text(key: str, op: str | None = None) -> str:
@@ -40,16 +36,10 @@ def shape_text(key: str, op: str | None = None) -> str:
     return one_line(" ".join(f"{axis}={size}" for axis, size in sizes.items()))
 
 
-def requested_shapes(request: Mapping[str, Any]) -> str:
-    """The shapes and ranges of one of the daemon's jobs. It is empty for a night."""
-    shapes = [shape_text(key, request.get("op")) for key in request.get("shapes", ())]
-    return " ".join([*shapes, *map(one_line, request.get("ranges", ()))])
-
-
 def job_work(kind: str, request: Mapping[str, Any]) -> str:
     """What one of the daemon's jobs is to do: a search's op, dtype, accuracy and shapes, or else the job's kind."""
-    shapes = requested_shapes(request)
-    if not shapes:
+    listed = [shape_text(key, request.get("op")) for key in request.get("shapes", ())]
+    if not (shapes := " ".join([*listed, *request.get("ranges", ())])):
         return kind
     op, dtype = request.get("op", DEFAULT_OP), request.get("dtype", IMPLIED_DTYPE)
     return one_line(f"{request.get('accuracy', 'strict')} search: {op} in {dtype} at {shapes}")

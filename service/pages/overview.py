@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Hashable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,14 +13,11 @@ from tuner.service.pages.jobs import Activity
 from tuner.service.pages.op_totals import mean_speedup, op_totals
 from tuner.service.pages.studies import StudyView
 from tuner.service.pages.tables import current_table, holds_of, latest_releases
-from tuner.store import columns
 from tuner.store.errors import DamageError
-from tuner.store.races import key_of
 from tuner.store.releases import Note
-from tuner.store.saved_totals import read_saved_totals
 from tuner.store.table import Key, Row
 from tuner.store.trials import Filter, Summary, Trial, TrialLog
-from tuner.store.uploads import Uploads
+from tuner.store.uploads import Uploads, read_saved_totals
 
 MOST_LISTED = 500  # rows of the table, and studies, on one page
 MOST_REPORTED = 30  # studies that the report draws
@@ -73,9 +71,9 @@ def last_night(store: Path) -> dict[str, Any] | None:
     """The record of the latest nightly run, or None if it is missing or damaged."""
     try:
         night: dict[str, Any] = json.loads((store / "night.json").read_bytes())
-        columns.timestamp(night["started"])
         is_complete = (
-            "status" in night
+            datetime.fromisoformat(night["started"]).tzinfo
+            and "status" in night
             and all(isinstance(night[name], list) for name in ("results", "skipped", "errors", "remarks"))
             and all({"shape", "device", "why"} <= set(each) for each in night["skipped"])
         )
@@ -102,6 +100,6 @@ def _fair_share(items: Sequence[T], group_of: Callable[[T], Hashable], most: int
 
 def _study_of_each_row(rows: Sequence[Row], summaries: Sequence[Summary]) -> dict[Key, int]:
     """A key has a study for each NVIDIA driver. A row gets that of its own driver, or else the latest."""
-    latest = {key_of(each.setting): each.first_id for each in reversed(summaries)}
-    by_driver = {(key_of(each.setting), each.setting.driver): each.first_id for each in reversed(summaries)}
+    latest = {each.setting.key: each.first_id for each in reversed(summaries)}
+    by_driver = {(each.setting.key, each.setting.driver): each.first_id for each in reversed(summaries)}
     return {row.key: by_driver.get((row.key, row.driver), latest[row.key]) for row in rows if row.key in latest}

@@ -11,7 +11,6 @@ from tuner.service.pages.charts import grouped
 from tuner.service.pages.importance import importances
 from tuner.service.pages.trial_plots import Timed
 from tuner.service.pages.verdicts import Verdict
-from tuner.store.races import key_of
 from tuner.store.table import Table
 from tuner.store.trials import Filter, Outline, Setting, Trial, TrialLog, family_in
 
@@ -39,7 +38,7 @@ class StudyView:
     """A plot draws a sample of `most` trials, and always the winner and the fastest. With no success there is none."""
 
     def __init__(self, store: Path, setting: Setting, table: Table, most: int) -> None:
-        self.setting, self.verdict = setting, Verdict(store, key_of(setting), table)
+        self.setting, self.verdict = setting, Verdict(store, setting.key, table)
         log, row = TrialLog(store), self.verdict.row
         outlines = log.outlines(setting)
         numbers = {each.id: number for number, each in enumerate(outlines, 1)}

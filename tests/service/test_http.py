@@ -145,6 +145,10 @@ def test_the_queue_has_a_limit_and_jobs_can_be_cancelled(daemon):
     )
 
 
+def uploaded(daemon, op):
+    return [each[1:] for each in Uploads(daemon.store).totals() if each.op == op]
+
+
 def test_an_upload_replaces_its_earlier_self_and_adds_to_others(daemon):
     for name, time_us in (("a", 5), ("a", 7), ("b", 1)):
         assert (
@@ -152,13 +156,13 @@ def test_an_upload_replaces_its_earlier_self_and_adds_to_others(daemon):
             == 200
         )
     assert daemon.request("POST", "/v1/workloads", {"id": "a", "uses": [{"shape": "2x"}]}).status == 422
-    assert Uploads(daemon.store).time_spent("cholesky", "float32") == [('{"batch":2,"n":3}', "", 8)]
+    assert uploaded(daemon, "cholesky") == [("float32", "", '{"batch":2,"n":3}', "fallback", 8)]
 
 
 def test_an_upload_may_hold_calls_to_a_programs_own_op_that_has_the_name_of_a_built_in_op(daemon):
     uses = [{"op": "cholesky_inverse", "dtype": "float64", "shape": text, "time_us": 1} for text in ("2x3", "2x3x4")]
     assert daemon.request("POST", "/v1/workloads", {"uses": uses}).json == {"uses": 1}
-    assert Uploads(daemon.store).time_spent("cholesky_inverse", "float64") == [('{"batch":2,"n":3}', "", 1)]
+    assert uploaded(daemon, "cholesky_inverse") == [("float64", "", '{"batch":2,"n":3}', "fallback", 1)]
 
 
 def test_fifty_clients_each_get_a_whole_release_during_publications(daemon):

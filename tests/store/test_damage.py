@@ -152,13 +152,13 @@ def test_doctor_launches_a_kernel_and_checks_its_result(filled, cli, monkeypatch
 )
 def test_a_damaged_upload_costs_only_itself(filled, setting):
     execute(filled / "workloads.sqlite", f"UPDATE uses SET {setting} WHERE workload = 'a'")
-    assert Uploads(filled).time_spent("cholesky", "float32") == [(USE.shape, "cpu", 2.0)]
+    assert Uploads(filled).totals() == [("cholesky", "float32", "cpu", USE.shape, "exact", 2.0)]
 
 
 def test_an_upload_that_is_at_odds_with_its_index_can_be_replaced(filled):
     overwrite(filled / "workloads.sqlite", b"a20", b"a\xff0")
     Uploads(filled).replace("a", [USE])
-    assert Uploads(filled).time_spent("cholesky", "float32") == [(USE.shape, "cpu", 7.0)]
+    assert Uploads(filled).totals() == [("cholesky", "float32", "cpu", USE.shape, "exact", 7.0)]
 
 
 def use_trials(store):
@@ -175,7 +175,7 @@ def use_jobs(store):
 
 
 def use_uploads(store):
-    yield lambda: [json.loads(shape) for shape, _, _ in Uploads(store).time_spent("cholesky", "float32")]
+    yield lambda: [json.loads(each.shape) for each in Uploads(store).totals()]
     yield lambda: pages.overview_page(store)
     yield lambda: Uploads(store).replace("a", [USE])
 

@@ -15,7 +15,7 @@ from tuner.service import pages
 from tuner.store import uploads
 from tuner.store.finals import FinalsLog
 from tuner.store.jobs import Jobs
-from tuner.store.races import RaceLog, key_of
+from tuner.store.races import RaceLog
 from tuner.store.releases import Releases
 from tuner.store.shape_lists import iterate_shapes
 from tuner.store.spaces import read_space
@@ -38,7 +38,7 @@ def test_a_store_in_the_first_format_opens_whole(tmp_path, launches, monkeypatch
     assert len(read_space(store / "space.parquet").times_ms) == 3
     assert Jobs(store).claim().request["shapes"] == ['{"batch":16,"n":48}']
     monkeypatch.setattr(uploads, "KEPT_DAYS", 36_500)
-    assert len(uploads.Uploads(store).time_spent("cholesky", "float32")) == 1
+    assert [each[:2] for each in uploads.Uploads(store).totals()] == [("cholesky", "float32")]
     assert Releases(store).note(Releases(store).current()).action == "search"
     (row,) = read_table(store / "dispatch.parquet").rows
     if not Device().target.runs(row.target):
@@ -64,18 +64,18 @@ def test_races_in_the_first_format_open_and_a_log_without_any_takes_them(tmp_pat
     """The file came from a real search, of an op with two storage orders."""
     with_races = shutil.copytree(FIRST_RACES, tmp_path / "races")
     setting = TrialLog(with_races).summaries()[0].setting
-    race = RaceLog(with_races).latest(key_of(setting), 9)[0]
+    race = RaceLog(with_races).latest(setting.key, 9)[0]
     assert [(each.role, len(each.samples_us)) for each in race.entrants] == [("baseline", 2), ("finalist", 2)]
     assert (race.setting, race.reason, race.winner, race.orders) == (setting, "gain", 1, (0, 1))
 
     old = shutil.copytree(FIRST_FORMAT, tmp_path / "old")
     log, trials = RaceLog(old), TrialLog(old).find()
     log.verify()
-    assert log.latest(key_of(trials[0].setting), 9) == []
+    assert log.latest(trials[0].setting.key, 9) == []
     assert "no record of its race" in pages.study_page(old, 1)
     assert log.path.read_bytes() == (FIRST_FORMAT / "trials.sqlite").read_bytes()
     log.add(race)
-    assert (log.latest(key_of(setting), 9), TrialLog(old).find()) == ([race], trials)
+    assert (log.latest(setting.key, 9), TrialLog(old).find()) == ([race], trials)
     with contextlib.closing(sqlite3.connect(log.path)) as database:  # so the first release still opens it
         assert database.execute("PRAGMA user_version").fetchone() == (1,)
 
