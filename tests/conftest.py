@@ -1,3 +1,4 @@
+import gc
 import json
 import math
 import os
@@ -7,8 +8,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.support import build_cache
 from tests.support.commands import ROOT, run
+from tests.support.prebuilding import prebuild
 from tuner.cli import main
+from tuner.measure import device_lock
 from tuner.variants.build.toolchain import find_nvcc
 from tuner.variants.errors import BuildError
 from tuner.variants.load.kernel import Kernel
@@ -26,11 +30,38 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the compile matrix and the full-size searches")
 
 
+def pytest_sessionstart(session):
+    """All workers and all runs share one build cache. A test of the cache itself names an empty one."""
+    os.environ["TUNER_CACHE"] = str(build_cache.folder())
+    if not hasattr(session.config, "workerinput"):
+        build_cache.trim()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session):
+    """xdist starts no test until every worker has returned from here, so the first builds for all of them."""
+    is_first = getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0"
+    if is_first and not session.config.option.collectonly:
+        # Tests on a real GPU build their own, because the host command takes a long silence for a hang.
+        prebuild([item for item in session.items if not (why_skipped(item) or item.get_closest_marker("gpu"))])
+
+
 def pytest_runtest_setup(item):
+    if reason := why_skipped(item):
+        pytest.skip(reason)
+
+
+def why_skipped(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU")
-    if item.get_closest_marker("full") and not item.config.getoption("--full"):
-        pytest.skip("needs --full")
+        return "needs an NVIDIA GPU"
+    return "needs --full" if item.get_closest_marker("full") and not item.config.getoption("--full") else None
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _lasting_objects_frozen():
+    """Otherwise each full collection of garbage goes through all that has been imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -47,14 +78,19 @@ def _gpu_left_usable(request):
             raise
 
 
+@pytest.fixture(scope="session")
+def cache():
+    return build_cache.folder()
+
+
 @pytest.fixture(scope="session", autouse=True)
-def cache(tmp_path_factory):
-    """One build cache for the whole run and all its workers, empty at its start."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+def _own_device_locks(tmp_path_factory):
+    """No test depends on a CPU time, so no worker waits for another's timings. A real GPU is still taken in turn."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TUNER_CACHE", str(folder))
-        yield folder
+        if not torch.cuda.is_available():
+            patch.setattr(device_lock, "FOLDER", tmp_path_factory.mktemp("locks"))
+            patch.setenv("TUNER_TEST_LOCKS", str(device_lock.FOLDER))  # quiet_machine gives it to other processes
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,6 +99,7 @@ def _quiet_machine_for_other_processes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         patch.syspath_prepend(folder)  # a local device worker is given this process's path
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of them would compile the package again
         yield
 
 

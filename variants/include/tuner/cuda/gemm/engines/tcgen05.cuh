@@ -1,10 +1,10 @@
 // `tcgen05`: TF32 on the tensor cores of sm_100a. One thread starts a chunk's products, which accumulate in
 // tensor memory. There are two accumulators, so the block folds in one chunk while the next is multiplied.
 #pragma once
-#include "engines/engine.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
 #include "tuner/cuda/tcgen05.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Span, bool Split>
 class tcgen05 : public Engine {
@@ -63,7 +63,9 @@ class tcgen05 : public Engine {
 
  private:
   // Warps w and w + 4 share a quarter of the lanes.
-  __device__ __forceinline__ static unsigned first_lane() { return threadIdx.x / kWarp % 4 * 32 + threadIdx.x / 128 * 16; }
+  __device__ __forceinline__ static unsigned first_lane() {
+    return threadIdx.x / kWarp % 4 * 32 + threadIdx.x / 128 * 16;
+  }
 
   __device__ __forceinline__ void fold(Sums& sums) const {
     __syncwarp();  // a load takes the whole warp
@@ -88,4 +90,4 @@ class tcgen05 : public Engine {
   uint32_t address_, turn_ = 0;
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

@@ -1,10 +1,10 @@
 // `wgmma`: TF32 on the warpgroup products of sm_90a. A warpgroup has 64 whole rows, and reads both operands
 // from shared memory. While it folds a chunk in, the tensor cores serve another warpgroup or block.
 #pragma once
-#include "engines/engine.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
 #include "tuner/cuda/wgmma.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Span, bool Split>
 struct wgmma : Engine {
@@ -32,7 +32,8 @@ struct wgmma : Engine {
   }
 
  private:
-  __device__ __forceinline__ static void products(float (&d)[Span / 2], const Chunk<Span>& rows, const Chunk<Span>& columns) {
+  __device__ __forceinline__ static void products(float (&d)[Span / 2], const Chunk<Span>& rows,
+                                                  const Chunk<Span>& columns) {
     const uint32_t a = cuda::shared_address(&rows) + threadIdx.x / 128 * sizeof(Chunk<64>);
     const uint32_t b = cuda::shared_address(&columns);
     cuda::wgmma_begin(d);
@@ -43,4 +44,4 @@ struct wgmma : Engine {
   }
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine

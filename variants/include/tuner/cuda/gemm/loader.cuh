@@ -1,8 +1,8 @@
-// The shared-memory pipeline that feeds the update, written once for every access policy.
+// The shared-memory pipeline that feeds an engine, written once for every access policy.
 #pragma once
-#include "access/access.cuh"
+#include "tuner/cuda/gemm/access/access.cuh"
 
-namespace cholesky {
+namespace tuner::cuda::gemm {
 
 // Calls consume(stage) on `count` chunks of the two runs in turn. The caller's barrier has freed the stages, and they
 // are free again after its next one. With Fenced, the consumer reads through the asynchronous proxy. With Held, it goes
@@ -13,7 +13,9 @@ __device__ __forceinline__ void stream(Access& access, Stage<Span> (&stages)[Sta
   static_assert(Stages <= Access::kDeepest, "this access policy cannot keep so many chunks in flight");
   static_assert(Stages > Held, "this engine needs a second stage");
   constexpr int kAhead = Stages - 1 - Held;
-  const auto start = [&](int slot, int chunk) { chunk < count ? access.start(stages[slot], slot, chunk) : access.skip(); };
+  const auto start = [&](int slot, int chunk) {
+    chunk < count ? access.start(stages[slot], slot, chunk) : access.skip();
+  };
   const auto land = [&](int slot, int chunk) {
     if (chunk < count) access.land(stages[slot]);
   };
@@ -34,4 +36,4 @@ __device__ __forceinline__ void stream(Access& access, Stage<Span> (&stages)[Sta
   }
 }
 
-}  // namespace cholesky
+}  // namespace tuner::cuda::gemm

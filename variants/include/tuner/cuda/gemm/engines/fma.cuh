@@ -1,9 +1,8 @@
 // `fma`: outer products by fused multiply-add, in either precision. A warp has half the rows of 32 columns.
 #pragma once
-#include "engines/engine.cuh"
-#include "sweep.cuh"
+#include "tuner/cuda/gemm/engines/engine.cuh"
 
-namespace cholesky::engine {
+namespace tuner::cuda::gemm::engine {
 
 template <class T, int Count>
 __device__ __forceinline__ void add_dot(T& sum, const Scalars<T, Count>& a, const Scalars<T, Count>& b) {
@@ -30,7 +29,8 @@ struct fma : Engine {
     for (int p = 0; p < 8; ++p) {
       Scalars<T, kInPiece<T>> b[8];
 #pragma unroll
-      for (int j = 0; j < 8; ++j) b[j] = numbers_in<T>((&columns(column + j % 2 * 4, p))[j / 2 * 64]);  // the swizzle repeats
+      for (int j = 0; j < 8; ++j)
+        b[j] = numbers_in<T>((&columns(column + j % 2 * 4, p))[j / 2 * 64]);  // the swizzle repeats
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         const auto a = numbers_in<T>((&rows(row, p))[i * 64]);
@@ -48,8 +48,9 @@ struct fma : Engine {
     const int warp = warp_index() & 7;
 #pragma unroll
     for (int e = 0; e < 8 * kRows; ++e)
-      visit(warp % 2 * kRows / 4 + e / 32, warp / 2, lane.g + e / 8 % 4 * 8, lane.t + e % 8 * 4, &sums.at[e / 8][e % 8]);
+      visit(warp % 2 * kRows / 4 + e / 32, warp / 2, lane.g + e / 8 % 4 * 8, lane.t + e % 8 * 4,
+            &sums.at[e / 8][e % 8]);
   }
 };
 
-}  // namespace cholesky::engine
+}  // namespace tuner::cuda::gemm::engine
