@@ -22,8 +22,7 @@ from tuner.http_client import exchange
 from tuner.store.races import Entrant, RaceLog, RaceRecord, Reason
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
-from tuner.store.uploads import Uploads
-from tuner.store.workloads import Use
+from tuner.store.uploads import Total, Uploads
 from tuner.variants.load.devices import Device
 
 TRIALS, TOKEN = 100_000, "token-of-the-benchmark"
@@ -64,7 +63,8 @@ def fill(store: Path) -> None:
         )
     Uploads(store).create()
     shapes = (shape_of(f"{batch}x{n}") for batch in range(1, 201) for n in range(1, 101))
-    Uploads(store).replace("a program", [Use(OP.name, "float32", "cpu", each.key, "nearest", 1, 9) for each in shapes])
+    uses = [(Total(OP.name, "float32", "cpu", each.key, "nearest", 9), 1) for each in shapes]
+    Uploads(store).replace("a program", uses)
 
 
 @contextlib.contextmanager

@@ -23,12 +23,12 @@ from tuner.store.files import TABLE_NAME, version_of
 from tuner.store.jobs import MOST_QUEUED, Job, Jobs, State
 from tuner.store.rows import read_bytes
 from tuner.store.table import decode
-from tuner.store.uploads import Uploads
-from tuner.store.workloads import MOST_UPLOADED, Use
+from tuner.store.uploads import Total, Uploads
+from tuner.store.workloads import MOST_UPLOADED
+from tuner.values import Accuracy
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import DEFAULT_OP, may_be_shared
 from tuner.variants.ops.registry import BY_NAME, get_op
-from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.precision import DEFAULT_PRECISION, dtype_name
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange, parse_shape_or_range
@@ -144,7 +144,7 @@ def routes(store: Path, config: Config) -> APIRouter:
     @router.post("/workloads")
     def upload_workload(upload: Upload) -> dict[str, int]:
         uses = [
-            Use(use.op, dtype_name(use.dtype), use.device or "", shape.key, use.match, use.calls, use.time_us)
+            (Total(use.op, dtype_name(use.dtype), use.device or "", shape.key, use.match, use.time_us), use.calls)
             for use in upload.uses
             if (shape := _shape_of(use, config)) is not None
         ]
@@ -182,7 +182,7 @@ def _search_job(request: JobRequest, config: Config) -> SearchJob:
     return SearchJob(
         op=op.name,
         dtype=op.precision.name,
-        shapes=[each.key for each in wanted if isinstance(each, Shape)],
+        shapes=[each.key.text for each in wanted if isinstance(each, Shape)],
         ranges=[str(each) for each in wanted if isinstance(each, ShapeRange)],
         accuracy=request.accuracy,
         device=device,

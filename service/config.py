@@ -15,10 +15,10 @@ from pydantic import BeforeValidator as Before
 from tuner.formatting import seconds_of
 from tuner.search.planning.shapes import MOST_SHAPES, TOO_MANY, Wanted
 from tuner.search.run import first_shapes
+from tuner.values import ACCURACIES, Accuracy
 from tuner.variants.errors import InputError, choose
 from tuner.variants.ops.catalog import DEFAULT_OP
 from tuner.variants.ops.registry import OPS, in_dtype, named_ops
-from tuner.variants.spec.family import ACCURACIES, Accuracy
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import ALL_PRECISIONS, dtype_name
 from tuner.variants.spec.shape_range import parse_shapes_and_ranges

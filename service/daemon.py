@@ -83,8 +83,7 @@ def serve(
                 timeout_graceful_shutdown=3,
             )
         )
-        scheme = "https" if tls else "http"
-        url = f"{scheme}://{_host_for_url(host)}:{listener.getsockname()[1]}"
+        url = f"{'https' if tls else 'http'}://{_host_for_url(host)}:{listener.getsockname()[1]}"
         write_atomically(store / ADDRESS_FILE, f"{url}\n".encode())
         stack.callback((store / ADDRESS_FILE).unlink, missing_ok=True)
         for variable, file in TOKEN_FILES.items():
@@ -121,9 +120,8 @@ def _check_tls(host: str, tls: tuple[Path, Path] | None) -> None:
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=MOST_CONNECTIONS
-        )
+        return socket.create_server((host, port), family=family, backlog=MOST_CONNECTIONS)
     except OSError as error:
         raise OSError(f"cannot listen on {host}, port {port}: {error.strerror}") from None

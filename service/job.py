@@ -5,7 +5,6 @@ outlives the daemon, even one that is killed.
 """
 
 import contextlib
-import json
 import os
 import signal
 import sys
@@ -17,7 +16,7 @@ from typing import Any, Self
 
 from filelock import FileLock
 
-from tuner.search.request import Request
+from tuner.search.request import Report, Request
 from tuner.search.run import device_type_of, search
 from tuner.service.config import Config
 from tuner.service.config_file import read_config
@@ -26,6 +25,7 @@ from tuner.service.search_job import SearchJob
 from tuner.store.errors import StoreError
 from tuner.store.jobs import NO_PROGRESS, Job, Jobs, State
 from tuner.store.trials import Trial
+from tuner.values import Sizes
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.op import Op
@@ -65,14 +65,12 @@ class StoredProgress(Progress):
         self._jobs.report(self._number, progress=self._state)
 
 
-def perform(job: Job, store: Path, config: Config, progress: Progress) -> tuple[dict[str, Any], str | None]:
-    """Does the job's work. Returns its result, and its error if there was one."""
+def perform(job: Job, store: Path, config: Config, progress: Progress) -> Report:
     if job.kind == "nightly":
-        night = run_night(config, store, progress)
-        return night.document(), "\n".join(night.errors) or None
+        return run_night(config, store, progress)
     stored = SearchJob.stored_in(job)
     op = get_op(stored.op, stored.dtype)
-    shapes = [Shape.of(op.axes, json.loads(key)) for key in stored.shapes]
+    shapes = [Shape.of(op.axes, Sizes.parse(text)) for text in stored.shapes]
     ranges = [parse_shape_or_range(op.axes, text) for text in stored.ranges]
     request = Request(
         store,
@@ -86,8 +84,7 @@ def perform(job: Job, store: Path, config: Config, progress: Progress) -> tuple[
         ray_address=config.ray_address,
         max_devices=config.max_devices,
     )
-    report = search(request, progress)
-    return report.document(), "\n".join(report.errors) or None
+    return search(request, progress)
 
 
 def _stop_with_the_daemon() -> None:
@@ -105,8 +102,8 @@ def main(store: Path, number: int, config: Path | None) -> int:
             job = jobs.get(number)
             if job is None or job.state is not State.RUNNING:  # it was cancelled or damaged meanwhile
                 return 1
-            result, error = perform(job, store, read_config(config), StoredProgress(jobs, number))
-            jobs.report(number, result=result, error=error)
+            report = perform(job, store, read_config(config), StoredProgress(jobs, number))
+            jobs.report(number, result=report.document(), error="\n".join(report.errors) or None)
     except (BuildError, InputError, KernelError, MachineError, OSError, WorkError, StoreError) as failure:
         jobs.report(number, error=str(failure))
         return 1
@@ -116,7 +113,7 @@ def main(store: Path, number: int, config: Path | None) -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    return 0 if error is None else 1
+    return 1 if report.errors else 0
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ from tuner.store.database import timestamp
 from tuner.store.errors import StoreError
 from tuner.store.files import write_atomically
 from tuner.store.releases import Releases
-from tuner.store.saved_totals import write_saved_totals
 from tuner.store.undecided import UndecidedLog
+from tuner.store.uploads import write_saved_totals
 from tuner.variants.build.ninja import prune_cache
 from tuner.workers.progress import Progress
 

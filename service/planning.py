@@ -1,7 +1,7 @@
 """Gathers what a night is to tune: listed, recorded and undecided shapes, and stale rows."""
 
 import glob
-import json
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ def plan(config: Config, agenda: Agenda, store: Path, device_kind: DeviceKind, r
             if row.key != device_kind.key(op, row.shape, config.accuracy):
                 continue
             try:
-                shape = Shape.of(op.axes, json.loads(row.shape))
+                shape = Shape.of(op.axes, row.shape)
             except InputError:  # the row has the axes of another op, or of an earlier version of the op file
                 continue
             if not belongs_to(op, row):
@@ -87,13 +87,13 @@ def _listed(config: Config, remark: Remark) -> list[Named]:
 
 
 def _uploaded(config: Config, store: Path, remark: Remark) -> Iterator[tuple[TimeSpent, str]]:
-    for op in config.tuned_ops:
-        for shape, device, time_us in Uploads(store).time_spent(op.name, op.precision.name):
-            try:
-                yield TimeSpent(op, Shape.of(op.axes, json.loads(shape)), time_us), device
-            except InputError as error:
-                if not may_be_shared(op.name):  # or else it has the axes of the other op of that name
-                    remark(f"ignored the uploaded shape {shape} of {op.name}: {error}")
+    for op, use in itertools.product(config.tuned_ops, Uploads(store).totals()):
+        try:
+            if (use.op, use.dtype) == (op.name, op.precision.name):
+                yield TimeSpent(op, Shape.of(op.axes, use.shape), use.time_us), use.device
+        except InputError as error:
+            if not may_be_shared(op.name):  # or else it has the axes of the other op of that name
+                remark(f"ignored the uploaded shape {use.shape.text} of {op.name}: {error}")
 
 
 def _saved(config: Config, remark: Remark) -> Iterator[tuple[Op, Shape, Listed]]:

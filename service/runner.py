@@ -40,7 +40,8 @@ class Runner(threading.Thread):
         if not self.is_alive():
             return "the job runner has stopped: see the daemon's log, and restart it"
         for duty, error in self._failures.copy().items():
-            if not _is_retryable(error):
+            # A full disk, for one, may mend by itself, and restarting the daemon would not help with it.
+            if isinstance(error, DamageError) or not isinstance(error, StoreError | OSError):
                 return f"the job runner cannot {duty}: see the daemon's log"
         return None
 
@@ -95,7 +96,7 @@ class Runner(threading.Thread):
         # In a session of its own, the job does not get the terminal's Ctrl-C. The daemon gets it and stops the job.
         process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True)
         try:
-            while process.poll() is None and not self.stopping.wait(POLL_S) and self._is_still_running(job):
+            while process.poll() is None and not self.stopping.wait(POLL_S) and self._state_of(job) is State.RUNNING:
                 self._check_schedule()
         finally:
             try:
@@ -103,7 +104,7 @@ class Runner(threading.Thread):
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
-        if (self._jobs.get(job.id) or job).state is State.QUEUED:
+        if self._state_of(job) is State.QUEUED:
             return  # the queue was moved aside or restored meanwhile, so its job of this number has yet to run
         if process.returncode == 0:
             self._jobs.finish(job.id, State.DONE)
@@ -113,10 +114,5 @@ class Runner(threading.Thread):
             self._jobs.finish(job.id, State.FAILED, f"its process ended with status {process.returncode}")
         log.info("job %d ends", job.id)
 
-    def _is_still_running(self, job: Job) -> bool:
-        return (self._jobs.get(job.id) or job).state is State.RUNNING
-
-
-def _is_retryable(error: Exception) -> bool:
-    """Whether the error may go away by itself, as a full disk can. Restarting the daemon would not help with it."""
-    return isinstance(error, StoreError | OSError) and not isinstance(error, DamageError)
+    def _state_of(self, job: Job) -> State:
+        return (self._jobs.get(job.id) or job).state

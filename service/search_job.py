@@ -2,12 +2,12 @@
 
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tuner.service.config import DeviceName
 from tuner.store.errors import StoreError
 from tuner.store.jobs import IMPLIED_DTYPE, Job
-from tuner.variants.spec.family import Accuracy
+from tuner.values import Accuracy
 
 
 class SearchJob(BaseModel):
@@ -22,17 +22,12 @@ class SearchJob(BaseModel):
     trials: int | None = Field(ge=1)
     budget_s: float | None = Field(gt=0)
 
-    @field_validator("shapes")
-    @classmethod
-    def _has_work(cls, shapes: list[str], info: ValidationInfo) -> list[str]:
-        if not (shapes or info.data.get("ranges")):
-            raise ValueError("there is none, and no range")
-        return shapes
-
     @classmethod
     def stored_in(cls, job: Job) -> Self:
         try:
-            return cls.model_validate(job.request)
+            if (search := cls.model_validate(job.request)).shapes or search.ranges:
+                return search
+            causes = ["shapes: there is none, and no range"]
         except ValidationError as error:
-            causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            raise StoreError(f"the job's request is damaged: {'; '.join(causes)}") from None
+            causes = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        raise StoreError(f"the job's request is damaged: {'; '.join(causes)}")

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from tuner.store.errors import DamageError, StoreError
 from tuner.store.files import make_folder, version_of
+from tuner.values import Sizes
 
 T = TypeVar("T")
 
@@ -20,6 +21,8 @@ MOST_READ_ATTEMPTS = 20  # for a read-only file that another user keeps changing
 # Our queries are fixed, so SQLITE_ERROR means that a table or a column is not as it was made.
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG)
 _CANNOT_WRITE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+
+sqlite3.register_adapter(Sizes, lambda sizes: sizes.text)
 
 
 class Database:
@@ -163,19 +166,23 @@ def _read_without_writing(path: Path, fetch: Callable[[Path, str], list[Any]]) -
     no lock is used only if no file changed during it.
     """
     log, index, journal = (path.with_name(path.name + suffix) for suffix in ("-wal", "-shm", "-journal"))
+
+    def versions() -> dict[Path, object]:
+        return {each: version for each in (path, log, journal) if (version := version_of(each)) and version[0]}
+
     for _ in range(MOST_READ_ATTEMPTS):
-        before = _file_versions(path, log, journal)
-        pending = [each for each in (log, journal) if each in before]
+        before = versions()
+        pending = [each for each in (log, journal) if each in before]  # they exist, and are not empty
         if log in pending and index.exists():
             with contextlib.suppress(sqlite3.OperationalError):
                 return fetch(path, "mode=ro&readonly_shm=1")
         try:
             rows = _read_from_a_copy(path, pending, fetch) if pending else fetch(path, "immutable=1")
         except (sqlite3.Error, OSError, DamageError):
-            if _file_versions(path, log, journal) == before:
+            if versions() == before:
                 raise
         else:
-            if _file_versions(path, log, journal) == before:
+            if versions() == before:
                 return rows
     raise OSError("it kept changing while it was read: try again")
 
@@ -185,11 +192,6 @@ def _read_from_a_copy(path: Path, beside: list[Path], fetch: Callable[[Path, str
         for each in (path, *beside):
             shutil.copyfile(each, Path(folder, each.name))
         return fetch(Path(folder, path.name), "")
-
-
-def _file_versions(*paths: Path) -> dict[Path, tuple[int, int, int]]:
-    """The version of each file that exists and is not empty."""
-    return {path: version for path in paths if (version := version_of(path)) and version[0]}
 
 
 def timestamp(moment: datetime | None = None) -> str:

@@ -3,13 +3,14 @@
 If the search is interrupted, the next run takes these results and does not time the finalists again.
 """
 
+import contextlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.store.database import Database
-from tuner.store.rows import Key, Row
+from tuner.store.rows import Key, Row, as_stored, parsed
 
 FORMAT_VERSION = 1
 
@@ -36,8 +37,8 @@ class FinalsLog(Database):
 
     def add(self, finished: Finished) -> None:
         row = finished.row
-        text = json.dumps({**vars(row), "binary": None})
-        values = (json.dumps(row.key), finished.basis, finished.rival, finished.changed, finished.noisy, text)
+        text = json.dumps({**as_stored(vars(row)), "binary": None})
+        values = (json.dumps(row.key.stored()), finished.basis, finished.rival, finished.changed, finished.noisy, text)
         self.create()
         with self._writing() as database:
             database.execute(
@@ -46,17 +47,14 @@ class FinalsLog(Database):
 
     def find(self, key: Key, basis: str) -> Finished | None:
         """Returns None for a damaged record too. The only cost is that the shape's finals are run again."""
-        for record in self._read("SELECT * FROM finals WHERE key = ? AND basis = ?", (json.dumps(key), basis)):
-            try:
-                row = Row(**{**json.loads(record["row"]), "binary": record["binary"]})
-                is_intact = row.key == key and row.binary_sha256 == record["binary_sha256"]
-            except (ValueError, TypeError):
-                return None
-            if is_intact:
-                return Finished(row, bool(record["changed"]), bool(record["noisy"]), basis, record["rival"])
+        for record in self._read("SELECT * FROM finals WHERE key = ? AND basis = ?", (json.dumps(key.stored()), basis)):
+            with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
+                row = Row(**parsed(json.loads(record["row"])) | {"binary": record["binary"]})
+                if row.key == key and row.binary_sha256 == record["binary_sha256"]:
+                    return Finished(row, bool(record["changed"]), bool(record["noisy"]), basis, record["rival"])
         return None
 
     def forget(self, keys: Iterable[Key]) -> None:
         if self.path.exists():
             with self._writing() as database:
-                database.executemany("DELETE FROM finals WHERE key = ?", [(json.dumps(key),) for key in keys])
+                database.executemany("DELETE FROM finals WHERE key = ?", [[json.dumps(key.stored())] for key in keys])

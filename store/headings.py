@@ -92,11 +92,8 @@ def _is_mistyped_shape(parts: Sequence[str]) -> bool:
         return any(map(str.isdecimal, sizes)) or all(re.search(r"\d", part) for part in parts)
     (text,) = parts
     only_sizes = re.fullmatch(r"[\d\WxX]+", text.translate(_LOOKALIKES))
-    return bool(only_sizes and re.search(r"\d", text)) and not _is_date_or_underline(text)
-
-
-def _is_date_or_underline(line: str) -> bool:
-    return bool(re.search(r"\d[-/.]\d+[-/.]\d|([-=*])\1", line))
+    is_date_or_underline = re.search(r"\d[-/.]\d+[-/.]\d|([-=*])\1", text)
+    return bool(only_sizes and re.search(r"\d", text)) and not is_date_or_underline
 
 
 def _filled_cells(line: str) -> list[str]:

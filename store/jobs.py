@@ -10,8 +10,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from tuner.store.columns import Timestamp, in_json, is_shape, one_of, read_fields
+from tuner.store.columns import Column, Timestamp, one_of, read_fields
 from tuner.store.database import Database, timestamp
+from tuner.values import Sizes
 
 FORMAT_VERSION = 1
 IMPLIED_DTYPE = "float32"  # the dtype of a stored search that names none
@@ -47,7 +48,7 @@ def _is_request(found: Any) -> bool:
     """Checks only what a list of jobs shows. The job's own process checks the rest."""
     shapes, ranges = found.get("shapes", []), found.get("ranges", [])
     is_listed = isinstance(shapes, list) and isinstance(ranges, list) and all(isinstance(each, str) for each in ranges)
-    return _is_sendable(found) and is_listed and all(map(is_shape, shapes))
+    return _is_sendable(found) and is_listed and all(map(Sizes.parse, shapes))
 
 
 def _is_result(found: Any) -> bool:
@@ -55,21 +56,22 @@ def _is_result(found: Any) -> bool:
 
 
 def _is_win(found: Any) -> bool:
-    return is_shape(json.dumps(found["shape"])) and found["variant"] and min(found["time_us"], found["baseline_us"]) > 0
+    Sizes.parse(json.dumps(found["shape"]))  # raises unless it is a shape
+    return bool(found["variant"] and min(found["time_us"], found["baseline_us"]) > 0)
 
 
 @dataclass(frozen=True)
 class Job:
     id: int
     kind: Annotated[str, one_of(("search", "nightly"))]
-    request: Annotated[dict[str, Any], in_json("a request", _is_request)]
+    request: Annotated[dict[str, Any], Column("a request", _is_request, is_json=True)]
     state: State
     created: Timestamp
     started: Timestamp | None
     finished: Timestamp | None
     starts: int  # how often it was started, not counting starts that a clean stop of the daemon ended
-    progress: Annotated[dict[str, Any], in_json("a report of progress", _is_sendable)]
-    result: Annotated[dict[str, Any] | None, in_json("a result", _is_result)]
+    progress: Annotated[dict[str, Any], Column("a report of progress", _is_sendable, is_json=True)]
+    result: Annotated[dict[str, Any] | None, Column("a result", _is_result, is_json=True)]
     error: str | None
 
 
@@ -97,15 +99,13 @@ class Jobs(Database):
         rows = self._read(f"{_SELECT} WHERE id = ?", [number])
         return _decode(rows[0]) if rows else None
 
-    def latest(self, count: int) -> list[Job]:
-        return list(map(_decode, self._read(f"{_SELECT} ORDER BY id DESC LIMIT ?", [count])))
+    def latest(self, count: int, *, ended: bool = False) -> list[Job]:
+        query = f"{_SELECT} WHERE {_HAS_ENDED if ended else 'TRUE'} ORDER BY id DESC LIMIT ?"
+        return list(map(_decode, self._read(query, [count])))
 
     def unfinished(self) -> list[Job]:
         """The jobs that are not stored as ended, oldest first."""
         return list(map(_decode, self._read(f"{_SELECT} WHERE NOT {_HAS_ENDED} ORDER BY id")))
-
-    def latest_ended(self, count: int) -> list[Job]:
-        return list(map(_decode, self._read(f"{_SELECT} WHERE {_HAS_ENDED} ORDER BY id DESC LIMIT ?", [count])))
 
     def counts(self) -> dict[str, int]:
         """The number of jobs in each state."""

@@ -27,11 +27,6 @@ def whole_text(cell: str) -> str:
     return str(int(wholes.pop())) if len(wholes) == 1 else cell
 
 
-def without_commas(cell: str) -> str:
-    """Removes the commas from a number such as 1,234. Any other cell is returned as it is."""
-    return cell.replace(",", "") if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", cell) else cell
-
-
 class Numerals:
     """Reads the numbers of one sheet. A cell that can be read either way is settled by the cells that cannot."""
 

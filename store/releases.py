@@ -18,6 +18,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from filelock import FileLock
@@ -29,7 +30,7 @@ from tuner.store.files import TABLE_NAME, make_folder, move_durably, sync_folder
 from tuner.store.merging import Hold as Hold
 from tuner.store.merging import IsOutdated, LeftOut, Withdrawal, choose_rows, is_withdrawn, with_lineage
 from tuner.store.rows import LARGEST_TABLE, Key, Row
-from tuner.store.table import Table, arrow_of, encode, entries_of, filtered, merged, read_label, read_table
+from tuner.store.table import Table, arrow_of, encode, entries_of, filtered, joined, read_label, read_table
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ class Note:
     withdrawals: frozenset[Withdrawal] = frozenset()  # all so far: no merge or rollback brings these rows back
 
     def text(self) -> str:
-        return json.dumps(vars(self), default=lambda members: sorted(members, key=str))
+        def listed(members: frozenset[tuple[Any, ...]]) -> list[Any]:
+            return sorted(([key.stored(), *rest] for key, *rest in members), key=str)
+
+        return json.dumps(vars(self), default=listed)
 
     @classmethod
     def of(cls, table: Table) -> "Note | None":
@@ -56,8 +60,8 @@ class Note:
             found = json.loads(text)
             if not isinstance(found["previous"], int | None):
                 return None
-            holds = frozenset((Key(*key), variant) for key, variant in found["holds"])
-            withdrawals = frozenset((Key(*key), digest, at) for key, digest, at in found.get("withdrawals", ()))
+            holds = frozenset((Key.parse(key), variant) for key, variant in found["holds"])
+            withdrawals = frozenset((Key.parse(key), digest, at) for key, digest, at in found.get("withdrawals", ()))
             return cls(found["action"], found["previous"], holds, found["created"], withdrawals)
         except (ValueError, TypeError, LookupError):
             return None
@@ -178,9 +182,10 @@ class Releases:
         holds = self.note(current).holds  # a rollback may have come while the search ran
         # A hold never blocks the baseline, because it may be replacing a kernel that no longer passes the gate.
         rows = filtered(rows, lambda entry: entry.binary_sha256 is None or (entry.key, entry.variant) not in holds)
-        if len(rows) == 0:
+        if not (replaced := {entry.key for entry in entries_of(rows)}):
             return None
-        return self._release(current, merged(current.whole, rows), Note(action, current.release, holds))
+        kept = filtered(current.whole, lambda entry: entry.key not in replaced)
+        return self._release(current, joined([kept, rows]), Note(action, current.release, holds))
 
     def _release(self, current: Table, table: pa.Table, note: Note) -> int:
         number = max([current.release or 0, *self.numbers()]) + 1

@@ -10,13 +10,14 @@ from pathlib import Path
 from tuner.store.csv_files import cells, read_lines
 from tuner.store.errors import FileError
 from tuner.store.headings import Heading, heading_of, is_title
-from tuner.store.numerals import whole_text, without_commas
+from tuner.store.numerals import whole_text
 from tuner.store.sheets import MOST_LINES_ABOVE, Lines, Remarks, read_sheet
 from tuner.store.sheets import Remark as Remark
 from tuner.store.summary_rows import is_total
 from tuner.store.workloads import FORMAT_VERSION
 
 _DTYPE = re.compile(r"(b?float|u?int|complex)[0-9]\w*|bool|half|float|double")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")  # as 1,234 is
 _SPAN = re.compile(r"[0-9]{1,18}\.\.[0-9]{1,18}")  # in a range of shapes, this stands for a size
 
 
@@ -127,7 +128,8 @@ def _shapes_on_line(line: str, lengths: range) -> list[str]:
     if "=" in line:  # sizes with their names, which belong together whatever separates them
         return [re.sub(r"""[;|"'()\[\]]""", " ", line)]
     if '"' in line or "\t" in line:  # then a comma may be inside a size
-        sizes = [without_commas(cell) for cell in cells(line, "\t" if "\t" in line else ",") if cell]
+        written = filter(None, cells(line, "\t" if "\t" in line else ","))
+        sizes = [cell.replace(",", "") if _GROUPED.fullmatch(cell) else cell for cell in written]
         if len(sizes) in lengths and all(map(str.isdecimal, sizes)):
             return ["x".join(sizes)]
     parts = [stripped for part in re.split(r"[,;\t|]", line) if (stripped := part.strip(" \"'()[]\xa0"))]

@@ -21,6 +21,7 @@ from tuner.store.files import write_atomically
 from tuner.store.foreign_spaces import measurements_in, parse_json
 from tuner.store.headings import SEPARATORS, Heading
 from tuner.store.numerals import Numerals, number_of
+from tuner.store.rows import as_stored
 from tuner.store.safe_text import plain
 from tuner.store.sheets import MOST_LINES_ABOVE, Remark, Remarks, read_sheet
 from tuner.store.trials import Outcome, Trial
@@ -70,11 +71,11 @@ def write_space(path: Path, trials: Sequence[Trial]) -> int:
         "samples_ms": pa.array(samples_ms, pa.list_(pa.float64())),
         "compile_ms": pa.array([trial.build_s and trial.build_s * 1e3 for trial in latest], pa.float64()),
         "variant": [trial.variant for trial in latest],
-        "setting": [" ".join(map(str, vars(trial.setting).values())).strip() for trial in latest],
+        "setting": [" ".join(map(str, as_stored(vars(trial.setting)).values())).strip() for trial in latest],
         "format_version": [FORMAT_VERSION] * len(latest),
     }
     columns |= {name: [getattr(trial.setting, name) for trial in latest] for name in _SETTING_COLUMNS}
-    sizes = axis_columns((trial.setting.shape for trial in latest), columns)
+    sizes = axis_columns([trial.setting.shape for trial in latest], columns)
     columns |= {name: pa.array(values, pa.int64()) for name, values in sizes.items()}
     write_atomically(path, _encoded(pa.table(columns), path.suffix.lower()))
     return len(latest)
@@ -86,8 +87,7 @@ def _encoded(table: pa.Table, suffix: str) -> bytes:
         return csv_text(table.column_names, rows, _SEPARATORS[suffix]).encode()
     if suffix == ".json":
         return (json.dumps(table.to_pylist()) + "\n").encode()
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
+    pq.write_table(table, sink := pa.BufferOutputStream())
     return bytes(sink.getvalue())
 
 
@@ -103,7 +103,11 @@ def read_space(path: Path, remark: Remark | None = None) -> Recorded:
             suffix = next((each for each in (*SUFFIXES, ".json.gz") if path.name.lower().endswith(each)), suffix)
         if suffix.startswith(".json"):
             return _read_json(path, is_packed=suffix.endswith(".gz"))
-        return _recorded(_parquet_columns(path) if suffix == ".parquet" else _csv_columns(path, Remarks(path, remark)))
+        if suffix != ".parquet":
+            return _recorded(_csv_columns(path, Remarks(path, remark)))
+        with pq.ParquetFile(path) as table:
+            _check_length(table.metadata.num_rows)
+            return _recorded(table.read(_wanted(table.schema_arrow.names)).to_pydict())
     except _DECODING_ERRORS as error:
         kind = "Parquet" if suffix == ".parquet" else suffix[1:].upper()
         raise FileError(f"{path}: it is not a whole {kind} file: {plain(error)}") from None
@@ -129,14 +133,6 @@ def _read_json(path: Path, *, is_packed: bool) -> Recorded:
     _check_length(len(rows))
     table = pa.table({name: [row.get(name) for row in rows] for name in _wanted(itertools.chain(*rows))})
     return _recorded(table.to_pydict())
-
-
-def _parquet_columns(path: Path) -> dict[str, list[object]]:
-    """Reads only the columns that `tuner replay` uses."""
-    with pq.ParquetFile(path) as file:
-        _check_length(file.metadata.num_rows)
-        columns: dict[str, list[object]] = file.read(_wanted(file.schema_arrow.names)).to_pydict()
-    return columns
 
 
 def _csv_columns(path: Path, remarks: Remarks) -> dict[str, list[object]]:

@@ -30,26 +30,13 @@ class Summaries:
         """`labels` are the cells that could name the row. `words` are cells in which even "total" may be a value."""
         figures, labels = [*sizes, time], [label for label in labels if len(label) <= 60 and not label.isdecimal()]
         is_named = any(map(is_total, words)) or any(_MAY_SUMMARISE.search(label) for label in labels)
-        if any(map(is_total, labels)) or any(
-            _is_summary_of(sums, figures, is_named=is_named, is_last=is_last) for sums in (self._whole, self._group)
-        ):
+        sums_up = (sums.gives(figures, is_named=is_named, is_last=is_last) for sums in (self._whole, self._group))
+        if any(map(is_total, labels)) or any(sums_up):
             self._group = _Sums()
             return True
         self._whole.rows.append(figures)
         self._group.rows.append(figures)
         return False
-
-
-def _is_summary_of(sums: "_Sums", figures: Sequence[str], *, is_named: bool, is_last: bool) -> bool:
-    """A real row can equal a sum by chance, so the less its name says, the more of its figures must agree."""
-    sizes = figures[:-1]
-    has_no_size = bool(sizes) and not any(re.search("[0-9]", size) for size in sizes)
-    if not (is_last or has_no_size or (is_named and sizes)):
-        return False
-    *sizes_agree, time_agrees = sums.agree(figures, or_mean=is_named)
-    if is_named:
-        return (has_no_size or all(sizes_agree)) if sizes else time_agrees
-    return time_agrees and (has_no_size or (len(sizes) > 1 and all(sizes_agree)))
 
 
 class _Sums:
@@ -60,7 +47,18 @@ class _Sums:
         self._added = 0
         self._totals: dict[tuple[int, str], float] = {}
 
-    def agree(self, figures: Sequence[str], *, or_mean: bool) -> list[bool]:
+    def gives(self, figures: Sequence[str], *, is_named: bool, is_last: bool) -> bool:
+        """A real row can equal a sum by chance, so the less its name says, the more of its figures must agree."""
+        sizes = figures[:-1]
+        has_no_size = bool(sizes) and not any(re.search("[0-9]", size) for size in sizes)
+        if not (is_last or has_no_size or (is_named and sizes)):
+            return False
+        *sizes_agree, time_agrees = self._agree(figures, or_mean=is_named)
+        if is_named:
+            return (has_no_size or all(sizes_agree)) if sizes else time_agrees
+        return time_agrees and (has_no_size or (len(sizes) > 1 and all(sizes_agree)))
+
+    def _agree(self, figures: Sequence[str], *, or_mean: bool) -> list[bool]:
         """For each figure, whether it is the sum of its column, to the precision that a sheet would show."""
         for row in self.rows[self._added :]:
             for place, cell in enumerate(row):

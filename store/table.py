@@ -13,16 +13,17 @@ import pyarrow.parquet as pq
 
 from tuner.store.axis_columns import axis_columns
 from tuner.store.errors import TableError
-from tuner.store.rows import LARGEST_TABLE, Contents, read_bytes
+from tuner.store.rows import LARGEST_TABLE, Contents, as_stored, parsed, read_bytes
 from tuner.store.rows import Key as Key
 from tuner.store.rows import Row as Row  # users' pickles name it here
+from tuner.values import ACCURACIES
 
 FORMAT_VERSION = 1
 KINDS = ("native", "builtin", "python")
 REPLACED = "replaced_kernels"  # an optional column: see merging.py
 _NOTE, _RELEASE = b"tuner.note", b"tuner.release"  # keys of the file's metadata
-_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bytes | None: pa.binary()}
-_ROW_COLUMNS = [(each.name, _TYPES[each.type]) for each in fields(Row)]  # type: ignore[index]
+_TYPES: dict[object, pa.DataType] = {int: pa.int64(), float: pa.float64(), bytes | None: pa.binary()}
+_ROW_COLUMNS = [(each.name, _TYPES.get(each.type, pa.string())) for each in fields(Row)]
 _REQUIRED = pa.schema(
     [*_ROW_COLUMNS, ("binary_sha256", pa.string()), ("format_version", pa.int64()), ("release", pa.int64())]
 )
@@ -61,22 +62,19 @@ def changes(before: Table, after: Table) -> list[Change]:
 
 
 def arrow_of(rows: Sequence[Row]) -> pa.Table:
-    return pa.Table.from_pylist([_record(row) for row in rows], SCHEMA)
+    records = [as_stored(vars(row)) | {"binary_sha256": row.binary_sha256} for row in rows]
+    for record, row in zip(records, rows, strict=True):
+        record.update({axis: row.shape.get(axis) for axis in _COPIED_AXES})
+    return pa.Table.from_pylist(records, SCHEMA)
 
 
 def entries_of(table: pa.Table) -> list[Entry]:
     keys = zip(*table.select(Key._fields).to_pydict().values(), strict=True)
-    return list(map(Entry, map(Key._make, keys), *table.select(Entry._fields[1:]).to_pydict().values()))
+    return list(map(Entry, map(Key.parse, keys), *table.select(Entry._fields[1:]).to_pydict().values()))
 
 
 def filtered(table: pa.Table, keep: Callable[[Entry], bool]) -> pa.Table:
     return table.filter(pa.array([keep(entry) for entry in entries_of(table)], pa.bool_()))
-
-
-def merged(old: pa.Table, new: pa.Table) -> pa.Table:
-    """Every row of `new`, and those of `old` whose key it lacks."""
-    replaced = {entry.key for entry in entries_of(new)}
-    return joined([filtered(old, lambda entry: entry.key not in replaced), new])
 
 
 def joined(parts: Sequence[pa.Table]) -> pa.Table:
@@ -90,7 +88,8 @@ def joined(parts: Sequence[pa.Table]) -> pa.Table:
 
 def with_axis_columns(table: pa.Table) -> pa.Table:
     """Adds a column for each axis. Readers ignore them, and a merge keeps them."""
-    for name, sizes in axis_columns(table["shape"].to_pylist(), [*_REQUIRED.names, REPLACED]).items():
+    shapes = [entry.key.shape for entry in entries_of(table)]
+    for name, sizes in axis_columns(shapes, [*_REQUIRED.names, REPLACED]).items():
         table = _with_column(table, name, pa.array(sizes, pa.int64()))
     return table
 
@@ -145,7 +144,7 @@ def decode(content: bytes, name: str) -> Table:
         whole = _with_our_types(found)
         records = whole.select([name for name in _REQUIRED.names if name != "binary"]).to_pylist()
         pairs = enumerate(zip(records, _binaries(whole["binary"]), strict=True))
-        rows = tuple(_row(number, record, *binary) for number, (record, binary) in pairs if record["kind"] in KINDS)
+        rows = tuple(_row(number, record, *binary) for number, (record, binary) in pairs if _is_known(record))
         metadata = found.schema.metadata or {}
         # Only a table with no rows needs the metadata for its number.
         release = max((record["release"] or 0 for record in records), default=int(metadata.get(_RELEASE, 0)))
@@ -194,20 +193,21 @@ def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     return column.cast(wanted)
 
 
+def _is_known(record: dict[str, Any]) -> bool:
+    """A later version may have further kinds, and further levels of accuracy."""
+    return record["kind"] in KINDS and record["accuracy"] in (*ACCURACIES, None)
+
+
 def _row(number: int, record: dict[str, Any], binary: bytes | None, digest: str | None) -> Row:
-    record["binary"] = binary if record["kind"] != "builtin" else None
-    row = Row(*(record[name] for name, _ in _ROW_COLUMNS))
-    optional = ("binary",) if row.kind == "builtin" else ()
-    if empty := [name for name, _ in _ROW_COLUMNS if record[name] is None and name not in optional]:
+    has_binary = record["kind"] != "builtin"
+    stored = {name: record.get(name) for name, _ in _ROW_COLUMNS} | {"binary": binary if has_binary else None}
+    if empty := [name for name, value in stored.items() if value is None and (has_binary or name != "binary")]:
         raise ValueError(f"row {number} has no {', '.join(empty)}")
-    if row.kind != "builtin" and digest != record["binary_sha256"]:
+    if has_binary and digest != record["binary_sha256"]:
         raise ValueError(f"the binary in row {number} does not have the SHA-256 that the row states")
     try:
-        shape, serves = json.loads(row.shape), json.loads(row.serves)
-        valid = all(
-            type(size) is int and 1 <= serves[axis][0] <= size <= serves[axis][1] for axis, size in shape.items()
-        )
-        valid = valid and isinstance(json.loads(row.params), dict)
+        row = Row(**parsed(stored))
+        valid = row.serves.covers(row.shape) and isinstance(json.loads(row.params), dict)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         valid = False
     if not valid:
@@ -215,8 +215,3 @@ def _row(number: int, record: dict[str, Any], binary: bytes | None, digest: str 
     if not (0 < row.time_us < math.inf and 0 < row.baseline_us < math.inf and math.isfinite(row.spread + row.residual)):
         raise ValueError(f"row {number} has a figure that is not a positive number")
     return row
-
-
-def _record(row: Row) -> dict[str, Any]:
-    shape = json.loads(row.shape)
-    return {**vars(row), **{axis: shape.get(axis) for axis in _COPIED_AXES}, "binary_sha256": row.binary_sha256}

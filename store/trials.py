@@ -9,9 +9,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from tuner.store.columns import StoredShape, in_json, json_tuple, read_fields
+from tuner.store.columns import Column, read_fields
 from tuner.store.database import Database, timestamp
 from tuner.store.rows import Key
+from tuner.values import ACCURACIES, Accuracy, Sizes
 
 T = TypeVar("T")
 
@@ -34,8 +35,8 @@ CREATE TABLE trials (
 CREATE INDEX trials_by_setting
     ON trials (op, shape, dtype, accuracy, device, device_name, target, threads, driver, outcome);
 """
-_PARAMS = in_json("parameters", lambda found: all(isinstance(each, int | str) for each in found.values()))
-_TIMES = in_json("a list of times", lambda all_us: all(0 <= each < 1e30 for each in all_us), json_tuple)
+_PARAMS = Column("parameters", lambda found: all(isinstance(each, int | str) for each in found.values()), is_json=True)
+_TIMES = Column("a list of times", lambda us: type(us) is list and all(0 <= n < 1e30 for n in us), tuple, is_json=True)
 
 
 class Outcome(StrEnum):
@@ -53,9 +54,9 @@ class Setting:
     """The problem that a trial was given, and the device that it ran on."""
 
     op: str
-    shape: StoredShape
+    shape: Sizes
     dtype: str
-    accuracy: str
+    accuracy: Accuracy
     device: str
     device_name: str
     target: str
@@ -109,7 +110,7 @@ class Filter:
     """Selects the trials that match every field that is set."""
 
     equal: dict[str, object] = field(default_factory=dict)  # by column; None matches anything
-    shapes: Sequence[str] = ()
+    shapes: Sequence[Sizes] = ()
     name_has: str = ""  # part of the device's name, in any case
     variant_has: str = ""
     failed: bool = False
@@ -160,7 +161,7 @@ _COLUMNS += [each.name for each in fields(Finding)]
 # A SQL condition with those checks of the columns that SQLite can make quickly.
 _PLAUSIBLE = " AND ".join(
     [
-        f"outcome IN {tuple(map(str, Outcome))} AND typeof(threads) = 'integer'",
+        f"outcome IN {tuple(map(str, Outcome))} AND accuracy IN {ACCURACIES} AND typeof(threads) = 'integer'",
         *(f"json_valid({name}) AND unicode({name}) = {ord(start)}" for name, start in _JSON_COLUMNS.items()),
     ]
 )
@@ -226,11 +227,7 @@ class TrialLog(Database):
     def outcome_counts(self) -> dict[tuple[str, str, str], int]:
         """The number of trials for each op, dtype and outcome. A trial is left out if one of these is damaged."""
         rows = self._read("SELECT op, dtype, outcome, count(*) FROM trials GROUP BY op, dtype, outcome")
-        return {
-            (op, dtype, outcome): count
-            for op, dtype, outcome, count in rows
-            if all(isinstance(label, str) for label in (op, dtype, outcome))
-        }
+        return {row[:3]: row[3] for row in rows if all(isinstance(label, str) for label in row[:3])}
 
     def summaries(self) -> list[Summary]:
         """One summary for each setting, the most recently tried first."""

@@ -44,7 +44,7 @@ class UndecidedLog(LaterTable):
         what = f"{KEY}, row_tuned_at, {_FIELD.format('reason')}, max(id)"
         latest = f"WHERE row_tuned_at IN (SELECT value FROM json_each(?)) GROUP BY {KEY}, row_tuned_at"
         races = self._select(what, "races", latest, [json.dumps([row.tuned_at for row in rows])])
-        reasons = {(Key(*key), tuned_at): reason for *key, tuned_at, reason, _ in races}
+        reasons = {(Key.parse(key), tuned_at): reason for *key, tuned_at, reason, _ in races}
 
         def is_noisy(row: Row) -> bool:
             reason = reasons.get((row.key, row.tuned_at))

@@ -3,15 +3,15 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner.store.columns import StoredShape, read_fields
+from tuner.store.columns import read_fields
 from tuner.store.database import Database, timestamp
 from tuner.store.files import write_atomically
-from tuner.store.workloads import Use
+from tuner.store.rows import as_stored
+from tuner.values import Sizes
 
 FORMAT_VERSION = 1
 KEPT_DAYS = 30
@@ -34,23 +34,21 @@ class Total(NamedTuple):
     op: str
     dtype: str
     device: str
-    shape: StoredShape
+    shape: Sizes
     match: str
     time_us: float
 
 
 class Uploads(Database):
-    """Here a use's shape is canonical JSON, and not text such as 8x2048."""
-
     def __init__(self, store: Path) -> None:
         super().__init__(store / "workloads.sqlite", "the uploaded workloads", FORMAT_VERSION, _SCHEMA)
 
-    def replace(self, workload: str, uses: Sequence[Use]) -> None:
-        """A program sends its counts so far, so a later upload takes the place of its earlier one."""
+    def replace(self, workload: str, uses: Sequence[tuple[Total, int]]) -> None:
+        """Each use is a total and its number of calls. A program sends its counts so far, so they replace its last."""
 
         def store(database: sqlite3.Connection) -> None:
             database.execute("DELETE FROM uses WHERE workload = ? OR received < ?", [workload, _oldest_kept()])
-            rows = [(workload, timestamp(), *astuple(use)) for use in uses]
+            rows = [(workload, timestamp(), *total[:-1], calls, total.time_us) for total, calls in uses]
             database.executemany("INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
             newest_to_delete = "SELECT rowid FROM uses ORDER BY rowid DESC LIMIT 1 OFFSET ?"
             database.execute(f"DELETE FROM uses WHERE rowid <= ({newest_to_delete})", [MOST_KEPT])
@@ -68,7 +66,8 @@ class Uploads(Database):
 
 def write_saved_totals(store: Path, totals: Sequence[Total]) -> None:
     """The pages show them, and know nothing of the files that they came from."""
-    write_atomically(store / _SAVED_TOTALS, json.dumps(totals, separators=(",", ":"), ensure_ascii=False).encode())
+    stored = [list(as_stored(each._asdict()).values()) for each in totals]
+    write_atomically(store / _SAVED_TOTALS, json.dumps(stored, separators=(",", ":"), ensure_ascii=False).encode())
 
 
 def read_saved_totals(store: Path) -> list[Total]:

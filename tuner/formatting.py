@@ -1,6 +1,5 @@
 """How times, shapes and devices are written for people, and read from them."""
 
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from typing import Any
 
 from tuner.store.jobs import IMPLIED_DTYPE
 from tuner.store.safe_text import one_line
+from tuner.values import Sizes
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP
 
@@ -23,13 +23,12 @@ def time_text(time_us: float | None) -> str:
     return f"{value:.{2 if value < 10 else 1}f} {unit}"
 
 
-def shape_text(key: str, op: str | None = None) -> str:
+def shape_text(sizes: Mapping[str, int], op: str | None = None) -> str:
     """Writes a stored shape as it is typed, such as 8x2048.
 
     The store does not know the order of the axes of a user's op, so those are named, as in `m=512 n=64`. Without `op`,
     a shape that has the axes of a built-in op is taken to belong to that op.
     """
-    sizes = json.loads(key)
     for name, axes in AXES.items():
         if op in (None, name) and set(axes[: len(sizes)]) == set(sizes) and len(sizes) >= len(axes.required):
             return "x".join(str(sizes[axis]) for axis in axes[: len(sizes)])
@@ -38,7 +37,7 @@ def shape_text(key: str, op: str | None = None) -> str:
 
 def job_work(kind: str, request: Mapping[str, Any]) -> str:
     """What one of the daemon's jobs is to do: a search's op, dtype, accuracy and shapes, or else the job's kind."""
-    listed = [shape_text(key, request.get("op")) for key in request.get("shapes", ())]
+    listed = [shape_text(Sizes.parse(text), request.get("op")) for text in request.get("shapes", ())]
     if not (shapes := " ".join([*listed, *request.get("ranges", ())])):
         return kind
     op, dtype = request.get("op", DEFAULT_OP), request.get("dtype", IMPLIED_DTYPE)
@@ -82,7 +81,7 @@ def job_detail(job: Mapping[str, Any]) -> str:
         return f"{op}{progress['shape']}: {progress['trials']} of up to {progress['most']} trials, {progress['doing']}"
     if result := job["result"]:
         shapes = [str(each.get("shape")) for each in result.get("undecided", ())]
-        shapes += [shape_text(json.dumps(each["shape"])) for each in result.get("results", ()) if each.get("noisy")]
+        shapes += [shape_text(each["shape"]) for each in result.get("results", ()) if each.get("noisy")]
         parts = [] if result["release"] is None else [f"published release {result['release']}"]
         if shapes:
             parts.append(one_line(f"undecided at {', '.join(shapes)}: the machine was too busy"))

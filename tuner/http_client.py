@@ -14,8 +14,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urljoin
 
 import urllib3
@@ -33,8 +32,7 @@ LARGEST_ANSWER = 16 << 20  # bytes of JSON from a daemon
 _BARE = dict.fromkeys(("retries", "redirect", "preload_content", "decode_content"), False)
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]  # names match in any case
     body: bytes

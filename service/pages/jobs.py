@@ -17,7 +17,7 @@ class Activity:
     def __init__(self, store: Path, night_work: str) -> None:
         self._night_work, self.problem = night_work, ""  # why the queue cannot be read
         try:
-            unfinished, ended = Jobs(store).unfinished(), Jobs(store).latest_ended(MOST_ENDED)
+            unfinished, ended = Jobs(store).unfinished(), Jobs(store).latest(MOST_ENDED, ended=True)
         except StoreError as error:
             unfinished, ended, self.problem = [], [], str(error)
         self.running = [job for job in unfinished if job.state is State.RUNNING]
@@ -30,12 +30,12 @@ class Activity:
             return job_work(job.kind, job.request)
         if results := (job.result or {}).get("results"):
             ops = [(str(each.get("op")), str(each.get("dtype"))) for each in results]
-            return f"nightly: {describe_ops(ops, str(results[0].get('accuracy')))}"
+            return f"nightly: {describe_ops(ops, results[0].get('accuracy'))}"
         is_to_come = job.state in (State.QUEUED, State.RUNNING)
         return f"nightly: {self._night_work}" if is_to_come and self._night_work else "nightly"
 
 
-def describe_ops(ops: Iterable[tuple[str, str]], accuracy: str) -> str:
+def describe_ops(ops: Iterable[tuple[str, str]], accuracy: object) -> str:
     """Names each op once, from pairs of an op and a dtype."""
     pairs_of = grouped(dict.fromkeys(ops), lambda pair: pair[0])
     ops_in = grouped(pairs_of, lambda op: " and ".join(dtype for _, dtype in pairs_of[op]))

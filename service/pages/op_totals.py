@@ -1,6 +1,5 @@
 """Adds up the table's rows and the programs' recorded time for each op."""
 
-import json
 import statistics
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
@@ -35,15 +34,15 @@ def _time_in_range(rows: Sequence[Row], uses: Sequence[Total]) -> float:
     """An axis that a shape or a range leaves out has the size 1. A use that names no device counts for any."""
     if not rows or not uses:
         return 0
-    shapes = json.loads(f"[{','.join(use.shape for use in uses)}]")
+    shapes = [use.shape for use in uses]
     sizes = {axis: np.array([shape.get(axis, 1) for shape in shapes]) for axis in set[str]().union(*shapes)}
     devices = np.array([use.device.partition(":")[0] for use in uses])
     on_device = {device: (devices == device) | (devices == "") for device in {row.device for row in rows}}
     covered = np.zeros(len(uses), bool)
     for row in rows:
-        ranges, tuned, inside = json.loads(row.serves), json.loads(row.shape), on_device[row.device].copy()
-        for axis in {*sizes, *tuned}:
-            least, greatest = ranges.get(axis, (1, 1))[:2]
+        inside = on_device[row.device].copy()
+        for axis in {*sizes, *row.shape}:
+            least, greatest = row.serves.get(axis, (1, 1))[:2]
             inside &= (least <= sizes.get(axis, 1)) & (sizes.get(axis, 1) <= greatest)
         covered |= inside
     return float(np.array([use.time_us for use in uses])[covered].sum())

@@ -88,7 +88,7 @@ def _group_of(row: Row) -> tuple[str, str, str, int]:
 
 
 def _place_of(row: Row) -> tuple[object, ...]:
-    return _group_of(row), list(json.loads(row.shape).values())[::-1], row.accuracy
+    return _group_of(row), list(row.shape.values())[::-1], row.accuracy
 
 
 def _fair_share(items: Sequence[T], group_of: Callable[[T], Hashable], most: int) -> list[T]:

@@ -156,13 +156,13 @@ def test_an_upload_replaces_its_earlier_self_and_adds_to_others(daemon):
             == 200
         )
     assert daemon.request("POST", "/v1/workloads", {"id": "a", "uses": [{"shape": "2x"}]}).status == 422
-    assert uploaded(daemon, "cholesky") == [("float32", "", '{"batch":2,"n":3}', "fallback", 8)]
+    assert uploaded(daemon, "cholesky") == [("float32", "", {"batch": 2, "n": 3}, "fallback", 8)]
 
 
 def test_an_upload_may_hold_calls_to_a_programs_own_op_that_has_the_name_of_a_built_in_op(daemon):
     uses = [{"op": "cholesky_inverse", "dtype": "float64", "shape": text, "time_us": 1} for text in ("2x3", "2x3x4")]
     assert daemon.request("POST", "/v1/workloads", {"uses": uses}).json == {"uses": 1}
-    assert uploaded(daemon, "cholesky_inverse") == [("float64", "", '{"batch":2,"n":3}', "fallback", 1)]
+    assert uploaded(daemon, "cholesky_inverse") == [("float64", "", {"batch": 2, "n": 3}, "fallback", 1)]
 
 
 def test_fifty_clients_each_get_a_whole_release_during_publications(daemon):

@@ -9,8 +9,7 @@ from tests.support.parts import CHOLESKY, PACKED, row_for, shape
 from tuner.search.planning.planner import TimeSpent
 from tuner.service.config import Config
 from tuner.service.planning import Agenda, agenda_of, plan
-from tuner.store.uploads import Uploads
-from tuner.store.workloads import Use
+from tuner.store.uploads import Total, Uploads
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
@@ -33,7 +32,8 @@ def test_the_budget_follows_recorded_time(store, tmp_path):
     Uploads(store).create()
     uses = [("cpu", "float32", "2x2", 600), ("cuda:0", "float32", "5x5", 9999), ("cpu", "float64", "6x6", 400)]
     Uploads(store).replace(
-        "a", [Use("cholesky", dtype, device, shape(text).key, "fallback", 1, us) for device, dtype, text, us in uses]
+        "a",
+        [(Total("cholesky", dtype, device, shape(text).key, "fallback", us), 1) for device, dtype, text, us in uses],
     )
     (tmp_path / "a.csv").write_text("shape,time_us\n3x30,100\n2x2,300\n")
     (tmp_path / "b.csv").write_text("shape,time_us\n3x,100\n")

@@ -26,6 +26,7 @@ from tuner.service.pages.studies import StudyView
 from tuner.store.releases import Releases
 from tuner.store.table import Table
 from tuner.store.trials import Finding, Outcome
+from tuner.values import Sizes
 
 
 def labels(plot, style=None):
@@ -75,7 +76,7 @@ def test_equal_times_make_no_parameter_important():
 
 
 def test_an_op_with_many_rows_does_not_crowd_out_the_others(store, monkeypatch):
-    settings = [replace(TWO_FAMILIES, shape=f'{{"batch":1,"n":{n}}}') for n in range(1, 9)]
+    settings = [replace(TWO_FAMILIES, shape=Sizes({"batch": 1, "n": n})) for n in range(1, 9)]
     Releases(store).publish([row_of(each, WINNER, 1, 2) for each in (TIED, *settings)])
     add_trials(store, [trial_of(each, WINNER, 1) for each in (TIED, *settings)])
     monkeypatch.setattr(overview, "MOST_LISTED", 4)

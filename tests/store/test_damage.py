@@ -21,13 +21,13 @@ from tuner.store.races import RaceLog
 from tuner.store.releases import Releases
 from tuner.store.spaces import write_space
 from tuner.store.trials import Filter, TrialLog
-from tuner.store.uploads import Uploads
-from tuner.store.workloads import Use
+from tuner.store.uploads import Total, Uploads
+from tuner.values import Sizes
 from tuner.variants.errors import MachineError
 from tuner.variants.load.kernel import Kernel
 
 PAGE = 4096
-USE = Use("cholesky", "float32", "cpu", '{"batch":2,"n":3}', "exact", 1, 5.0)
+USE = Total("cholesky", "float32", "cpu", Sizes({"batch": 2, "n": 3}), "exact", 5.0)
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +40,8 @@ def whole(tmp_path_factory):
         log.add(replace(TRIAL, variant=f"gemm/tiled/x={number % 3}", params={"x": 100 + number % 3}))
     RaceLog(store).add(race_of(TRIAL.setting, {"baseline": ("gemm/library/m=1", 9), "finalist": (TRIAL.variant, 2)}))
     for name, time_us in (("a", 5.0), ("b", 2.0)):
-        jobs.add("search", {"op": "cholesky", "shapes": [USE.shape]})
-        uploads.replace(name, [replace(USE, time_us=time_us)])
+        jobs.add("search", {"op": "cholesky", "shapes": [USE.shape.text]})
+        uploads.replace(name, [(USE._replace(time_us=time_us), 1)])
     for text in ("1x1", "2x2"):
         Releases(store).publish([row_for(text)])
     return store
@@ -73,6 +73,7 @@ OF_A_ROW = {
     "outcome": updated("outcome = 'oj'"),
     "shape": updated("shape = '[1]'"),
     "samples": updated("samples_us = '3'"),
+    "accuracy": updated("accuracy = 'strjct'"),
     "threads": updated("threads = 'two'"),
 }
 
@@ -157,7 +158,7 @@ def test_a_damaged_upload_costs_only_itself(filled, setting):
 
 def test_an_upload_that_is_at_odds_with_its_index_can_be_replaced(filled):
     overwrite(filled / "workloads.sqlite", b"a20", b"a\xff0")
-    Uploads(filled).replace("a", [USE])
+    Uploads(filled).replace("a", [(USE, 1)])
     assert Uploads(filled).totals() == [("cholesky", "float32", "cpu", USE.shape, "exact", 7.0)]
 
 
@@ -175,9 +176,9 @@ def use_jobs(store):
 
 
 def use_uploads(store):
-    yield lambda: [json.loads(each.shape) for each in Uploads(store).totals()]
+    yield Uploads(store).totals
     yield lambda: pages.overview_page(store)
-    yield lambda: Uploads(store).replace("a", [USE])
+    yield lambda: Uploads(store).replace("a", [(USE, 1)])
 
 
 @pytest.mark.parametrize(("name", "uses"), [("trials", use_trials), ("jobs", use_jobs), ("workloads", use_uploads)])

@@ -78,6 +78,9 @@ def test_races_in_the_first_format_open_and_a_log_without_any_takes_them(tmp_pat
     assert (log.latest(setting.key, 9), TrialLog(old).find()) == ([race], trials)
     with contextlib.closing(sqlite3.connect(log.path)) as database:  # so the first release still opens it
         assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        written = database.execute("SELECT shape, race FROM races").fetchone()
+    with contextlib.closing(sqlite3.connect(with_races / "trials.sqlite")) as database:
+        assert written == database.execute("SELECT shape, race FROM races ORDER BY id DESC").fetchone()
 
 
 @pytest.mark.parametrize("method", ["blocked", "streams"])

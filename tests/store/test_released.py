@@ -9,6 +9,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -17,7 +18,8 @@ from tests.support.parts import spd
 from tuner import load_dispatch
 from tuner.cli import main
 from tuner.store.finals import FinalsLog
-from tuner.store.releases import Releases
+from tuner.store.releases import Note, Releases
+from tuner.store.table import arrow_of, read_table
 from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
 
@@ -71,6 +73,17 @@ def test_the_store_opens_whole(store, cli):
         "scaled",
         "solve_triangular",
     ]
+
+
+def test_rows_and_notes_are_written_again_as_they_were_stored():
+    table = read_table(STORE / "dispatch.parquet")
+    columns = ["shape", "serves", "accuracy"]
+    stored = pq.read_table(STORE / "dispatch.parquet", columns=columns).to_pylist()
+    assert arrow_of(table.rows).select(columns).to_pylist() == stored
+    assert [{name: row.__getstate__()[name] for name in columns} for row in table.rows] == stored
+    assert pickle.loads(pickle.dumps(table.rows)) == table.rows
+    (hold,) = json.loads(Note(holds=frozenset({(table.rows[0].key, "held")})).text())["holds"]
+    assert (hold[0][1], hold[1]) == (stored[0]["shape"], "held")
 
 
 @needs_x86

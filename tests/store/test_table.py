@@ -10,7 +10,9 @@ from tests.support.parts import CHOLESKY, row_for, spd
 from tuner import TableError, load_dispatch
 from tuner.store import table as tables
 from tuner.store.releases import Releases
-from tuner.store.table import decode, read_table
+from tuner.store.rows import Serves
+from tuner.store.table import Table, arrow_of, decode, read_table
+from tuner.values import Sizes
 
 
 @pytest.fixture
@@ -35,7 +37,7 @@ def test_the_documented_columns_are_there(path):
 
 
 def test_an_op_with_other_axes(store):
-    row = replace(row_for(), op="gemm", shape='{"k":2,"m":3}', serves='{"k":[2,2],"m":[1,9]}')
+    row = replace(row_for(), op="gemm", shape=Sizes({"k": 2, "m": 3}), serves=Serves({"k": (2, 2), "m": (1, 9)}))
     Releases(store).publish([row])
     assert Releases(store).current().rows == (row,)
     assert pq.read_table(store / "dispatch.parquet", columns=["batch", "n"]).to_pylist() == [{"batch": None, "n": None}]
@@ -88,6 +90,16 @@ def test_bad_values_are_named(path, column, value, cause):
     pq.write_table(with_column(pq.read_table(path), column, [value] * 3), path)
     with pytest.raises(TableError, match=cause):
         load_dispatch(path)
+
+
+def test_a_row_of_a_later_accuracy_or_with_a_later_kind_of_shape_is_skipped_and_kept(path, store):
+    table = with_column(pq.read_table(path), "accuracy", ["exact", "strict", "strict"])
+    table = with_column(table, "kind", ["native", "hologram", "hologram"])
+    shapes = ['{"batch":4,"n":48}', "any size", "any odd size"]
+    pq.write_table(with_column(table, "shape", shapes), path)
+    assert read_table(path).rows == ()
+    Releases(store).merge([read_table(path), Table(whole=arrow_of([row_for("1x1")]))])
+    assert pq.read_table(path)["shape"].to_pylist() == [*shapes, '{"batch":1,"n":1}']
 
 
 def test_a_file_past_the_size_limit_is_not_read(path, monkeypatch):

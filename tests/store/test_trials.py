@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from tuner.store.errors import StoreError
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
+from tuner.values import Sizes
 
-SETTING = Setting("gemm", '{"k":3,"m":1}', "float32", "strict", "cpu", "a CPU", "avx2", 2, "")
+SETTING = Setting("gemm", Sizes({"k": 3, "m": 1}), "float32", "strict", "cpu", "a CPU", "avx2", 2, "")
 TRIAL = Trial(
     SETTING, "gemm/tiled/x=1", {"x": 1}, "g++", "0", Finding(Outcome.OK, samples_us=(3.0, 1.0, 2.5), error=0.1), 0.5
 )

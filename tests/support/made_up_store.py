@@ -10,11 +10,11 @@ from dataclasses import replace
 from tuner.store.jobs import Jobs
 from tuner.store.races import Dropout, Entrant, RaceLog, RaceRecord, Reason
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
-from tuner.store.uploads import Uploads
-from tuner.store.workloads import Use
-from tuner.variants.spec.shape import key_of
+from tuner.store.uploads import Total, Uploads
+from tuner.values import Sizes
 
 MARKUP = '</pre></title></svg><img src=x onerror="document.title=1"><script>document.title=1</script><b id="bold">error'
 EARLIER, LATER = "2026-01-01T00:00:00+00:00", "2026-02-01T00:00:00+00:00"
@@ -24,7 +24,7 @@ NODE = CPU | {"device_name": "A node of a cluster (avx512)", "target": "avx512",
 
 
 def setting_of(op="cholesky", dtype="float32", accuracy="strict", device=CPU, **sizes):
-    return Setting(op=op, shape=key_of(sizes), dtype=dtype, accuracy=accuracy, **device)
+    return Setting(op=op, shape=Sizes(sizes), dtype=dtype, accuracy=accuracy, **device)
 
 
 def id_of(setting, family, **params):
@@ -38,10 +38,10 @@ def params_in(variant):
 
 def row_of(setting, variant, time_us, baseline_us, tuned_at=EARLIER):
     """It serves from half to twice each size. Its binary cannot be loaded."""
-    ranges = {axis: [max(size // 2, 1), 2 * size] for axis, size in json.loads(setting.shape).items()}
+    ranges = {axis: (max(size // 2, 1), 2 * size) for axis, size in setting.shape.items()}
     return Row(
         **vars(setting),
-        serves=json.dumps(ranges),
+        serves=Serves(ranges),
         variant=variant,
         params=json.dumps(params_in(variant)),
         time_us=time_us,
@@ -152,16 +152,16 @@ def fill(store):
     uploads, jobs = Uploads(store), Jobs(store)
     uploads.create()
     uses = [
-        Use("cholesky", "float32", "cpu", TWO_FAMILIES.shape, "exact", 1, 3e6),
-        Use("cholesky", "float32", "cpu", key_of({"batch": 30000, "n": 12}), "fallback", 1, 2e6),
-        Use("cholesky", "float32", "cpu", ROLLED_BACK.shape, "fallback", 1, 1e6),  # that row is for a GPU
-        Use("cholesky_inverse", "float64", "", TWO_FAMILIES.shape, "fallback", 1, 2e6),
+        Total("cholesky", "float32", "cpu", TWO_FAMILIES.shape, "exact", 3e6),
+        Total("cholesky", "float32", "cpu", Sizes({"batch": 30000, "n": 12}), "fallback", 2e6),
+        Total("cholesky", "float32", "cpu", ROLLED_BACK.shape, "fallback", 1e6),  # that row is for a GPU
+        Total("cholesky_inverse", "float64", "", TWO_FAMILIES.shape, "fallback", 2e6),
     ]
-    uploads.replace("a program", uses)
+    uploads.replace("a program", [(each, 1) for each in uses])
     jobs.create()
-    request = {"op": TIED.op, "dtype": TIED.dtype, "shapes": [TIED.shape], "accuracy": "relaxed", "device": "cpu"}
+    request = {"op": TIED.op, "dtype": TIED.dtype, "shapes": [TIED.shape.text], "accuracy": "relaxed", "device": "cpu"}
     jobs.add("search", request | {"trials": 1, "budget_s": None})
     jobs.add("nightly", {})
     for _ in range(60):
-        jobs.add("search", {"op": "cholesky", "shapes": [TWO_FAMILIES.shape], "accuracy": "strict"})
+        jobs.add("search", {"op": "cholesky", "shapes": [TWO_FAMILIES.shape.text], "accuracy": "strict"})
     return numbers

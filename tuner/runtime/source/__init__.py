@@ -14,8 +14,8 @@ from tuner.store.advice import command_for
 from tuner.store.errors import StoreError, TableError
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.store.rows import Contents, read_bytes
+from tuner.values import ACCURACIES, Accuracy
 from tuner.variants.errors import InputError, choose
-from tuner.variants.spec.family import ACCURACIES, Accuracy
 
 DISPATCH_ROUTE = "/v1/dispatch"
 DAEMON_REFRESH_S = 60.0
