@@ -1,19 +1,21 @@
 """What the runtime costs: a cached lookup, a whole call on one 4×4 matrix, recording, and loading 1,000 rows."""
 
-import json
 import statistics
 import subprocess
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from benchmarks.common import OP, ROOT, input_for, medians_us, shape_of
 from tuner import load_dispatch
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.store.table import Row
+from tuner.values import Sizes
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Device
@@ -31,9 +33,11 @@ print(imported - start, time.perf_counter() - imported)
 
 def scratch_row(device: Device) -> Row:
     """Its times were never measured, and let a kernel serve even a tiny shape. It must stay in a scratch store."""
-    blank = dict.fromkeys(("shape", "serves", "variant", "driver", "toolchain", "source_hash", "tuned_at"), "")
+    blank: dict[str, Any] = dict.fromkeys(("variant", "driver", "toolchain", "source_hash", "tuned_at"), "")
     return Row(
         op=OP.name,
+        shape=Sizes(),
+        serves=Serves(),
         dtype=OP.precision.name,
         accuracy="strict",
         device="cpu",
@@ -59,7 +63,7 @@ def scratch_rows(device: Device) -> list[Row]:
         replace(
             row,
             shape=shape.key,
-            serves=json.dumps(OP.costs.served_ranges(shape, shape)),
+            serves=Serves(OP.costs.served_ranges(shape, shape)),
             variant=variants[at % 16].id,
             binary=binaries[at % 16],
         )

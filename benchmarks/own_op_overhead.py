@@ -1,7 +1,6 @@
 """What a call of a user's op costs beyond its kernel. The target is at most 10 µs."""
 
 import ctypes
-import json
 import struct
 import tempfile
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from benchmarks.common import ROOT, medians_us
 from benchmarks.overhead import scratch_row
 from tuner import load_dispatch
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Device
@@ -63,7 +63,7 @@ def main() -> None:
     for what, path, variant_id, shape_text in CALLS:
         op = named_op(str(ROOT / path))
         variant, shape = op.variant(variant_id), Shape.parse(op.axes, shape_text)
-        binary, serves = build(recipe_for(variant, device.target)), json.dumps(op.costs.served_ranges(shape, shape))
+        binary, serves = build(recipe_for(variant, device.target)), Serves(op.costs.served_ranges(shape, shape))
         row = replace(scratch_row(device), op=op.name, shape=shape.key, serves=serves, variant=variant.id)
         with tempfile.TemporaryDirectory() as store:
             Releases(Path(store)).publish([replace(row, kind="python", binary=binary)])

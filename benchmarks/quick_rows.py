@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tuner.measure.timing import SAMPLE_S, Call, Clock, HostClock
 from tuner.runtime.dispatch import call_of
 from tuner.store.database import timestamp
+from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
@@ -62,7 +63,7 @@ def quick_row(op: Op, shape: Shape, case: Case, device: Device) -> Row:
         device_name=device.name,
         threads=device.threads(),
         target=device.target.name,
-        serves=json.dumps(op.costs.served_ranges(shape, shape)),
+        serves=Serves(op.costs.served_ranges(shape, shape)),
         variant=variant.id,
         params=json.dumps(variant.params),
         time_us=times[best],

@@ -3,7 +3,6 @@
 Each row holds the fastest of its shape's starting points.
 """
 
-import json
 import tempfile
 from dataclasses import replace
 from functools import partial
@@ -17,6 +16,7 @@ from tuner import load_dispatch
 from tuner.cli.output import print_table
 from tuner.formatting import time_text
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.variants.load.devices import Device
 
@@ -29,7 +29,7 @@ BETWEEN = (
 def row_with_range(text: str, device: Device) -> Row:
     shape = shape_of(text)
     row = quick_row(OP, shape, OP.gate.timing_case(shape, "relaxed", device.torch_device), device)
-    return replace(row, serves=json.dumps(OP.costs.served_ranges(*OP.costs.range_ends(shape))))
+    return replace(row, serves=Serves(OP.costs.served_ranges(*OP.costs.range_ends(shape))))
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ class Reporting(Lines):
 
 def report_trial(trial: Trial) -> None:
     if not (finding := trial.finding).ok:
-        report_fault(f"{trial.variant} at {trial.setting.shape}: {finding.outcome}: {first_line(finding.message)}")
+        report_fault(f"{trial.variant} at {trial.setting.shape.text}: {finding.outcome}: {first_line(finding.message)}")
     elif trial.build_s is not None:  # the baseline has no build
         report_kernels()
 

@@ -12,6 +12,7 @@ from tests.support.parts import DATAFLOW, PACKED, PERSISTENT, RESIDENT, blocked,
 from tuner import load_dispatch
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
+from tuner.values import Sizes
 
 
 def test_a_new_store(cli, store):
@@ -23,7 +24,7 @@ def test_a_new_store(cli, store):
 
 
 def test_a_long_list_of_trials_is_one_json_document(cli, store):
-    setting = Setting("cholesky", '{"batch":1,"n":4}', "float32", "strict", "cpu", "a CPU", "avx2", 1, "")
+    setting = Setting("cholesky", Sizes({"batch": 1, "n": 4}), "float32", "strict", "cpu", "a CPU", "avx2", 1, "")
     log = TrialLog(store)
     log.create()
     added = [log.add(Trial(setting, PACKED.id, {}, "g++", "0", Finding(Outcome.CRASH, "why"))).id for _ in range(201)]

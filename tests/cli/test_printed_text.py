@@ -13,7 +13,9 @@ from tuner.cli import main, parser
 from tuner.search.planning.shapes import gather
 from tuner.service.config_file import read_config
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.store.trials import TrialLog
+from tuner.values import Sizes
 
 
 @pytest.fixture
@@ -22,8 +24,8 @@ def fill(store):
         TrialLog(store).create()
         TrialLog(store).add(replace(TRIAL, setting=replace(SETTING, **changes)))
         row = row_for(variant=CHOLESKY.baseline_variant, **changes)
-        serves = {axis: [size, size] for axis, size in json.loads(row.shape).items()}
-        Releases(store).publish([replace(row, serves=json.dumps(serves))])
+        serves = {axis: (size, size) for axis, size in row.shape.items()}
+        Releases(store).publish([replace(row, serves=Serves(serves))])
 
     return with_names
 
@@ -48,10 +50,10 @@ def test_json_escapes_control_codes_and_loses_none(fill, capsys):
     assert json.loads(printed)["trials"][0]["device_name"] == "é\x9b\x7f\U0001f600"
 
 
-@pytest.mark.parametrize("key", ['{"bags":256,"dim":32}', '{"batch":256,"n":32}'])
+@pytest.mark.parametrize("key", [Sizes({"bags": 256, "dim": 32}), Sizes({"batch": 256, "n": 32})])
 def test_a_users_shape_is_listed_by_name_and_filters_as_listed(cli, fill, key):
     fill(op="mine", shape=key)
-    text = " ".join(f"{axis}={size}" for axis, size in json.loads(key).items())
+    text = " ".join(f"{axis}={size}" for axis, size in key.items())
     assert all(text in cli(*command) for command in (["show"], ["trials"], ["export"], ["diff", 0, 1]))
     for words in ([text], text.split(), [text, "--op", "mine"]):
         assert "1 trial." in cli("trials", "--shape", *words)

@@ -1,7 +1,6 @@
 """`tuner verify` and staging. Times come from the tests' clock, or from functions that sleep."""
 
 import http.server
-import json
 import threading
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,7 @@ from tuner.inspection import serving_rows
 from tuner.inspection.serving_rows import CannotRun, ServingRows, Unused
 from tuner.inspection.verify import verify
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.store.undecided import QUIET_SPREAD
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.shape import Shape
@@ -84,7 +84,7 @@ def test_native_binaries_are_gated_over_their_range_and_slow_only_by_a_clear_mar
         planted_row(tmp_path, "4x42", "odd_n"),
         planted_row(tmp_path, "4x44", delay=100),
     ]
-    rows[1] = replace(rows[1], serves=json.dumps({"batch": [4, 4], "n": [41, 42]}))
+    rows[1] = replace(rows[1], serves=Serves({"batch": (4, 4), "n": (41, 42)}))
     good, wrong, close = statuses(rows)
     assert (good, wrong[0], "at 4x41, in its range" in wrong[1], close) == (("ok", ""), "wrong", True, ("ok", ""))
 

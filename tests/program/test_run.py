@@ -17,9 +17,10 @@ from tuner.cli import parser
 from tuner.cli.run import command_of
 from tuner.runtime.guest import PERIOD_VARIABLE
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.store.uploads import Uploads
 
-ROW = {"serves": '{"batch": [1, 1000], "n": [1, 64]}', "threads": 1}
+ROW = {"serves": Serves({"batch": (1, 1000), "n": (1, 64)}), "threads": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -236,10 +237,10 @@ torch.linalg.cholesky(torch.eye(8))
         assert "401" in tuner("run", "--record", daemon.url, "--", "true", status=2, TUNER_TOKEN="wrong").stderr
         arguments = ("run", "--table", daemon.url, "--record", daemon.url, "--", sys.executable, "-c", code)
         with Running(*arguments, TUNER_TOKEN=TOKEN, **{PERIOD_VARIABLE: 0.1}) as running:
-            wait_until(lambda: Uploads(served).time_spent("cholesky", "float32"))
+            wait_until(Uploads(served).totals)
             Releases(served).publish([row_for("1x8", **ROW)])
             assert running.finish()[0] == "1\n"
-    assert len(Uploads(served).time_spent("cholesky", "float32")) == 2
+    assert len({each.shape for each in Uploads(served).totals() if each[:2] == ("cholesky", "float32")}) == 2
 
 
 @pytest.mark.full

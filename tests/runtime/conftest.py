@@ -3,6 +3,7 @@ import pytest
 from tests.support.parts import row_for
 from tuner import load_dispatch
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 
 
 @pytest.fixture
@@ -17,4 +18,4 @@ def publish(store):
 @pytest.fixture
 def dispatch(publish):
     """Our kernel serves every batch up to n = 64."""
-    return publish(row_for("1x8", serves='{"batch": [1, 1000], "n": [1, 64]}'))
+    return publish(row_for("1x8", serves=Serves({"batch": (1, 1000), "n": (1, 64)})))

@@ -1,7 +1,6 @@
 """A user's kernel is served only under conditions that it was checked for, whichever release published its row."""
 
 import ctypes
-import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from tests.support.own_ops import row_of
 from tuner import load_dispatch
 from tuner.runtime.lookup import Lookup, checked_conditions
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
@@ -75,7 +75,7 @@ def function(folder, line, *changes):
 def row(op, variant, *, earlier=True, shape="64"):
     made = replace(row_of(op, variant, Shape.parse(op.axes, shape)), time_us=1.0)
     checked = {} if earlier else checked_conditions(op, made.threads)
-    return replace(made, serves=json.dumps(json.loads(made.serves) | checked))
+    return replace(made, serves=Serves(made.serves | checked))
 
 
 def served(store, op, variant, **options):

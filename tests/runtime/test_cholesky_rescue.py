@@ -15,11 +15,12 @@ from tuner.runtime.dispatch import Dispatch, call_of
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
 from tuner.runtime.table_ops import TableOps
+from tuner.store.rows import Serves
 from tuner.variants.load import archive
 from tuner.variants.load.devices import Device, Gpu
 from tuner.variants.load.kernel import Kernel
 
-ANY_SHAPE = '{"batch": [1, 1000], "n": [1, 1024]}'
+ANY_SHAPE = Serves({"batch": (1, 1000), "n": (1, 1024)})
 # It gives up on a matrix with a small diagonal. Its other results are marked by rounding otherwise than torch's.
 TIMID = """
 import torch

@@ -20,6 +20,7 @@ from tests.support.own_ops import own_op, row_of
 from tests.support.parts import CHOLESKY, row_for
 from tuner.cli import main
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.variants import load_variant
 from tuner.variants.errors import MachineError
 from tuner.variants.spec import private_torch
@@ -38,7 +39,7 @@ def outcomes(store, tmp_path):
         replace(row_of(op, variant, Shape.parse(op.axes, shape)), time_us=1.0)
         for op, variant, shape in ((scaled, "whole/order=left", "5x3"), (mutating, "loop/STEP=1", "5x3x7"))
     ]
-    cholesky = row_for("1x8", serves='{"batch": [1, 1000], "n": [1, 64]}', time_us=1.0)
+    cholesky = row_for("1x8", serves=Serves({"batch": (1, 1000), "n": (1, 64)}), time_us=1.0)
     Releases(store).publish([cholesky, replace(serving_row("cholesky_backward", torch.float32), time_us=1.0), *own])
 
     def run_cases(cases, **settings):

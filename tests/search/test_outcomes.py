@@ -1,6 +1,5 @@
 """Whole searches, over families made for each test."""
 
-import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -105,7 +104,7 @@ def test_an_incumbent_that_fails_the_gate_goes_even_to_a_slower_variant(search, 
 
 def test_only_a_kernel_that_passes_at_the_ends_of_its_range_wins(search):
     assert search(faults=("odd_n",), publish=False).results[0].row.binary is None
-    assert json.loads(search(publish=False).results[0].row.serves)["n"] == [27, 57]
+    assert search(publish=False).results[0].row.serves["n"] == (27, 57)
 
 
 def test_no_publish_keeps_trials_and_no_table(search, store):

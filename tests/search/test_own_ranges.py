@@ -1,7 +1,5 @@
 """Ranges on the VARYING axes of a user's op."""
 
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -50,7 +48,7 @@ def tuned(search, tmp_path):
     def run(text, *changes):
         op, told = op_in(tmp_path / "op", DOUBLED, *changes), Told()
         report = search(op=op, shapes=(parse_shape_or_range(op.axes, text),), trials=3, progress=told)
-        rows = [(each.row.variant.rpartition("=")[2], json.loads(each.row.serves)["rows"]) for each in report.results]
+        rows = [(each.row.variant.rpartition("=")[2], each.row.serves["rows"]) for each in report.results]
         return rows, " ".join(told.warnings)
 
     return run
@@ -63,13 +61,13 @@ def steps_at(sizes):
 
 def test_a_variant_that_is_wrong_at_odd_sizes_gives_way_in_a_range(tuned):
     rows, warnings = tuned("32..64x3")
-    assert rows == [("1", [32, 128])]
+    assert rows == [("1", (32, 128))]
     assert "step=2 may not serve" in warnings
 
 
 def test_at_a_single_shape_it_serves_that_shape_alone(tuned):
     rows, warnings = tuned("64x3")
-    assert (rows, steps_at([63, 64, 66])) == ([("2", [64, 64])], ["reference", "2", "reference"])
+    assert (rows, steps_at([63, 64, 66])) == ([("2", (64, 64))], ["reference", "2", "reference"])
     assert "on the input at 33x3" in warnings
     tuned("32..64x3")  # it stays the fastest at 64, so the rest of the range needs another row
     assert steps_at([33, 63, 64]) == ["1", "1", "2"]
@@ -77,13 +75,13 @@ def test_at_a_single_shape_it_serves_that_shape_alone(tuned):
 
 def test_a_row_serves_only_where_its_constraints_hold_and_the_range_gets_another_row(tuned):
     rows, warnings = tuned("32..64x3", EVEN_ONLY)
-    assert (rows, warnings) == ([("2", [32, 128]), ("1", [31, 126])], "")
+    assert (rows, warnings) == ([("2", (32, 128)), ("1", (31, 126))], "")
     assert steps_at([33, 63, 64]) == ["1", "1", "2"]
 
 
 def test_an_end_that_the_op_file_cannot_make_is_left_out(tuned):
     rows, warnings = tuned("9x3", ("    return 2 * x\n", "    assert len(x) < 12\n    return 2 * x\n"))
-    assert rows == [("1", [4, 9])]
+    assert rows == [("1", (4, 9))]
     assert "line 13: reference, given float64, raised AssertionError" in warnings
 
 

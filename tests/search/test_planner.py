@@ -1,6 +1,5 @@
 """What the planner chooses to tune. The results that it is told of are made up."""
 
-import json
 import math
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from tuner.search.planning.planner import Named, Planner, TimeSpent
 from tuner.search.planning.ranges import RangePlan
 from tuner.search.planning.shapes import gather
 from tuner.search.request import Result
+from tuner.store.rows import Serves
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import get_op
@@ -36,7 +36,7 @@ def tuned():
         while task := planner.take():
             op, costs = task.op, task.op.costs
             row = replace(template, op=op.name, dtype=op.precision.name, shape=task.shape.key, time_us=1)
-            serves = json.dumps(costs.served_ranges(*costs.range_ends(task.shape)))
+            serves = Serves(costs.served_ranges(*costs.range_ends(task.shape)))
             rows.append(replace(row, serves=serves, variant=winner(task.shape), baseline_us=speedup))
             planner.finish(task, Result(task.shape, rows[-1], True, 1, 0, 0, slowdowns or {}), rows)
             order.append(str(task.shape))

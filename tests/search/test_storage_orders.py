@@ -1,6 +1,5 @@
 """An op with two storage orders is raced in both, and an order that loses is left to torch."""
 
-import json
 from dataclasses import dataclass, replace
 
 import pytest
@@ -44,14 +43,14 @@ def orders_after(pool, request_for, store):
         search_on(pool, replace(request_for(op=op, shapes=(SHAPE,)), clock_for=ClockByOrder(*times)), pool.progress)
         (row,) = Releases(store).current().rows
         assert row.dtype == "float64"
-        return json.loads(row.serves).get("storage_order", "both") if row.binary else "neither"
+        return row.serves.get("storage_order", "both") if row.binary else "neither"
 
     return search
 
 
 def test_each_search_gives_the_kernel_the_orders_in_which_it_wins(orders_after):
     found = [orders_after(*times) for times in ((10, 200), (10, 10), (10, 100), (200, 10), (200, 200))]
-    assert found == [[0, 0], "both", "both", [1, 1], "neither"]
+    assert found == [(0, 0), "both", "both", (1, 1), "neither"]
 
 
 def test_a_kernel_that_would_slow_one_order_has_no_lead_over_the_incumbent():

@@ -1,7 +1,6 @@
 """Undecided is not a result, and a kernel that is shown to be wrong stops serving. Times come from the tests' clock."""
 
 import contextlib
-import json
 from dataclasses import replace
 from functools import partial
 
@@ -168,7 +167,7 @@ def test_tune_gives_the_cause_and_a_remedy_if_it_tuned_nothing(monkeypatch, caps
 
 def test_a_wrong_row_stops_serving_even_if_the_search_decides_nothing(search, busy, store, tmp_path):
     search(shapes=(shape("4x40"), shape("4x200")))
-    near, far = sorted(Releases(store).current().rows, key=lambda row: json.loads(row.shape)["n"])
+    near, far = sorted(Releases(store).current().rows, key=lambda row: row.shape["n"])
     odd = binary_of(next(planted_family(tmp_path / "family", ("odd_n",)).variants()))
     other = replace(near, binary=odd, shape=shape("4x44").key)
     Releases(store).publish([replace(near, binary=odd), other])

@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-import json
 import math
 
 import torch
 
 from tests.support.own_ops import row_of
 from tests.support.parts import spd
+from tuner.store.rows import Serves
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import host_target
@@ -36,7 +36,7 @@ def serving_row(name, dtype, **serves):
     """`packed` serves every batch up to n = 64."""
     op = get_op(name, dtype)
     ranges = {"batch": (1, 10_000), "n": (1, 64), "k": (1, 10_000)}
-    serves = json.dumps({axis: ranges[axis] for axis in op.axes} | serves)
+    serves = Serves({axis: ranges[axis] for axis in op.axes} | serves)
     shape = Shape(op.axes, (1, 8, 1)[: len(op.axes)])
     return row_of(op, variant_of(name, "packed", dtype).id, shape, serves=serves)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.support.parts import row_for
+from tuner.store.rows import Serves
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load import archive
@@ -116,7 +117,7 @@ def row_of(op, variant, shape, **changes):
     """As `row_for`, for any op."""
     variant = op.variant(variant)
     binary = build(recipe_for(variant, Device().target)) if has_binary(variant) else op.baseline_binary
-    serves = json.dumps(op.costs.served_ranges(*op.costs.range_ends(shape)))
+    serves = Serves(op.costs.served_ranges(*op.costs.range_ends(shape)))
     row = replace(row_for(), op=op.name, dtype=op.precision.name, shape=shape.key, serves=serves, variant=variant.id)
     return replace(row, params=json.dumps(variant.params), kind=archive.kind_of(binary), binary=binary, **changes)
 

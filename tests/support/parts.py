@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import torch
 
+from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
@@ -117,7 +118,7 @@ def row_for(text="4x48", variant=PACKED, device=None, **changes):
         device_name=device.name,
         threads=device.threads(),
         target=device.target.name,
-        serves=json.dumps(CHOLESKY.costs.served_ranges(*CHOLESKY.costs.range_ends(tuned))),
+        serves=Serves(CHOLESKY.costs.served_ranges(*CHOLESKY.costs.range_ends(tuned))),
         variant=variant.id,
         params=json.dumps(variant.params),
         time_us=100.0 if binary else 300.0,

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from tuner.cli.options import Options, Parser, add_shape_option, op_of, typed_shapes
 from tuner.store.rows import Key
+from tuner.values import Sizes
 from tuner.variants.errors import InputError, choose
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP, RESERVED_NAMES, is_file_name
 from tuner.variants.spec.precision import ALL_PRECISIONS, dtype_name
-from tuner.variants.spec.shape import Shape, key_of, written_shapes
+from tuner.variants.spec.shape import Shape, written_shapes
 
 DEVICE_TYPES = ("cpu", "cuda")
 
@@ -27,14 +28,14 @@ def op_name(options: Options) -> str | None:
     return op_of(options).name if is_file_name(options.op) else str(options.op).strip().lower()
 
 
-def shape_keys(options: Options) -> list[str]:
+def shape_keys(options: Options) -> list[Sizes]:
     """The shapes of --shape, as the store holds them."""
     texts, name = typed_shapes(options), op_name(options)
     written = [shape for text in texts for shape in written_shapes(text)]
     named = [sizes for sizes in written if isinstance(sizes, dict)]
     if len(named) == len(written) and name not in RESERVED_NAMES and not is_file_name(options.op or ""):
         # Sizes that are named, as in rows=5, need no op. So a user's op need not be published, or even given.
-        return [key_of(sizes) for sizes in named]
+        return list(map(Sizes, named))
     # A name that is not reserved may belong to a user's op, with axes of its own.
     name = name or DEFAULT_OP
     axes = AXES[name] if name in RESERVED_NAMES else op_of(options, published=True).axes

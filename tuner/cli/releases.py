@@ -177,10 +177,8 @@ def export(options: Options) -> None:
     elif suffix == ".json":
         content = (json.dumps({"release": table.release, "rows": documents}, indent=2) + "\n").encode()
     else:
-        flat = [{**each, "shape": shape_text(json.dumps(each["shape"]), each["op"])} for each in documents]
-        for name, sizes in axis_columns(
-            (json.dumps(each["shape"]) for each in documents), {*itertools.chain(*flat)}
-        ).items():
+        flat = [{**each, "shape": shape_text(each["shape"], each["op"])} for each in documents]
+        for name, sizes in axis_columns([each["shape"] for each in documents], {*itertools.chain(*flat)}).items():
             for each, size in zip(flat, sizes, strict=True):
                 each[name] = size
         rows = ([json.dumps(cell) if isinstance(cell, dict) else cell for cell in each.values()] for each in flat)

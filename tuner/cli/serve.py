@@ -1,6 +1,5 @@
 """`tuner serve`, and its clients `tuner submit` and `tuner jobs`."""
 
-import json
 import sys
 import time
 from collections.abc import Callable
@@ -130,5 +129,5 @@ def _print_job(job: dict[str, Any], options: Options) -> None:
     print(plain(f"Job {job['id']} ({_work(job)}): {job['state']}. {job['error'] or job_detail(job)}".strip()))
     for each in (job["result"] or {}).get("results", ()):
         speedup = each["baseline_us"] / each["time_us"]
-        shape = shape_text(json.dumps(each["shape"]), each.get("op"))
+        shape = shape_text(each["shape"], each.get("op"))
         print(plain(f"  {shape}: {each['variant']}, {speedup:.2f}× torch"))

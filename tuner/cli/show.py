@@ -1,6 +1,5 @@
 """`tuner show`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,7 +33,7 @@ def run(options: Options) -> None:
     path = options.table or releases.current_path
     passes = key_filter(options)
     rows = [row for row in table.rows if passes(row.key)]
-    rows.sort(key=lambda row: list(reversed(json.loads(row.shape).values())))  # by n before batch
+    rows.sort(key=lambda row: list(reversed(row.shape.values())))  # by n before batch
     undecided = {key: why for key, why in _undecided(options, table).items() if passes(key)}
     if options.json:
         waiting = [{**key.document(), "why": why} for key, why in undecided.items()]

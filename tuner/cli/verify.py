@@ -1,6 +1,5 @@
 """`tuner verify`."""
 
-import json
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
@@ -77,7 +76,6 @@ def _document(result: "Verified") -> dict[str, Any]:
     row, service = result.row, result.service
     return {
         **row.key._asdict(),
-        "shape": json.loads(row.shape),
         "variant": row.variant,
         "status": result.status,
         "message": result.message,
@@ -120,7 +118,7 @@ def _print(
 def _cells(result: "Verified") -> list[object]:
     row, service = result.row, result.service
     shape = shape_text(row.shape, row.op)
-    if service and service.shape.key != row.shape:
+    if service and service.shape != row.shape:
         shape += f", at {shape_text(service.shape.key, row.op)}"
     return [
         *(row.op, row.dtype, row.accuracy, shape),

@@ -1,11 +1,11 @@
 """Finds the rows of a table that would serve calls on this machine, and a shape at which each of them would."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.table_ops import TableOps
+from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.variants.errors import InputError
 from tuner.variants.load.archive import has_op_file
@@ -55,7 +55,7 @@ class ServingRows:
             raise Unused("torch won, so it has no kernel")
         try:
             op = in_dtype(self._ops[OpKey(row.op, not has_op_file(row.binary))], row.dtype)
-            tuned = Shape.of(op.axes, json.loads(row.shape))
+            tuned = Shape.of(op.axes, row.shape)
         except InputError as error:
             raise CannotRun(str(error)) from None
         if row.variant == op.baseline_variant.id:
@@ -63,8 +63,7 @@ class ServingRows:
         devices = [device for device in self._devices if device.kind == row.device]
         if not devices:
             raise CannotRun(f"this machine has no {row.device} device")
-        ranges = json.loads(row.serves)
-        shapes = [tuned, *(_within(ranges, end) for end in op.costs.range_ends(tuned))]
+        shapes = [tuned, *(_within(row.serves, end) for end in op.costs.range_ends(tuned))]
         services, reasons = [], []
         for device in devices:
             for threads in self._thread_counts(row, device):
@@ -106,9 +105,9 @@ class ServingRows:
         return None if first is own else f"{first.name} serves its shape here"
 
 
-def _within(ranges: dict[str, list[int]], shape: Shape) -> Shape:
+def _within(ranges: Serves, shape: Shape) -> Shape:
     """The nearest shape that the ranges cover."""
-    bounds = (ranges.get(axis, [1, 1]) for axis in shape.axes)
+    bounds = (ranges.get(axis, (1, 1)) for axis in shape.axes)
     return Shape(
         shape.axes, tuple(min(max(size, each[0]), each[1]) for size, each in zip(shape.sizes, bounds, strict=True))
     )

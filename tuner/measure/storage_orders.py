@@ -3,7 +3,6 @@
 One row serves both orders, except that an order in which its kernel does not beat the baseline falls back to torch.
 """
 
-import json
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +21,7 @@ class Offer(NamedTuple):
 
 
 def orders_of(row: Row) -> tuple[int, ...]:
-    return tuple(sorted(set(json.loads(row.serves).get(STORAGE_ORDERS, (0, 1)))))
+    return tuple(sorted(set(row.serves.get(STORAGE_ORDERS, (0, 1)))))
 
 
 def offers(races: Sequence[Sequence[Samples]], incumbent: int, published: tuple[int, ...]) -> list[Offer]:

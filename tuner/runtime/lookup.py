@@ -1,6 +1,5 @@
 """Which row of a table serves a call, and why."""
 
-import json
 import math
 import weakref
 from collections import defaultdict
@@ -61,7 +60,7 @@ class Lookup:
     def __init__(self, rows: Iterable[Row], accuracy: Accuracy) -> None:
         self._rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
         self.accuracy = accuracy
-        self._parsed: dict[tuple[str, str, str, bool], list[tuple[Row, Shape, list[list[int]]]]] = {}
+        self._parsed: dict[tuple[str, str, str, bool], list[tuple[Row, Shape, list[tuple[int, ...]]]]] = {}
         self._candidate_of: weakref.WeakKeyDictionary[Kernel, Candidate] = weakref.WeakKeyDictionary()
         self._faults: dict[Row, str] = {}  # why each row that cannot run on this machine is out of use
         self._reported = False
@@ -102,14 +101,14 @@ class Lookup:
                 if exact:
                     return Choice(row.variant, "exact", f"torch won in {name}"), None
                 return fallback(op, f"torch won in {name}, the nearest")
-            if op.signature.has_storage_orders and order not in json.loads(row.serves).get(STORAGE_ORDERS, (0, 1)):
+            if op.signature.has_storage_orders and order not in row.serves.get(STORAGE_ORDERS, (0, 1)):
                 return fallback(op, f"torch won in {name}, for matrices that are stored in this order")
             if not op.is_built_in and thread_limit() < device.threads():
                 reasons.append(
                     f"{name} was not checked with fewer threads than torch reports, as OMP_THREAD_LIMIT gives"
                 )
                 continue
-            standing = Standing.CHECKED if CHECKED_THREADS in json.loads(row.serves) else Standing.EARLIER
+            standing = Standing.CHECKED if CHECKED_THREADS in row.serves else Standing.EARLIER
             # With any other number, only a kernel that starts no threads gets here. It is told its row's own number.
             threads = 0 if device.threads() in _threads_of(row) else row.threads
             try:
@@ -167,18 +166,18 @@ class Lookup:
                 why_unusable = _why_driver_cannot_run(row, cuda)
             yield Candidate(row, name, exact, why_unusable)
 
-    def _rows_of(self, op: Op, kind: str) -> list[tuple[Row, Shape, list[list[int]]]]:
+    def _rows_of(self, op: Op, kind: str) -> list[tuple[Row, Shape, list[tuple[int, ...]]]]:
         """Returns the op's rows on a kind of device, each with its tuned shape and the range of each axis."""
         # A user's op and a built-in op may share a name, and neither is ever served by the other's rows.
         key = (op.name, op.precision.name, kind, op.is_built_in)
         if key not in self._parsed:
             rows = (row for row in self._rows.get(key[:3], ()) if has_op_file(row.binary) != op.is_built_in)
-            parsed = ((row, json.loads(row.shape), json.loads(row.serves)) for row in rows)
+            parsed = ((row, row.shape, row.serves) for row in rows)
             self._parsed[key] = [
                 (
                     row,
                     Shape(op.axes, tuple(sizes.get(axis, 1) for axis in op.axes)),
-                    [serves.get(axis, [1, 1])[:2] for axis in op.axes],
+                    [serves.get(axis, (1, 1))[:2] for axis in op.axes],
                 )
                 for row, sizes, serves in parsed
                 if set(op.axes.required) <= set(sizes) <= set(op.axes)
@@ -186,13 +185,13 @@ class Lookup:
         return self._parsed[key]
 
 
-def checked_conditions(op: Op, threads: int) -> dict[str, list[int]]:
+def checked_conditions(op: Op, threads: int) -> dict[str, tuple[int, ...]]:
     """What the `serves` of a row says, besides its ranges, once its kernel has passed the gate with these threads."""
-    return {} if op.is_built_in else {CHECKED_THREADS: checked_threads(threads)}
+    return {} if op.is_built_in else {CHECKED_THREADS: tuple(checked_threads(threads))}
 
 
 def _threads_of(row: Row) -> list[int]:
-    return list(json.loads(row.serves).get(CHECKED_THREADS, [row.threads]))
+    return list(row.serves.get(CHECKED_THREADS, [row.threads]))
 
 
 def _why_unchecked(op: Op, row: Row, device_name: str, threads: int) -> str | None:

@@ -10,7 +10,7 @@ from tuner.measure.evaluator import Evaluator
 from tuner.measure.failures import Unloadable, Unsupported
 from tuner.search.shortlist import Shortlist
 from tuner.search.study import Study
-from tuner.search.wrong_kernels import WrongKernels, covers
+from tuner.search.wrong_kernels import WrongKernels
 from tuner.store.advice import command_for
 from tuner.store.races import Dropout, Role
 from tuner.store.safe_text import plain
@@ -165,7 +165,7 @@ class Qualifying:
         if self._study.op.is_built_in:
             return next(iter(await self._faults_in_range(kernel)), None)
         if isinstance(row := kernel.source, Row):
-            return next((fault for fault in await self._faults_in_range(kernel) if covers(row, fault[0])), None)
+            return next((each for each in await self._faults_in_range(kernel) if row.serves.covers(each[0])), None)
         return None
 
     async def _faults_in_range(self, kernel: Qualifier) -> list[tuple[Shape, Finding]]:

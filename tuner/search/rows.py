@@ -15,6 +15,7 @@ from tuner.search.qualifying import Qualifier, Qualifying
 from tuner.search.study import Study
 from tuner.store.database import timestamp
 from tuner.store.races import Reason
+from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.store.undecided import UndecidedLog
 from tuner.variants.load.archive import kind_of
@@ -50,7 +51,7 @@ async def decision_for(verdict: Verdict, study: Study, qualifying: Qualifying) -
     }
     if own_row and own_row.binary == best.binary and not qualifying.wrong.among([own_row]):
         has_noisy_figures = UndecidedLog(study.settings.store).noisy_rows([own_row])
-        lacks_conditions = best.role != "baseline" and checked.keys() - json.loads(own_row.serves)
+        lacks_conditions = best.role != "baseline" and checked.keys() - own_row.serves.keys()
         if not (has_noisy_figures or lacks_conditions or (orders and orders != orders_of(own_row))):
             return Decision(replace(own_row, **fields), False, slowdowns)
         origin, changed = asdict(own_row), True
@@ -67,7 +68,7 @@ async def decision_for(verdict: Verdict, study: Study, qualifying: Qualifying) -
     ranges = study.op.costs.served_ranges(*await qualifying.range_ends(best))
     if len(orders) == 1:
         ranges[STORAGE_ORDERS] = (orders[0], orders[0])
-    fields["serves"] = json.dumps(ranges | checked, sort_keys=True, separators=(",", ":"))
+    fields["serves"] = Serves({**ranges, **checked})
     fields["tuned_at"] = timestamp()  # even a row that is only brought up to date, as a merge keeps the later of two
     kernel: dict[str, Any] = {"residual": best.residual, "kind": kind_of(best.binary), "binary": best.binary}
     return Decision(Row(**vars(study.setting) | kernel | origin | fields), changed, slowdowns)

@@ -1,6 +1,5 @@
 """Tunes where a recorded program spends its time, and estimates what the whole program will gain."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -146,7 +145,7 @@ def _in_a_race(table: Lookup, device_kind: DeviceKind, use: TunableUse) -> tuple
             continue
         if row.variant == op.baseline_variant.id:
             break
-        tuned_at, speedup = Shape.of(op.axes, json.loads(row.shape)), row.baseline_us / row.time_us
+        tuned_at, speedup = Shape.of(op.axes, row.shape), row.baseline_us / row.time_us
         if not is_exact:
             speedup = expected_gain(op, row, tuned_at, shape, device_kind.fingerprint.threads)
         return use.calls * row.baseline_us * op.costs.flops(shape) / op.costs.flops(tuned_at), 1 - 1 / speedup

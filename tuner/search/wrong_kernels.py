@@ -1,6 +1,5 @@
 """Which rows must stop serving, and which variants may not start to, because their kernel was shown to be wrong."""
 
-import json
 from collections.abc import Iterable
 
 from tuner.measure.failures import Unloadable, Unsupported
@@ -13,11 +12,6 @@ from tuner.variants.spec.shape import Shape
 def is_kernels_fault(finding: Finding) -> bool:
     """False if it passed, if it left the call to torch, or if the machine may be the cause."""
     return not (finding.ok or isinstance(finding, Unloadable | Unsupported) or is_retryable(finding))
-
-
-def covers(row: Row, shape: Shape) -> bool:
-    ranges = json.loads(row.serves)
-    return all(axis in ranges and ranges[axis][0] <= size <= ranges[axis][1] for axis, size in shape.items())
 
 
 class WrongKernels:
@@ -43,8 +37,8 @@ class WrongKernels:
             is_ours = (row.op, row.dtype) == (op.name, op.precision.name) and row.accuracy in accuracies
             if not is_ours or row.binary is None or row.variant == op.baseline_variant.id:
                 continue
-            causes = [cause for binary, shape, cause in self._binaries if binary == row.binary and covers(row, shape)]
-            if covers(row, study.shape) and (finding := self.wrong_trial_of(row)):
+            causes = [why for binary, at, why in self._binaries if binary == row.binary and row.serves.covers(at)]
+            if row.serves.covers(study.shape) and (finding := self.wrong_trial_of(row)):
                 causes.append(f"at {study.shape}: {finding.message}")
             if cause := self._rows.get(row) or next(iter(causes), None):
                 found[row] = cause
@@ -62,7 +56,7 @@ class WrongKernels:
         op, setting = study.op, vars(study.setting) | {"shape": None, "threads": None}
         for trial in study.log.find(None, **setting, variant=variant_id, outcome=Outcome.WRONG):
             if (trial.toolchain, trial.source_hash) == provenance:
-                shape = Shape.of(op.axes, json.loads(trial.setting.shape))
+                shape = Shape.of(op.axes, trial.setting.shape)
                 if shape != study.shape and op.costs.would_cover(study.shape, shape):
                     found.append((shape, trial.finding))
         return found

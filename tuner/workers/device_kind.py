@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tuner.runtime.lookup import Candidate, Lookup
 from tuner.store.table import Key
+from tuner.values import Accuracy, Sizes
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Fingerprint
 from tuner.variants.spec.family import Variant, family_of, has_binary
@@ -21,10 +22,10 @@ class DeviceKind:
     torch_version: str  # as in "torch 2.13.0"; it stands in for the toolchain of a variant that is not compiled
     memory: int = field(compare=False)  # in bytes
 
-    def key(self, op: Op, shape_key: str, accuracy: str) -> Key:
+    def key(self, op: Op, shape: Sizes, accuracy: Accuracy) -> Key:
         """The key of the row that a search on this kind of device would publish."""
         device = self.fingerprint
-        return Key(op.name, shape_key, op.precision.name, accuracy, device.kind, device.name, device.threads)
+        return Key(op.name, shape, op.precision.name, accuracy, device.kind, device.name, device.threads)
 
     def covering(self, table: Lookup, op: Op, shape: Shape) -> list[Candidate]:
         """The rows whose ranges cover a call on this kind of device, nearest first."""

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from tuner.variants.spec.shape import LARGEST_SIZE, Shape
+from tuner.values import LARGEST_SIZE
+from tuner.variants.spec.shape import Shape
 
 Ranges = dict[str, tuple[int, int]]  # the least and the greatest size on each axis
 

@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from tuner.values import ACCURACIES as ACCURACIES
+from tuner.values import Accuracy as Accuracy
 from tuner.variants.spec.plain_function import PlainFunction
 from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
 from tuner.variants.spec.shape import Shape
@@ -13,8 +15,6 @@ from tuner.variants.spec.targets import Platform, Target
 
 Value = int | str
 Params = Mapping[str, Any]
-Accuracy = Literal["strict", "relaxed"]
-ACCURACIES: tuple[Accuracy, ...] = ("strict", "relaxed")
 LARGEST_GRAPH_INPUT = 1 << 28  # the most bytes of input for which a driver is run from a CUDA graph
 
 

@@ -1,16 +1,15 @@
 """An op's named axes, and the ways people write them."""
 
 import itertools
-import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 
+from tuner.values import LARGEST_SIZE, Sizes
 from tuner.variants.errors import InputError
 
-LARGEST_SIZE = 2**31 - 1
 _TIMES = re.compile(r"(?:(?<!\s)\s+)?[xX×✕*]\s*")  # the look-behind keeps a long run of spaces from taking minutes
 _NAMED_SIZE = r"([A-Za-z_][A-Za-z0-9_]{0,63})\s*=\s*([0-9]{1,18})(?![^\s,])"
 
@@ -92,9 +91,9 @@ class Shape(Mapping[str, int]):
             raise InputError(f"shape {shown(text)}: {error}") from None
 
     @property
-    def key(self) -> str:
-        """The shape as canonical JSON, which is how the trial log and the table store it."""
-        return key_of(self)
+    def key(self) -> Sizes:
+        """What the trial log and the table know the shape by."""
+        return Sizes(self)
 
     def with_sizes(self, **sizes: int) -> "Shape":
         return Shape.of(self.axes, {**self, **sizes})
@@ -118,10 +117,6 @@ class Shape(Mapping[str, int]):
 
     def __str__(self) -> str:
         return "x".join(map(str, self.values()))
-
-
-def key_of(sizes: Mapping[str, int]) -> str:
-    return json.dumps(dict(sizes), sort_keys=True, separators=(",", ":"))
 
 
 def written_shapes(text: str) -> Iterator[str | dict[str, int]]:

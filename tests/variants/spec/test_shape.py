@@ -14,7 +14,7 @@ AXES = Axes(("batch", "n"))
 )
 def test_spellings_are_one_shape(text):
     assert Shape.parse_all(AXES, text) == [{"batch": 8, "n": 2048}]
-    assert Shape.parse(AXES, text).key == '{"batch":8,"n":2048}'
+    assert Shape.parse(AXES, text).key.text == '{"batch":8,"n":2048}'
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_malformed_shapes_are_refused_in_one_short_line(text):
 
 def test_other_axes_and_lists():
     assert Shape.parse_all(Axes("mnk"), "1x2x3 4 x 5 x 6") == [{"m": 1, "n": 2, "k": 3}, {"m": 4, "n": 5, "k": 6}]
-    assert Shape.parse(Axes("mk"), "1x2").key == '{"k":2,"m":1}'
+    assert Shape.parse(Axes("mk"), "1x2").key.text == '{"k":2,"m":1}'
 
 
 @given(st.text() | st.text("0123456789xX× \n"))
@@ -46,7 +46,7 @@ def test_any_text_is_a_shape_or_an_input_error(text):
 def test_an_optional_axis_of_1_is_left_out():
     axes = Axes("mnk", optional=1)
     short, long = Shape.parse(axes, "2x3"), Shape.parse(axes, "2x3x1")
-    assert (short, str(long), long.key, short["k"]) == (long, "2x3", '{"m":2,"n":3}', 1)
+    assert (short, str(long), long.key.text, short["k"]) == (long, "2x3", '{"m":2,"n":3}', 1)
     assert Shape.parse(axes, "2x3x4") == {"m": 2, "n": 3, "k": 4}
 
 

@@ -3,12 +3,12 @@
 A group is tuned at one of its shapes, its *leader*. Shapes that the leader's row then fails to serve are grouped again.
 """
 
-import json
 from collections.abc import Iterable, Mapping
 
 from tuner.runtime.lookup import Candidate, Lookup
+from tuner.values import LARGEST_SIZE
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.shape import LARGEST_SIZE, Shape
+from tuner.variants.spec.shape import Shape
 from tuner.workers.device_kind import DeviceKind
 
 NEAR = 3.0  # a row is taken to serve a shape well if it covers it and is within this many doublings of the work
@@ -76,7 +76,7 @@ class Groups:
     def _tuned_near(self, candidate: Candidate, shape: Shape) -> Shape | None:
         """The shape of the candidate's row, if that is near `shape` and the row was tuned on this device."""
         row, device = candidate.row, self._device_kind.fingerprint
-        tuned_at = Shape.of(self._op.axes, json.loads(row.shape))
+        tuned_at = Shape.of(self._op.axes, row.shape)
         is_same_device = (row.device_name, row.threads) == (device.name, device.threads)
         return tuned_at if is_same_device and self._op.costs.distance(tuned_at, shape) <= NEAR else None
 

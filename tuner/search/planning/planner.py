@@ -6,7 +6,6 @@ Shapes that were *named* are all tuned, and get a row each. A named range is tun
 
 import contextlib
 import itertools
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -145,7 +144,7 @@ def undecided_shapes(
         own = device_kind.key(op, key.shape, accuracy)
         if key == own and is_built_in.get(key, op.is_built_in) == op.is_built_in:
             with contextlib.suppress(InputError):  # it has the axes of another op of that name
-                shapes.append(Named(op, Shape.of(op.axes, json.loads(key.shape)), UNDECIDED))
+                shapes.append(Named(op, Shape.of(op.axes, key.shape), UNDECIDED))
     return shapes
 
 

@@ -6,7 +6,6 @@ neighbours that are far apart and want different kernels then get a shape halfwa
 
 import bisect
 import itertools
-import json
 import math
 from collections.abc import Iterator
 
@@ -65,7 +64,7 @@ class RangePlan:
         except InputError:  # the row is older than the op's present families
             return
         tuned, (low, high) = result.shape, self.op.costs.range_ends(result.shape)
-        served = json.loads(result.row.serves)
+        served = result.row.serves
         beside = {axis: tuned[axis] - 1 if low[axis] < tuned[axis] else min(high[axis], 2) for axis in tuned.axes}
         for sizes in (beside, low, high):
             inside = {axis: min(max(sizes[axis], self.wanted.low[axis]), self.wanted.high[axis]) for axis in tuned.axes}

@@ -90,7 +90,7 @@ def _name(setting: Setting) -> str:
 
 def _create_study(storage: optuna.storages.RDBStorage, setting: Setting) -> None:
     study = optuna.create_study(storage=storage, study_name=_name(setting), direction="minimize")
-    about = {_MARK: "variant-tuner", "objective": "time_us", **vars(setting), "shape": json.loads(setting.shape)}
+    about = {_MARK: "variant-tuner", "objective": "time_us", **vars(setting)}
     about |= {axis: size for axis, (size,) in axis_columns([setting.shape], about).items()}
     for name, value in about.items():
         study.set_user_attr(name, value)

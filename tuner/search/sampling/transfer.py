@@ -67,7 +67,7 @@ def _distance(study: Study, other: Setting | Row) -> float | None:
     """Returns None if the other has different axes, as another op of the same name may."""
     op, own = study.op, study.setting
     try:
-        distance = op.costs.distance(study.shape, Shape.of(op.axes, json.loads(other.shape)))
+        distance = op.costs.distance(study.shape, Shape.of(op.axes, other.shape))
     except InputError:
         return None
     if other.device_name != own.device_name:
