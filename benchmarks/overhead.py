@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import random
 import statistics
 import subprocess
@@ -26,6 +25,7 @@ from tuner import load_dispatch
 from tuner.measure.timing import Scoped
 from tuner.runtime.dispatch import Dispatch
 from tuner.store.releases import Releases
+from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.variants.load import native
 from tuner.variants.load.devices import Device
@@ -128,7 +128,7 @@ def many_shapes(device: Device) -> None:
             return (time.thread_time() - start) / SHAPES * 1e6
 
     row = row_at("cholesky_solve", 8, device, count=16)
-    everywhere = replace(row, serves=json.dumps({"batch": (1, 50), "n": (1, 16), "k": (1, 25)}))
+    everywhere = replace(row, serves=Serves({"batch": (1, 50), "n": (1, 16), "k": (1, 25)}))
     for what, rows in (("served", [everywhere]), ("fallback", [row_at("cholesky_solve", OTHER_SIZE, device)])):
         dispatch, before = dispatch_of(rows), psutil.Process().memory_info().rss
         theirs, first = epoch(), epoch(dispatch.patch_torch)

@@ -1,10 +1,12 @@
 """Rows with made-up times, for benchmarks that need a table and no search."""
 
-import json
 from dataclasses import replace
+from typing import Any
 
 from benchmarks.common import OP, shape_of
+from tuner.store.rows import Serves
 from tuner.store.table import Row
+from tuner.values import Sizes
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Device
@@ -12,9 +14,11 @@ from tuner.variants.load.devices import Device
 
 def scratch_row(device: Device) -> Row:
     """Its times were never measured, and let a kernel serve even a tiny shape. It must stay in a scratch store."""
-    blank = dict.fromkeys(("shape", "serves", "variant", "driver", "toolchain", "source_hash", "tuned_at"), "")
+    blank: dict[str, Any] = dict.fromkeys(("variant", "driver", "toolchain", "source_hash", "tuned_at"), "")
     return Row(
         op=OP.name,
+        shape=Sizes(),
+        serves=Serves(),
         dtype=OP.precision.name,
         accuracy="strict",
         device="cpu",
@@ -40,7 +44,7 @@ def scratch_rows(device: Device) -> list[Row]:
         replace(
             row,
             shape=shape.key,
-            serves=json.dumps(OP.costs.served_ranges(shape, shape)),
+            serves=Serves(OP.costs.served_ranges(shape, shape)),
             variant=variants[at % 16].id,
             binary=binaries[at % 16],
         )

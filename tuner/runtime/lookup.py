@@ -1,6 +1,5 @@
 """Which row of a table serves a call, and why."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -112,7 +111,7 @@ class Lookup:
                 if exact:
                     return Choice(row.variant, "exact", f"torch won in {name}"), None
                 return fallback(op, f"torch won in {name}, the nearest")
-            if op.signature.has_storage_orders and order not in json.loads(row.serves).get(STORAGE_ORDERS, (0, 1)):
+            if op.signature.has_storage_orders and order not in row.serves.get(STORAGE_ORDERS, (0, 1)):
                 return fallback(op, f"torch won in {name}, for matrices that are stored in this order")
             if not op.is_built_in and thread_limit() < threads:
                 reasons.append(
@@ -137,7 +136,7 @@ class Lookup:
     def _kernel(self, candidate: Candidate, op: Op, device: Device, threads: int) -> Kernel:
         row, key = candidate.row, (id(candidate.row), op, device, threads)
         if key not in self._kernels:
-            standing = Standing.CHECKED if CHECKED_THREADS in json.loads(row.serves) else Standing.EARLIER
+            standing = Standing.CHECKED if CHECKED_THREADS in row.serves else Standing.EARLIER
             # With any other number, only a kernel that starts no threads gets here. It is told its row's own number.
             told = 0 if threads in _threads_of(row) else row.threads
             self._kernels.setdefault(key, (Kernel(op, row.binary, device, standing, told), candidate))
@@ -186,7 +185,7 @@ class Lookup:
         if key not in self._parsed:
             rows, ends = [], []
             for row in self._rows.get(key[:3], ()):
-                sizes, serves = json.loads(row.shape), json.loads(row.serves)
+                sizes, serves = row.shape, row.serves
                 if has_op_file(row.binary) != op.is_built_in and set(op.axes.required) <= set(sizes) <= set(op.axes):
                     tuned = Shape(op.axes, tuple(sizes.get(axis, 1) for axis in op.axes))
                     threads = f" with threads={row.threads}" if row.threads else ""
@@ -196,13 +195,13 @@ class Lookup:
         return self._parsed[key]
 
 
-def checked_conditions(op: Op, threads: int) -> dict[str, list[int]]:
+def checked_conditions(op: Op, threads: int) -> dict[str, tuple[int, ...]]:
     """What the `serves` of a row says, besides its ranges, once its kernel has passed the gate with these threads."""
-    return {} if op.is_built_in else {CHECKED_THREADS: checked_threads(threads)}
+    return {} if op.is_built_in else {CHECKED_THREADS: tuple(checked_threads(threads))}
 
 
 def _threads_of(row: Row) -> list[int]:
-    return list(json.loads(row.serves).get(CHECKED_THREADS, [row.threads]))
+    return list(row.serves.get(CHECKED_THREADS, [row.threads]))
 
 
 def _why_unchecked(op: Op, row: Row, device_name: str, threads: int) -> str | None:

@@ -282,12 +282,13 @@ PyObject* hook(PyObject*, PyObject* given) {
   Hook& hook = hooks[site];
   hook = {kinds, for_gradients != 0, {python->functor, python->boxed, {}}, {torch->functor, torch->boxed, {}}, nullptr};
   torch::Kernel kernel = {nullptr, entries(std::make_integer_sequence<int, kMostHooks>()) [site], {}};
-  void *function[64], *no_schema = nullptr;
+  torch::Function function;
+  void* no_schema = nullptr;
   if (torch::open_library("aten", key, "tuner", 0, &hook.library))
     return PyErr_Format(PyExc_ValueError, "no key %s", key);
-  torch::make_function(function, &kernel, {}, &no_schema);
-  torch::add_kernel(hook.library, name, function, 0);
-  torch::destroy_function(function);
+  torch::make_function(&function, &kernel, {}, &no_schema);
+  torch::add_kernel(hook.library, name, &function, 0);
+  torch::destroy_function(&function);
   Py_RETURN_NONE;
 }
 

@@ -33,6 +33,10 @@ struct Kernel {  // c10::KernelFunction
   void* unused[14];  // more than torch has, and all null
 };
 
+struct Function {  // room for a torch::CppFunction
+  void* words[64];
+};
+
 struct NoSignature {  // an empty std::optional<CppSignature>
   void* words[2];
 };
