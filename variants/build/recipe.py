@@ -96,7 +96,7 @@ def _own_unit(
     entry, flags = family.instantiation.format(**{"T": scalar, **params}), target_flags(target)
     if family.plain:
         defined = defined_parameters(family, params)
-        unit = wrapper(family.plain, entry, defined, source, files, is_cuda=target.platform == "cuda")
+        unit = wrapper(family.plain.arguments, entry, defined, source, files, is_cuda=target.platform == "cuda")
         files = {name: refusing_redefinitions(text, defined) for name, text in files.items()}
     else:
         unit = _exporting([source], entry)

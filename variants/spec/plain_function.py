@@ -5,33 +5,19 @@ CUDA kernel they begin with the launch's grid, block and shared bytes, and the b
 that are passed to the function.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 LAUNCH_DIMS = 7  # three sizes of the grid, three of the block, and the bytes of dynamic shared memory
 
 
-@dataclass(frozen=True)
-class Buffer:
-    """An argument that is a tensor."""
-
-    name: str
-    index: int  # in `buffers`
-    dtype: str
-    itemsize: int
-
-
-@dataclass(frozen=True)
-class Number:
-    """An argument that is a scalar input, a size or a constant."""
-
+class Argument(NamedTuple):
     name: str  # as the op file writes it
-    type: Literal["double", "int64_t"]
-    origin: Literal["buffers", "dims", "constant"]
-    index: int = 0  # in its origin
+    origin: Literal["tensor", "scalar", "size", "constant"]
+    type: str  # a tensor's dtype, or else double or int64_t
+    position: int = 0  # in `buffers`, or for a size in `dims`
+    itemsize: int = 0  # of a tensor
 
 
-@dataclass(frozen=True)
-class PlainFunction:
-    arguments: tuple[Buffer | Number, ...]
+class PlainFunction(NamedTuple):
+    arguments: tuple[Argument, ...]
     flags: tuple[str, ...] = ()  # for the compiler

@@ -1,36 +1,106 @@
-"""The signature of a user's op in one of its dtypes."""
+"""The signature of a user's op in one of its dtypes, from the INPUTS and OUTPUTS of its file."""
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import torch
 
-from tuner.variants.ops.custom.declarations import Declarations
-from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.signature import Layout, Signature, Tensors
+from tuner.variants.errors import InputError
+from tuner.variants.ops.custom.entries import Entry
+from tuner.variants.ops.custom.op_file import OpFile
+from tuner.variants.ops.custom.sizes import Size, size_in
+from tuner.variants.spec.precision import ALL_PRECISIONS, Precision, dtype_name
+from tuner.variants.spec.shape import Axes, Shape
+from tuner.variants.spec.signature import CallForm, Layout, Signature, Tensors
+
+_DTYPES = (
+    *(precision.name for precision in ALL_PRECISIONS),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"),
+)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A tensor among the inputs or the outputs."""
+
+    name: str
+    entry: Entry
+    sizes: tuple[Size, ...]
+    dtype: torch.dtype
+    has_own_dtype: bool  # if not, it has the op's
+    mutated: bool = False
+    zeroed: bool = False
+
+    def size_at(self, shape: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(size.at(shape) for size in self.sizes)
+
+    def elements(self, shape: Shape) -> int:
+        return math.prod(max(size, 0) for size in self.size_at(shape))
+
+    def nbytes(self, shape: Shape) -> int:
+        return self.elements(shape) * self.dtype.itemsize
 
 
 class CustomSignature(Signature):
     alignment = 16
+    form: CallForm
 
-    def __init__(self, declared: Declarations, dtype: torch.dtype) -> None:
-        self._declared, self._dtype = declared, dtype
-        self.axes, self.form, self.mutated = declared.axes, declared.form, declared.form.mutated
-        self.zeroed = tuple(index for index, each in enumerate(declared.outputs) if each.zeroed)
-        self.input_dtypes = tuple(each.dtype(dtype) for each in declared.inputs)
-        read_only = (index for index, each in enumerate(declared.inputs) if not each.mutated)
+    def __init__(self, file: OpFile, precision: Precision) -> None:
+        self.file, self.precision, self.axes = file, precision, Axes(file.axes)
+        inputs, outputs = (file.get(name, {}).entries('{"x": ("m", "n")}') for name in ("INPUTS", "OUTPUTS"))
+        self.scalars = {name: x.value for name, x in inputs.items() if any(x.value is t for t in (float, int, bool))}
+        self.inputs = [self._tensor(x, "mutated") for name, x in inputs.items() if name not in self.scalars]
+        self.returned = [self._tensor(x, "zeroed") for x in outputs.values()]
+        self.results = self.returned + [each for each in self.inputs if each.mutated]
+        self.tensors = self.inputs + self.returned
+        self.mutated = tuple(index for index, each in enumerate(self.inputs) if each.mutated)
+        self.zeroed = tuple(index for index, each in enumerate(self.returned) if each.zeroed)
+        self.input_dtypes = tuple(each.dtype for each in self.inputs)
+        self.form = CallForm(
+            names=(names := tuple(inputs)),
+            tensors=tuple(names.index(each.name) for each in self.inputs),
+            scalars=tuple(map(names.index, self.scalars)),
+            scalar_types=tuple(each.__name__ for each in self.scalars.values()),
+            mutated=self.mutated,
+            outputs=len(outputs),
+        )
+        # The first input that has the op's dtype, if any has.
+        self.typed_input = next((index for index, each in enumerate(self.inputs) if not each.has_own_dtype), None)
+        self._sources = {axis: self._source_of(axis) for axis in self.axes}
+        read_only = (index for index, each in enumerate(self.inputs) if not each.mutated)
         self._read_only_pairs = list(itertools.combinations(read_only, 2))
 
     def shape_of(self, *inputs: torch.Tensor) -> Shape:
-        return self._declared.shape_of(*inputs)
+        if len(inputs) != len(self.inputs):
+            names = ", ".join(each.name for each in self.inputs)
+            raise InputError(f"{self.file.name} takes {names}, not {len(inputs)} inputs")
+        for declared, x in zip(self.inputs, inputs, strict=True):
+            if x.dim() != len(declared.sizes):
+                raise InputError(f"{declared.name} must be {declared.sizes}, and is {tuple(x.shape)}")
+        sizes = {
+            axis: (inputs[index].shape[dimension] - offset) // slope
+            for axis, (index, dimension, slope, offset) in self._sources.items()
+        }
+        if any(size < 0 for size in sizes.values()):
+            raise InputError(f"the inputs are too small: they give {sizes}")
+        for declared, x in zip(self.inputs, inputs, strict=True):
+            if declared.size_at(sizes) != x.shape:
+                raise InputError(f"{declared.name} must be {declared.sizes} with {sizes}, and is {tuple(x.shape)}")
+        return Shape(self.axes, tuple(sizes.values()))
 
     def dtype_of(self, *inputs: torch.Tensor) -> torch.dtype:
-        return self._declared.dtype_of(*inputs)
+        return self.precision.dtype if self.typed_input is None else inputs[self.typed_input].dtype
+
+    def first_empty(self, shape: Shape) -> Declared | None:
+        """The first tensor that has no elements at this shape, or a negative size."""
+        return next((each for each in self.tensors if not each.elements(shape)), None)
 
     def operands(self, *inputs: torch.Tensor) -> Tensors:
         """A user's kernel is checked only on contiguous, aligned inputs that share no memory, so others are copied."""
-        operands = [x if self._is_ready(x) else _copy(x) for x in inputs]
+        operands = [x if x.is_contiguous() and x.data_ptr() % self.alignment == 0 else _copy(x) for x in inputs]
         for one, other in self._read_only_pairs:
             if -operands[one].nbytes < operands[one].data_ptr() - operands[other].data_ptr() < operands[other].nbytes:
                 smaller = min(other, one, key=lambda index: operands[index].nbytes)
@@ -56,10 +126,38 @@ class CustomSignature(Signature):
 
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
         shape = self.shape_of(*inputs)
-        return tuple(Layout.contiguous(each.size_at(shape), each.dtype(self._dtype)) for each in self._declared.outputs)
+        return tuple(Layout.contiguous(each.size_at(shape), each.dtype) for each in self.returned)
 
-    def _is_ready(self, x: torch.Tensor) -> bool:
-        return x.is_contiguous() and x.data_ptr() % self.alignment == 0
+    def _tensor(self, entry: Entry, flag: str) -> Declared:
+        name, dtype = entry.keys[-1], self.precision.dtype
+        if not isinstance(entry.value, Mapping):
+            scalar = ", or for a scalar one of the types float, int and bool" if entry.keys[0] == "INPUTS" else ""
+            return Declared(name, entry, self._sizes(entry, scalar), dtype, has_own_dtype=False)
+        entry.check_known("key", map(str, entry.value), ("shape", "dtype", flag))
+        if "shape" not in entry.value:
+            raise entry.error('needs a shape, as in {"shape": ("n",), "dtype": "int64"}')
+        if not isinstance(is_set := entry.get(flag, False).value, bool):
+            raise entry[flag].error(f"must be True or False, not {is_set!r}")
+        if has_own_dtype := "dtype" in entry.value:
+            entry["dtype"].check_known("dtype", [own := dtype_name(entry.value["dtype"])], _DTYPES)
+            dtype = getattr(torch, own)
+        return Declared(name, entry, self._sizes(entry["shape"]), dtype, has_own_dtype, **{flag: is_set})
+
+    def _sizes(self, entry: Entry, or_else: str = "") -> tuple[Size, ...]:
+        written = entry.sequence(f'axes and sizes, such as ("m", 3) or ("n",){or_else}')
+        sizes = tuple(size_in(entry, each, self.axes) for each in written)
+        if small := [size for size in sizes if not size.axes and size.at({}) < 1]:
+            raise entry.error(f"has the size {small[0]}, and a size must be at least 1")
+        return sizes
+
+    def _source_of(self, axis: str) -> tuple[int, int, int, int]:
+        """The input and the dimension that tell a call's size on this axis, and that dimension's slope and offset."""
+        for index, tensor in enumerate(self.inputs):
+            for dimension, size in enumerate(tensor.sizes):
+                if size.line and size.axes == (axis,):
+                    return index, dimension, *size.line
+        how = f"alone or as a * {axis} + b, so a call could not tell its size"
+        raise self.file["AXES"].error(f"has {axis!r}, which no input has {how}")
 
 
 def _copy(x: torch.Tensor) -> torch.Tensor:

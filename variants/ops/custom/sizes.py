@@ -3,19 +3,12 @@
 import ast
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from tuner.variants.errors import InputError, choose
+from tuner.variants.ops.custom.entries import Entry
 
 _LONGEST = 200  # characters
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
-
-
-class Line(NamedTuple):
-    """The size `slope * axis + offset`."""
-
-    slope: int
-    offset: int
 
 
 class Size:
@@ -29,13 +22,13 @@ class Size:
         self.axes = tuple(dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)))
         for name in self.axes:
             choose("axis", name, dict.fromkeys(axes))
-        self.line: Line | None = None  # set if the size of its one axis can be worked out from it
+        self.line: tuple[int, int] | None = None  # the slope and offset, if it is `slope * axis + offset`
         if len(self.axes) <= 1 and _degree(tree) <= 1:
             try:
                 offset, at_one = (self.at(dict.fromkeys(self.axes, size)) for size in (0, 1))
             except InputError:
                 raise InputError(f"entry {written!r}, which divides by zero") from None
-            self.line = Line(at_one - offset, offset) if at_one != offset else None
+            self.line = (at_one - offset, offset) if at_one != offset else None
 
     def at(self, shape: Mapping[str, int]) -> int:
         try:
@@ -46,6 +39,13 @@ class Size:
 
     def __repr__(self) -> str:
         return repr(self.written)
+
+
+def size_in(entry: Entry, written: object, axes: Sequence[str]) -> Size:
+    try:
+        return Size(written, axes)
+    except InputError as error:
+        raise entry.error(f"has an {error}") from None
 
 
 def _parsed(text: str) -> ast.expr:

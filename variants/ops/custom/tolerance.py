@@ -1,13 +1,23 @@
 """How close a result of a user's op must be to the *truth*, which is its reference's result in float64."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
+from tuner.variants.ops.custom.signature import CustomSignature, Declared
 from tuner.variants.spec.gate import Verdict
+from tuner.variants.spec.shape import Shape
 
 MARGIN = 10  # the factor by which a trivial answer must fail, and by which the reference must pass
+TIMES_THE_REFERENCE = 4  # a kernel may err this many times as much as the reference does
+LOOSEST = 0.5
+_LONGEST_SUM = 1 << 20
+_SAMPLED = 1 << 16  # elements, to find a result's scale
+# In float64 the reference is the truth, so its own error is unknown. This leaves room for some loss of digits.
+_FLOAT64_UNIT = 2.0**-40
+Pair = tuple[torch.Tensor, torch.Tensor]  # the truth, and the reference's result in the op's dtype
 
 
 @dataclass(frozen=True)
@@ -33,9 +43,6 @@ class Tolerance:
             rounded = truth.to(self.dtype).double()  # a truth that is too large for the dtype rounds to infinity
             shares.masked_fill_((found.isinf() & (found == rounded)) | (found.isnan() & rounded.isnan()), 0)
         return shares
-
-    def error(self, found: torch.Tensor, truth: torch.Tensor) -> float:
-        return float(self.shares(found, truth).max())
 
     def judge(self, found: torch.Tensor, truth: torch.Tensor) -> Verdict:
         shares = self.shares(found, truth)
@@ -70,7 +77,40 @@ class Tolerance:
         if not self.dtype.is_floating_point:
             return 1
         nudged = truth * (1 + torch.finfo(self.dtype).eps)
-        return MARGIN * max(self.error(rounded, truth), self.error(nudged, truth))
+        return MARGIN * max(float(self.shares(x, truth).max()) for x in (rounded, nudged))
+
+
+def automatic_tolerance(declared: CustomSignature, result: Declared, shape: Shape, pairs: Sequence[Pair]) -> Tolerance:
+    """For a file that gives none: see docs/op-files.md. The case's own pair comes first."""
+    if not (dtype := result.dtype).is_floating_point:
+        return Tolerance(result.name, dtype)
+    truth, rounded = (torch.cat([x.double().flatten() for x in each]) for each in zip(*pairs, strict=True))
+    floor = max(_scale(truth), _scale(pairs[0][0].double().flatten())) if len(pairs) > 1 else _scale(truth)
+    errors = Tolerance(result.name, dtype, rtol=1, floor=floor).shares(rounded, truth)
+    of_reference = float(errors.nan_to_num_(posinf=0).max())
+
+    dtypes = {each.dtype for each in declared.tensors if each.dtype.is_floating_point}
+    unit = _FLOAT64_UNIT if dtypes == {torch.float64} else torch.finfo(torch.float32).eps
+    of_sequential_sum = unit * (16 + 2 * math.sqrt(_longest_sum(declared, result, shape)))
+    limits = torch.finfo(dtype)
+    rtol = min(max(TIMES_THE_REFERENCE * of_reference, 2 * limits.eps, of_sequential_sum), LOOSEST)
+    return Tolerance(result.name, dtype, rtol, limits.smallest_normal * limits.eps, floor, is_automatic=True)
+
+
+def _scale(truth: torch.Tensor) -> float:
+    """About the standard deviation, for normal values. Neither outliers nor a constant fill can raise it."""
+    magnitudes = truth[truth.isfinite() & (truth != 0)].abs()
+    if not len(magnitudes):
+        return 0
+    step = len(magnitudes) // _SAMPLED | 1  # odd, so that it does not keep to one column
+    return 1.5 * float(magnitudes[::step].unique().median())
+
+
+def _longest_sum(declared: CustomSignature, result: Declared, shape: Shape) -> int:
+    """How many terms an element may be a sum of: one dimension of an input, or all those that the result lacks."""
+    kept = {axis for size in result.sizes for axis in size.axes}
+    lacked = (math.prod(size.at(shape) for size in x.sizes if kept.isdisjoint(size.axes)) for x in declared.inputs)
+    return min(max([*lacked, *(size for x in declared.inputs for size in x.size_at(shape))]), _LONGEST_SUM)
 
 
 def _as_integers(x: torch.Tensor) -> torch.Tensor:

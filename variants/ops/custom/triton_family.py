@@ -1,7 +1,7 @@
 """Reads a family that is a Triton kernel with `@triton.autotune`. Each of its configs is a variant."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -13,49 +13,24 @@ from tuner.variants.spec.private_torch import tensors_without_data
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
-
-class Pruning(NamedTuple):
-    """What the kernel's own pruning leaves at a shape. A list is None if that cannot be known without real tensors."""
-
-    is_launched: bool = True
-    legal: list[Params] | None = None  # by its `early_config_prune`
-    promising: list[Params] | None = None  # by its `perf_model` too
+_NO_DEVICE = "Triton needs a GPU, or else its interpreter: set TRITON_INTERPRET=1"
+_NOT_LAUNCHED = "the function does not launch the autotuned kernel"
+_PRUNED = "the kernel's early_config_prune drops this config"
+_UNPROMISING = "the kernel's perf_model drops this config"
 
 
 def triton_family(entry: FamilyEntry) -> Family:
-    autotuner = autotuner_of(entry.given["autotuned"])
-    if autotuner is None:
-        raise entry.error("must be a kernel that has @triton.autotune", "autotuned")
-    entry.check_function(())
-    points = tuple(params_of(autotuner.configs))
-    parameters = {name: tuple(dict.fromkeys(point[name] for point in points)) for name in points[0]}
-    is_interpreted, pruning = _is_interpreted(autotuner), _Pruner(entry).at
+    if (autotuner := autotuner_of(entry.value["autotuned"])) is None:
+        raise entry["autotuned"].error("must be a kernel that has @triton.autotune")
+    entry["function"].check_function(len(entry.declared.form.names))
+    is_interpreted, left = _is_interpreted(autotuner), functools.lru_cache(maxsize=4096)(_Pruner(entry).left)
 
-    def is_among(params: Params, left: list[Params] | None) -> bool:
-        return left is None or params in left
+    def unless(reason: str, only_in_search: bool = True) -> Constraint:
+        return Constraint(reason, lambda params, shape, target: params in left(shape, target)[reason], only_in_search)
 
-    limits = (
-        Constraint(
-            "Triton needs a GPU, or else its interpreter: set TRITON_INTERPRET=1",
-            lambda params, shape, target: is_interpreted or target.is_gpu,
-        ),
-        Constraint(
-            "the function does not launch the autotuned kernel",
-            lambda params, shape, target: pruning(shape, target).is_launched,
-            only_in_search=True,
-        ),
-        Constraint(
-            "the kernel's early_config_prune drops this config",
-            lambda params, shape, target: is_among(params, pruning(shape, target).legal),
-            only_in_search=not autotuner.early_config_prune,
-        ),
-        Constraint(
-            "the kernel's perf_model drops this config",
-            lambda params, shape, target: is_among(params, pruning(shape, target).promising),
-            only_in_search=True,
-        ),
-    )
-    return entry.family(parameters, limits=limits, points=points)
+    can_run = Constraint(_NO_DEVICE, lambda params, shape, target: is_interpreted or target.is_gpu)
+    limits = can_run, unless(_NOT_LAUNCHED), unless(_PRUNED, not autotuner.early_config_prune), unless(_UNPROMISING)
+    return entry.family(limits=limits, points=tuple(params_of(autotuner.configs)))
 
 
 def _is_interpreted(kernel: Any) -> bool:
@@ -69,45 +44,38 @@ class _Pruner:
 
     def __init__(self, entry: FamilyEntry) -> None:
         self._entry = entry
-        self.at = functools.lru_cache(maxsize=4096)(self._at)
 
     @functools.cached_property
     def _copy(self) -> PrivateCopy:
         try:
-            return PrivateCopy(self._entry.file.source, self._entry.name)
+            return PrivateCopy(self._entry.source, self._entry.keys[-1])
         except KernelError as error:
-            raise self._entry.error(f"cannot be tuned: {error}", "autotuned") from None
+            raise self._entry["autotuned"].error(f"cannot be tuned: {error}") from None
 
-    def _at(self, shape: Shape, target: Target) -> Pruning:
-        autotuner = self._copy.autotuner
+    def left(self, shape: Shape, target: Target) -> dict[str, list[Params]]:
+        """The variants that each reason spares. It spares all if nothing can be known without real tensors."""
+        autotuner, declared = self._copy.autotuner, self._entry.declared
         points = params_of(autotuner.configs)
-        legal, promising = list(points), list(points)
-        launches = 0
+        left = {_NOT_LAUNCHED: [], _PRUNED: points, _UNPROMISING: points}
 
-        def keep(params: list[Params], configs: list[Any]) -> None:
+        def keep(reason: str, configs: list[Any]) -> None:
             settings = [config.all_kwargs() for config in configs]
-            params[:] = [each for each in params if autotuner.configs[points.index(each)].all_kwargs() in settings]
+            left[reason] = [x for x in left[reason] if autotuner.configs[points.index(x)].all_kwargs() in settings]
 
         def prune(*arguments: object, **keywords: object) -> None:
-            nonlocal launches
-            keep(legal, survivors(autotuner, arguments, keywords))
+            keep(_PRUNED, survivors(autotuner, arguments, keywords))
             if autotuner.perf_model:
                 autotuner.nargs = dict(zip(autotuner.arg_names, arguments, strict=False))
-                keep(promising, autotuner.prune_configs(keywords))
-            launches += 1
+                keep(_UNPROMISING, autotuner.prune_configs(keywords))
+            left[_NOT_LAUNCHED] = points
 
-        autotuner.run = prune
+        autotuner.run, device = prune, "cuda" if target.is_gpu else "cpu"
         try:
-            self._launch_without_data(shape, "cuda" if target.is_gpu else "cpu")
+            # These give no address, so another kernel of the launcher's cannot be run on null pointers.
+            with tensors_without_data():
+                tensors = [torch.empty(x.size_at(shape), dtype=x.dtype, device=device) for x in declared.inputs]
+                scalars = [kind(1) for kind in declared.scalars.values()]
+                Steering(self._copy).around(self._copy.launcher)(*declared.form.in_declared_order(tensors + scalars))
         except Exception:  # noqa: BLE001 (a launcher may need its tensors' values in any way)
-            if not launches:
-                return Pruning()
-        return Pruning(launches > 0, legal, promising)
-
-    def _launch_without_data(self, shape: Shape, device: str) -> None:
-        declared, dtype = self._entry.declared, self._entry.precision.dtype
-        # These give no address, so another kernel of the launcher's cannot be run on null pointers.
-        with tensors_without_data():
-            tensors = [torch.empty(x.size_at(shape), dtype=x.dtype(dtype), device=device) for x in declared.inputs]
-            scalars = [kind(1) for kind in declared.scalars.values()]
-            Steering(self._copy).around(self._copy.launcher)(*declared.form.in_declared_order(tensors + scalars))
+            return left if left[_NOT_LAUNCHED] else dict.fromkeys(left, points)
+        return left

@@ -115,7 +115,7 @@ def test_the_kernel_of_an_installed_module_is_left_as_it_was(tmp_path, monkeypat
     monkeypatch.setitem(sys.modules, "split_k", sys.modules.pop("split_k"))  # so that it is removed afterwards
     before, device = dict(vars(theirs)), open_device("auto")
     op = op_in(tmp_path / "ops", {"op.py": SPLIT_K["op.py"]})
-    assert op.file.names["matmul_kernel"] is theirs
+    assert op.file.value["matmul_kernel"] is theirs
     kernels = [Kernel(op, binary_of(op, TILE_32.replace("32", tile), "auto"), device) for tile in ("32", "64")]
     ones = torch.ones(64, 16, dtype=torch.float16, device=device.torch_device)
     assert [kernel(ones.T, ones).unique() for kernel in kernels] == [64, 64]

@@ -133,7 +133,7 @@ def test_a_size_is_what_python_makes_of_it_and_a_line_is_exact(text, n):
         return
     size = Size(text, ["n"])
     assert size.at({"n": n}) == expected
-    assert size.line is None or size.line.slope * n + size.line.offset == expected
+    assert size.line is None or size.line[0] * n + size.line[1] == expected
 
 
 def test_an_axis_may_have_the_name_of_a_keyword():

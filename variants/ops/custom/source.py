@@ -1,6 +1,8 @@
-"""Follows an op file's imports, so that a change to a helper counts as a change to the op.
+"""The source of a user's op, and the digests of it that make the op's version.
 
-Modules in and below its folder become part of its source. Other packages stay where they are, and get a digest.
+Its imports are followed, so that a change to a helper counts as a change to the op. Modules in and below its folder
+become part of its source. Other packages stay where they are, and get a digest. Exported programs hold a version, and
+may run under another Python.
 """
 
 import ast
@@ -8,8 +10,10 @@ import contextlib
 import hashlib
 import importlib.util
 import inspect
+import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from tuner.variants.errors import InputError
@@ -19,6 +23,8 @@ LARGEST_FILE = 1 << 20  # bytes
 MOST_MODULES = 200
 _NEVER_FOLLOWED = {"torch", *sys.stdlib_module_names}
 _CODE = (".py", ".so")
+_PYTHONS = ((3, 11), (3, 12), (3, 13))  # those in which the text of `ast.dump` changed
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def read_source(path: Path) -> OpSource:
@@ -65,7 +71,36 @@ def imports_digest(source: OpSource, packages: frozenset[str]) -> str:
     return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest() if digests else ""
 
 
-def tree_of(text: str | bytes) -> ast.Module:
+def digest_of(source: OpSource, dump: Callable[[ast.AST], str] = ast.dump) -> str:
+    """It is equal for files that differ only in comments, layout and FAMILIES."""
+    kept = [node for node in ast.parse(source.text).body if not re.match(r"FAMILIES\b", ast.unparse(node))]
+    kept += [node for _, text in source.modules for node in _tree_of(text).body]
+    return hashlib.sha256("".join(map(dump, kept)).encode()).hexdigest()
+
+
+def digests_in_every_python(source: OpSource) -> tuple[str, ...]:
+    return tuple(digest_of(source, partial(_dump, python=python)) for python in _PYTHONS)
+
+
+def _dump(node: object, python: tuple[int, int]) -> str:
+    """`ast.dump` as that Python has it: 3.12 adds `type_params`, and 3.13 leaves out empty lists."""
+    if isinstance(node, list):
+        return f"[{', '.join(_dump(each, python) for each in node)}]"
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = dict(ast.iter_fields(node))
+    if isinstance(node, _DEFINITIONS):
+        fields["type_params"] = fields.get("type_params", []) if python >= (3, 12) else None
+    shown = (
+        f"{name}={_dump(value, python)}"
+        for name, value in fields.items()
+        if (value is not None or (name == "value" and isinstance(node, ast.Constant | ast.MatchSingleton)))
+        and (value != [] or python < (3, 13))
+    )
+    return f"{type(node).__name__}({', '.join(shown)})"
+
+
+def _tree_of(text: str | bytes) -> ast.Module:
     """It is empty if the text does not parse. Running the text will then report that, with the line."""
     try:
         return ast.parse(text)
@@ -78,7 +113,7 @@ def _imports(text: str | bytes, package: tuple[str, ...] | None = None) -> Itera
 
     Relative imports are left out unless the text's `package` is given.
     """
-    for node in ast.walk(tree_of(text)):
+    for node in ast.walk(_tree_of(text)):
         if isinstance(node, ast.Import):
             yield from (tuple(alias.name.split(".")) for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not (node.level and package is None):
