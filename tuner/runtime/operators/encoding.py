@@ -2,6 +2,9 @@
 
 `op` is a user's op's name. A built-in op's has the prefix `tuner.`, which the reserved names may lack, and then its
 flags, as in `tuner.solve_triangular,left=0,upper=1`. `router` is twice a router's number, plus 1 if it is relaxed.
+
+torch.export saves only lists of one type. So if an op's scalars have several, `types` has a letter for each, which is
+f, i or b. `floats` then holds the floats, and `scalars` the others as ints.
 """
 
 import functools
@@ -55,7 +58,21 @@ def decode(
 
 def node_of(operator: object, op: str, router: int, rest: Sequence[Any]) -> Node:
     """From the arguments of `tuner::call` or `tuner::call_with`. `rest` are those that follow the tensors."""
-    return decode(op, router, *rest) if operator is schema.call_with else decode(op, router, (), *rest)
+    return _with_scalars(op, router, *rest) if operator is schema.call_with else decode(op, router, (), *rest)
+
+
+def _with_scalars(
+    op: str,
+    router: int,
+    scalars: Sequence[Any],
+    version: str = "",
+    types: str = "",
+    floats: Sequence[float] | None = None,
+) -> Node:
+    if types:
+        left = {"f": iter(floats or ()), "i": (ints := iter(scalars)), "b": map(bool, ints)}
+        scalars = [next(left[each]) for each in types]
+    return decode(op, router, scalars, version)
 
 
 def run_operator(call: Call, router: int, accuracy: Accuracy, version: str = "") -> Tensors:
@@ -64,11 +81,20 @@ def run_operator(call: Call, router: int, accuracy: Accuracy, version: str = "")
     if form and form.mutated:
         mutated = [inputs[index] for index in form.mutated]
         others = [x for index, x in enumerate(inputs) if index not in form.mutated]
-        scalars = _guarded(call.scalars) or [0]  # torch.export cannot save an empty list of numbers
-        return tuple(schema.update(op, number, mutated, others, scalars, version)[: form.outputs])
+        scalars = call.scalars or (0,)  # torch.export cannot save an empty list of numbers
+        return tuple(schema.update(op, number, mutated, others, *_last_arguments(scalars, version))[: form.outputs])
     if call.scalars:
-        return tuple(schema.call_with(op, number, inputs, _guarded(call.scalars), version))
+        return tuple(schema.call_with(op, number, inputs, *_last_arguments(call.scalars, version)))
     return tuple(schema.call(op, number, inputs, version, False, call.checked_as))
+
+
+def _last_arguments(scalars: Scalars, version: str) -> tuple[Any, ...]:
+    values = _guarded(scalars)
+    types = ["f" if isinstance(x, (float, torch.SymFloat)) else "b" if isinstance(x, bool) else "i" for x in values]
+    if len(set(types)) == 1:
+        return values, version
+    ints = [int(x) if each == "b" else x for x, each in zip(values, types, strict=True) if each != "f"]
+    return ints, version, "".join(types), [x for x, each in zip(values, types, strict=True) if each == "f"] or None
 
 
 def _guarded(scalars: Scalars) -> list[Any]:

@@ -15,13 +15,14 @@ from typing import Any
 import torch
 
 _registrations = torch.library.Library("tuner", "DEF")
+_SCALARS = 'Scalar[] scalars, str version="", str types="", float[]? floats=None'
 # Saved programs name these arguments, so a new one comes last and has a default. `version` ties a graph to one
 # definition of a user's op. It also keys torch's cache of compiled graphs, which would miss a change to the backward.
 for _schema in (
     'call(str op, int router, Tensor[] inputs, str version="", bool transposed=False, str checked_as="") -> Tensor[]',
-    'call_with(str op, int router, Tensor[] inputs, Scalar[] scalars, str version="") -> Tensor[]',
+    f"call_with(str op, int router, Tensor[] inputs, {_SCALARS}) -> Tensor[]",
     # torch.compile takes no list from an operator that mutates, so this returns the outputs and then empty tensors.
-    'update(str op, int router, Tensor(a!)[] mutated, Tensor[] others, Scalar[] scalars, str version="")'
+    f"update(str op, int router, Tensor(a!)[] mutated, Tensor[] others, {_SCALARS})"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
 ):
     _registrations.define(_schema, tags=(torch.Tag.pt2_compliant_tag,))

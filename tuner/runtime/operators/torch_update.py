@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tuner.runtime.operators import schema, torch_op
-from tuner.runtime.operators.encoding import decode
+from tuner.runtime.operators.encoding import node_of
 from tuner.runtime.operators.torch_op import Inputs, Operator
 from tuner.variants.spec.private_torch import below_autograd, in_forward_mode
 from tuner.variants.spec.signature import MOST_OUTPUTS_WITH_MUTATION, Scalars, Tensors
@@ -24,13 +24,13 @@ def differentiate(op: str, router: int, mutated: Inputs, others: Inputs, *rest: 
 
 
 def _as_call_with(
-    kernel: Operator, op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, version: str = ""
+    kernel: Operator, op: str, router: int, mutated: Inputs, others: Inputs, scalars: Scalars, *rest: Any
 ) -> Tensors:
     """Gives a kernel of `tuner::call_with` all the tensors in their declared order, and pads its outputs."""
-    inputs, signature = list(others), torch_op.op_of(decode(op, router, scalars, version)).signature
+    inputs, signature = list(others), torch_op.op_of(node_of(schema.call_with, op, router, (scalars, *rest))).signature
     for index, x in zip(signature.mutated, mutated, strict=True):
         inputs.insert(index, x)
-    outputs = kernel(schema.call_with, op, router, inputs, scalars if signature.scalar_types else (), version)
+    outputs = kernel(schema.call_with, op, router, inputs, scalars if signature.scalar_types else (), *rest)
     return (*outputs, *(mutated[0].new_empty(0) for _ in range(MOST_OUTPUTS_WITH_MUTATION - len(outputs))))
 
 
