@@ -1,6 +1,7 @@
-// Which earlier accesses are ordered before the running thread's next. A meeting of a whole block or warp is one time, and
-// orders all that came before it. For any other order there are clocks. Entry r of a clock is a time before which the
-// accesses of thread r are ordered. Time never runs back, so what is left in a clock from an earlier block says nothing.
+// Which earlier accesses are ordered before the running thread's next. A meeting of a whole block or warp is one time,
+// and orders all that came before it. For any other order there are clocks. Entry r of a clock is a time before which
+// the accesses of thread r are ordered. Time never runs back, so what is left in a clock from an earlier block says
+// nothing.
 #pragma once
 #include "front_end/shared.h"
 
@@ -20,11 +21,12 @@ struct Past {
   EMULATOR_INLINE Past() {}
 
   EMULATOR_INLINE bool holds(Stamp stamp) const {
-    if (stamp.time < block_met || stamp.rank == own_rank || (shares_warp(stamp) && stamp.time < warp_met)) return true;
-    return stamp.time < learnt && stamp.time < clock[stamp.rank];
+    if (stamp.time() < block_met || stamp.rank() == own_rank || (shares_warp(stamp) && stamp.time() < warp_met))
+      return true;
+    return stamp.time() < learnt && stamp.time() < clock[stamp.rank()];
   }
 
-  EMULATOR_INLINE bool shares_warp(Stamp stamp) const { return (stamp.rank ^ own_rank) < kWarpSize; }
+  EMULATOR_INLINE bool shares_warp(Stamp stamp) const { return (stamp.rank() ^ own_rank) < kWarpSize; }
 };
 
 EMULATOR_UNCHECKED void join(Time* clock, const Time* other, unsigned first = 0, unsigned last = engine_rank) {
@@ -53,7 +55,8 @@ EMULATOR_OUT_OF_LINE void order_lanes(uint32_t group) {
     if (const Time* clock = this_block->threads[rank].clock) join(joint, clock, first, last);
     joint[rank] = now;
   }
-  for (uint32_t rest = group; rest; rest &= rest - 1) learn(this_block->threads[lane_0 + __builtin_ctz(rest)], joint, first, last);
+  for (uint32_t rest = group; rest; rest &= rest - 1)
+    learn(this_block->threads[lane_0 + __builtin_ctz(rest)], joint, first, last);
 }
 
 // What threads of a block have released through a counter or a phase of an mbarrier, since the block last met.

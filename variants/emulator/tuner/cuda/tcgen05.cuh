@@ -10,15 +10,16 @@ constexpr uint32_t kTensorStart = 256;  // a kernel must not assume column 0
 
 EMULATOR_INLINE float& tensor_cell(uint32_t address, int lane, int column) {
   const size_t at = size_t{(address & 0xffff) + column - kTensorStart} * kTensorLanes, down = (address >> 16) + lane;
-  if (at >= Grid::block().tensor_cells || down >= kTensorLanes) Grid::fail("an address lies outside the block's tensor memory");
+  if (at >= Grid::block().tensor_cells || down >= kTensorLanes)
+    Grid::fail("an address lies outside the block's tensor memory");
   return Grid::block().tensor_memory[at + down];
 }
 
 EMULATOR_HOT void tensor_product(uint32_t d, uint64_t a, uint64_t b, int m, int n, bool add) {
-  DescribedRow<1> rows[kTensorLanes], of_b;
-  for (int row = 0; row < m; ++row) rows[row].read(a, row);
+  DescribedRow<1> rows[kTensorLanes];
+  for (int row = 0; row < m; ++row) rows[row] = DescribedRow<1>::at(a, row);
   for (int column = 0; column < n; ++column) {
-    of_b.read(b, column);
+    const auto& of_b = DescribedRow<1>::at(b, column);
     for (int row = 0; row < m; ++row) {
       float& cell = tensor_cell(d, tensor_lane(m, row), column);
       cell = toward_zero((add ? cell : 0) + rows[row].dot(of_b));
@@ -31,10 +32,12 @@ EMULATOR_HOT void tensor_product(uint32_t d, uint64_t a, uint64_t b, int m, int 
 namespace tuner::cuda {
 
 inline void allocate_tensor_memory(uint32_t* address, uint32_t columns) {
-  if (columns < 32 || columns > emulator::kTensorColumns || columns & (columns - 1)) Grid::fail("tensor memory comes in powers of two");
+  if (columns < 32 || columns > emulator::kTensorColumns || columns & (columns - 1))
+    Grid::fail("tensor memory comes in powers of two");
   __syncwarp();
   emulator::Block& block = Grid::block();
-  if (!block.tensor_memory) block.tensor_memory = emulator::zeroed<float>(emulator::kTensorColumns * emulator::kTensorLanes);
+  if (!block.tensor_memory)
+    block.tensor_memory = emulator::zeroed<float>(emulator::kTensorColumns * emulator::kTensorLanes);
   if (!block.tensor_cells) memset(block.tensor_memory, 0xff, columns * emulator::kTensorLanes * sizeof(float));  // NaN
   block.tensor_cells = columns * emulator::kTensorLanes;
   if (emulator::this_lane() == 0) *address = emulator::kTensorStart;

@@ -8,7 +8,7 @@ namespace cholesky {
 namespace cuda = tuner::cuda;
 using cuda::Floats, cuda::Scalars, cuda::Square, cuda::View, cuda::multiply_add;
 using cuda::Place, cuda::place_in_triangle, cuda::triangle;
-using cuda::kAllLanes, cuda::kWarp, cuda::warp_index;
+using cuda::kAllLanes, cuda::kWarp, cuda::OuterLane, cuda::warp_index;
 using tuner::ceil_div, tuner::lesser;
 
 // A matrix's leading columns are subtracted from A product by product, without tensor cores. In a nearly singular
@@ -40,7 +40,9 @@ struct Problem {
             0};
   }
 
-  __host__ __device__ Problem from(int k) const { return {input.from(k), factor.from(k), info, batch, size - k, done + k}; }
+  __host__ __device__ Problem from(int k) const {
+    return {input.from(k), factor.from(k), info, batch, size - k, done + k};
+  }
 
   // By one thread, for each diagonal tile in turn. `failed` counts from 1 at column `first`, or is 0.
   // A failed pivot turns the rest of its matrix into NaN, but changes no loop, wait or launch.
