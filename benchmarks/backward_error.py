@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tuner.cli.output import print_table
 from tuner.variants import load_variant
 from tuner.variants.load.devices import Device
-from tuner.variants.ops.dense.matrices import ILL_CONDITIONED, matrix, normal
+from tuner.variants.ops.dense.matrices import ILL_CONDITIONED, matrix
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.op import Op
@@ -55,7 +55,8 @@ def ratios(op: Op, kernels: list[Callable[..., Any]], a: torch.Tensor, seed: int
     """For each kernel, its error over torch's in the Frobenius norm: for the given L, and from A."""
     factor = torch.linalg.cholesky(a)
     # Odd seeds take the gradient of the log-determinant.
-    cotangent = (2 / factor.diagonal()).diag() if seed % 2 else normal(tuple(a.shape), a, seed).tril()
+    normal = torch.randn(a.shape, generator=torch.Generator().manual_seed(seed + 1), dtype=a.dtype)
+    cotangent = (2 / factor.diagonal()).diag() if seed % 2 else normal.tril()
     wide_a, wide_factor, wide_cotangent = (x.numpy().astype(np.longdouble) for x in (a, factor, cotangent))
     truths = [true_gradient(each, wide_cotangent) for each in (wide_factor, true_factor(wide_a))]
     theirs = op.binding.baseline(factor, cotangent)[0].numpy()

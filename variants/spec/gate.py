@@ -54,10 +54,10 @@ class Case:
     may_refuse: bool = False  # whether a kernel may raise an error, because the input may not be valid
 
 
-def verdict_for(error: float) -> Verdict:
+def verdict_for(error: float, of: str = "result") -> Verdict:
     """Judges an error that is given as a share of its limit, so that it passes up to 1."""
     if not math.isfinite(error):
-        return Verdict(fault="the result is not finite")
+        return Verdict(fault=f"the {of} is not finite")
     return Verdict(error, f"the error is {error:.3g} times the limit" if error > 1 else None)
 
 

@@ -24,12 +24,13 @@ def example(make: CaseMaker, batch: int, n: int) -> Tensors:
     return (with_flipped_signs(matrix("dense", n, make.device, make.seed, make.precision), batch),)
 
 
-def hard_cases(
-    n: int, accuracy: Accuracy, device: torch.device, precision: Precision = DEFAULT_PRECISION
-) -> Iterator[Case]:
+def hard_cases(make: CaseMaker, _: int, n: int) -> Iterator[Case]:
+    accuracy, device, precision = make.accuracy, make.device, make.precision
     if accuracy == "strict":
         for kind in KINDS:
-            yield from _at_each_scale(kind, matrix(kind, n, device, 0, precision)[None], precision)
+            one = matrix(kind, n, device, 0, precision)[None]
+            yield make.case(f"{kind} input", one)
+            yield from (make.case(f"{kind} input times {scale:g}", one * scale) for scale in precision.test_scales)
         yield nearly_singular(3, min(n, LARGEST_SHARP), device, precision)
         if n > LARGEST_SHARP:
             yield nearly_singular(1, n, device, precision)
@@ -89,24 +90,16 @@ def judge_for(a: torch.Tensor, accuracy: Accuracy) -> Judge:
     return partial(_judge, measure, MARGIN * max(measure(torch.linalg.cholesky(a)), floor))
 
 
-def _at_each_scale(kind: str, one: torch.Tensor, precision: Precision) -> Iterator[Case]:
-    for scale in (1.0, *precision.test_scales):
-        a = one * scale
-        yield Case(f"{kind} input" + (f" times {scale:g}" if scale != 1 else ""), (a,), judge_for(a, "strict"))
-
-
 def _judge(measure: Callable[[torch.Tensor], float], limit: float, outputs: Tensors) -> Verdict:
     factor, info = outputs
     if failed := info[info != 0][:1].tolist():
         return Verdict(fault=f"info is {failed[0]} for a matrix that torch factors")
-    error = measure(factor) / limit
-    if not math.isfinite(error):
-        return Verdict(fault="the factor is not finite")
-    if touches_upper(factor):
-        return Verdict(error, "the factor is not zero above its diagonal")
-    if not bool((factor.diagonal(dim1=-2, dim2=-1) > 0).all()):
-        return Verdict(error, "the factor's diagonal is not positive")
-    return verdict_for(error)
+    if math.isfinite(error := measure(factor) / limit):
+        if touches_upper(factor):
+            return Verdict(error, "the factor is not zero above its diagonal")
+        if not bool((factor.diagonal(dim1=-2, dim2=-1) > 0).all()):
+            return Verdict(error, "the factor's diagonal is not positive")
+    return verdict_for(error, of="factor")
 
 
 def _beside_a_failure(

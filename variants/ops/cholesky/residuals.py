@@ -3,7 +3,7 @@
 Work goes in pieces, so that the float64 copies stay small whatever the shape.
 """
 
-from collections.abc import Iterator
+import itertools
 
 import torch
 
@@ -15,14 +15,14 @@ _PROBES = 4
 
 def residual(a: torch.Tensor, factor: torch.Tensor, *, unit_diagonal: bool = False) -> float:
     """‖LLᵀ − A‖₁ / (n · ε · ‖A‖₁). With `unit_diagonal`, both matrices are first scaled to A's unit diagonal."""
-    n, worst = a.shape[-1], []
-    for some in _matrices(a):
+    n, (matrices, bands), worst = a.shape[-1], _pieces(a), []
+    for some in matrices:
         scale = _inverse_roots(a[some])
         if not unit_diagonal:
             scale.fill_(1)
         errors, norms, times_transpose = [], [], exact.times(factor[some].mT, factor.dtype)
         # Both matrices are symmetric, so their row sums are their column sums.
-        for rows in _bands(a):
+        for rows in bands:
             wanted = a[some, rows]
             head, tail = times_transpose(factor[some, rows])
             errors.append(_largest_row_sum(head.sub_(wanted).add_(tail), scale[:, rows], scale))
@@ -33,15 +33,15 @@ def residual(a: torch.Tensor, factor: torch.Tensor, *, unit_diagonal: bool = Fal
 
 def probed_error(a: torch.Tensor, factor: torch.Tensor) -> float:
     """The largest row RMS of E·V over ε, for E = D⁻¹(LLᵀ − A)D⁻¹ and four ±1 vectors. E is never formed."""
-    signs, worst = random_signs((a.shape[-1], _PROBES), a.device), []
-    for some in _matrices(a):
+    signs, (matrices, bands), worst = random_signs((a.shape[-1], _PROBES), a.device), _pieces(a), []
+    for some in matrices:
         # D⁻¹ is split in two. The power of two balances the matrices without rounding, and the rest scales V.
         scale = _inverse_roots(a[some])
         balance = exact.power_of_two_above(scale)
         probes, balance_as_a = scale / balance * signs, balance.to(a.dtype)
-        pairs = [exact.matmul((factor[some, :, band] * balance_as_a).mT, probes) for band in _bands(a)]
+        pairs = [exact.matmul((factor[some, :, band] * balance_as_a).mT, probes) for band in bands]
         inner_head, inner_tail = (torch.cat(parts, dim=1) for parts in zip(*pairs, strict=True))
-        for band in _bands(a):
+        for band in bands:
             rows = factor[some, band]
             head, tail = exact.matmul(rows, inner_head)
             wanted_head, wanted_tail = exact.matmul(a[some, band] * balance_as_a.mT, probes)
@@ -52,7 +52,7 @@ def probed_error(a: torch.Tensor, factor: torch.Tensor) -> float:
 
 def touches_upper(factor: torch.Tensor) -> bool:
     """Whether anything above the diagonal is not exactly zero."""
-    pieces = (factor.mT[some, band].tril(band.start - 1) for some in _matrices(factor) for band in _bands(factor))
+    pieces = (factor.mT[some, band].tril(band.start - 1) for some, band in itertools.product(*_pieces(factor)))
     return any(bool(piece.count_nonzero()) for piece in pieces)
 
 
@@ -64,19 +64,8 @@ def _inverse_roots(a: torch.Tensor) -> torch.Tensor:
     return a.diagonal(dim1=-2, dim2=-1).double().rsqrt().unsqueeze(-1)
 
 
-def _matrices(a: torch.Tensor) -> Iterator[slice]:
-    return _slices(len(a), _piece(a) // a.shape[-1] ** 2)
-
-
-def _bands(a: torch.Tensor) -> Iterator[slice]:
-    return _slices(a.shape[-1], _piece(a) // a.shape[-1])
-
-
-def _piece(a: torch.Tensor) -> int:
-    """Elements at a time: enough to fill a GPU, or few enough for a CPU's cache."""
-    return 1 << 26 if a.is_cuda else 1 << 19
-
-
-def _slices(count: int, step: int) -> Iterator[slice]:
-    step = max(step, 1)
-    return (slice(first, first + step) for first in range(0, count, step))
+def _pieces(a: torch.Tensor) -> tuple[list[slice], list[slice]]:
+    """Slices of the batch, and bands of rows. A piece has enough elements to fill a GPU, or fits a CPU's cache."""
+    n, elements = a.shape[-1], 1 << 26 if a.is_cuda else 1 << 19
+    some, rows = max(elements // n**2, 1), max(elements // n, 1)
+    return [slice(at, at + some) for at in range(0, len(a), some)], [slice(at, at + rows) for at in range(0, n, rows)]

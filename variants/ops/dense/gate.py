@@ -29,10 +29,13 @@ class CaseMaker:
     seed: int = 0
 
     def normal(self, *size: int) -> torch.Tensor:
-        return matrices.normal(size, torch.empty(0, dtype=self.precision.dtype, device=self.device), self.seed)
+        random = torch.Generator(self.device).manual_seed(self.seed + 1)
+        return torch.randn(size, generator=random, dtype=self.precision.dtype, device=self.device)
 
     def factors(self, kind: str, batch: int, n: int) -> torch.Tensor:
-        return matrices.factors(kind, batch, n, self.precision, self.device, self.seed)
+        """Distinct lower factors that are all equally hard. They are column-major, as torch's are."""
+        transposed = matrices.transposed_factor(kind, n, self.precision, self.device, self.seed)
+        return matrices.with_flipped_signs(transposed, batch).mT
 
     def case(self, name: str, *inputs: Any, **flags: Flag) -> Case:
         count = len(self.declared.inputs)

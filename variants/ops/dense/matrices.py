@@ -2,11 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable
 
 import torch
 
 from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
+
+KINDS = ("dense", "spectrum", "low rank", "scaled rows", "diagonal", "tridiagonal")  # a kind's place is in its seed
+ILL_CONDITIONED = ("spectrum", "low rank", "scaled rows", "tridiagonal")
 
 
 class _Random:
@@ -23,52 +25,28 @@ class _Random:
         return torch.logspace(first, last, n, device=self.generator.device, dtype=self.precision.dtype)
 
 
-# Each kind gives a positive semidefinite matrix, and the damping that goes on its diagonal at a hardness of 1.
-Kind = Callable[[int, _Random], tuple[torch.Tensor, float]]
-
-
 def _gram(x: torch.Tensor) -> torch.Tensor:
     return x @ x.mT
 
 
-def _dense(n: int, random: _Random) -> tuple[torch.Tensor, float]:
+def _semidefinite(kind: str, n: int, random: _Random) -> tuple[torch.Tensor, float]:
+    """A matrix, and the damping that goes on its diagonal at a hardness of 1."""
+    match kind:
+        case "spectrum":
+            basis, decades = torch.linalg.qr(random.normal(n, n)).Q, 5 * random.precision.hardness
+            values = (random.powers_of_ten(0, -decades, n) - 10**-decades).clamp_(min=0)
+            return _gram(basis.mul_(values.sqrt_())), 1e-5
+        case "low rank":
+            rank = max(1, min(n // 8, 64))
+            return _gram(random.normal(n, rank)).div_(rank), 1e-4
+        case "diagonal":
+            return torch.diag(random.normal(1, n)[0].mul_(2).exp_()), 1e-4
+        case "tridiagonal":  # a chain of springs of random stiffness
+            springs = random.normal(1, n + 1)[0].abs_().add_(0.1)
+            chain = torch.diag(springs[:-1] + springs[1:])
+            chain.diagonal(-1).copy_(-springs[1:-1])
+            return chain, 1e-3
     return _gram(random.normal(n, n)).div_(n), 1e-2
-
-
-def _spectrum(n: int, random: _Random) -> tuple[torch.Tensor, float]:
-    basis = torch.linalg.qr(random.normal(n, n)).Q
-    decades = 5 * random.precision.hardness
-    values = (random.powers_of_ten(0, -decades, n) - 10**-decades).clamp_(min=0)
-    return _gram(basis.mul_(values.sqrt_())), 1e-5
-
-
-def _low_rank(n: int, random: _Random) -> tuple[torch.Tensor, float]:
-    rank = max(1, min(n // 8, 64))
-    return _gram(random.normal(n, rank)).div_(rank), 1e-4
-
-
-def _diagonal(n: int, random: _Random) -> tuple[torch.Tensor, float]:
-    return torch.diag(random.normal(1, n)[0].mul_(2).exp_()), 1e-4
-
-
-def _tridiagonal(n: int, random: _Random) -> tuple[torch.Tensor, float]:
-    """A chain of springs of random stiffness."""
-    springs = random.normal(1, n + 1)[0].abs_().add_(0.1)
-    matrix = torch.diag(springs[:-1] + springs[1:])
-    matrix.diagonal(-1).copy_(-springs[1:-1])
-    return matrix, 1e-3
-
-
-_KINDS: dict[str, Kind] = {
-    "dense": _dense,
-    "spectrum": _spectrum,
-    "low rank": _low_rank,
-    "scaled rows": _dense,
-    "diagonal": _diagonal,
-    "tridiagonal": _tridiagonal,
-}
-KINDS = tuple(_KINDS)
-ILL_CONDITIONED = ("spectrum", "low rank", "scaled rows", "tridiagonal")
 
 
 def matrix(
@@ -76,7 +54,7 @@ def matrix(
 ) -> torch.Tensor:
     """One matrix, damped until torch can factor it with a tenth of the damping."""
     random = _Random(len(KINDS) * n + KINDS.index(kind) + (seed << 24), precision, device)
-    result, damping = _KINDS[kind](n, random)
+    result, damping = _semidefinite(kind, n, random)
     damping **= precision.hardness
     bare = result.diagonal().clone()
     for _ in range(20):
@@ -123,20 +101,10 @@ def random_signs(size: tuple[int, ...], device: torch.device) -> torch.Tensor:
     return torch.randint(2, size, generator=random, device=device, dtype=torch.int8) * 2 - 1
 
 
-def factors(kind: str, batch: int, n: int, precision: Precision, device: torch.device, seed: int = 0) -> torch.Tensor:
-    """Distinct lower factors that are all equally hard. They are column-major, as torch's are."""
-    return with_flipped_signs(_transposed_factor(kind, n, precision, device, seed), batch).mT
-
-
 @functools.lru_cache(maxsize=1)
-def _transposed_factor(kind: str, n: int, precision: Precision, device: torch.device, seed: int) -> torch.Tensor:
+def transposed_factor(kind: str, n: int, precision: Precision, device: torch.device, seed: int) -> torch.Tensor:
     factor: torch.Tensor = torch.linalg.cholesky(matrix(kind, n, device, seed, precision))
     return factor.mT.contiguous()
-
-
-def normal(size: tuple[int, ...], like: torch.Tensor, seed: int = 0) -> torch.Tensor:
-    random = torch.Generator(like.device).manual_seed(seed + 1)
-    return torch.randn(size, generator=random, dtype=like.dtype, device=like.device)
 
 
 def in_other_order(x: torch.Tensor) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -52,17 +52,13 @@ def _limit(make: CaseMaker, inputs: Tensors) -> float:
     return make.limit(*(inputs if inputs[0].shape[-1] <= LARGEST_BATCHED else (x[:1] for x in inputs)))
 
 
-def inverse_error(factor: torch.Tensor, inverse: torch.Tensor) -> float:
+def _worst_of_batch(measure: Callable[..., torch.Tensor]) -> Callable[..., float]:
+    return lambda *batches: worst(measure, _ELEMENTS_AT_A_TIME // batches[0].shape[-1] ** 2, *batches)
+
+
+@_worst_of_batch
+def inverse_error(factor: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
     """The largest element of L·Lᵀ·X − I over the largest of X, with L·Lᵀ scaled to a diagonal of about 1."""
-    return worst(_inverse_error, _ELEMENTS_AT_A_TIME // factor.shape[-1] ** 2, factor, inverse)
-
-
-def backward_error(factor: torch.Tensor, cotangent: torch.Tensor, result: torch.Tensor) -> float:
-    """The largest element of |2·S·L − G| / (2·|S|·|L| + |G|) in the lower triangle."""
-    return worst(_backward_error, _ELEMENTS_AT_A_TIME // factor.shape[-1] ** 2, factor, cotangent, result)
-
-
-def _inverse_error(factor: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
     n, dtype = factor.shape[-1], factor.dtype
     sizes = exact.power_of_two_above(factor.abs().amax(-1, keepdim=True))
     factor, inverse = factor / sizes, inverse * sizes * sizes.mT
@@ -79,7 +75,9 @@ def _inverse_error(factor: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
     return (((head - probes) + tail).abs().amax((-2, -1)) / largest).max()
 
 
-def _backward_error(factor: torch.Tensor, cotangent: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+@_worst_of_batch
+def backward_error(factor: torch.Tensor, cotangent: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """The largest element of |2·S·L − G| / (2·|S|·|L| + |G|) in the lower triangle."""
     n = factor.shape[-1]
     rows = torch.arange(n, device=factor.device)
     # Every element of S takes part in the first column, so a sample of columns that starts there misses none.

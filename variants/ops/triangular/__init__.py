@@ -6,7 +6,6 @@ import torch
 
 from tuner.variants.ops.dense.calls import TRANSPOSED
 from tuner.variants.ops.triangular import calls, cpu, cuda, derivatives, gate
-from tuner.variants.ops.triangular.residuals import backward_error
 from tuner.variants.ops.triangular.signature import Systems
 from tuner.variants.spec.declaration import SQUARE, Declaration, Operand
 from tuner.variants.spec.signature import Tensors
@@ -50,7 +49,7 @@ DECLARATIONS = (
         tangents=derivatives.solve_tangents,
         aten_operators={f"linalg_solve_triangular{overload}": calls.solve_triangular for overload in ("", ".out")},
         flops=lambda batch, n, k: batch * n**2 * k,
-        error=lambda a, b, x: backward_error((a,), x, b),
+        error=lambda a, b, x: gate.backward_error((a,), x, b),
     ),
     _solve(
         name="cholesky_solve",
@@ -62,6 +61,6 @@ DECLARATIONS = (
         tangents=derivatives.cholesky_solve_tangents,
         aten_operators=dict.fromkeys(("cholesky_solve", "cholesky_solve.out"), calls.cholesky_solve),
         flops=lambda batch, n, k: 2 * batch * n**2 * k,
-        error=lambda b, factor, x: backward_error((factor.mT, factor), x, b),
+        error=lambda b, factor, x: gate.backward_error((factor.mT, factor), x, b),
     ),
 )

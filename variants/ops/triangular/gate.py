@@ -1,16 +1,19 @@
-"""The cases of the two solves. See docs/ops.md."""
+"""The cases of the two solves, and the componentwise backward error that judges them. See docs/ops.md."""
 
 import itertools
 from collections.abc import Iterator
 
 import torch
 
-from tuner.variants.ops.dense.gate import MARGIN, CaseMaker, beside_a_failure, hard_batch
-from tuner.variants.ops.dense.matrices import ILL_CONDITIONED, in_other_order, with_nan_above
+from tuner.variants.ops.dense import exact
+from tuner.variants.ops.dense.gate import MARGIN, CaseMaker, beside_a_failure, hard_batch, worst
+from tuner.variants.ops.dense.matrices import ILL_CONDITIONED, in_other_order, random_signs, with_nan_above
 from tuner.variants.spec.gate import Case, Judge, Verdict
 from tuner.variants.spec.signature import Flags, Tensors
 
 STEEP_ROWS = 16  # the inverse of so many rows is about a million times their size
+MOST_COLUMNS = 96  # of a system that are judged one by one
+_ELEMENTS_AT_A_TIME = 1 << 19
 
 
 def _solves_twice(make: CaseMaker) -> bool:
@@ -102,3 +105,39 @@ def _restated(lower: torch.Tensor, b: torch.Tensor, judge: Judge, flags: Flags) 
     inputs = inputs if left else (inputs[0].mT, inputs[1].mT)
     name = ", ".join(f"{flag}={value}" for flag, value in flags.items())
     return Case(f"{name} and strides {inputs[0].stride()[1:]}", inputs, judge_restated, flags)
+
+
+def backward_error(triangles: Tensors, x: torch.Tensor, b: torch.Tensor) -> float:
+    """The largest element of |A·X − B| / (|A|·|X| + |B|) over ε, where A is `triangles`, applied in turn.
+
+    With many columns, it judges an evenly spaced sample of them, and a signed sum of all.
+    """
+    *leading, n, k = x.shape
+    *triangles_, x, b = (t.expand(*leading, *t.shape[-2:]).reshape(-1, *t.shape[-2:]) for t in (*triangles, x, b))
+    return worst(_worst_share, _ELEMENTS_AT_A_TIME // (n * (n + k)), x, b, *triangles_)
+
+
+def _worst_share(x: torch.Tensor, b: torch.Tensor, *triangles: torch.Tensor) -> torch.Tensor:
+    (head, tail, size), (b_head, b_tail, b_size) = _judged_columns(x), _judged_columns(b)
+    for triangle in triangles:
+        # Balancing the inner dimension by powers of two keeps the exact part of the product the large one.
+        balance = exact.power_of_two_above(head.abs().amax(-1, keepdim=True))
+        times_head, bands = exact.times(head / balance, x.dtype), []
+        for band in triangle.split(max(_ELEMENTS_AT_A_TIME // x.shape[-2], 1), dim=-2):  # few enough rows for the cache
+            wide = band.double()
+            product, lost = times_head(wide * balance.mT)
+            bands.append((product, lost + wide @ tail, wide.abs() @ size))
+        head, tail, size = (torch.cat(parts, dim=-2) for parts in zip(*bands, strict=True))
+    return (((head - b_head) + (tail - b_tail)).abs() / (size + b_size).clamp(min=1e-300)).max()
+
+
+def _judged_columns(x: torch.Tensor) -> Tensors:
+    """Two parts whose sum is exact, and the size that their errors are measured against."""
+    k = x.shape[-1]
+    if k <= MOST_COLUMNS:
+        return x.double(), torch.zeros_like(x, dtype=torch.float64), x.double().abs()
+    sample = x[..., torch.linspace(0, k - 1, MOST_COLUMNS, device=x.device).long()].double()
+    head, tail = exact.matmul(x, random_signs((k, 1), x.device).to(x.dtype))
+    size = x.abs().sum(-1, keepdim=True, dtype=torch.float64)
+    parts = (sample, head), (torch.zeros_like(sample), tail), (sample.abs(), size)
+    return tuple(torch.cat(pair, dim=-1) for pair in parts)

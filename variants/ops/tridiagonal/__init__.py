@@ -54,7 +54,7 @@ DECLARATIONS = (
         example=lambda make, batch, n, rhs: gate.systems(batch, n, rhs, make.device, make.seed, make.precision),
         hard_cases=gate.hard_cases,
         error=lambda *tensors: gate.measure_for(tensors[:4])(tensors[4]),
-        judge=lambda make, *inputs: gate.judge_for(inputs),
+        judge=lambda make, *inputs: gate.within_limit(gate.measure_for(inputs)),
         reported_problems=64,
     ),
 )

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import torch
 
@@ -11,7 +10,7 @@ from tuner.variants.ops.dense.gate import CaseMaker
 from tuner.variants.ops.tridiagonal.pivoting import with_lapack
 from tuner.variants.ops.tridiagonal.reduction import solve
 from tuner.variants.ops.tridiagonal.systems import neighbours, without_corners
-from tuner.variants.spec.gate import Case, Judge, Verdict, verdict_for
+from tuner.variants.spec.gate import Case, Judge, verdict_for
 from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
 from tuner.variants.spec.signature import Tensors
 
@@ -141,19 +140,14 @@ def _exact_residual(
     return total + roundings
 
 
-def judge_for(inputs: Tensors) -> Judge:
-    return partial(_judge, measure_for(inputs))
-
-
 def _case(name: str, *inputs: torch.Tensor) -> Case:
-    return Case(name, inputs, judge_for(inputs))
+    return Case(name, inputs, within_limit(measure_for(inputs)))
 
 
 def general_case(name: str, *inputs: torch.Tensor) -> Case:
     unit = max(backward_error(inputs, with_lapack(*torch.broadcast_tensors(*inputs))), 1)
-    return Case(name, inputs, partial(_judge, lambda x: backward_error(inputs, x) / unit))
+    return Case(name, inputs, within_limit(lambda x: backward_error(inputs, x) / unit))
 
 
-def _judge(measure: Callable[[torch.Tensor], float], outputs: Tensors) -> Verdict:
-    error = measure(outputs[0]) / LIMIT
-    return verdict_for(error) if math.isfinite(error) else Verdict(fault="the solution is not finite")
+def within_limit(measure: Callable[[torch.Tensor], float]) -> Judge:
+    return lambda outputs: verdict_for(measure(outputs[0]) / LIMIT, of="solution")

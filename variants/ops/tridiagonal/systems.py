@@ -1,5 +1,7 @@
 """The sizes and the neighbouring elements of systems whose four inputs broadcast to (..., n)."""
 
+import functools
+
 import torch
 from torch.nn.functional import pad
 
@@ -21,10 +23,7 @@ def size_of(*inputs: torch.Tensor) -> torch.Size:
 
 
 def dtype_of(*inputs: torch.Tensor) -> torch.dtype:
-    dtype = inputs[0].dtype
-    for x in inputs[1:]:
-        dtype = torch.promote_types(dtype, x.dtype)
-    return dtype
+    return functools.reduce(torch.promote_types, (x.dtype for x in inputs))
 
 
 def without_corners(lower: torch.Tensor, upper: torch.Tensor, n: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -3,16 +3,17 @@ import math
 import pytest
 import torch
 
-from tests.support.parts import spd
+from tests.support.parts import OP, spd
 from tuner.variants.ops.cholesky import gate, residuals
 from tuner.variants.ops.dense.matrices import KINDS, matrix, with_flipped_signs
+from tuner.variants.spec.shape import Shape
 
 CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("n", [1, 2, 9, 256, 300])
 def test_a_factor_from_float64_passes_every_case(n):
-    cases = list(gate.hard_cases(n, "strict", CPU))
+    cases = list(OP.gate.hard_cases(Shape(OP.axes, (1, n)), "strict", CPU))
     assert len(cases) == 6 * 3 + 4 + (2 if n > gate.LARGEST_SHARP else 1)
     for case in cases:
         low, info = torch.linalg.cholesky_ex(case.inputs[0].double())
@@ -20,7 +21,7 @@ def test_a_factor_from_float64_passes_every_case(n):
 
 
 def test_a_repeated_case_keeps_its_layout_and_judges_both_ends():
-    for case in gate.hard_cases(9, "relaxed", CPU):
+    for case in OP.gate.hard_cases(Shape(OP.axes, (1, 9)), "relaxed", CPU):
         many = gate.repeated(case, 8)
         (a,), (one,) = many.inputs, case.inputs
         assert (len(a), a.stride()[1:]) == (8 + len(one), one.stride()[1:])
