@@ -97,8 +97,8 @@ def test_a_program_that_ignores_ctrl_c_is_ended(store, monkeypatch):
 
 CALLER = """
 import json, pathlib, signal, sys
-from tuner.program import recording
-recording.GRACE_S = 600
+from tuner.program import process_tree, recording
+process_tree.GRACE_S = 600
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(77))
 found = recording.record_command(sys.argv[1:], pathlib.Path("store"), output_to_stderr=True)

@@ -1,59 +1,82 @@
-"""Finds and ends every process that a user's command has started."""
+"""Runs a user's command, passes signals on to it, and ends every process that it has started."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 import psutil
 
-POLL_S = 0.02
+from tuner.program.processes import start
+from tuner.program.settings import Settings
+
+GRACE_S = 10.0  # for an interrupted program to end by itself
+TERMINATION_S = 3.0  # between SIGTERM and SIGKILL
 _KILLED_WITHIN_S = 5.0
+_POLL_S = 0.02
 
 
-class ProcessTree:
+def run_to_end(command: Sequence[str], settings: Settings, output: int | None, signals: list[int]) -> int:
+    """Returns the exit status. `signals` grows as they arrive. The child shares our group, so it has the terminal."""
+    environment = settings.command_environment()
+
+    def launch(program: str, arguments: Sequence[str]) -> "subprocess.Popen[bytes]":
+        # Only the files that the user's shell passed on are inheritable.
+        return subprocess.Popen(arguments, executable=program, env=environment, stdout=output, close_fds=False)
+
+    # A signal does not say whether the whole group got it. If it did, this idle shell dies of it.
+    with subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE) as witness:
+        tree = _Tree(child := start(command, launch), settings.journals)
+        try:
+            tree.wait(lambda: signals or child.poll() is not None, look_every_s=1)
+            if signals[:1] == [signal.SIGINT]:  # each process gets one, since a second would break off its clean-up
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    witness.wait(0.5)
+                tree.send(signal.SIGINT, except_group=None if witness.poll() is None else os.getpgrp())
+                tree.wait(lambda: len(signals) > 1 or child.poll() is not None, GRACE_S)
+            if (so_far := len(signals)) < 2:
+                tree.send(signal.SIGTERM)
+                tree.wait(lambda: len(signals) > so_far or not tree.alive, TERMINATION_S)
+        finally:
+            tree.wait(lambda: not tree.send(signal.SIGKILL), _KILLED_WITHIN_S)  # repeated, since they may still fork
+        return child.wait()
+
+
+class _Tree:
     """A child and all that it starts. An orphan is known from an earlier look, or by a value in its environment."""
 
     def __init__(self, child: "subprocess.Popen[bytes]", mark: str) -> None:
-        self._child, self._mark = child, mark
-        root = psutil.Process(child.pid)
-        self._seen, self._born = {root}, root.create_time()
+        self._child, self._mark, root = child, mark, psutil.Process(child.pid)
+        self.alive, self._born = {root}, root.create_time()  # as of the last look
 
-    def look(self) -> list[psutil.Process]:
-        """Returns the processes that are alive."""
+    def _look(self) -> set[psutil.Process]:
         self._child.poll()
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process not in self._seen and process.create_time() >= self._born and self._belongs(process):
-                    self._seen.add(process)
-        self._seen = set(filter(_is_alive, self._seen))
-        return list(self._seen)
+                is_new = process not in self.alive and process.create_time() >= self._born
+                if is_new and (self.alive & set(process.parents()) or self._mark in process.environ().values()):
+                    self.alive.add(process)
+        self.alive = set(filter(_is_alive, self.alive))
+        return self.alive
 
-    def _belongs(self, process: psutil.Process) -> bool:
-        if not self._seen.isdisjoint(process.parents()):
-            return True
-        environment: Mapping[str, str] = process.environ()
-        return self._mark in environment.values()
-
-    def send(self, number: int, *, except_group: int | None = None) -> None:
-        """Parents come first, or a shell whose child has died could go on to its next command."""
-        for process in sorted(self.look(), key=_depth):
+    def send(self, number: int, *, except_group: int | None = None) -> bool:
+        """Returns whether any is alive. Parents come first, or a shell could go on to its next command."""
+        for process in sorted(self._look(), key=_depth):
             with contextlib.suppress(psutil.Error, ProcessLookupError):
                 if os.getpgid(process.pid) != except_group:
                     process.send_signal(number)
+        return bool(self.alive)
 
-    def wait(self, seconds: float, give_up: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + seconds
-        while self.look() and time.monotonic() < deadline and not give_up():
-            time.sleep(5 * POLL_S)
-
-    def kill(self) -> None:
-        deadline = time.monotonic() + _KILLED_WITHIN_S
-        while self.look() and time.monotonic() < deadline:
-            self.send(signal.SIGKILL)
-            time.sleep(POLL_S)
+    def wait(self, until: Callable[[], object], limit_s: float = math.inf, look_every_s: float = 0.1) -> None:
+        began = looked = time.monotonic()
+        while not until() and time.monotonic() - began < limit_s:
+            if time.monotonic() - looked > look_every_s:
+                self._look()
+                looked = time.monotonic()
+            time.sleep(_POLL_S)
 
 
 def _depth(process: psutil.Process) -> int:

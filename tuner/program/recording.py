@@ -1,29 +1,21 @@
 """Runs a command as a child, and returns the calls that its processes made. Nothing here uses torch."""
 
 import contextlib
-import os
 import signal
-import subprocess
 import tempfile
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.program.journal import make_room_for_fault, noted_fault, read_journals
-from tuner.program.process_tree import POLL_S, ProcessTree
-from tuner.program.processes import start
+from tuner.program.process_tree import run_to_end
 from tuner.program.settings import Settings
 from tuner.runtime.tally import CallKind
 from tuner.store.files import TABLE_NAME
 from tuner.store.workloads import Use
 from tuner.variants.errors import InputError, MachineError
-
-GRACE_S = 10.0  # for an interrupted program to end by itself
-TERMINATION_S = 3.0  # between SIGTERM and SIGKILL
-_LOOK_S = 1.0  # between two looks for new processes
 
 
 @dataclass(frozen=True)
@@ -70,7 +62,7 @@ def record_command(command: Sequence[str], store: Path, *, output_to_stderr: boo
     with _held_signals() as signals, tempfile.TemporaryDirectory(prefix="tuner-") as folder:
         settings = Settings(str(store.absolute() / TABLE_NAME), optional="yes", journals=folder)
         make_room_for_fault(Path(folder))
-        status = _run(command, settings, output_to_stderr, signals)
+        status = run_to_end(command, settings, 2 if output_to_stderr else None, signals)
         journals, fault = read_journals(Path(folder)), noted_fault(Path(folder))
     if fault:
         raise MachineError(
@@ -94,54 +86,6 @@ def record_command(command: Sequence[str], store: Path, *, output_to_stderr: boo
         processes=len(journals),
         dropped_us=sum(journal.dropped_us for journal in journals),
     )
-
-
-def _run(command: Sequence[str], settings: Settings, output_to_stderr: bool, signals: list[int]) -> int:
-    """Returns the exit status. The child shares our group, and so can use the terminal."""
-    environment, output = settings.command_environment(), 2 if output_to_stderr else None
-
-    def launch(program: str, arguments: Sequence[str]) -> "subprocess.Popen[bytes]":
-        # Only the files that the user's shell passed on are inheritable.
-        return subprocess.Popen(arguments, executable=program, env=environment, stdout=output, close_fds=False)
-
-    # A signal does not say whether the whole group got it. If it did, this idle shell dies of it.
-    with subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE) as witness:
-        child = start(command, launch)
-        tree = ProcessTree(child, settings.journals)
-        try:
-            _wait(child, tree, signals)
-            if signals[:1] == [signal.SIGINT]:
-                _interrupt(child, tree, witness, signals)
-            so_far = len(signals)
-            if so_far < 2:
-                tree.send(signal.SIGTERM)
-                tree.wait(TERMINATION_S, lambda: len(signals) > so_far)
-        finally:
-            tree.kill()
-        return child.wait()
-
-
-def _wait(child: "subprocess.Popen[bytes]", tree: ProcessTree, signals: list[int]) -> None:
-    """Waits for the child's end or a signal."""
-    looked = time.monotonic()
-    while child.poll() is None and not signals:
-        if time.monotonic() - looked > _LOOK_S:
-            tree.look()
-            looked = time.monotonic()
-        time.sleep(POLL_S)
-
-
-def _interrupt(
-    child: "subprocess.Popen[bytes]",
-    tree: ProcessTree,
-    witness: "subprocess.Popen[bytes]",
-    signals: list[int],
-) -> None:
-    """Gives each process one SIGINT, since a second would break off its clean-up, and waits for the command to end."""
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        witness.wait(0.5)
-    tree.send(signal.SIGINT, except_group=None if witness.poll() is None else os.getpgrp())
-    tree.wait(GRACE_S, lambda: len(signals) > 1 or child.poll() is not None)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Moves the counts in a run's journals to the file or the daemon that `--record` names. Nothing here uses torch."""
 
 import contextlib
-from collections.abc import Mapping
 from pathlib import Path
 
 from tuner.program.journal import Journal, Snapshot, read_journals
@@ -37,10 +36,6 @@ def save_at_exit(settings: Settings, own: Journal | None) -> None:
         if own is not None:
             own.path.unlink(missing_ok=True)
         folder.rmdir()
-
-
-def save_for_others(variables: Mapping[str, str]) -> None:
-    save_at_exit(Settings.read(variables), None)
 
 
 def _upload(url: str, snapshot: Snapshot) -> None:

@@ -156,7 +156,8 @@ class Membership:
         elif self._variables.get(PREFIX + "RECORD") and os.path.isdir(self._variables[PREFIX + "JOURNALS"]):
             try:
                 with StandardModules():
-                    self._import("tuner.program.saving").save_for_others(self._variables)
+                    settings = self._import("tuner.program.settings").Settings.read(self._variables)
+                    self._import("tuner.program.saving").save_at_exit(settings, None)
             except ImportError:
                 return
 
