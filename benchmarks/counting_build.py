@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner import variants
+from tuner.variants.build.flags import EMULATOR_CHECKS
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
 from tuner.variants.errors import BuildError
 
@@ -59,6 +60,11 @@ class Site:
         return " < ".join(map(str, self.frames))
 
 
+def unchecked(recipe: Recipe) -> Recipe:
+    """The same build for the emulator, but the compiler does not report the kernel's accesses to its checks."""
+    return replace(recipe, flags=tuple(flag for flag in recipe.flags if flag not in EMULATOR_CHECKS))
+
+
 def counting(recipe: Recipe) -> Recipe:
     """The counting form of a built-in family's recipe for the emulator."""
     paths = (path for path in _EMULATOR.rglob("*") if path.suffix in (".h", ".cuh"))
@@ -71,7 +77,7 @@ def counting(recipe: Recipe) -> Recipe:
         files[_FLOATS] = files[_FLOATS].replace(_SCALARS_BODY, f"{_SCALARS_BODY} EMULATOR_ASSIGN_WHOLE")
     # Only the system's headers have /include/ in their paths.
     not_kernel = "-finstrument-functions-exclude-file-list=" + ",".join(["/include/", *emulator])
-    return replace(recipe, files=files, flags=(*recipe.unchecked().flags, *_FLAGS, not_kernel))
+    return replace(recipe, files=files, flags=(*unchecked(recipe).flags, *_FLAGS, not_kernel))
 
 
 def take_sites(library: ctypes.CDLL, binary: bytes) -> list[Site]:

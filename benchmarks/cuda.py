@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks.common import OP, medians_us, search
 from benchmarks.cuda_chain import ASIDE, print_chains
 from benchmarks.cuda_traffic import traffic
+from benchmarks.occupancy import blocks_per_sm, most_warps
 from benchmarks.sass_cycles import Instruction, Routine, cost, kernels_of, without_blocks
 from tuner import load_dispatch
 from tuner.cli.output import print_table
@@ -54,7 +55,7 @@ def described(variant: Variant, shape: Shape, target: Target, code: Code) -> lis
     measure = family_of(variant).footprint
     assert measure is not None
     footprint, opcodes = measure(variant.params, shape), [each.opcode for own in code.values() for each in own]
-    blocks = min(kernel.blocks_per_sm(footprint, target) for kernel in code)
+    blocks = min(blocks_per_sm(kernel, footprint, target) for kernel in code)
     blocks = min(blocks, variant.params.get("blocks", blocks))
     return [
         footprint.launches,
@@ -62,7 +63,7 @@ def described(variant: Variant, shape: Shape, target: Target, code: Code) -> lis
         max(kernel.spill_bytes for kernel in code),
         f"{footprint.shared_bytes / 1024:.0f}",
         blocks,
-        f"{blocks * footprint.threads / 32 / target.warps:.0%}",
+        f"{blocks * footprint.threads / 32 / most_warps(target):.0%}",
         len(opcodes),
         *(sum(bool(re.match(kind, opcode)) for opcode in opcodes) for kind in MIX.values()),
     ]

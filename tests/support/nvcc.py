@@ -1,6 +1,8 @@
 """What nvcc makes of CUDA variants, kept between runs."""
 
+import re
 import resource
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +45,13 @@ def compiled_together(variants, target):
         unit += f"{includes}auto run_{number} = &{exported.removesuffix(')')}::run;\n"
         files |= recipe.files
     return report_on(replace(recipes[0], files={**files, TRANSLATION_UNIT: unit}))
+
+
+def opcodes(sass):
+    """Counts the instructions in each kernel's code, by the kernel's symbol. Opcodes keep their modifiers."""
+    _, *parts = re.split(r"^\.text\.(\w+):$", sass, flags=re.MULTILINE)
+    instruction = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)")
+    return {symbol: Counter(instruction.findall(code)) for symbol, code in zip(parts[::2], parts[1::2], strict=True)}
 
 
 def spilling(compiled):

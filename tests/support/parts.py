@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import torch
 
+from benchmarks.counting_build import unchecked
 from tuner.store.table import Row
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
@@ -80,7 +81,7 @@ def binary_of(variant, target="cpu"):
 
 def unchecked_binary(variant, target):
     """For a long test that is only about rounding. The emulator runs it sooner without its checks."""
-    return build(recipe_for(variant, target).unchecked())
+    return build(unchecked(recipe_for(variant, target)))
 
 
 def edited(recipe, name, old, new):

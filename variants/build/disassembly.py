@@ -3,7 +3,6 @@
 import re
 import subprocess
 import tempfile
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,6 @@ from tuner.variants.build.ninja import TIME_LIMIT_S
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
 from tuner.variants.build.toolchain import find_cuda_tool, find_nvcc, run_tool
 from tuner.variants.errors import BuildError
-from tuner.variants.spec.family import Footprint
-from tuner.variants.spec.targets import Target
 
 _REPORT = re.compile(
     r"Compiling entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
@@ -39,13 +36,6 @@ class KernelReport:
             name, rest = rest[length.end() : end], rest[end:]
         numbers = re.match(r"I[fd]?((?:L[ib]\d+E)+)", rest)
         return f"{name}<{', '.join(re.findall('[0-9]+', numbers[1]))}>" if numbers else name
-
-    def blocks_per_sm(self, footprint: Footprint, target: Target) -> int:
-        """How many blocks can be resident on one SM, given its registers, shared memory and warps."""
-        # Each of an SM's four schedulers has 512 registers for each lane, which are allocated in multiples of eight.
-        warps = min(4 * (512 // (-(-self.registers // 8) * 8)), target.warps)
-        shared = target.blocks_that_fit(footprint.shared_bytes + self.static_shared_bytes)
-        return min(warps // -(-footprint.threads // 32), shared, target.warps // 2)
 
 
 @dataclass(frozen=True)
@@ -76,13 +66,6 @@ def inspect(recipe: Recipe) -> Compiled:
             for symbol, stack, spills, registers, rest in _REPORT.findall(remarks)
         )
         return Compiled(kernels, remarks, next(folder.glob("*.ptx")).read_text(), (folder / "cubin").read_bytes())
-
-
-def opcodes(sass: str) -> dict[str, Counter[str]]:
-    """Counts the instructions in each kernel's code, by the kernel's symbol. Opcodes keep their modifiers."""
-    _, *parts = re.split(r"^\.text\.(\w+):$", sass, flags=re.MULTILINE)
-    instruction = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)")
-    return {symbol: Counter(instruction.findall(code)) for symbol, code in zip(parts[::2], parts[1::2], strict=True)}
 
 
 def _run(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:

@@ -5,7 +5,7 @@ runs, and every line keeps its number.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 _Edit = tuple[int, int, str]  # the start and end of a piece of the source, and what replaces it
 
@@ -29,8 +29,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 def rewritten(text: str) -> str:
     """Returns a CUDA source as C++ that g++ can compile after `ordinary_cuda.h`."""
     text = _COVERED_HEADER.sub("", text)
-    steps: tuple[Callable[[str, str], Iterator[_Edit]], ...] = (_shared_declarations, _launches, _assembly, _copies)
-    for step in steps:
+    for step in (_shared_declarations, _launches, _assembly, _copies):
         pieces, done = [], 0
         for start, end, replacement in step(text, _code_of(text)):
             if start >= done:

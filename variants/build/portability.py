@@ -6,9 +6,7 @@ would ask for the newest version of each symbol that the building machine has.
 
 import functools
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from tuner.variants.build.recipe import Recipe
 from tuner.variants.build.toolchain import Compiler, find_cxx, has_library
@@ -23,18 +21,12 @@ _USES_OPENMP = re.compile(r"\bomp[ \t]+(?!simd|declare[ \t]+simd)\w|\bomp_\w|\bo
 LINKER_FILES = {_EXPORTS: "{ local: _Z*; };\n"}
 
 
-class LinkerInput(NamedTuple):
-    """A file that the host's compiler makes from C, and that every binary is linked with."""
-
-    name: str
-    source: str
-    flags: tuple[str, ...]
-
-
 @functools.cache
-def linker_inputs() -> tuple[LinkerInput, ...]:
-    def of(name: str, header: str, *flags: str) -> LinkerInput:
-        return LinkerInput(name, (_SOURCES / header).read_text(encoding="utf-8"), ("-x", "c", "-fPIC", *flags))
+def linker_inputs() -> tuple[tuple[str, str, tuple[str, ...]], ...]:
+    """The name, C source and flags of each file that the host's compiler makes, to link every binary with."""
+
+    def of(name: str, header: str, *flags: str) -> tuple[str, str, tuple[str, ...]]:
+        return name, (_SOURCES / header).read_text(encoding="utf-8"), ("-x", "c", "-fPIC", *flags)
 
     return (
         of(_UNVERSIONED, "unversioned.h", "-shared", "-nostdlib", "-Wl,-soname,libpthread.so.0"),
@@ -55,9 +47,9 @@ def portable_flags(recipe: Recipe, compiler: Compiler) -> list[str]:
         driver.append("-static-libstdc++")
         linker += ["--exclude-libs=libstdc++.a", f"--version-script={_EXPORTS}"]
     if recipe.target.is_gpu:
-        flags += [*_each("-Xcompiler=", driver), *_each("-Xlinker=", linker)]
+        flags += [f"-Xcompiler={each}" for each in driver] + [f"-Xlinker={each}" for each in linker]
     else:
-        flags += [*driver, *_each("-Wl,", [*linker, "--gc-sections"])]
+        flags += driver + [f"-Wl,{each}" for each in (*linker, "--gc-sections")]
     return [*flags, "-lgcc"]  # the static one, for helpers such as float16's conversions, which an old libgcc_s lacks
 
 
@@ -65,7 +57,3 @@ def _uses_openmp(recipe: Recipe) -> bool:
     """Whether a user's source does, or asks for it with a flag. clang must then link its own runtime, libomp."""
     own = (text for name, text in recipe.files.items() if not name.startswith("tuner/"))
     return recipe.flags.count("-fopenmp") > 1 or any(map(_USES_OPENMP.search, own))
-
-
-def _each(prefix: str, flags: Sequence[str]) -> list[str]:
-    return [prefix + flag for flag in flags]

@@ -7,11 +7,11 @@ files with its sender. Its digest changes only when a file that the variant uses
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.variants.build import emulation
-from tuner.variants.build.flags import EMULATOR_CHECKS, own_flags, target_flags
+from tuner.variants.build.flags import own_flags, target_flags
 from tuner.variants.build.includes import Files, own_sources, with_includes
 from tuner.variants.build.wrapper import defined_parameters, refusing_redefinitions, wrapper
 from tuner.variants.load import archive
@@ -46,10 +46,6 @@ class Recipe:
         for name, text in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
-
-    def unchecked(self) -> "Recipe":
-        """The same build for the emulator, but the compiler does not report the kernel's accesses to its checks."""
-        return replace(self, flags=tuple(flag for flag in self.flags if flag not in EMULATOR_CHECKS))
 
     def explained(self, message: str) -> str:
         """Adds to a compiler's message what the emulator lacks, if that is why the build failed."""

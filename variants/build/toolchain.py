@@ -57,8 +57,7 @@ def find_nvcc(target: Target | None = None) -> Compiler:
     incomplete: Compiler | None = None
     for program in _nvcc_programs():
         try:
-            compiler = _nvcc_at(program, host)
-            _require_usable(compiler, target)
+            compiler = _usable_nvcc(program, host, target)
         except BuildError as error:
             refusals.append(str(error))
             continue
@@ -100,23 +99,21 @@ def _nvcc_programs() -> list[str]:
     return list(by_file.values())
 
 
-def _nvcc_at(program: str, host: Compiler) -> Compiler:
+def _usable_nvcc(program: str, host: Compiler, target: Target | None) -> Compiler:
     release = next((line for line in _version((program,)).splitlines() if "release" in line), "unknown")
     command = [program, f"-ccbin={host.command[0]}"] if len(host.command) == 1 else [program]
     # The toolkit's wheels keep the runtime in lib/, where nvcc does not look.
     if (libraries := Path(program).parent.parent / "lib").joinpath("libcudart_static.a").exists():
         command.append(f"-L{libraries}")
-    return Compiler(tuple(command), f"nvcc {release.rpartition(' ')[2]} with {host.version}")
-
-
-def _require_usable(nvcc: Compiler, target: Target | None) -> None:
-    program, cuda = nvcc.command[0], nvidia_driver.cuda_of(nvcc.version)
+    nvcc = Compiler(tuple(command), f"nvcc {release.rpartition(' ')[2]} with {host.version}")
+    cuda = nvidia_driver.cuda_of(nvcc.version)
     if cause := nvidia_driver.why_too_new(cuda, nvidia_driver.cuda_version()):
         raise BuildError(f"{program} is of {cause}")
     if cuda and cuda < OLDEST_CUDA:
         raise BuildError(f"{program} is older than CUDA {OLDEST_CUDA[0]}")
     if target:
         _try_empty_file(nvcc, target)
+    return nvcc
 
 
 @functools.cache

@@ -3,12 +3,14 @@
 import json
 import re
 import string
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tuner.variants.build.c_parameters import parameter_types
-from tuner.variants.spec.family import Family, Params
-from tuner.variants.spec.plain_function import Argument
+from tuner.variants.errors import BuildError
+from tuner.variants.spec.family import Argument, Family, Params
 
+_COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
+_DECLARATION = re.compile(r"(?P<type>.*?)\b(?P<name>\w+)\s*(?P<array>\[.*\])?", re.DOTALL)
+_POINTER_TO_ARRAY = re.compile(r"(?P<type>[^(]*)\(\s*\*.*\]", re.DOTALL)
 _VALUES = {  # by an argument's origin
     "tensor": "tuner_buffers[{position}]",
     "scalar": "tuner_{type}(tuner_buffers, {position})",
@@ -44,7 +46,7 @@ def wrapper(
             lines.append(f"enum {{ {name} = {value} }};  // a #pragma does not expand macros")
         lines.append(f"#define {name} {value}")
     lines.append(f'#include "{source}"')
-    lines += ["", *_parameter_types(entry, len(arguments), files if source.endswith(".c") else None)]
+    lines += ["", *_type_aliases(entry, len(arguments), files if source.endswith(".c") else None)]
     lines += [f"#undef {name}" for name in defined]
     lines += ["", *(_type_check(entry, position, each) for position, each in enumerate(arguments, start=1)), ""]
 
@@ -65,8 +67,8 @@ def wrapper(
     return "\n".join([*lines, "}", ""])
 
 
-def _parameter_types(entry: str, count: int, c_files: Mapping[str, str] | None) -> Iterator[str]:
-    """C++ asks the compiler for them. For C they are read from the files."""
+def _type_aliases(entry: str, count: int, c_files: Mapping[str, str] | None) -> Iterator[str]:
+    """Names the type of each parameter. C, unlike C++, has no way to ask the compiler, so its files are read."""
     wrong_count = _text(f"wrong count of arguments: the op file passes {count}, and {entry} takes another number")
     if c_files is None:
         yield f"static const auto tuner_function = &{entry};"
@@ -80,6 +82,31 @@ def _parameter_types(entry: str, count: int, c_files: Mapping[str, str] | None) 
     yield f"static __typeof__({entry})* const tuner_function = {entry};"
     for index in range(count):
         yield f"typedef {types[index] if index < len(types) else 'int'} TunerParameter{index + 1};"
+
+
+def parameter_types(function: str, texts: Iterable[str]) -> list[str]:
+    """Those of a C function. An array, or a pointer to one, is given as a pointer to its element."""
+    definition = re.compile(rf"\b{function}\s*\(((?:[^(){{}};]|\([^()]*\))*)\)\s*\{{")
+    found = {tuple(_types(each)) for text in texts for each in definition.findall(_COMMENT.sub(" ", text))}
+    if not found:
+        raise BuildError(f"the source has no definition of a function named {function}")
+    types, *others = found
+    if others or any("#" in each for each in types):
+        raise BuildError(f"the parameters of {function} depend on #if, which works only in a .cpp or .cu file")
+    return list(types)
+
+
+def _types(parameters: str) -> Iterable[str]:
+    for declaration in re.split(r",(?![^(]*\))", parameters):
+        declaration = " ".join(declaration.split())
+        if declaration in ("", "void"):
+            continue
+        if found := _POINTER_TO_ARRAY.fullmatch(declaration):
+            yield f"{found['type'].strip()} *"
+        elif found := _DECLARATION.fullmatch(declaration):
+            yield found["type"].strip() + (" *" if found["array"] else "")
+        else:
+            raise BuildError(f"the parameter {declaration!r} is neither a pointer to numbers nor a number")
 
 
 def _type_check(entry: str, position: int, argument: Argument) -> str:

@@ -26,20 +26,18 @@ def kind_of(binary: bytes | None) -> str:
 
 def has_op_file(binary: bytes | None) -> bool:
     """Whether the binary belongs to a user's op. Only its list of members is read."""
-    return _has_member(binary, OP_FILE)
+    return OP_FILE in _members(binary)
 
 
 def has_shared_library(binary: bytes | None) -> bool:
-    return kind_of(binary) == "native" or _has_member(binary, SHARED_LIBRARY)
+    return kind_of(binary) == "native" or SHARED_LIBRARY in _members(binary)
 
 
-def _has_member(binary: bytes | None, name: str) -> bool:
-    if binary is None or kind_of(binary) != "python":
-        return False
+def _members(binary: bytes | None) -> list[str]:
     try:
-        return name in zipfile.ZipFile(io.BytesIO(binary)).namelist()
+        return zipfile.ZipFile(io.BytesIO(binary)).namelist() if binary and kind_of(binary) == "python" else []
     except zipfile.BadZipFile:
-        return False
+        return []
 
 
 def manifest(**entries: object) -> str:

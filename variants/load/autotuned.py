@@ -9,9 +9,9 @@ import importlib.util
 import os
 import re
 import sys
-import threading
 import types
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ from tuner.variants.spec.family import Params, Value
 
 _USUAL_OPTIONS = {"num_ctas": 1}  # left out of a variant's id if every config has this value
 _MOST_REMEMBERED = 4096  # sets of arguments whose pruning is remembered
+_steering: "ContextVar[Steering | None]" = ContextVar("steering", default=None)
 
 
 def autotuner_of(kernel: object) -> Any:
@@ -95,33 +96,36 @@ def _run_again(module: types.ModuleType) -> types.ModuleType:
     return copy
 
 
-class Pinned:
-    """A private copy of a family, whose kernel runs only the config with these parameters, and never tunes."""
+class Pinned(PrivateCopy):
+    """A copy whose kernel runs only the config with these parameters, and never tunes."""
 
     def __init__(self, source: OpSource, family: str, params: Params) -> None:
-        self.copy, self.launches = PrivateCopy(source, family), 0
-        autotuner = self.copy.autotuner
-        if params not in (points := params_of(autotuner.configs)):
+        super().__init__(source, family)
+        if params not in (points := params_of(self.autotuner.configs)):
             raise KernelError(f"on this machine the kernel has no config with {dict(params)}")
-        autotuner.best_config = autotuner.configs[points.index(params)]
-        run = _run_with(autotuner, autotuner.best_config)
+        self._config = self.autotuner.best_config = self.autotuner.configs[points.index(params)]
+        self._settings, self.launches = self._config.all_kwargs(), 0
+        self._allowed: dict[tuple[object, ...], bool] = {}
+        self.autotuner.run = self._run
 
-        def counted(*arguments: object, **keywords: object) -> object:
-            self.launches += 1
-            return run(*arguments, **keywords)
+    def _run(self, /, *arguments: object, **keywords: object) -> object:
+        self.launches += 1
+        if self.autotuner.early_config_prune and not self._is_allowed(arguments, keywords):
+            raise Declined("the kernel's early_config_prune drops this config for these arguments")
+        return _launch(self.autotuner, self._config, self._settings, arguments, keywords)
 
-        autotuner.run = counted
+    def _is_allowed(self, arguments: Sequence[object], keywords: dict[str, object]) -> bool:
+        key = tuple(map(_pruning_key, (*arguments, *keywords.values())))
+        if (is_allowed := self._allowed.get(key)) is None:
+            if len(self._allowed) >= _MOST_REMEMBERED:
+                self._allowed.clear()
+            left = survivors(self.autotuner, arguments, keywords)
+            is_allowed = self._allowed[key] = any(each.all_kwargs() == self._settings for each in left)
+        return is_allowed
 
 
 class OwnTuning(Declined):
     """A row of an earlier release would let Triton choose a config, so nothing is known about the one it would run."""
-
-
-class _Steered(threading.local):
-    by: "Steering | None" = None
-
-
-_steered = _Steered()
 
 
 class Steering:
@@ -136,11 +140,11 @@ class Steering:
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def steered(*arguments: object, **keywords: object) -> Any:
-            outer, _steered.by = _steered.by, self
+            token = _steering.set(self)
             try:
                 return function(*arguments, **keywords)
             finally:
-                _steered.by = outer
+                _steering.reset(token)
 
         return steered
 
@@ -168,34 +172,11 @@ def _intercept_autotuners() -> None:
 
     @functools.wraps(tritons_own)
     def run(autotuner: Any, /, *arguments: object, **keywords: object) -> object:
-        if steering := _steered.by:
+        if steering := _steering.get():
             return steering.run(autotuner, arguments, keywords)
         return tritons_own(autotuner, *arguments, **keywords)
 
     autotuner_class.run = run
-
-
-def _run_with(autotuner: Any, config: Any) -> Callable[..., object]:
-    settings = config.all_kwargs()
-    allowed: dict[tuple[object, ...], bool] = {}
-
-    def require_not_pruned(arguments: Sequence[object], keywords: dict[str, object]) -> None:
-        key = tuple(map(_pruning_key, (*arguments, *keywords.values())))
-        is_allowed = allowed.get(key)
-        if is_allowed is None:
-            if len(allowed) >= _MOST_REMEMBERED:
-                allowed.clear()
-            left = survivors(autotuner, arguments, keywords)
-            is_allowed = allowed[key] = any(each.all_kwargs() == settings for each in left)
-        if not is_allowed:
-            raise Declined("the kernel's early_config_prune drops this config for these arguments")
-
-    def run(*arguments: object, **keywords: object) -> object:
-        if autotuner.early_config_prune:
-            require_not_pruned(arguments, keywords)
-        return _launch(autotuner, config, settings, arguments, keywords)
-
-    return run
 
 
 def _launch(

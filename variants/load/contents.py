@@ -49,7 +49,7 @@ def _contents_of_archive(binary: bytes, gpu: int | None) -> Contents:
         entries = run_source(source, archive.OP_FILE)["FAMILIES"][family]
         if "autotuned" in entries:
             pinned = Pinned(source, family, manifest["params"])
-            return Contents(function=pinned.copy.launcher, pinned=pinned)
+            return Contents(function=pinned.launcher, pinned=pinned)
         return Contents(function=entries["function"], params=manifest["params"])
     except Exception as error:
         raise faults.error_for(f"the archive's Python does not load: {error!r}") from error

@@ -4,8 +4,8 @@ A graph has fixed addresses, so it works on copies of the inputs and outputs. Ea
 never runs twice at once. Only the most recently used graphs are kept.
 """
 
+import functools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
@@ -27,12 +27,7 @@ class _Graph:
 
 
 _lock = threading.Lock()
-_graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
-
-
-def _settings() -> Hashable:
-    """torch's settings that choose the kernels of a product, which a graph would otherwise keep from its capture."""
-    return product_settings(), torch.are_deterministic_algorithms_enabled()
+_graph_for = functools.lru_cache(MOST_GRAPHS)(lambda key: _Graph())
 
 
 def run_from_graph(
@@ -42,15 +37,15 @@ def run_from_graph(
     inputs: Sequence[torch.Tensor],
     outputs: Sequence[torch.Tensor],
 ) -> None:
-    """Has the effect of `work(*inputs, *outputs)`, which must depend only on those tensors, `key` and `_settings`."""
+    """Has the effect of `work(*inputs, *outputs)`, which must depend only on those tensors, `key` and `settings`."""
     if sum(x.nbytes for x in inputs) > LARGEST_GRAPH_INPUT or not device.can_capture():
         work(*inputs, *outputs)
         return
-    key = (key, _settings(), device.torch_device, device.stream(), *(x.shape for x in inputs))
+    # These choose the kernels of a product, which a graph would otherwise keep from its capture.
+    settings = product_settings(), torch.are_deterministic_algorithms_enabled()
+    key = (key, settings, device.torch_device, device.stream(), *(x.shape for x in inputs))
     with _lock:
-        graph = _graphs[key] = _graphs.pop(key, _Graph())
-        while len(_graphs) > MOST_GRAPHS:
-            _graphs.popitem(last=False)
+        graph = _graph_for(key)
         graph.calls += 1
         if graph.calls <= EAGER_CALLS:
             work(*inputs, *outputs)

@@ -24,8 +24,7 @@ def function_plan(contents: Contents, op: Op, device: Device, inputs: Tensors, s
     assert function is not None
     assert form is not None
     if is_steered := bool(contents.pinned) or uses_triton(op.packages, device):
-        copy = contents.pinned.copy if contents.pinned else None
-        function = Steering(copy, may_choose=standing is not Standing.EARLIER).around(function)
+        function = Steering(contents.pinned, may_choose=standing is not Standing.EARLIER).around(function)
     wanted = [(layout.size, layout.dtype, device.torch_device) for layout in signature.outputs(*inputs)]
     order = form.in_declared_order(range(len(form.names)))
     is_reordered, needs_copies = order != sorted(order), op.copy_test(inputs)

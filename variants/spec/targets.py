@@ -30,13 +30,6 @@ class Target:
     def is_gpu(self) -> bool:
         return self.platform == "cuda" and not self.is_emulator
 
-    @property
-    def warps(self) -> int:
-        """The most warps that can be resident on one streaming multiprocessor (SM)."""
-        if self.capability in (70, 80, 90, 100, 103):
-            return 64
-        return 32 if self.capability == 75 else 48
-
     def has(self, feature: str) -> bool:
         """Whether the target has a kind of instruction, such as `wgmma`. The emulator has them all."""
         first, last = _FEATURES[feature]

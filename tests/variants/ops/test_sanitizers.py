@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.counting_build import unchecked
 from tests.support.commands import run
 from tests.support.parts import (
     DATAFLOW,
@@ -29,7 +30,7 @@ MAIN = Path(__file__).with_name("sanitized_main.cpp")
 
 
 def sanitized(recipe, folder, rounds, main=MAIN):
-    built = program(recipe.unchecked(), main, folder, *SANITIZERS)
+    built = program(unchecked(recipe), main, folder, *SANITIZERS)
     return ["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0", built, rounds]
 
 

@@ -110,10 +110,10 @@ def _as_input(example: Entry, declared: Declared, x: torch.Tensor, device: torch
 
 def _as_scalar(example: Entry, name: str, wanted: Any, value: Any) -> Any:
     accepted = {float: Real, int: Integral, bool: bool}[wanted]
-    if not isinstance(value, accepted) or isinstance(value, bool) != (wanted is bool):
+    if not issubclass(type(value), accepted) or isinstance(value, bool) != (wanted is bool):
         found = f"a tensor of {dtype_name(value.dtype)}" if torch.is_tensor(value) else type(value).__name__
         raise example.error(f"returns {name} as {found}, and INPUTS makes it {wanted.__name__}")
-    if wanted is int and not -(1 << 63) <= wanted(value) < 1 << 63:
+    if wanted is int and not -(1 << 63) <= int(value) < 1 << 63:
         raise example.error(f"returns {name} as {value}, which does not fit in 64 bits")
     return wanted(value)
 

@@ -98,6 +98,7 @@ class CustomBinding(Binding):
 @dataclass(frozen=True, eq=False, repr=False)
 class CustomOp(Op):
     signature: CustomSignature
+    is_built_in = False
 
     @property
     def file(self) -> OpFile:
@@ -109,10 +110,6 @@ class CustomOp(Op):
     @functools.cached_property
     def version(self) -> str:
         return self.file.definition_digest + imports_digest(self.file.source, self.packages)
-
-    @property
-    def is_built_in(self) -> bool:
-        return False
 
     @property
     def baseline_binary(self) -> bytes:

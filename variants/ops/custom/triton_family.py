@@ -23,10 +23,10 @@ def triton_family(entry: FamilyEntry) -> Family:
     if (autotuner := autotuner_of(entry.value["autotuned"])) is None:
         raise entry["autotuned"].error("must be a kernel that has @triton.autotune")
     entry["function"].check_function(len(entry.declared.form.names))
-    is_interpreted, left = _is_interpreted(autotuner), functools.lru_cache(maxsize=4096)(_Pruner(entry).left)
+    is_interpreted = _is_interpreted(autotuner)
 
     def unless(reason: str, only_in_search: bool = True) -> Constraint:
-        return Constraint(reason, lambda params, shape, target: params in left(shape, target)[reason], only_in_search)
+        return Constraint(reason, lambda p, shape, target: p in _spared(entry, shape, target)[reason], only_in_search)
 
     can_run = Constraint(_NO_DEVICE, lambda params, shape, target: is_interpreted or target.is_gpu)
     limits = can_run, unless(_NOT_LAUNCHED), unless(_PRUNED, not autotuner.early_config_prune), unless(_UNPROMISING)
@@ -39,43 +39,43 @@ def _is_interpreted(kernel: Any) -> bool:
     )
 
 
-class _Pruner:
-    """Pruning looks at the kernel's arguments, which only the launcher knows. So it runs on tensors without data."""
+@functools.lru_cache(maxsize=64)
+def _copy_of(entry: FamilyEntry) -> PrivateCopy:
+    try:
+        return PrivateCopy(entry.source, entry.keys[-1])
+    except KernelError as error:
+        raise entry["autotuned"].error(f"cannot be tuned: {error}") from None
 
-    def __init__(self, entry: FamilyEntry) -> None:
-        self._entry = entry
 
-    @functools.cached_property
-    def _copy(self) -> PrivateCopy:
-        try:
-            return PrivateCopy(self._entry.source, self._entry.keys[-1])
-        except KernelError as error:
-            raise self._entry["autotuned"].error(f"cannot be tuned: {error}") from None
+@functools.lru_cache(maxsize=4096)
+def _spared(entry: FamilyEntry, shape: Shape, target: Target) -> dict[str, list[Params]]:
+    """The variants that each reason spares. It spares all if nothing can be known without real tensors.
 
-    def left(self, shape: Shape, target: Target) -> dict[str, list[Params]]:
-        """The variants that each reason spares. It spares all if nothing can be known without real tensors."""
-        autotuner, declared = self._copy.autotuner, self._entry.declared
-        points = params_of(autotuner.configs)
-        left = {_NOT_LAUNCHED: [], _PRUNED: points, _UNPROMISING: points}
+    Pruning looks at the kernel's arguments, which only the launcher knows. So that runs, on tensors without data.
+    """
+    copy, declared = _copy_of(entry), entry.declared
+    autotuner = copy.autotuner
+    points = params_of(autotuner.configs)
+    left = {_NOT_LAUNCHED: [], _PRUNED: points, _UNPROMISING: points}
 
-        def keep(reason: str, configs: list[Any]) -> None:
-            settings = [config.all_kwargs() for config in configs]
-            left[reason] = [x for x in left[reason] if autotuner.configs[points.index(x)].all_kwargs() in settings]
+    def keep(reason: str, configs: list[Any]) -> None:
+        settings = [config.all_kwargs() for config in configs]
+        left[reason] = [x for x in left[reason] if autotuner.configs[points.index(x)].all_kwargs() in settings]
 
-        def prune(*arguments: object, **keywords: object) -> None:
-            keep(_PRUNED, survivors(autotuner, arguments, keywords))
-            if autotuner.perf_model:
-                autotuner.nargs = dict(zip(autotuner.arg_names, arguments, strict=False))
-                keep(_UNPROMISING, autotuner.prune_configs(keywords))
-            left[_NOT_LAUNCHED] = points
+    def prune(*arguments: object, **keywords: object) -> None:
+        keep(_PRUNED, survivors(autotuner, arguments, keywords))
+        if autotuner.perf_model:
+            autotuner.nargs = dict(zip(autotuner.arg_names, arguments, strict=False))
+            keep(_UNPROMISING, autotuner.prune_configs(keywords))
+        left[_NOT_LAUNCHED] = points
 
-        autotuner.run, device = prune, "cuda" if target.is_gpu else "cpu"
-        try:
-            # These give no address, so another kernel of the launcher's cannot be run on null pointers.
-            with tensors_without_data():
-                tensors = [torch.empty(x.size_at(shape), dtype=x.dtype, device=device) for x in declared.inputs]
-                scalars = [kind(1) for kind in declared.scalars.values()]
-                Steering(self._copy).around(self._copy.launcher)(*declared.form.in_declared_order(tensors + scalars))
-        except Exception:  # noqa: BLE001 (a launcher may need its tensors' values in any way)
-            return left if left[_NOT_LAUNCHED] else dict.fromkeys(left, points)
-        return left
+    autotuner.run, device = prune, "cuda" if target.is_gpu else "cpu"
+    try:
+        # These give no address, so another kernel of the launcher's cannot be run on null pointers.
+        with tensors_without_data():
+            tensors = [torch.empty(x.size_at(shape), dtype=x.dtype, device=device) for x in declared.inputs]
+            scalars = [kind(1) for kind in declared.scalars.values()]
+            Steering(copy).around(copy.launcher)(*declared.form.in_declared_order(tensors + scalars))
+    except Exception:  # noqa: BLE001 (a launcher may need its tensors' values in any way)
+        return left if left[_NOT_LAUNCHED] else dict.fromkeys(left, points)
+    return left

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from benchmarks import jitter
+from benchmarks.counting_build import unchecked
 from tests.support.parts import (
     CHOLESKY,
     INTERLEAVED,
@@ -47,13 +48,13 @@ def slow(pairs):
     return [pytest.param(*pair, marks=pytest.mark.full) for pair in pairs]
 
 
-def unchecked(variant, device):
+def unchecked_kernel(variant, device):
     opened = open_device(device)
     return Kernel(CHOLESKY, unchecked_binary(variant, opened.target), opened)
 
 
 def unchecked_recipes(variant, device, **_):
-    return [recipe_for(variant, open_device(device).target).unchecked()]
+    return [unchecked(recipe_for(variant, open_device(device).target))]
 
 
 def failures(kernel, a, added):
@@ -73,7 +74,7 @@ def test_everyday_covariances_factor(variant, device):
 @pytest.mark.parametrize("group", jitter.KINDS)
 @pytest.mark.builds(recipes=unchecked_recipes)
 def test_each_kind_needs_about_as_little_jitter_as_torch(variant, device, group):
-    kernel, ratios = unchecked(variant, device), []
+    kernel, ratios = unchecked_kernel(variant, device), []
     for kind in jitter.KINDS[group].values():
         for n in (32, min(128, largest_n(variant))):
             a = jitter.singular(kind, (1024 if device == "cpu" else 256) // n, n, seed=0)
@@ -85,7 +86,7 @@ def test_each_kind_needs_about_as_little_jitter_as_torch(variant, device, group)
 @pytest.mark.builds(recipes=unchecked_recipes)
 def test_six_tenths_of_the_gates_least_jitter_is_enough_at_every_size(variant, device):
     """The floor does not depend on torch, so no processor or thread count can make the gate tighter than this."""
-    kernel = unchecked(variant, device)
+    kernel = unchecked_kernel(variant, device)
     for n in (*range(1, 65), *range(65, 129, 1 if device == "cpu" else 9), 203, 256, 600):
         if n <= largest_n(variant):
             a = nearly_constant(3 if n <= gate.LARGEST_SHARP else 1, n, CPU)
@@ -127,6 +128,6 @@ def test_the_gate_refuses_sums_from_zero(variant, device, text, monkeypatch):
     evaluator = Evaluator(Experiment(CHOLESKY, shape(text), "strict"), opened)
     monkeypatch.setattr(torch.linalg, "cholesky_ex", lambda a: exact(a.double()))
     recipe = functools.reduce(lambda x, edit: edited(x, *edit), FROM_ZERO[variant], recipe_for(variant, opened.target))
-    message = evaluator.gate(build(recipe.unchecked())).message
+    message = evaluator.gate(build(unchecked(recipe))).message
     assert message.startswith("on nearly singular input")
     assert message.endswith("for a matrix that torch factors")

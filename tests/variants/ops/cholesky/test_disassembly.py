@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.nvcc import TARGETS, compiled_together, report_on, spilling
+from benchmarks.occupancy import blocks_per_sm
+from tests.support.nvcc import TARGETS, compiled_together, opcodes, report_on, spilling
 from tests.support.parts import (
     CHOLESKY,
     DATAFLOW,
@@ -20,7 +21,6 @@ from tests.support.parts import (
     tiled,
 )
 from tuner.inspection.covering import covering_sample
-from tuner.variants.build.disassembly import opcodes
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.ops.registry import get_op
@@ -147,7 +147,7 @@ def test_a_starting_point_compiles_quickly_with_no_spill(variant, target):
     assert compiled.seconds < 15
     assert {(kernel.spill_bytes, kernel.stack_bytes) for kernel in kernels} == {(0, 0)}
     footprint = family_of(variant).footprint(variant.params, shape("1x64"))
-    assert min(kernel.blocks_per_sm(footprint, get_target(target)) for kernel in kernels) >= variant.params.get(
+    assert min(blocks_per_sm(kernel, footprint, get_target(target)) for kernel in kernels) >= variant.params.get(
         "blocks", 1
     )
 

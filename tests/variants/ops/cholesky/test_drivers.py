@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tests.support.commands import python
 from tests.support.emulated_gpu import STREAM, EmulatedGpu
 from tests.support.matmul_flags import MATMUL_FLAGS, matmul_flags
-from tests.support.parts import CHOLESKY, binary_of, hybrid, row_for, spd, variant_of
+from tests.support.parts import CHOLESKY, binary_of, hybrid, row_for, shape, spd, variant_of
 from tuner.runtime.dispatch import Dispatch
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import Router
@@ -64,7 +64,7 @@ def test_a_hybrid_row_loads_in_a_fresh_process_with_no_compiler(store, tmp_path)
     code = """
 import torch, tuner
 from tests.support.emulated_gpu import EmulatedGpu
-from tests.support.parts import spd
+from tests.support.parts import shape, spd
 dispatch, a = tuner.load_dispatch(), spd(2, 200)
 dispatch._router._open = lambda _: EmulatedGpu()
 print(dispatch.select("cholesky", batch=2, n=200).variant)
@@ -94,7 +94,7 @@ def test_side_streams_start_after_the_callers_and_end_before_it(variant, forks, 
 
 
 def test_replay_captures_once_for_each_stream_and_keeps_few_graphs(monkeypatch):
-    cuda_graphs._graphs.clear()
+    cuda_graphs._graph_for.cache_clear()
     kernel, calls = on_gpu(hybrid(replay=1))
     inputs = [spd(2, 70) for _ in range(5)]
     with torch.inference_mode():
@@ -108,7 +108,7 @@ def test_replay_captures_once_for_each_stream_and_keeps_few_graphs(monkeypatch):
     assert calls.count("capture") == 2
     for n in range(1, 9):
         kernel(spd(n))
-    assert len(cuda_graphs._graphs) == cuda_graphs.MOST_GRAPHS
+    assert cuda_graphs._graph_for.cache_info().currsize == cuda_graphs.MOST_GRAPHS
     monkeypatch.setattr(kernel.device.cuda, "capturing", True)  # the caller's own graph takes the launches
     for a in inputs:
         kernel(a)
@@ -209,7 +209,7 @@ def as_cusolver(monkeypatch):
 @pytest.mark.parametrize("variant", [ON_STREAMS, IN_BLOCKS], ids=str)
 def test_nan_is_a_failure_although_cusolver_reports_none(as_cusolver, variant):
     kernel = load_variant(variant, device="emulator")
-    for case in list(gate.hard_cases(150, "relaxed", torch.device("cpu")))[-2:]:
+    for case in list(get_op("cholesky").gate.hard_cases(shape("1x150"), "relaxed", torch.device("cpu")))[-2:]:
         assert case.judge(kernel(*case.inputs)).fault is None, case.name
     assert not matrices.torch_factors(case.inputs[0])
 

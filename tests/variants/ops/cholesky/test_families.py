@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.counting_build import unchecked
 from tests.support.commands import run
 from tests.support.parts import (
     CHOLESKY,
@@ -242,7 +243,7 @@ def test_plain_tf32_is_relaxed_and_not_strict(device, tile):
     ],
     ids=str,
 )
-@pytest.mark.builds(recipes=lambda variant: [recipe_for(variant, Emulator().target).unchecked()])
+@pytest.mark.builds(recipes=lambda variant: [unchecked(recipe_for(variant, Emulator().target))])
 def test_where_the_error_is_probed_and_sums_are_cut(variant):
     text = "1x650" if variant == hybrid() else "1x1100"
     binary = unchecked_binary(variant, Emulator().target)

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from tests.support.op_files import FILES, add_rows, binary_of, gate, op_in, publish, write
-from tuner.variants.build.c_parameters import parameter_types
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
+from tuner.variants.build.wrapper import parameter_types
 from tuner.variants.errors import BuildError
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel

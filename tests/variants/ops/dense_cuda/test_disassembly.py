@@ -5,9 +5,8 @@ import re
 
 import pytest
 
-from tests.support.nvcc import TARGETS, compiled_together, spilling
+from tests.support.nvcc import TARGETS, compiled_together, opcodes, spilling
 from tests.variants.ops.dense_cuda.parts import OPS, shape_for, variant
-from tuner.variants.build.disassembly import opcodes
 from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.targets import get_target

@@ -14,14 +14,13 @@ from hypothesis import strategies as st
 from scipy.linalg import solve_banded
 
 from tests.support.commands import run
-from tests.support.nvcc import TARGETS, compiled_together
+from tests.support.nvcc import TARGETS, compiled_together, opcodes
 from tests.support.parts import LANES, binary_of, edited
 from tests.variants.ops.test_sanitizers import sanitized
 from tuner.measure.checking import run_guarded
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.variants import load_variant
-from tuner.variants.build.disassembly import opcodes
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import open_device
