@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support.commands import environment, is_alive, wait_until
-from tuner.program import recording, saving
+from tuner.program import process_tree, saving
 from tuner.program.journal import Journal, read_journals
 from tuner.program.recording import record_command
 from tuner.program.saving import save
@@ -83,8 +83,8 @@ def test_nothing_is_left_running(store, tmp_path):
 
 
 def test_a_program_that_ignores_ctrl_c_is_ended(store, monkeypatch):
-    monkeypatch.setattr(recording, "GRACE_S", 0.1)
-    monkeypatch.setattr(recording, "TERMINATION_S", 0.1)
+    monkeypatch.setattr(process_tree, "GRACE_S", 0.1)
+    monkeypatch.setattr(process_tree, "TERMINATION_S", 0.1)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     try:
         found = record_command(

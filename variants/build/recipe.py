@@ -6,6 +6,7 @@ files with its sender. Its digest changes only when a file that the variant uses
 
 import hashlib
 import json
+import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 from tuner.variants.build import emulation
 from tuner.variants.build.flags import own_flags, target_flags
 from tuner.variants.build.includes import Files, own_sources, with_includes
-from tuner.variants.build.wrapper import defined_parameters, refusing_redefinitions, wrapper
+from tuner.variants.build.wrapper import refusing_redefinitions, wrapper
 from tuner.variants.load import archive
 from tuner.variants.spec.family import Family, Params, Variant, family_of
 from tuner.variants.spec.targets import Target
@@ -91,7 +92,8 @@ def _own_unit(
     scalar, header = _HALF_TYPES.get((target.platform, family.precision.name), (family.precision.scalar, ""))
     entry, flags = family.instantiation.format(**{"T": scalar, **params}), target_flags(target)
     if family.plain:
-        defined = defined_parameters(family, params)
+        fields = {name for _, name, _, _ in string.Formatter().parse(family.instantiation)}
+        defined = {name: value for name, value in params.items() if name not in fields}  # these become macros
         unit = wrapper(family.plain.arguments, entry, defined, source, files, is_cuda=target.platform == "cuda")
         files = {name: refusing_redefinitions(text, defined) for name, text in files.items()}
     else:

@@ -2,11 +2,10 @@
 
 import json
 import re
-import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tuner.variants.errors import BuildError
-from tuner.variants.spec.family import Argument, Family, Params
+from tuner.variants.spec.family import Argument, Params
 
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(r"(?P<type>.*?)\b(?P<name>\w+)\s*(?P<array>\[.*\])?", re.DOTALL)
@@ -17,12 +16,6 @@ _VALUES = {  # by an argument's origin
     "size": "tuner_dims[{position}]",
     "constant": "({type}){name}",
 }
-
-
-def defined_parameters(family: Family, params: Params) -> Params:
-    """The parameters that become macros: all but the fields of the function's name."""
-    fields = {field for _, field, _, _ in string.Formatter().parse(family.instantiation)}
-    return {name: value for name, value in params.items() if name not in fields}
 
 
 def refusing_redefinitions(text: str, defined: Params) -> str:
