@@ -63,8 +63,8 @@ class _Tree:
         return self.alive
 
     def send(self, number: int, *, except_group: int | None = None) -> bool:
-        """Returns whether any is alive. Parents come first, or a shell could go on to its next command."""
-        for process in sorted(self._look(), key=_depth):
+        """Returns whether any is alive. The oldest come first, or a shell could go on to its next command."""
+        for process in sorted(self._look(), key=lambda each: (each.create_time(), each.pid)):
             with contextlib.suppress(psutil.Error, ProcessLookupError):
                 if os.getpgid(process.pid) != except_group:
                     process.send_signal(number)
@@ -77,13 +77,6 @@ class _Tree:
                 self._look()
                 looked = time.monotonic()
             time.sleep(_POLL_S)
-
-
-def _depth(process: psutil.Process) -> int:
-    try:
-        return len(process.parents())
-    except psutil.Error:
-        return 0
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tuner.variants.errors import BuildError
-from tuner.variants.spec.family import Argument, Params
+from tuner.variants.spec.family import Params
+from tuner.variants.spec.plain_function import Argument
 
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _DECLARATION = re.compile(r"(?P<type>.*?)\b(?P<name>\w+)\s*(?P<array>\[.*\])?", re.DOTALL)

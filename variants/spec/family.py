@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
+from tuner.variants.spec.plain_function import PlainFunction
 from tuner.variants.spec.precision import DEFAULT_PRECISION, Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Platform, Target
@@ -15,7 +16,6 @@ Params = Mapping[str, Any]
 Accuracy = Literal["strict", "relaxed"]
 ACCURACIES: tuple[Accuracy, ...] = ("strict", "relaxed")
 LARGEST_GRAPH_INPUT = 1 << 28  # the most bytes of input for which a driver is run from a CUDA graph
-LAUNCH_DIMS = 7  # three sizes of the grid, three of the block, and the bytes of dynamic shared memory
 
 
 @dataclass(frozen=True)
@@ -32,25 +32,6 @@ class Footprint:
     launches: int  # how many of our own kernels one call launches
     threads: int  # per block
     shared_bytes: int  # of dynamic shared memory, per block
-
-
-class Argument(NamedTuple):
-    name: str  # as the op file writes it
-    origin: Literal["tensor", "scalar", "size", "constant"]
-    type: str  # a tensor's dtype, or else double or int64_t
-    position: int = 0  # in `buffers`, or for a size in `dims`
-    itemsize: int = 0  # of a tensor
-
-
-class PlainFunction(NamedTuple):
-    """A user's C, C++ or CUDA function that knows nothing of the C interface, so it gets a wrapper.
-
-    Its `dims` are not the op's axes. For a CUDA kernel they begin with the LAUNCH_DIMS, and the bytes of each buffer.
-    Then come the sizes that are passed to the function.
-    """
-
-    arguments: tuple[Argument, ...]
-    flags: tuple[str, ...] = ()  # for the compiler
 
 
 @dataclass(frozen=True, eq=False)

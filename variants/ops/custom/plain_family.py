@@ -10,7 +10,8 @@ from typing import Any
 from tuner.variants.build.flags import names_an_instruction_set
 from tuner.variants.ops.custom.family_entries import FamilyEntry
 from tuner.variants.ops.custom.sizes import Size, size_in
-from tuner.variants.spec.family import LAUNCH_DIMS, Argument, Constraint, Family, Footprint, Params, PlainFunction
+from tuner.variants.spec.family import Constraint, Family, Footprint, Params
+from tuner.variants.spec.plain_function import LAUNCH_DIMS, Argument, PlainFunction
 from tuner.variants.spec.precision import dtype_name
 from tuner.variants.spec.shape import Shape
 

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from tests.support.parts import OP, spd
+from tests.support.parts import CHOLESKY, spd
 from tuner.variants.ops.cholesky import gate, residuals
 from tuner.variants.ops.dense.matrices import KINDS, matrix, with_flipped_signs
 from tuner.variants.spec.shape import Shape
@@ -13,7 +13,7 @@ CPU = torch.device("cpu")
 
 @pytest.mark.parametrize("n", [1, 2, 9, 256, 300])
 def test_a_factor_from_float64_passes_every_case(n):
-    cases = list(OP.gate.hard_cases(Shape(OP.axes, (1, n)), "strict", CPU))
+    cases = list(CHOLESKY.gate.hard_cases(Shape(CHOLESKY.axes, (1, n)), "strict", CPU))
     assert len(cases) == 6 * 3 + 4 + (2 if n > gate.LARGEST_SHARP else 1)
     for case in cases:
         low, info = torch.linalg.cholesky_ex(case.inputs[0].double())
@@ -21,7 +21,7 @@ def test_a_factor_from_float64_passes_every_case(n):
 
 
 def test_a_repeated_case_keeps_its_layout_and_judges_both_ends():
-    for case in OP.gate.hard_cases(Shape(OP.axes, (1, 9)), "relaxed", CPU):
+    for case in CHOLESKY.gate.hard_cases(Shape(CHOLESKY.axes, (1, 9)), "relaxed", CPU):
         many = gate.repeated(case, 8)
         (a,), (one,) = many.inputs, case.inputs
         assert (len(a), a.stride()[1:]) == (8 + len(one), one.stride()[1:])
