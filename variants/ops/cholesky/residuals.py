@@ -11,6 +11,7 @@ from tuner.variants.ops.dense import exact
 from tuner.variants.ops.dense.matrices import random_signs
 
 _PROBES = 4
+_GPU_PIECE, _CPU_PIECE = 1 << 26, 1 << 19  # elements at a time: enough to fill a GPU, or few enough for a CPU's cache
 
 
 def residual(a: torch.Tensor, factor: torch.Tensor, *, unit_diagonal: bool = False) -> float:
@@ -65,7 +66,7 @@ def _inverse_roots(a: torch.Tensor) -> torch.Tensor:
 
 
 def _pieces(a: torch.Tensor) -> tuple[list[slice], list[slice]]:
-    """Slices of the batch, and bands of rows. A piece has enough elements to fill a GPU, or fits a CPU's cache."""
-    n, elements = a.shape[-1], 1 << 26 if a.is_cuda else 1 << 19
+    """Slices of the batch, and bands of rows."""
+    n, elements = a.shape[-1], _GPU_PIECE if a.is_cuda else _CPU_PIECE
     some, rows = max(elements // n**2, 1), max(elements // n, 1)
     return [slice(at, at + some) for at in range(0, len(a), some)], [slice(at, at + rows) for at in range(0, n, rows)]

@@ -50,7 +50,7 @@ def test_the_kinds_are_as_hard_as_they_claim():
 
 @pytest.mark.parametrize("piece", [64, 1 << 19])
 def test_the_measures_match_their_definitions_however_they_are_cut(piece, monkeypatch):
-    monkeypatch.setattr(residuals, "_piece", lambda a: piece)
+    monkeypatch.setattr(residuals, "_CPU_PIECE", piece)
     a = spd(3, 20) * torch.logspace(0, 2, 20) * torch.logspace(0, 2, 20)[:, None]
     a = a.tril() + a.tril(-1).mT
     low = torch.linalg.cholesky(a) * (1 + 1e-5 * torch.randn(3, 20, 20))
