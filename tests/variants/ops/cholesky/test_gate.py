@@ -3,16 +3,17 @@ import math
 import pytest
 import torch
 
-from tests.support.parts import spd
+from tests.support.parts import CHOLESKY, spd
 from tuner.variants.ops.cholesky import gate, residuals
 from tuner.variants.ops.dense.matrices import KINDS, matrix, with_flipped_signs
+from tuner.variants.spec.shape import Shape
 
 CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("n", [1, 2, 9, 256, 300])
 def test_a_factor_from_float64_passes_every_case(n):
-    cases = list(gate.hard_cases(n, "strict", CPU))
+    cases = list(CHOLESKY.gate.hard_cases(Shape(CHOLESKY.axes, (1, n)), "strict", CPU))
     assert len(cases) == 6 * 3 + 4 + (2 if n > gate.LARGEST_SHARP else 1)
     for case in cases:
         low, info = torch.linalg.cholesky_ex(case.inputs[0].double())
@@ -20,7 +21,7 @@ def test_a_factor_from_float64_passes_every_case(n):
 
 
 def test_a_repeated_case_keeps_its_layout_and_judges_both_ends():
-    for case in gate.hard_cases(9, "relaxed", CPU):
+    for case in CHOLESKY.gate.hard_cases(Shape(CHOLESKY.axes, (1, 9)), "relaxed", CPU):
         many = gate.repeated(case, 8)
         (a,), (one,) = many.inputs, case.inputs
         assert (len(a), a.stride()[1:]) == (8 + len(one), one.stride()[1:])
@@ -49,7 +50,7 @@ def test_the_kinds_are_as_hard_as_they_claim():
 
 @pytest.mark.parametrize("piece", [64, 1 << 19])
 def test_the_measures_match_their_definitions_however_they_are_cut(piece, monkeypatch):
-    monkeypatch.setattr(residuals, "_piece", lambda a: piece)
+    monkeypatch.setattr(residuals, "_CPU_PIECE", piece)
     a = spd(3, 20) * torch.logspace(0, 2, 20) * torch.logspace(0, 2, 20)[:, None]
     a = a.tril() + a.tril(-1).mT
     low = torch.linalg.cholesky(a) * (1 + 1e-5 * torch.randn(3, 20, 20))
