@@ -31,6 +31,7 @@ def test_only_the_first_run_with_a_table_imports_pyarrow_and_its_program_does_no
     listing = run([*TUNER, "run", "--", "true"], env=environment(PYTHONPROFILEIMPORTTIME=1)).stderr
     imported = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
     assert "tuner.program.decoded" in imported
+    assert [name for name in imported if name.startswith("tuner.variants.build.")] == []
     assert imported & {"pyarrow", "numpy", "torch", "rich", "psutil", "filelock", "pydantic", "urllib3"} == set()
 
 

@@ -356,7 +356,7 @@ def test_a_config_runs_through_any_module_or_its_trial_fails(installed):
     findings = [evaluator.gate(binary_of(op, each)) for each in variants]
     assert [each.outcome for each in findings] == ["ok", "wrong", "ok", "launch_error"]
     assert "did not launch the kernel with this config" in findings[-1].message
-    assert op.file.names["double"](torch.ones(5)).tolist() == [3] * 5  # the program's own calls are Triton's to tune
+    assert op.file.value["double"](torch.ones(5)).tolist() == [3] * 5  # the program's own calls are Triton's to tune
 
 
 @on_the_interpreter

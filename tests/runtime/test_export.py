@@ -12,8 +12,8 @@ from tests.support.parts import row_for, spd
 from tuner import load_dispatch
 from tuner.runtime.operators import schema
 from tuner.variants.errors import InputError
-from tuner.variants.ops.custom.definition import digests_in_every_python
 from tuner.variants.ops.custom.op import read_ops
+from tuner.variants.ops.custom.source import digests_in_every_python
 from tuner.variants.spec.shape import Shape
 
 ELSEWHERE = 1_000_000  # the number of a strict table in another process

@@ -14,9 +14,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import platformdirs
-
 from tuner.variants import faults
+from tuner.variants.build import cache_folder
 from tuner.variants.build.portability import LINKER_FILES, linker_inputs, portable_flags
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
 from tuner.variants.build.toolchain import Compiler, compiler_for, find_cxx, find_ninja
@@ -31,11 +30,6 @@ _KEY_DIGITS, _DIGEST_BYTES = 40, 32
 _ABANDONED_AFTER_S = 24 * 3600
 
 Command = Sequence[str]
-
-
-def cache_folder() -> Path:
-    named = os.environ.get("TUNER_CACHE")
-    return Path(named).expanduser().absolute() if named else platformdirs.user_cache_path("variant-tuner")
 
 
 def build(recipe: Recipe) -> bytes:

@@ -6,14 +6,15 @@ files with its sender. Its digest changes only when a file that the variant uses
 
 import hashlib
 import json
+import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.variants.build import emulation
-from tuner.variants.build.flags import EMULATOR_CHECKS, own_flags, target_flags
+from tuner.variants.build.flags import own_flags, target_flags
 from tuner.variants.build.includes import Files, own_sources, with_includes
-from tuner.variants.build.wrapper import defined_parameters, refusing_redefinitions, wrapper
+from tuner.variants.build.wrapper import refusing_redefinitions, wrapper
 from tuner.variants.load import archive
 from tuner.variants.spec.family import Family, Params, Variant, family_of
 from tuner.variants.spec.targets import Target
@@ -46,10 +47,6 @@ class Recipe:
         for name, text in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
-
-    def unchecked(self) -> "Recipe":
-        """The same build for the emulator, but the compiler does not report the kernel's accesses to its checks."""
-        return replace(self, flags=tuple(flag for flag in self.flags if flag not in EMULATOR_CHECKS))
 
     def explained(self, message: str) -> str:
         """Adds to a compiler's message what the emulator lacks, if that is why the build failed."""
@@ -95,8 +92,9 @@ def _own_unit(
     scalar, header = _HALF_TYPES.get((target.platform, family.precision.name), (family.precision.scalar, ""))
     entry, flags = family.instantiation.format(**{"T": scalar, **params}), target_flags(target)
     if family.plain:
-        defined = defined_parameters(family, params)
-        unit = wrapper(family.plain, entry, defined, source, files, is_cuda=target.platform == "cuda")
+        fields = {name for _, name, _, _ in string.Formatter().parse(family.instantiation)}
+        defined = {name: value for name, value in params.items() if name not in fields}  # these become macros
+        unit = wrapper(family.plain.arguments, entry, defined, source, files, is_cuda=target.platform == "cuda")
         files = {name: refusing_redefinitions(text, defined) for name, text in files.items()}
     else:
         unit = _exporting([source], entry)
