@@ -11,7 +11,7 @@ import torch
 
 from tests.support.commands import ROOT, python, run
 from tests.support.dense import serving_row
-from tests.support.parts import row_for, spd
+from tests.support.parts import CHOLESKY, row_for, shape, spd
 from tuner import load_dispatch
 from tuner.store.releases import Releases
 from tuner.variants.load import native
@@ -62,27 +62,29 @@ def on_gpu(*arguments):
 Launch.of, Batched.alarm, patch._GPUS = on_gpu, lambda self, layouts, _: alarm(self, layouts, False), ("CPU",)
 
 torch.set_num_threads(1)
-dispatch, a = tuner.load_dispatch(), 4 * torch.eye(20).repeat(3, 1, 1)
+dispatch, a = tuner.load_dispatch(), 4 * torch.eye(20).repeat(1, 3, 1, 1)
 with dispatch.patch_torch():
     for function in (dispatch.cholesky, torch.linalg.cholesky, lambda x: torch.linalg.cholesky_ex(x).L):
         for _ in range(3):
             streams.clear()
-            with torch.profiler.profile() as profile:
+            with torch.profiler.profile(record_shapes=True) as profile:
                 factor = function(a)
         assert factor.equal(a / 2)
-        print(*streams, [each.name for each in profile.events()].count("aten::copy_"))
-    assert torch.linalg.cholesky_ex(-a).info.tolist() == [1] * 3
+        reads = [each for each in profile.events() if each.name in ("aten::copy_", "aten::_linalg_check_errors")]
+        print(*streams, *[each.input_shapes[0] for each in reads if each.input_dtypes[0] == "int"])
+    assert torch.linalg.cholesky_ex(-a).info.tolist() == [[1] * 3]
     for function in (dispatch.cholesky, torch.linalg.cholesky):
         with pytest.raises(torch.linalg.LinAlgError, match="Batch element 0"):
             function(-a)
 print(ctypes.c_int.in_dll(gpu, "current_gpu").value)
 """
-    assert python(code).splitlines() == ["3003 1", "3003 1", "3003 0", "-1"]
+    # The copy of `info` on the host is flat, so it shows that torch's own check is given that one.
+    assert python(code).splitlines() == ["3003 [3]", "3003 [3] [3]", "3003", "-1"]
 
 
 @pytest.mark.gpu
 def test_on_a_real_gpu_repeated_calls_are_right_on_any_stream_and_in_a_graph(store, launches):
-    Releases(store).publish([row_for("4x32", device=Gpu())])
+    Releases(store).publish([row_for("4x32", CHOLESKY.starting_variants(shape("4x32"), Gpu().target)[0], Gpu())])
     dispatch, a, stream = load_dispatch(), spd(4, 32, device="cuda"), torch.cuda.Stream()
     wanted, before = torch.linalg.cholesky(a), native.routes.count_routes()
     stream.wait_stream(torch.cuda.current_stream())
