@@ -14,7 +14,7 @@ __all__ = ["TableError", "load_dispatch"]
 _HOMES = {"TableError": "tuner.store.errors", "load_dispatch": "tuner.runtime.loading"}
 
 # An exported program names our operator, and must load after no more than `import tuner`.
-_after_import("torch", lambda: importlib.import_module("tuner.runtime.operators.schema"))
+_after_import("torch", lambda: importlib.import_module("tuner.runtime.graphs.schema"))
 
 
 def __getattr__(name: str) -> object:

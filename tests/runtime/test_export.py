@@ -10,7 +10,7 @@ from tests.support.commands import ROOT, python
 from tests.support.own_ops import of_interface_1, own_op, row_of
 from tests.support.parts import row_for, spd
 from tuner import load_dispatch
-from tuner.runtime.operators import schema
+from tuner.runtime.graphs import schema
 from tuner.variants.errors import InputError
 from tuner.variants.ops.custom.op import read_ops
 from tuner.variants.ops.custom.source import digests_in_every_python

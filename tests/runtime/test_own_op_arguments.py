@@ -10,7 +10,7 @@ from torch.func import jacfwd, jacrev
 from tests.runtime.test_dense_derivatives import under_compiled_autograd
 from tests.support.op_files import add_rows, op_in, publish
 from tests.support.own_ops import own_op
-from tuner.runtime.operators import schema
+from tuner.runtime.graphs import schema
 from tuner.variants.errors import InputError
 
 GATHER = {

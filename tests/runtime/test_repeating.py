@@ -8,6 +8,7 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -206,6 +207,14 @@ def test_with_no_faster_backward_pass_autograd_needs_no_python(dispatch, name):
         with dispatch.patch_torch() if face is torch else contextlib.nullcontext():
             call()
             torch.testing.assert_close(repeated(call), wanted, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("batch", "is_ours"), [(1, False), (100, True)])
+def test_a_method_leaves_autograd_to_torch_unless_its_kernel_saves_more_than_that_costs(publish, batch, is_ours):
+    torch.set_num_threads(1)
+    dispatch = publish(replace(serving_row("cholesky", torch.float32), time_us=1.0, baseline_us=9.0))
+    assert dispatch.select("cholesky", batch=batch, n=8).match != "fallback"
+    assert ("ReverseMode" in dispatch.cholesky(spd(batch, 8).requires_grad_()).grad_fn.name()) == is_ours
 
 
 def test_every_call_of_every_thread_is_counted_and_timed(dispatch):

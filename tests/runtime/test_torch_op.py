@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.support.dense import serving_row
 from tests.support.parts import blocked, row_for, spd
-from tuner.runtime.operators import schema
+from tuner.runtime.graphs import schema
 from tuner.variants.load.devices import Gpu
 
 

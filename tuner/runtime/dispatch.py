@@ -196,7 +196,7 @@ def _call(router: Router, op: str, /, *inputs: Any, **named: Any) -> Any:
 
 def _form_of(router: Router, key: OpKey) -> CallForm:
     if is_compiling():
-        from tuner.runtime.operators.compiler_constants import form_of
+        from tuner.runtime.graphs.compiler_constants import form_of
 
         return CallForm(*form_of(key.name, router.compile_key))
     form = router.ops[key][0].signature.form

@@ -44,6 +44,7 @@ class Candidate(NamedTuple):
     """A row whose range covers a call."""
 
     row: Row
+    tuned: Shape
     name: str  # for messages
     exact: bool  # whether it was tuned at this very shape, device and thread count
     why_unusable: str | None  # why it may not serve the call; None if it may
@@ -70,7 +71,8 @@ class Lookup:
         self._rows: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
         self.accuracy = accuracy
         self._parsed: dict[tuple[str, str, str, bool], _Rows] = {}
-        self._kernels: dict[tuple[int, Op, Device, int], tuple[Kernel, Candidate]] = {}  # by the row's id, and its use
+        self._kernels: dict[tuple[int, Op, Device, int], Kernel] = {}  # by the row's id, and its use
+        self._candidate_of: dict[Kernel, Candidate] = {}
         self._faults: dict[Row, str] = {}  # why each row that cannot run on this machine is out of use
         self._reported = False
         for row in rows:
@@ -83,7 +85,7 @@ class Lookup:
 
     def retire(self, kernel: Kernel, error: Exception) -> None:
         """Takes the row behind a kernel out of use."""
-        for candidate in [candidate for each, candidate in list(self._kernels.values()) if each is kernel]:
+        if candidate := self._candidate_of.get(kernel):
             self._faults[candidate.row] = f"{candidate.name} is unusable: {error}"
 
     def unreported_fault(self) -> str | None:
@@ -97,7 +99,7 @@ class Lookup:
         """Picks the nearest usable row. If none is usable, the reason given is that of the nearest row."""
         reasons, cuda, threads = [], device.cuda_version(), device.threads()
         for candidate in self.candidates(op, shape, device.kind, device.name, device.target, threads, cuda):
-            row, name, exact, why_unusable = candidate
+            row, _, name, exact, why_unusable = candidate
             if self._faults and (fault := self._faults.get(row)):
                 reasons.append(fault)
                 continue
@@ -139,8 +141,16 @@ class Lookup:
             standing = Standing.CHECKED if CHECKED_THREADS in row.serves else Standing.EARLIER
             # With any other number, only a kernel that starts no threads gets here. It is told its row's own number.
             told = 0 if threads in _threads_of(row) else row.threads
-            self._kernels.setdefault(key, (Kernel(op, row.binary, device, standing, told), candidate))
-        return self._kernels[key][0]
+            kernel = Kernel(op, row.binary, device, standing, told)
+            self._candidate_of[kernel], self._kernels[key] = candidate, kernel
+        return self._kernels[key]
+
+    def saved_us(self, kernel: Kernel, shape: Shape) -> float:
+        """At most how much quicker than torch a call is, going by its row's race."""
+        if not (candidate := self._candidate_of.get(kernel)):
+            return math.inf
+        flops, row = kernel.op.costs.flops, candidate.row
+        return (row.baseline_us - row.time_us) * max(1, flops(shape) / flops(candidate.tuned))
 
     def candidates(
         self, op: Op, shape: Shape, kind: str, device_name: str, target: Target, threads: int, cuda: CudaVersion | None
@@ -177,7 +187,7 @@ class Lookup:
                 )
             else:
                 why_unusable = _why_driver_cannot_run(row, cuda)
-            yield Candidate(row, name, exact, why_unusable)
+            yield Candidate(row, tuned, name, exact, why_unusable)
 
     def _rows_of(self, op: Op, kind: str) -> _Rows:
         # A user's op and a built-in op may share a name, and neither is ever served by the other's rows.

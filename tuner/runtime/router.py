@@ -31,6 +31,7 @@ from tuner.variants.spec.signature import Alarm, Tensors
 
 # Our derivatives beat torch's compiled ones only for calls that read and write at least this many bytes.
 LEAST_DIFFERENTIATED_BYTES = 1 << 18
+AUTOGRAD_US = 40  # about what an autograd function in Python adds to a forward and a backward pass
 MOST_CACHED = 4096  # the most routes that a router caches, and also the most choices
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -55,6 +56,7 @@ class Route(NamedTuple):
     alarm: Alarm | None = None
     gave_up: Callable[[Tensors], bool] = bool  # reads the alarm in the outputs, if there is one
     has_faster_backward: bool = False  # whether our backward pass gains more than its Python costs
+    pays_for_autograd: bool = False  # whether the kernel alone does
     launch: Launch | None = None  # what the plan does, if native code can do the same
 
 
@@ -207,7 +209,8 @@ class Router:
         layouts = launch.outputs if launch else op.signature.outputs(*inputs)
         alarm = op.signature.alarm(layouts, on_host) if may_fall_back else None
         gave_up = _reader_of(alarm, on_host) if alarm else bool
-        return Route(op, self._tally(op, inputs, choice.match), kernel, plan, alarm, gave_up, faster_backward, launch)
+        tally, pays = self._tally(op, inputs, choice.match), self._lookup.saved_us(kernel, shape) > AUTOGRAD_US
+        return Route(op, tally, kernel, plan, alarm, gave_up, faster_backward, pays, launch)
 
     def _has_faster_backward(self, op: Op, shape: Shape, torch_device: torch.device, dtype: torch.dtype) -> bool:
         """A recording must see the backward pass too, or it would never be tuned."""

@@ -11,7 +11,7 @@ from torch.overrides import has_torch_function
 
 from tuner.runtime.arguments import built_in_call
 from tuner.runtime.counting import Counter
-from tuner.runtime.operators.encoding import encode, run_operator
+from tuner.runtime.graphs.encoding import encode, run_operator
 from tuner.runtime.repeating import Origin
 from tuner.runtime.router import PLAIN_TYPES, Route, Router
 from tuner.variants.errors import KernelError, MachineError
@@ -71,9 +71,11 @@ def serve(
         route, origin = router.route_to_torch(call), None
     elif way == "autograd":
         route = router.route(call)
-        if route.plan or route.has_faster_backward or not on_torch:
+        if route.pays_for_autograd or route.has_faster_backward or not on_torch:
             differentiable = partial(_ReverseMode.apply, router, call, *call.inputs)
             return call.result(checked(differentiable, call.checked_as) if call.checked_as else differentiable())
+        if route.plan:  # torch is quicker, because its autograd is native
+            route = router.route_to_torch(call)
     elif way == "operator":
         outputs = run_operator(call, router.number, router.accuracy, _version_of(router, call))
         result = call.result(outputs)
@@ -194,7 +196,7 @@ class _ReverseMode(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Derivatives:
         router, saved, wanted = ctx.router, tuple(ctx.saved_tensors), ctx.needs_input_grad[2:]
         if is_dynamo_compiling():
-            from tuner.runtime.operators.compiler_constants import gradients
+            from tuner.runtime.graphs.compiler_constants import gradients
 
             encoded = encode(ctx.key, router.number, router.accuracy)
             return None, None, *gradients(*encoded, ctx.scalars, "", saved, cotangents, wanted)
@@ -211,7 +213,7 @@ def _version_of(router: Router, call: Call) -> str:
         return ""
     if not is_compiling():
         return router.ops[call.op][0].version
-    from tuner.runtime.operators.compiler_constants import version_of
+    from tuner.runtime.graphs.compiler_constants import version_of
 
     version: str = version_of(call.op.name, router.compile_key)
     return version

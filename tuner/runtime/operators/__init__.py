@@ -1,1 +1,1 @@
-"""Our operators in torch's dispatcher, and our kernels behind torch's own."""
+"""Our kernels in torch's dispatcher: those of our own operators, and those behind torch's."""

@@ -12,8 +12,8 @@ import torch
 from torch.autograd import forward_ad
 
 from tuner.runtime.arguments import built_in_call
+from tuner.runtime.graphs.encoding import Node, decode, encode, node_of, run_operator
 from tuner.runtime.lookup import Lookup
-from tuner.runtime.operators.encoding import Node, decode, encode, node_of, run_operator
 from tuner.runtime.router import ROUTERS, Router
 from tuner.runtime.serving import serve
 from tuner.runtime.table_ops import TableOps
@@ -159,7 +159,7 @@ class _Differentiable(private_torch.OneLevelFunction):  # type: ignore[misc]
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Derivatives:
         saved, wanted = tuple(ctx.saved_tensors), ctx.needs_input_grad[4:]
         if torch.compiler.is_dynamo_compiling():
-            from tuner.runtime.operators.compiler_constants import gradients
+            from tuner.runtime.graphs.compiler_constants import gradients
 
             return None, None, None, None, *gradients(*ctx.encoded, saved, cotangents, wanted)
         return None, None, None, None, *ctx.op.binding.backward(_point(ctx.node, ctx.op, saved, wanted), cotangents)

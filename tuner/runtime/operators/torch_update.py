@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from tuner.runtime.operators import schema, torch_op
-from tuner.runtime.operators.encoding import node_of
+from tuner.runtime.graphs import schema
+from tuner.runtime.graphs.encoding import node_of
+from tuner.runtime.operators import torch_op
 from tuner.runtime.operators.torch_op import Inputs, Operator
 from tuner.variants.spec.private_torch import below_autograd, in_forward_mode
 from tuner.variants.spec.signature import MOST_OUTPUTS_WITH_MUTATION, Scalars, Tensors

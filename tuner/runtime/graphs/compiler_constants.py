@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from tuner.runtime.operators import torch_op
+from tuner.runtime.graphs import schema
 from tuner.runtime.router import BY_COMPILE_KEY
 from tuner.variants.spec.call import OpKey
 from tuner.variants.spec.op import Op
 
 # Compiled autograd reads the Python of a backward pass, and refuses some of ours. It traces this one by running it.
-gradients = torch.compiler.allow_in_graph(torch_op.gradients)
+gradients = torch.compiler.allow_in_graph(schema.kernel("torch_op", "gradients"))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -29,10 +29,10 @@ for _schema in (
 call, call_with, update = (getattr(torch.ops.tuner, name).default for name in ("call", "call_with", "update"))
 
 
-def _kernel(module: str, name: str, *first: object) -> Callable[..., Any]:
-    return lambda *arguments: getattr(importlib.import_module(f"tuner.runtime.operators.{module}"), name)(
-        *first, *arguments
-    )
+def kernel(module: str, name: str, *first: object) -> Callable[..., Any]:
+    """A function in ../operators/, which is imported at the first call."""
+    path = f"tuner.runtime.operators.{module}"
+    return lambda *arguments: getattr(importlib.import_module(path), name)(*first, *arguments)
 
 
 def _register(operator: Any, module: str, *first: object) -> None:
@@ -43,19 +43,19 @@ def _register(operator: Any, module: str, *first: object) -> None:
         ("autocast", ["AutocastCPU", "AutocastCUDA"]),
     ):
         for key in keys:
-            _registrations.impl(operator, _kernel(module, name, *first), key)
-    torch.library.register_fake(operator, _kernel(module, "fake", *first), lib=_registrations)
+            _registrations.impl(operator, kernel(module, name, *first), key)
+    torch.library.register_fake(operator, kernel(module, "fake", *first), lib=_registrations)
     _run_on_torch(operator, "Batched", module, *first)  # the older vmap, which `is_grads_batched=True` still uses
 
 
 def _run_on_torch(operator: Any, key: str, module: str, *first: object) -> None:
     """The key is one of torch's internal ones. If torch has dropped it, no call can come with it."""
     with contextlib.suppress(RuntimeError):
-        _registrations.impl(operator, _kernel(module, "on_torch", *first), key)
+        _registrations.impl(operator, kernel(module, "on_torch", *first), key)
 
 
 for _operator in (call, call_with):
     _register(_operator, "torch_op", _operator)
-    torch.library.register_vmap(_operator, _kernel("torch_op", "vmap", _operator), lib=_registrations)
+    torch.library.register_vmap(_operator, kernel("torch_op", "vmap", _operator), lib=_registrations)
 _register(update, "torch_update")
 _run_on_torch(update, "FuncTorchBatched", "torch_update")

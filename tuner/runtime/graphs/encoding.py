@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tuner.runtime.operators import schema
+from tuner.runtime.graphs import schema
 from tuner.variants.ops.catalog import RESERVED_NAMES
 from tuner.variants.spec.call import Call, OpKey
 from tuner.variants.spec.family import Accuracy
