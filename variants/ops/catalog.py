@@ -8,6 +8,7 @@ AXES = {  # each op's folder declares the rest
     "cholesky_backward": _MATRICES,
     "cholesky_inverse": _MATRICES,
     "cholesky_solve": _SYSTEMS,
+    "matmul": Axes(("batch", "m", "n", "k")),
     "solve_triangular": _SYSTEMS,
     "tridiagonal": Axes(("batch", "n", "rhs"), optional=1),
 }

@@ -38,7 +38,7 @@ class CaseMaker:
         return matrices.with_flipped_signs(transposed, batch).mT
 
     def case(self, name: str, *inputs: Any, **flags: Flag) -> Case:
-        count = len(self.declared.inputs)
+        count = sum(isinstance(x, torch.Tensor) for x in inputs)
         return Case(name, inputs[:count], self.judge(*inputs, **flags), flags, inputs[count:])
 
     def judge(self, *inputs: Any, **flags: Flag) -> Judge:
