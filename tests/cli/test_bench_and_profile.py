@@ -8,7 +8,7 @@ import pytest
 from tests.support.commands import tuner_json
 from tests.support.own_ops import write_op
 from tests.support.parts import INTERLEAVED, PACKED, WARP, row_for
-from tuner.cli.bench import histogram
+from tuner.cli.comparing import histogram
 from tuner.inspection.profiling import CALL
 from tuner.store.releases import Releases
 

@@ -1,4 +1,5 @@
 import argparse
+import pkgutil
 import re
 import shlex
 
@@ -6,7 +7,9 @@ import pytest
 
 from tests.support.commands import python
 from tuner.cli import parser
-from tuner.cli.options import op_of, shapes_to_tune
+from tuner.cli.options import OUTCOMES
+from tuner.cli.reading import op_of, shapes_to_tune
+from tuner.store.trials import Outcome
 from tuner.variants.ops.catalog import AXES
 
 (COMMANDS,) = (action.choices for action in parser()._actions if isinstance(action, argparse._SubParsersAction))
@@ -40,6 +43,20 @@ def test_the_help_for_shape_names_each_ops_axes(op, monkeypatch):
     listing = re.search(r"The axes are (.*)", COMMANDS["search"].format_help())[1]
     (axes,) = (entry.partition(" for ")[0] for entry in listing.split("; ") if op in re.split("[ ,]", entry))
     assert re.findall(r"\w+", axes)[::2] == list(AXES[op])
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_its_function(name):
+    assert callable(pkgutil.resolve_name(f"tuner.cli.{COMMANDS[name].get_default('run').module}:{name}"))
+
+
+def test_trials_can_be_filtered_by_every_outcome():
+    assert tuple(Outcome) == OUTCOMES
+
+
+def test_listings_need_no_torch():
+    code = "import sys, tuner.cli\nfor each in sys.argv[1:]: tuner.cli.main([each])\nprint('torch' in sys.modules)"
+    assert python(code, "show", "releases", "trials", "export", "jobs").endswith("False")
 
 
 def test_help_needs_no_torch():

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.parts import CHOLESKY
-from tuner.cli.options import shapes_of
+from tuner.cli.reading import shapes_of
 from tuner.store.errors import FileError
 from tuner.variants.errors import InputError
 

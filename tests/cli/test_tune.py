@@ -60,7 +60,7 @@ def test_what_a_person_is_told(capfd, monkeypatch):
 
 def test_a_program_that_spends_its_time_elsewhere_is_left_alone(cli, store, monkeypatch):
     use = Recorded("cholesky", "float32", "cpu", "1x4", 1, "fallback", 1, 19_000, True)
-    monkeypatch.setattr("tuner.program.recording.record_command", lambda *_, **__: Recording([use], 1, 0, False, 1))
+    monkeypatch.setattr("tuner.cli.tune.record_command", lambda *_, **__: Recording([use], 1, 0, False, 1))
     said = cli("tune", "--", "true")
     assert ("1.9% of it in our ops" in said, "nothing is tuned" in said) == (True, True)
     document = cli("tune", "--json", "--", "true")

@@ -160,7 +160,7 @@ def test_tune_gives_the_cause_and_a_remedy_if_it_tuned_nothing(monkeypatch, caps
 
     recording = Recording([Recorded(*use, "cpu", "4x40", 1, "fallback", 2, 8e5, use[0] == "cholesky")], 1, 0, False, 1)
     monkeypatch.setattr("tuner.workers.ray.opening.session", session)
-    monkeypatch.setattr("tuner.program.recording.record_command", lambda *_, **__: recording)
+    monkeypatch.setattr("tuner.cli.tune.record_command", lambda *_, **__: recording)
     assert main(["tune", "--", "true"]) == status
     said = "".join(capsys.readouterr())
     assert ([each in said for each in words], "no new kernel beat" in said) == ([True, True], False)

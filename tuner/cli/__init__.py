@@ -1,25 +1,23 @@
-"""The `tuner` command. Each command imports what it needs when it runs, so `--help` is quick."""
+"""The `tuner` command. commands.py declares what can be typed, and the other modules do it."""
 
+import argparse
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
+from typing import Any, NoReturn
 
-from tuner.cli.options import Parser, examples_text
-from tuner.cli.output import op_file_warnings_in_one_line, plain
+from tuner.cli.commands import COMMANDS
+from tuner.cli.options import Command, Options
+from tuner.cli.output import is_store, op_file_warnings_in_one_line, remark, warn
 from tuner.program.settings import set_aside
 from tuner.store.errors import FileError, StoreError, TableError
+from tuner.store.files import store_folder
+from tuner.store.safe_text import plain
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 from tuner.workers.errors import WorkError
-
-# The modules of this folder that add commands, in the order of the help. Each adds at least the command of its name.
-COMMANDS = (
-    *("tune", "run", "search", "show", "releases", "verify", "trials", "variants", "source"),
-    *("check", "bench", "profile", "replay", "nightly", "serve", "doctor"),
-)
-_TUNING = ("tune", "search", "nightly")
 
 # With one of these set, importing torch ties this process to one core, and every worker would inherit that.
 _THREAD_PLACEMENT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
@@ -27,16 +25,42 @@ _THREAD_PLACEMENT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AF
 _THREAD_LIMITS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC")
 
 
+class _LastValue(argparse.Action):
+    """If an option is given twice, the last value counts, so that a script can override an alias, with a warning."""
+
+    def __call__(self, parser: argparse.ArgumentParser, options: Options, value: Any, flag: str | None = None) -> None:
+        given, before = vars(options).setdefault("given", set()), getattr(options, self.dest)
+        if self.dest in given and value != before:
+            warn(f"{flag} takes one value, so {value} is used and {before} is not")
+        given.add(self.dest)
+        setattr(options, self.dest, value)
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports bad usage in one line. It takes no abbreviations, which a new option could make ambiguous."""
+
+    def __init__(self, examples: Iterable[str], **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
+        self.epilog = "\n  ".join(["examples:", *(f"{self.prog} {words}".strip() for words in examples)])
+        self.register("action", None, _LastValue)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(plain(f"{message} (see {self.prog} --help)"))
+
+
 def parser(first_word: str = "") -> Parser:
-    """Given the command's name, it may leave the others out, whose modules would delay a program's start."""
-    whole = Parser(
-        prog="tuner",
-        description="Finds the fastest accurate kernel for each shape and device.",
-        epilog=examples_text(("tuner tune -- python train.py", "tuner search --shape 8x2048", "tuner doctor")),
-    )
-    commands = whole.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in [first_word] if first_word in COMMANDS else COMMANDS:
-        importlib.import_module(f"tuner.cli.{name}").add_to(commands)
+    """Given the command's name, it leaves the others out."""
+    examples = ("tune -- python train.py", "search --shape 8x2048", "doctor")
+    whole = Parser(examples, prog="tuner", description="Finds the fastest accurate kernel for each shape and device.")
+    parsers = whole.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in [COMMANDS[first_word]] if first_word in COMMANDS else COMMANDS.values():
+        description = f"{command.summary[0].upper()}{command.summary[1:]}.\n{command.note}".strip()
+        own = parsers.add_parser(command.name, help=command.summary, description=description, examples=command.examples)
+        own.usage = "%(prog)s [options] -- COMMAND…" if "command" in command.options else None
+        own.set_defaults(run=command)
+        exclusive = own.add_mutually_exclusive_group() if command.exclusive else own
+        for name, settings in command.options.items():
+            (exclusive if name in command.exclusive else own).add_argument(name, **settings)
     return whole
 
 
@@ -55,29 +79,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         words = sys.argv[1:] if arguments is None else arguments
         options = parser(*words[:1]).parse_args(words)
         options.ignored_sigterm = before == signal.SIG_IGN  # `tuner run` passes that on to its command
-        if words[0] in _TUNING:  # a worker would refuse too, but only after a recording and Ray's start
-            from tuner.variants.spec.private_torch import require_all
-
-            require_all()
-        with op_file_warnings_in_one_line():
-            status = int(options.run(options) or 0)
-        sys.stdout.flush()
-        return status
+        return _run(options.run, options)
     except (InputError, FileError, TableError) as error:
-        return _fail(" ".join(str(error).splitlines()), 2)
-    except (WorkError, StoreError, BuildError, KernelError, MachineError) as error:
-        return _fail(str(error), 1)
-    except KeyboardInterrupt:
-        return _fail("interrupted; the work that had finished is kept", 128 + ended_by)
+        message, status = " ".join(str(error).splitlines()), 2
     except BrokenPipeError:  # as in `tuner variants | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except OSError as error:
-        return _fail(str(error), 1)
+    except (WorkError, StoreError, BuildError, KernelError, MachineError, OSError) as error:
+        message, status = str(error), 1
+    except KeyboardInterrupt:
+        message, status = "interrupted; the work that had finished is kept", 128 + ended_by
     finally:
         signal.signal(signal.SIGTERM, before)
+    remark(message)
+    return status
 
 
-def _fail(message: str, status: int) -> int:
-    print(plain(f"tuner: {message}"), file=sys.stderr)
+def _run(command: Command, options: Options) -> int:
+    """Warns if the store does not exist, as a mistyped one looks empty. It checks last, as the command may make it."""
+    run = getattr(importlib.import_module(f"tuner.cli.{command.module}"), command.name)
+    with op_file_warnings_in_one_line():
+        status = int(run(options) or 0)
+    is_named = command.needs_store and (options.store or os.environ.get("TUNER_STORE"))
+    if is_named and not is_store(store := store_folder(options.store)):
+        warn(f"there is no store at {store}: check {'--store' if options.store else '$TUNER_STORE'}")
+    sys.stdout.flush()
     return status

@@ -6,10 +6,10 @@ import importlib.util
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from tuner.cli.options import Commands, Options, command
+from tuner.cli.options import Options
 from tuner.cli.output import print_json, print_table
 from tuner.formatting import count, device_text, first_line
 from tuner.store.errors import StoreError
@@ -19,27 +19,24 @@ from tuner.variants.build.ninja import build, cache_folder
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 from tuner.variants.load import nvidia_driver
 from tuner.variants.ops.catalog import DEFAULT_OP
+from tuner.variants.spec.family import has_binary
+from tuner.variants.spec.shape import Shape
 from tuner.workers.packages import TUNING_PACKAGES, why_ray_is_not_confinable
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(NamedTuple):
     name: str
     state: str  # "ok", "missing" if a search on this machine needs it, or "absent" if a search can do without it
     detail: str
 
 
-def add_to(commands: Commands) -> None:
-    command(commands, "doctor", run, "say what this machine lacks, and how to get it", ["tuner doctor"], store=True)
-
-
-def run(options: Options) -> int:
+def doctor(options: Options) -> int:
     items = list(_examine(store_folder(options.store)))
     missing = [item.name for item in items if item.state == "missing"]
     if options.json:
-        print_json({"ready": not missing, "checks": [asdict(item) for item in items]})
+        print_json(ready=not missing, checks=[item._asdict() for item in items])
     else:
-        print_table(("part", "state", "detail"), ((item.name, item.state, item.detail) for item in items))
+        print_table(("part", "state", "detail"), items)
         print(f"\nA search needs: {', '.join(missing)}." if missing else "\nReady to search.")
     return int(bool(missing))
 
@@ -108,11 +105,8 @@ def _gpus() -> str:
             f"this torch was built with {cause}, so the CPU is tuned: "
             "for a GPU, update the driver, or install a build of torch for its CUDA"
         )
-    advice = (
-        "see what nvidia-smi says, and $CUDA_VISIBLE_DEVICES"
-        if shutil.which("nvidia-smi")
-        else "install NVIDIA's driver"
-    )
+    has_driver = shutil.which("nvidia-smi")
+    advice = "see what nvidia-smi says, and $CUDA_VISIBLE_DEVICES" if has_driver else "install NVIDIA's driver"
     raise InputError(f"torch sees none, so the CPU is tuned: for a GPU, {advice}")
 
 
@@ -146,21 +140,15 @@ def _writable(folder: Path, setting: str) -> str:
 
 def _store(store: Path) -> Item:
     """Checks every file of the store, even if one of them is damaged."""
+    from tuner.store.releases import Releases
     from tuner.store.verification import faults_of
 
     place = _item("store", lambda: _writable(store, "--store or $TUNER_STORE"))
-    faults = [] if place.state == "ok" else [place.detail]
-    faults.extend(faults_of(store))
-    if faults:
+    if faults := [*([] if place.state == "ok" else [place.detail]), *faults_of(store)]:
         return Item("store", "missing", "\n".join(faults))
-    return _item("store", lambda: f"{place.detail}; {_published(store)}")
-
-
-def _published(store: Path) -> str:
-    from tuner.store.releases import Releases
-
     table = Releases(store).current()
-    return f"release {table.release}, {count(len(table.rows), 'row')}" if table.release else "nothing published"
+    published = f"release {table.release}, {count(len(table.rows), 'row')}" if table.release else "nothing published"
+    return Item("store", "ok", f"{place.detail}; {published}")
 
 
 def _trial_build() -> str:
@@ -174,8 +162,6 @@ def _trial_build() -> str:
     from tuner.variants.load.devices import open_device
     from tuner.variants.load.kernel import Kernel
     from tuner.variants.ops.registry import get_op
-    from tuner.variants.spec.family import has_binary
-    from tuner.variants.spec.shape import Shape
 
     op, device = get_op(DEFAULT_OP), open_device("auto")
     shape = Shape.parse(op.axes, op.gate.check_shapes[0])

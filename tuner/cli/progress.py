@@ -8,12 +8,17 @@ from typing import Self
 
 from rich import progress as bars
 
-from tuner.cli.output import console, plain
+from tuner.cli.output import console, log
 from tuner.formatting import count, first_line, time_text
-from tuner.store.trials import Trial
+from tuner.store.safe_text import plain
+from tuner.store.trials import Finding, Trial
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.workers.progress import Progress
+
+
+def cause_text(finding: Finding) -> str:
+    return f"{finding.outcome}: {first_line(finding.message)}"
 
 
 class Lines(Progress):
@@ -34,8 +39,7 @@ class Lines(Progress):
 
     def tried(self, trial: Trial) -> None:
         self.done += 1
-        finding = trial.finding
-        result = time_text(finding.time_us) or f"{finding.outcome}: {first_line(finding.message)}"
+        result = time_text(trial.finding.time_us) or cause_text(trial.finding)
         self.say(f"{self.shape} {self.done}/{self.most} {trial.variant} {result}")
 
     def note(self, text: str) -> None:
@@ -45,7 +49,7 @@ class Lines(Progress):
         self.say(f"tuner: {text}")
 
     def say(self, text: str) -> None:
-        print(plain(text), file=sys.stderr, flush=True)
+        log(text)
 
 
 class Live(Lines):
@@ -71,7 +75,7 @@ class Live(Lines):
 
     def tried(self, trial: Trial) -> None:
         if (time_us := trial.finding.time_us) is None:
-            self.say(f"{trial.variant} {trial.finding.outcome}: {first_line(trial.finding.message)}")
+            self.say(f"{trial.variant} {cause_text(trial.finding)}")
         else:
             self._best = min(time_us, self._best or time_us)
         self.done += 1

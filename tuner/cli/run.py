@@ -1,11 +1,9 @@
 """`tuner run`, which becomes the user's command, with the table in use in each of its Python processes."""
 
-import argparse
 import contextlib
 import os
 import re
 import signal
-import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -13,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from tuner.cli.options import Commands, Options, Parser, add_store, examples_text, outside_store
-from tuner.cli.output import plain, warn
+from tuner.cli.options import Options
+from tuner.cli.output import outside_store, remark, warn
 from tuner.program.decoded import read_and_keep
 from tuner.program.processes import CannotStart, find_program, start
 from tuner.program.settings import Settings
@@ -30,34 +28,6 @@ _HIDES_THE_RUN = re.compile(
     r"\bpython[\d.]*( -[A-Za-z]+(?<![cm]))* -[bBdOPqsSu]*[EI]\w*"
     r"|\bPYTHONPATH=(?!\S*(PYTHONPATH|program/startup))\S*|(\bunset|\benv -u) PYTHONPATH\b|\benv -i\b"
 )
-_EXAMPLES = (
-    "tuner run -- python train.py",
-    "tuner run --record shapes.csv -- python train.py --epochs 1",
-    "tuner run --table http://127.0.0.1:8642 --record http://127.0.0.1:8642 -- python serve.py",
-)
-
-
-def add_to(commands: Commands) -> None:
-    summary = "run a command with the table in use in each of its Python processes"
-    # It has no --json, because all of the output is the command's.
-    parser = commands.add_parser("run", help=summary, description=f"R{summary[1:]}.", epilog=examples_text(_EXAMPLES))
-    parser.set_defaults(run=run)
-    add_store(parser)
-    parser.add_argument(
-        "--table",
-        metavar="SOURCE",
-        help="a table's path or URL, a store's folder or a daemon's URL; default: the store",
-    )
-    parser.add_argument("--record", metavar="FILE", help="save the workload to this CSV file, or to a daemon's URL")
-    add_command(parser)
-
-
-def add_command(parser: Parser) -> None:
-    """Adds `-- COMMAND…`. Everything from the command's first word on is the command's, even without the `--`."""
-    parser.add_argument(
-        "command", nargs=argparse.REMAINDER, metavar="-- COMMAND…", help="the program to run, and its arguments"
-    )
-    parser.usage = "%(prog)s [options] -- COMMAND…"
 
 
 def command_of(options: Options) -> list[str]:
@@ -77,7 +47,7 @@ def run(options: Options) -> int:
         environment = settings.command_environment()
         return start(command, lambda program, arguments: _become(program, arguments, environment, options))
     except CannotStart as error:
-        print(plain(f"tuner: {error}"), file=sys.stderr)
+        remark(str(error))
         return error.status
 
 
@@ -135,7 +105,7 @@ def _emptied_file(settings: Settings, options: Options) -> str:
     if path.exists() and not os.access(path, os.W_OK):
         raise InputError(f"cannot write {path}: it is read-only")
     try:
-        write_workload(outside_store(path, options), [])
+        write_workload(outside_store(path, options.store), [])
     except StoreError as error:
         raise InputError(str(error)) from None
     return str(path)

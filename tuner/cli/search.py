@@ -1,91 +1,106 @@
-"""`tuner search`."""
+"""`tuner search` and `tuner nightly`, and what every command that tunes says at its end."""
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from pathlib import Path
 
-from tuner.cli.options import SEED, Commands, Options, add_cluster, add_work, command, op_of, shapes_to_tune, whole
-from tuner.cli.outcomes import exit_status, print_release, print_undecided
-from tuner.cli.output import print_json
-from tuner.cli.rows import print_rows
+from tuner.cli.options import Options
+from tuner.cli.output import UNDECIDED, print_json, remark, say
+from tuner.cli.progress import shown_progress
+from tuner.cli.reading import op_of, shapes_to_tune
+from tuner.cli.show import print_rows
 from tuner.formatting import count
 from tuner.search.defaults import budget_for
+from tuner.search.request import Report, Request
 from tuner.store.advice import command_for
-from tuner.store.files import store_folder
+from tuner.store.files import TABLE_NAME, store_folder
 from tuner.variants.errors import InputError
+from tuner.variants.spec import private_torch
 from tuner.workers.packages import require_tuning_packages
+from tuner.workers.progress import Unfinished
 
-if TYPE_CHECKING:
-    from tuner.search.request import Report, Request
-
-SAMPLERS = ("gp", "tpe", "random")
+NIGHT_STATUS = {"improved": 0, "failed": 1, "unchanged": 3, "undecided": UNDECIDED}
 
 
-def add_to(commands: Commands) -> None:
-    examples = (
-        "tuner search --shape 8x2048",
-        "tuner search --op solve_triangular --dtype float64 --shape 4096x32x8",
-        "tuner search --shape 1..4096x32",
-        "tuner search --shapes workload.csv --budget 5m",
-    )
-    parser = command(commands, "search", run, "tune shapes and publish the winners", examples, store=True)
-    add_work(parser)
-    parser.add_argument(
-        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto, every GPU or else the CPU"
-    )
-    parser.add_argument(
-        "--threads", type=whole(1, 1024), metavar="N", help="threads on the CPU; default: torch's, within limits"
-    )
-    parser.add_argument("--sampler", choices=SAMPLERS, default="gp", help="default: gp, a Gaussian process")
-    parser.add_argument("--seed", type=SEED, default=0, metavar="N", help="for the sampler; default: 0")
-    add_cluster(parser)
-    parser.add_argument("--no-publish", action="store_true", help="keep the trials and leave the table alone")
+def search(options: Options) -> int:
+    require_able_to_tune()
+    from tuner.search import run
 
-
-def run(options: Options) -> int:
-    require_tuning_packages()
-    from tuner.cli.progress import shown_progress
-    from tuner.search.request import Request
-    from tuner.search.run import device_type_of, search
-
-    op = op_of(options)
+    op, store = op_of(options), store_folder(options.store)
     shapes = shapes_to_tune(options, op)
     cores = os.cpu_count() or 1  # not the limits: a program under a quota may well start a thread for each core
     if options.ray_address is None and (options.threads or 0) > 4 * cores:
         raise InputError(f"--threads {options.threads} is over four times this machine's {cores} cores")
-    request = Request(
-        store_folder(options.store),
-        op,
-        shapes,
-        device_type_of(options.device, options.ray_address),
-        threads=options.threads,
-        accuracy=options.accuracy,
-        trials=options.trials,
-        budget_s=budget_for(options.trials, options.budget),
-        sampler=options.sampler,
-        seed=options.seed,
-        publish=not options.no_publish,
-        ray_address=options.ray_address,
-        max_devices=options.max_devices,
-    )
+    as_typed = ("threads", "accuracy", "trials", "sampler", "seed", "ray_address", "max_devices")
+    settings = {name: getattr(options, name) for name in as_typed}
+    settings |= {"budget_s": budget_for(options.trials, options.budget), "publish": not options.no_publish}
+    request = Request(store, op, shapes, run.device_type_of(options.device, options.ray_address), **settings)
     with shown_progress() as progress:
-        report = search(request, progress)
+        report = run.search(request, progress)
 
     if options.json:
         print_json(report.document())
-    else:
-        _print(report, request)
+        return exit_status(report)
+    if results := report.results:
+        print_rows([each.row for each in results])
+        ran, reused = sum(each.trials_run for each in results), sum(each.trials_reused for each in results)
+        failed = sum(each.trials_failed for each in results)
+        failures = f", {failed:,} failed: see {command_for(store, 'trials', '--failed')}" if failed else "."
+        print(f"{count(ran, 'trial')} run, {reused:,} reused{failures}")
+    print_undecided(report.undecided)
+    say(release_text(report, store) if request.publish else "Nothing was published, as asked.")
     return exit_status(report)
 
 
-def _print(report: "Report", request: "Request") -> None:
-    print_rows([each.row for each in report.results])
-    ran, reused = sum(each.trials_run for each in report.results), sum(each.trials_reused for each in report.results)
-    failed = sum(each.trials_failed for each in report.results)
-    failures = f", {failed:,} failed: see {command_for(request.store, 'trials', '--failed')}" if failed else "."
-    if report.results:
-        print(f"{count(ran, 'trial')} run, {reused:,} reused{failures}")
-    print_undecided(report.undecided)
-    if request.publish:
-        print_release(report, request.store)
+def nightly(options: Options) -> int:
+    require_able_to_tune()
+    from tuner.service.config_file import config_path, read_config
+    from tuner.service.nightly import run_night
+
+    store = store_folder(options.store)
+    config = read_config(config_path(options.config, store))
+    with shown_progress() as progress:
+        night = run_night(config, store, progress)
+    skipped = (f"skipped {each.op} at {each.shape}: {each.why}" for each in night.skipped)
+    for line in (*night.remarks, *skipped, *night.errors):
+        remark(line)
+    if options.json:
+        print_json(night.document())
     else:
-        print("Nothing was published, as asked.")
+        print_rows([result.row for result in night.results])
+        print_undecided(night.undecided)
+        release = "no new release" if night.release is None else f"published release {night.release}"
+        print(f"{night.status.capitalize()}: {release}.")
+        if night.report:
+            say(f"Report: {night.report}")
+    return NIGHT_STATUS[night.status]
+
+
+def require_able_to_tune() -> None:
+    """Call this before importing the search. A worker would refuse too, but only after a recording and Ray's start."""
+    private_torch.require_all()
+    require_tuning_packages()
+
+
+def print_undecided(undecided: Sequence[Unfinished]) -> None:
+    for each in undecided:
+        say(f"Undecided: {each}.")
+    if undecided:
+        print("Run the command again when the machine is quieter. Tuning a program, or a night, also tries again.")
+
+
+def release_text(report: Report, store: Path) -> str:
+    if report.release is not None:
+        return f"Published release {report.release}: {store / TABLE_NAME}"
+    if report.results:
+        shapes = "the decided shapes" if report.errors or report.undecided else "these shapes"
+        return f"Nothing was published: no new kernel beat what serves {shapes} now."
+    why = "the tuning failed" if report.errors else "nothing was decided" if report.undecided else "no shape was begun"
+    return f"Nothing was published, because {why}."
+
+
+def exit_status(report: Report) -> int:
+    """Also prints the errors."""
+    for error in report.errors:
+        remark(f"could not tune {error}")
+    return 1 if report.errors else UNDECIDED if report.undecided else 0

@@ -1,57 +1,30 @@
-"""`tuner serve`, and its clients `tuner submit` and `tuner jobs`."""
+"""`tuner serve`, its clients `tuner submit` and `tuner jobs`, and `tuner report`, which writes its pages."""
 
 import json
 import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from tuner.cli.options import Commands, Options, add_config, add_store, add_work, command, op_of, shapes_to_tune, whole
-from tuner.cli.outcomes import UNDECIDED
-from tuner.cli.output import plain, print_json, print_table
+from tuner.cli.options import Options
+from tuner.cli.output import UNDECIDED, log, outside_store, print_json, print_table, say, warn
+from tuner.cli.reading import op_of, shapes_to_tune
 from tuner.formatting import job_detail, job_work, shape_text
+from tuner.service.client import Client
 from tuner.store.files import store_folder
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import is_file_name
 
-DEFAULT_PORT = 8642
 
+def report(options: Options) -> None:
+    from tuner.service.pages import write_report
 
-def add_to(commands: Commands) -> None:
-    summary = "run the daemon, which runs jobs and the schedule, and serves the table and the pages"
-    parser = command(commands, "serve", serve, summary, ["tuner serve --config tuner.toml --port 8642"], store=True)
-    add_config(parser)
-    parser.add_argument(
-        "--port",
-        type=whole(0, 65535),
-        default=DEFAULT_PORT,
-        metavar="P",
-        help=f"default: {DEFAULT_PORT}; 0 picks a free port",
-    )
-    parser.add_argument(
-        "--host", default="127.0.0.1", help="the address to listen on; any but loopback, the default, needs TLS"
-    )
-    parser.add_argument("--tls-cert", type=Path, metavar="FILE", help="the certificate for TLS")
-    parser.add_argument("--tls-key", type=Path, metavar="FILE", help="the certificate's private key")
-
-    submitting = command(
-        commands, "submit", submit, "queue a search on a daemon", ["tuner submit --shape 8x2048 --budget 5m --wait"]
-    )
-    add_work(submitting)
-    submitting.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: the daemon's")
-    submitting.add_argument(
-        "--wait", action="store_true", help="wait for the job to end, and exit 1 unless it succeeds"
-    )
-
-    listing = command(
-        commands, "jobs", jobs, "list a daemon's jobs, show one, or cancel it", ["tuner jobs", "tuner jobs 12 --cancel"]
-    )
-    listing.add_argument("id", type=whole(1, 10**18), nargs="?", metavar="ID", help="show only this job")
-    listing.add_argument("--cancel", action="store_true", help="cancel that job")
-    for each in (submitting, listing):
-        add_store(each)
-        each.add_argument("--url", help="default: $TUNER_URL, or else the store's daemon; the token is $TUNER_TOKEN")
+    write_report(store_folder(options.store), outside_store(options.file, options.store))
+    if options.file.suffix.lower() not in ("", ".html", ".htm"):
+        warn(f"{options.file} holds HTML, whatever its name says")
+    if options.json:
+        print_json(file=str(options.file.absolute()))
+    else:
+        print(f"Wrote {options.file.absolute()}")
 
 
 def serve(options: Options) -> None:
@@ -67,9 +40,9 @@ def serve(options: Options) -> None:
     tls = (options.tls_cert, options.tls_key) if options.tls_cert else None
 
     def announce(url: str, notes: list[str]) -> None:
-        print("\n  ".join([f"Serving {store} at {url}", *notes]), file=sys.stderr, flush=True)
+        log("\n  ".join([f"Serving {store} at {url}", *notes]))
         if options.json:
-            print_json({"url": url})
+            print_json(url=url)
             sys.stdout.flush()
 
     daemon.serve(store, config_path(options.config, store), options.host, options.port, tls, announce)
@@ -81,12 +54,12 @@ def submit(options: Options) -> int:
     op = op_of(options)
     request = {"op": op.name, "dtype": op.precision.name, "shapes": list(map(str, shapes_to_tune(options, op)))}
     request |= {name: getattr(options, name) for name in ("accuracy", "device", "trials", "budget")}
-    client = _client(options)
+    client = Client(store_folder(options.store), options.url)
     job, last_status = client("POST", "/v1/jobs", request), ""
     while options.wait and job["state"] in ("queued", "running"):
         status = f"job {job['id']} {job['state']} {job_detail(job)}"
         if status != last_status:
-            print(plain(status), file=sys.stderr, flush=True)
+            log(status)
             last_status = status
         time.sleep(1)
         job = client("GET", f"/v1/jobs/{job['id']}")
@@ -99,7 +72,7 @@ def submit(options: Options) -> int:
 def jobs(options: Options) -> None:
     if options.cancel and not options.id:
         raise InputError("--cancel needs a job's id")
-    client = _client(options)
+    client = Client(store_folder(options.store), options.url)
     if options.id:
         _print_job(client("DELETE" if options.cancel else "GET", f"/v1/jobs/{options.id}"), options)
         return
@@ -113,12 +86,6 @@ def jobs(options: Options) -> None:
         print("There are no jobs.")
 
 
-def _client(options: Options) -> Callable[..., Any]:
-    from tuner.service.client import Client  # urllib3 is slow to import
-
-    return Client(store_folder(options.store), options.url)
-
-
 def _work(job: dict[str, Any]) -> str:
     return job_work(job["kind"], job["request"])
 
@@ -127,8 +94,8 @@ def _print_job(job: dict[str, Any], options: Options) -> None:
     if options.json:
         print_json(job)
         return
-    print(plain(f"Job {job['id']} ({_work(job)}): {job['state']}. {job['error'] or job_detail(job)}".strip()))
+    say(f"Job {job['id']} ({_work(job)}): {job['state']}. {job['error'] or job_detail(job)}".strip())
     for each in (job["result"] or {}).get("results", ()):
         speedup = each["baseline_us"] / each["time_us"]
         shape = shape_text(json.dumps(each["shape"]), each.get("op"))
-        print(plain(f"  {shape}: {each['variant']}, {speedup:.2f}× torch"))
+        say(f"  {shape}: {each['variant']}, {speedup:.2f}× torch")

@@ -1,58 +1,93 @@
-"""`tuner variants`."""
+"""`tuner variants` and `tuner source`, which describe variants without running them."""
 
 from collections import Counter
+from dataclasses import asdict
+from typing import Any
 
-from tuner.cli.options import Commands, Options, add_shapes, command, op_of, shapes_of
-from tuner.cli.output import plain, print_json, print_table
+from tuner.cli.options import Options
+from tuner.cli.output import print_json, print_table, say
+from tuner.cli.reading import op_of, shapes_of, small_shapes
+from tuner.variants.build.disassembly import inspect
+from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
 from tuner.variants.errors import InputError, choose
-from tuner.variants.spec.family import family_of, why_illegal
+from tuner.variants.load.devices import open_device
+from tuner.variants.spec.family import Variant, family_of, has_binary, why_illegal
 from tuner.variants.spec.shape import Shape
-from tuner.variants.spec.targets import get_target
+from tuner.variants.spec.targets import Target, get_target
+
+USUAL_TARGETS = ("sm_90", "sm_100", "sm_80", "cpu")
 
 
-def add_to(commands: Commands) -> None:
-    examples = ("tuner variants --shape 8x2048 --target sm_90", "tuner variants --op tridiagonal --dtype float64")
-    parser = command(commands, "variants", run, "list the legal variants, and why the others are not", examples)
-    add_shapes(parser, "the shape at which they must be legal; default: a small one")
-    parser.add_argument("--target", help="cpu, sm_80, sm_90, sm_100, …; default: this machine's device")
-    parser.add_argument("--family", metavar="NAME", help="only this family")
-
-
-def run(options: Options) -> None:
-    from tuner.variants.load.devices import open_device
-
+def variants(options: Options) -> None:
     op = op_of(options)
-    shape, *more = shapes_of(options, op) or (Shape.parse(op.axes, op.gate.check_shapes[-1]),)
+    shape, *more = shapes_of(options, op) or small_shapes(op)[-1:]
     if more:
         raise InputError("tuner variants takes one shape")
-    target = get_target(options.target) if options.target else open_device("auto").target
+    target = _target(options)
     families = [family for family in op.families if family.runs_on(target)]
     if options.family:
-        choose("family", options.family, {family.name: family for family in op.families})
-        families = [family for family in op.families if family.name == options.family]
+        families = [choose("family", options.family, {family.name: family for family in op.families})]
     why_not = {variant: why_illegal(variant, shape, target) for family in families for variant in family.variants()}
-    legal = [variant for variant, reason in why_not.items() if reason is None]
+    legal = {each: family_of(each).accuracy(each.params) for each, reason in why_not.items() if reason is None}
     refused = Counter((variant.family, reason) for variant, reason in why_not.items() if reason)
-    listed = [
-        {"id": each.id, "family": each.family, "params": each.params, "accuracy": family_of(each).accuracy(each.params)}
-        for each in legal
-    ]
     if options.json:
-        reasons = [
-            {"family": family, "reason": reason, "count": number} for (family, reason), number in refused.items()
-        ]
-        print_json(
-            {
-                "op": op.name,
-                "dtype": op.precision.name,
-                "shape": dict(shape),
-                "target": target.name,
-                "variants": listed,
-                "illegal": reasons,
-            }
-        )
+        listed = [{"id": it.id, "family": it.family, "params": it.params, "accuracy": legal[it]} for it in legal]
+        reasons = [{"family": family, "reason": why, "count": number} for (family, why), number in refused.items()]
+        place = {"shape": dict(shape), "target": target.name}
+        print_json(op=op.name, dtype=op.precision.name, **place, variants=listed, illegal=reasons)
         return
-    print_table(("variant", "meant for"), ((each["id"], each["accuracy"]) for each in listed))
+    print_table(("variant", "meant for"), legal.items())
     print(f"\n{len(legal):,} legal at {shape} on {target.name}.")
     for (family, reason), number in refused.items():
-        print(plain(f"{number:,} of {family} left out: {reason}."))
+        say(f"{number:,} of {family} left out: {reason}.")
+
+
+def source(options: Options) -> None:
+    op = op_of(options)
+    variant = op.variant(options.variant)
+    if not has_binary(variant):
+        raise InputError(f"{variant} is a call of torch itself, so it has no source here")
+    shapes = shapes_of(options, op)[:1] or small_shapes(op)[::-1]
+    targets = [_target(options), *map(get_target, () if options.target else USUAL_TARGETS)]
+    target, shape = _legal(variant, [(target, shape) for target in targets for shape in shapes])
+    recipe, family = recipe_for(variant, target), family_of(variant)
+    native = recipe.files.get(TRANSLATION_UNIT)
+    python = "\n".join(text for name, text in recipe.archived.items() if name.endswith(".py")) or None
+    document: dict[str, Any] = {"variant": variant.id, "dtype": op.precision.name, "target": target.name}
+    document |= {"source": native, "python": python}
+    notes, code = [f"{variant} in {op.precision} for {target.name}"], "\n".join(filter(None, [native, python]))
+    if family.template:
+        notes.append(f"Its template is {family.template.resolve()}")
+
+    if options.ptx or options.sass:
+        if not target.is_gpu or not recipe.files:
+            raise InputError(f"--ptx and --sass are for a CUDA kernel on a GPU target, not {variant} on {target.name}")
+        compiled = inspect(recipe)
+        code = document["ptx" if options.ptx else "sass"] = compiled.ptx if options.ptx else compiled.sass()
+        dynamic = family.footprint(variant.params, shape).shared_bytes if family.footprint else None
+        document["kernels"] = [{"name": each.name, **asdict(each)} for each in compiled.kernels]
+        document |= {"shape": dict(shape), "shared_bytes": dynamic}
+        for each in compiled.kernels:
+            note = f"{each.registers} registers, {each.spill_bytes} bytes of spills, {each.stack_bytes} of stack"
+            if each.static_shared_bytes or dynamic is None:
+                note += f", {each.static_shared_bytes:,} of static shared memory"
+            notes.append(f"{each.name}: {note}")
+        if dynamic is not None:
+            notes.append(f"At {shape}, a block has {dynamic:,} bytes of shared memory")
+    if options.json:
+        print_json(document)
+    else:
+        print("".join(f"{'//' if recipe.files else '#'} {note}\n" for note in notes) + code, end="")
+
+
+def _target(options: Options) -> Target:
+    return get_target(options.target) if options.target else open_device("auto").target
+
+
+def _legal(variant: Variant, places: list[tuple[Target, Shape]]) -> tuple[Target, Shape]:
+    """The first target and shape at which the variant is legal."""
+    for target, shape in places:
+        if why_illegal(variant, shape, target) is None:
+            return target, shape
+    target, shape = next((place for place in places if family_of(variant).runs_on(place[0])), places[0])
+    raise InputError(f"{variant} is not legal at {shape} on {target.name}: {why_illegal(variant, shape, target)}")

@@ -62,7 +62,7 @@ class Benchmark:
         }
 
 
-def bench(
+def bench_all(
     comparisons: Sequence[Comparison], device: Device, threads: int | None, progress: Progress
 ) -> tuple[Fingerprint, list[Benchmark], list[Unfinished]]:
     """Returns the device as its worker saw it, the benchmarks, and the shapes that it was too busy for."""

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
@@ -21,26 +20,21 @@ from tuner.workers.tasks import side_by_side
 _HANG_S = 120.0  # the emulator is far slower than torch
 
 
-@dataclass(frozen=True)
-class Check:
-    variant: Variant
-    shape: Shape
-    accuracy: Accuracy
-    finding: Finding
-
-
 def check_variants(
     op: Op,
     variants: Sequence[Variant],
     shapes: Sequence[Shape],
-    device_type: type[Device],
+    device: Device,
     accuracy: Accuracy | None,
     progress: Progress,
-) -> Iterator[Check]:
-    """Checks each variant at each shape where it is legal. With no `accuracy`, each meets the one it is meant for."""
-    require_fit_here(op, shapes, device_type)
+) -> Iterator[tuple[Variant, Shape, Accuracy, Finding]]:
+    """Checks each variant at each shape where it is legal, on every kind of device of this one's type.
+
+    With no `accuracy`, each meets the one it is meant for.
+    """
+    require_fit_here(op, shapes, type(device))
     accuracies = {variant: accuracy or family_of(variant).accuracy(variant.params) for variant in variants}
-    with local_pool(one_of_each_kind(device_type), None, progress) as pool:
+    with local_pool(one_of_each_kind(type(device)), None, progress) as pool:
         for kind in pool.device_kinds():
             builds = pool.complete(side_by_side(pool.build(kind, variant) for variant in accuracies))
             # A worker keeps the inputs of only one experiment, so variants of the same accuracy go together.
@@ -49,4 +43,4 @@ def check_variants(
                     for (variant, own), built in zip(accuracies.items(), builds, strict=True):
                         if own == level and not why_illegal(variant, shape, get_target(kind.fingerprint.target)):
                             finding = built.failure or pool.complete(lease.run(Evaluator.gate, built.binary))
-                            yield Check(variant, shape, level, finding)
+                            yield variant, shape, level, finding

@@ -78,34 +78,31 @@ def _marked(kernel: Kernel, name: str) -> Kernel:
     return marked
 
 
-def distinct_contenders(comparison: Comparison) -> dict[str, Contender]:
-    """A trace names its ranges by variant, so one that is both published and named runs once, as published."""
-    contenders: dict[str, Contender] = {}
-    for contender in comparison.contenders:
-        contenders.setdefault(contender.variant, contender)
-    return contenders
-
-
-def profile(comparison: Comparison, device: Device, calls: int, trace_file: Path) -> list[tuple[Contender, Profile]]:
+def profile(comparison: Comparison, device: Device, calls: int, trace_file: Path) -> dict[Contender, Profile]:
     """Makes the calls under torch's profiler, writes its Chrome trace, and sums it up for each contender."""
     on_gpu, activity = device.torch_device.type == "cuda", torch.profiler.ProfilerActivity
     profiler = torch.profiler.profile(activities=[activity.CPU, *[activity.CUDA] * on_gpu], profile_memory=True)
-    run_in_ranges(comparison, device, calls, profiler)
+    contenders = run_in_ranges(comparison, device, calls, profiler)
     with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
         profiler.export_chrome_trace(str(path := Path(folder) / "trace.json"))
         trace = json.loads(path.read_text())
     trace_file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(trace_file, json.dumps(trace).encode())
-    contenders = distinct_contenders(comparison)
-    return [(each, summary(trace["traceEvents"], variant, on_gpu)) for variant, each in contenders.items()]
+    return {each: summary(trace["traceEvents"], each.variant, on_gpu) for each in contenders}
 
 
-def run_in_ranges(comparison: Comparison, device: Device, calls: int, profiler: Any = None) -> None:
-    """Warms up each kernel, and then calls it under `profiler`, in named ranges that torch and NVTX both record."""
+def run_in_ranges(comparison: Comparison, device: Device, calls: int, profiler: Any = None) -> list[Contender]:
+    """Warms up each kernel, and then calls it under `profiler`, in named ranges that torch and NVTX both record.
+
+    It returns the contenders that ran. Ranges are named by variant, so one that is both published and named runs once.
+    """
+    contenders: dict[str, Contender] = {}
+    for contender in comparison.contenders:
+        contenders.setdefault(contender.variant, contender)
     op, on_gpu = comparison.op, device.torch_device.type == "cuda"
     case = op.gate.timing_case(comparison.shape, comparison.accuracy, device.torch_device)
     inputs = tuple(x.clone() for x in case.inputs)
-    kernels = {name: Kernel(op, each.binary, device) for name, each in distinct_contenders(comparison).items()}
+    kernels = {name: Kernel(op, each.binary, device) for name, each in contenders.items()}
     ready = {name: Caller(_marked(kernel, name), inputs, case).call for name, kernel in kernels.items()}
 
     def call_in_range(name: str, call: Call, count: int) -> None:
@@ -129,6 +126,7 @@ def run_in_ranges(comparison: Comparison, device: Device, calls: int, profiler: 
                     call.restore()
                     device.synchronize()
                     call_in_range(name, call.call, 1)
+    return list(contenders.values())
 
 
 def summary(events: Sequence[Event], name: str, on_gpu: bool) -> Profile:

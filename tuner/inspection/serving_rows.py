@@ -1,7 +1,7 @@
 """Finds the rows of a table that would serve calls on this machine, and a shape at which each of them would."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tuner.runtime.lookup import Lookup
@@ -64,37 +64,33 @@ class ServingRows:
         if not devices:
             raise CannotRun(f"this machine has no {row.device} device")
         ranges = json.loads(row.serves)
-        shapes = [tuned, *(_within(ranges, end) for end in op.costs.range_ends(tuned))]
-        services, reasons = [], []
-        for device in devices:
-            for threads in self._thread_counts(row, device):
-                for shape in shapes:
-                    if reason := self._why_not(row, op, shape, device, threads):
-                        reasons.append(reason)
-                        continue
-                    ends = tuple(each for each in dict.fromkeys(shapes) if each != shape)
-                    services.append(Service(row, op, device, threads, shape, ends))
-                    break
+        shapes = list(dict.fromkeys([tuned, *(_within(ranges, end) for end in op.costs.range_ends(tuned))]))
+
+        def service(device: Device, threads: int, shape: Shape, why_unused: str = "") -> Service:
+            return Service(row, op, device, threads, shape, tuple(end for end in shapes if end != shape), why_unused)
+
+        places = [(device, threads) for device in devices for threads in self._thread_counts(row, device)]
+        services = []
+        for device, threads in places:
+            if served := [shape for shape in shapes if not self._why_not(row, op, shape, device, threads)]:
+                services.append(service(device, threads, served[0]))
         if services:
             return services
+        why = self._why_not(row, op, tuned, *places[0])
         for device in devices:
             if device.target.runs(row.target) and op.accepts(row.binary):
-                ends = tuple(each for each in dict.fromkeys(shapes) if each != tuned)
-                return [Service(row, op, device, [*self._thread_counts(row, device)][-1], tuned, ends, reasons[0])]
-        raise CannotRun(reasons[0])
+                return [service(device, self._thread_counts(row, device)[-1], tuned, why)]
+        raise CannotRun(why)
 
-    def _thread_counts(self, row: Row, device: Device) -> Iterator[int]:
-        if not device.threads():
-            yield 0
-        elif self._threads:
-            yield self._threads
-        else:
-            yield device.threads()
-            if device.threads() != row.threads and 1 <= row.threads <= usable_cores():
-                yield row.threads
+    def _thread_counts(self, row: Row, device: Device) -> list[int]:
+        default = device.threads()  # 0 on a GPU
+        if default and self._threads:
+            return [self._threads]
+        has_own = default and default != row.threads and 1 <= row.threads <= usable_cores()
+        return [default, row.threads] if has_own else [default]
 
-    def _why_not(self, row: Row, op: Op, shape: Shape, device: Device, threads: int) -> str | None:
-        """Why a call at this shape would not reach the row, or None if it would."""
+    def _why_not(self, row: Row, op: Op, shape: Shape, device: Device, threads: int) -> str:
+        """Why a call at this shape would not reach the row, or nothing if it would."""
         lookup = self._lookups.get(row.accuracy, self._lookups["strict"])
         found = list(
             lookup.candidates(op, shape, device.kind, device.name, device.target, threads, device.cuda_version())
@@ -103,7 +99,7 @@ class ServingRows:
         if own is None or own.why_unusable:
             return f"it {own.why_unusable if own else 'covers no call of the op'}"
         first = next(each for each in found if each.why_unusable is None)
-        return None if first is own else f"{first.name} serves its shape here"
+        return "" if first is own else f"{first.name} serves its shape here"
 
 
 def _within(ranges: dict[str, list[int]], shape: Shape) -> Shape:

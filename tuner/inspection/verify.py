@@ -12,12 +12,12 @@ from tuner.measure import promotion, timing
 from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Disqualified, Unloadable, Unsupported
-from tuner.measure.preflight import one_of_each_kind, require_fit
+from tuner.measure.preflight import require_fit
 from tuner.measure.storage_orders import orders_of
 from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import InputError, KernelError
-from tuner.variants.load.devices import Device, Gpu
+from tuner.variants.load.devices import Device
 from tuner.workers.errors import WorkError
 from tuner.workers.lease import Lease
 from tuner.workers.local import local_pool
@@ -40,10 +40,6 @@ class Verified:
     service: Service | None = None
     time_us: float | None = None  # this and the baseline's are for the storage order with the least speed-up
     baseline_us: float | None = None
-
-
-def devices_here() -> list[Device]:
-    return [Device(), *one_of_each_kind(Gpu)]
 
 
 def verify(

@@ -35,6 +35,10 @@ _FORBIDDEN_TRAITS: dict[str, Callable[[torch.Tensor], bool]] = {
 class Misconduct(Exception):
     """The kernel did something that no kernel may do, so nothing else in its process can be trusted."""
 
+    def __init__(self, message: str, error: float | None = None) -> None:
+        super().__init__(message)
+        self.error = error  # of a wrong result, as a share of the gate's limit
+
 
 class GuardedMemory:
     """Allocates dense, poisoned tensors, with a poisoned guard region on each side."""

@@ -48,8 +48,8 @@ def faults_as_findings(function: Callable[P, R]) -> Callable[P, R | Finding]:
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R | Finding:
         try:
             return function(*args, **kwargs)
-        except Misconduct as error:
-            return Fatal(Outcome.WRONG, str(error))
+        except Misconduct as misconduct:
+            return Fatal(Outcome.WRONG, str(misconduct), error=misconduct.error)
         except KernelError as error:
             if faults.does_not_compile(str(error)):
                 return Unsupported(Outcome.LAUNCH_ERROR, str(error))

@@ -6,7 +6,7 @@ from tuner.measure.caller import Caller
 from tuner.measure.cases import Cases
 from tuner.measure.checking import OTHER_POISON, POISON, same_bits
 from tuner.measure.conditions import under_each_condition
-from tuner.measure.repeated_calls import fault_on_constant_input, fault_on_new_values
+from tuner.measure.repeated_calls import require_input_followed, require_right_on_new_values
 from tuner.measure.supervisor import Supervisor
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.load.kernel import Kernel
@@ -42,9 +42,8 @@ def run_gate(supervisor: Supervisor, cases: Cases, kernel: Kernel, hard_error: f
 
     caller = Caller(kernel, cases.copy_of_timing_inputs(), timing)
     for input_index in range(len(timing.inputs)):
-        for check in (fault_on_new_values, fault_on_constant_input):
-            if fault := check(supervisor, cases, caller, input_index):
-                return fault
+        require_right_on_new_values(supervisor, cases, caller, input_index)
+        require_input_followed(supervisor, cases, caller, input_index)
     del caller
     finding = supervisor.judge(kernel, under_each_condition(timing, kernel), poisoned=True)
     return passed if finding.ok else finding

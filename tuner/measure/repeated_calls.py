@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from tuner.measure.caller import DECOY_SWAPS, MOST_REUSED_BUFFERS, Caller
 from tuner.measure.cases import Cases
-from tuner.measure.checking import poison, same_bits
-from tuner.measure.failures import Fatal, faults_as_findings
+from tuner.measure.checking import Misconduct, poison, same_bits
+from tuner.measure.failures import faults_as_findings
 from tuner.measure.side_effects import LeakDetector
 from tuner.measure.supervisor import Supervisor
-from tuner.store.trials import Finding, Outcome
 from tuner.variants.spec.altered import altered
 from tuner.variants.spec.gate import Case
 
@@ -16,58 +15,57 @@ from tuner.variants.spec.gate import Case
 @faults_as_findings
 def fault_after_timing(
     supervisor: Supervisor, cases: Cases, caller: Caller, leaks: LeakDetector, *, judge_results: bool
-) -> Finding | None:
-    """Always looks for a leak. With `judge_results`, it also judges the results of further calls."""
+) -> None:
+    """Always looks for a leak. With `judge_results`, it also judges the results of further calls.
+
+    Through its decorator, it returns the finding of a kernel that fails.
+    """
     if caller.kernel.is_baseline:
-        return None
+        return
     if judge_results:
         # In the second round, the memory that the timed calls used no longer holds the right answer.
         for _ in range(2):
-            if fault := fault_on_case(supervisor, caller, cases.timing, "after timing"):
-                return fault
+            _require_right(supervisor, caller, cases.timing, "after timing")
     with supervisor.watching([caller.kernel], calls=LeakDetector.MOST_CALLS):
         leaks.require_none(caller.call)
     if judge_results:
-        return fault_on_new_values(supervisor, cases, caller, input_index=0)
-    return None
+        require_right_on_new_values(supervisor, cases, caller, input_index=0)
 
 
-def fault_on_case(supervisor: Supervisor, caller: Caller, case: Case, when: str) -> Fatal | None:
+def _require_right(supervisor: Supervisor, caller: Caller, case: Case, when: str) -> None:
     """Judges two calls in a row. `when` begins the message of a failure."""
     with supervisor.watching([caller.kernel], calls=2 + MOST_REUSED_BUFFERS):
         results = caller.results(case)
     for result in results:
         verdict = case.judge(result)
         if verdict.fault:
-            return Fatal(Outcome.WRONG, f"{when}, {verdict.fault}", error=verdict.error)
+            raise Misconduct(f"{when}, {verdict.fault}", verdict.error)
         poison(result)
-    return None
 
 
-def fault_on_new_values(supervisor: Supervisor, cases: Cases, caller: Caller, input_index: int) -> Fatal | None:
+def require_right_on_new_values(supervisor: Supervisor, cases: Cases, caller: Caller, input_index: int) -> None:
     """Puts values that the kernel has not seen into the same tensors, after decoys that differ in one input."""
     case = cases.unseen(input_index)
     with supervisor.watching([caller.kernel], calls=len(DECOY_SWAPS)):
         caller.show_decoys(case, input_index)
-    return fault_on_case(supervisor, caller, case, "after earlier calls, on new values in the same tensors")
+    _require_right(supervisor, caller, case, "after earlier calls, on new values in the same tensors")
 
 
-def fault_on_constant_input(supervisor: Supervisor, cases: Cases, caller: Caller, input_index: int) -> Fatal | None:
+def require_input_followed(supervisor: Supervisor, cases: Cases, caller: Caller, input_index: int) -> None:
     """Some inputs are the same for every seed, such as a weight of ones. The result must still depend on them."""
     case, x = cases.timing, cases.timing.inputs[input_index]
     # Other integers might not be valid indices or offsets, and even a correct kernel may crash on those.
     if not x.is_floating_point() or not same_bits((x,), (cases.unseen(input_index).inputs[input_index],)):
-        return None
+        return
     changed = tuple(altered(x) if index == input_index else each for index, each in enumerate(case.inputs))
     with supervisor.watching([caller.kernel]):
         result = caller.result_or_none(replace(case, inputs=changed))
     # The judge expects the result for the original inputs, so a kernel that noticed the change fails it.
     if result is None or case.judge(result).fault:
-        return None
+        return
     try:
         expected = supervisor.baseline_results(changed, case)
     except Exception:  # noqa: BLE001 (a user's reference may refuse such values in any way)
-        return None
-    if (case.judge(expected).error or 0) <= 2:  # this near the limit, two right results could fall on either side
-        return None
-    return Fatal(Outcome.WRONG, f"the kernel's result does not follow input {input_index + 1}, but the baseline's does")
+        return
+    if (case.judge(expected).error or 0) > 2:  # nearer the limit, two right results could fall on either side
+        raise Misconduct(f"the kernel's result does not follow input {input_index + 1}, but the baseline's does")

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tuner.cli.search import SAMPLERS as OFFERED
+from tuner.cli.options import SAMPLERS as OFFERED
 from tuner.search.sampling.proposer import Proposer
 from tuner.search.sampling.samplers import SAMPLERS
 from tuner.search.sampling.space import Prior, Space

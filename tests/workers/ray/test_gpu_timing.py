@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.own_ops import own_op
 from tests.support.queued_gpu import QueuedEvent, QueuedGpu
-from tuner.cli.bench import _print
+from tuner.cli.comparing import print_benchmark
 from tuner.inspection.bench import bench_on
 from tuner.inspection.contenders import plan_comparisons
 from tuner.measure import cores
@@ -85,7 +85,7 @@ def test_bench_shows_device_time_beside_the_calls(seen, capsys):
     _, left, right = json.loads(json.dumps(benchmark.document()))["contenders"]
     assert (left["time_us"], left["device_time_us"]) == pytest.approx((340, 41))
     assert (right["time_us"], right["device_time_us"]) == (pytest.approx(340), None)
-    _print(benchmark)
+    print_benchmark(benchmark)
     heading, _, _, left, right, *rest = capsys.readouterr().out.splitlines()
     assert "device time" in heading
     assert (left.count("µs"), right.count("µs")) == (2, 1)

@@ -18,23 +18,20 @@ class Proposer:
         self._sampler = SAMPLERS[sampler](space, seed, starts, priors)
         self._study = optuna.create_study(sampler=self._sampler)
         self._pending: dict[int, optuna.Trial] = {}
-        self._used = 0
 
     def recall(self, row: int, time: float | None) -> None:
         """Adds a trial that an earlier search finished. A time of None means that it failed."""
         params, distributions = self._space.point(row), self._sampler.distributions
         self._study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=_value(time)))
-        self._sampler.rows[self._used] = row
-        self._used += 1
+        self._sampler.rows[len(self._sampler.rows)] = row
 
     def ask(self) -> int | None:
         """Returns a row that has not been proposed or recalled before, or None if no such row is left."""
-        if self._used >= len(self._space):
+        if len(self._sampler.rows) >= len(self._space):
             return None
         trial = self._study.ask(self._sampler.distributions)
         row = self._sampler.row_of(trial.number, trial.params)
         self._pending[row] = trial
-        self._used += 1
         return row
 
     def tell(self, row: int, time: float | None) -> None:

@@ -19,8 +19,7 @@ class SpaceSampler(BaseSampler):
     """Reads the study's trials as rows, and proposes the families' starting points before any other."""
 
     def __init__(self, space: Space, seed: int, starts: Sequence[int] = (), priors: Sequence[Prior] = ()) -> None:
-        self.space, self.seed, self.priors = space, seed, priors
-        self.starts = list(starts)
+        self.space, self.starts = space, list(starts)
         self.random = np.random.default_rng(seed)
         self.distributions: dict[str, BaseDistribution] = {
             name: CategoricalDistribution(levels) for name, levels in zip(space.names, space.levels, strict=True)
@@ -99,9 +98,8 @@ class GaussianProcessSampler(SpaceSampler):
         super().__init__(space, seed, starts, priors)
         self._strategy = Strategy(space, self.random, priors)
         # The caller's starting points alternate with the priors' suggestions. The caller's best guess comes first.
-        self.starts = [
-            row for pair in zip_longest(starts, self._strategy.suggestions) for row in pair if row is not None
-        ]
+        pairs = zip_longest(starts, self._strategy.suggestions)
+        self.starts = [row for pair in pairs for row in pair if row is not None]
 
     def choose(self, history: History, study: Study, trial: FrozenTrial) -> int:
         return self._strategy.choose(history)

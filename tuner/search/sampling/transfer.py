@@ -19,7 +19,7 @@ MOST_PRIORS = 4
 MOST_WINNERS = 2  # of other studies that are tried first
 NEARBY = 4.0  # a winner is tried if its row covers the shape, or is within this many doublings of the work
 # Another device, thread count or dtype is as far away as this many doublings of the work.
-_OTHER_DEVICE, _OTHER_THREADS, _OTHER_DTYPE = 4.0, 1.0, 1.0
+_OTHER = {"device_name": 4.0, "threads": 1.0, "dtype": 1.0}
 
 
 def nearby_winners(study: Study, rows: Iterable[Row]) -> list[Variant]:
@@ -70,13 +70,7 @@ def _distance(study: Study, other: Setting | Row) -> float | None:
         distance = op.costs.distance(study.shape, Shape.of(op.axes, json.loads(other.shape)))
     except InputError:
         return None
-    if other.device_name != own.device_name:
-        distance += _OTHER_DEVICE
-    if other.threads != own.threads:
-        distance += _OTHER_THREADS
-    if other.dtype != own.dtype:
-        distance += _OTHER_DTYPE
-    return distance
+    return sum((cost for name, cost in _OTHER.items() if getattr(other, name) != getattr(own, name)), distance)
 
 
 def _translated(point: Point, dtype: str, op: Op) -> Point:
