@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from tuner.cli.options import Options
 from tuner.cli.output import log, print_json, print_table
 from tuner.cli.progress import Lines
-from tuner.cli.reading import op_of, shapes_of, small_shapes
+from tuner.cli.reading import families_of, op_of, shapes_of, small_shapes
 from tuner.formatting import count, first_line
 from tuner.inspection.checks import check_variants
 from tuner.inspection.covering import covering_sample
 from tuner.measure.preflight import require_legal
-from tuner.variants.errors import InputError, choose
+from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.spec.family import Variant, has_binary, why_illegal
 from tuner.variants.spec.op import Op
@@ -50,10 +50,10 @@ def check(options: Options) -> int:
 
 
 def _sample(options: Options, op: Op, shapes: Sequence[Shape], device: Device) -> list[Variant]:
-    family = choose("family", options.family, {each.name: each for each in op.families}) if options.family else None
+    first, name = families_of(options, op)[0], options.family
     legal = dict.fromkeys(variant for shape in shapes for variant in op.legal(shape, device.target))
-    candidates = [each for each in legal if (each.family == family.name if family else has_binary(each))]
+    candidates = [each for each in legal if (each.family == name if name else has_binary(each))]
     if not candidates:
-        why = why_illegal(next((family or op.families[0]).variants()), shapes[0], device.target)
-        raise InputError(f"{options.family or op.name} has no legal variant on {device.name}: {why}")
+        why = why_illegal(next(first.variants()), shapes[0], device.target)
+        raise InputError(f"{name or op.name} has no legal variant on {device.name}: {why}")
     return covering_sample(candidates, options.sample, options.seed)

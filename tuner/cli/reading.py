@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 from tuner.cli.options import Options
 from tuner.cli.output import log
-from tuner.search.planning.shapes import Wanted, gather
 from tuner.store.files import store_folder
 from tuner.store.rows import Key
-from tuner.variants.errors import InputError
+from tuner.variants.errors import InputError, choose
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP, RESERVED_NAMES, is_file_name
+from tuner.variants.spec.family import Family
 from tuner.variants.spec.shape import Shape, key_of, written_shapes
 
 if TYPE_CHECKING:
+    from tuner.search.planning.shapes import Wanted
     from tuner.variants.spec.op import Op
 
 DEVICE_TYPES = ("cpu", "cuda")
@@ -39,6 +40,13 @@ def op_of(options: Options, *, published: bool = False) -> "Op":
     return in_dtype(TableOps(rows).named(name), options.dtype)
 
 
+def families_of(options: Options, op: "Op") -> list[Family]:
+    """Those that --family names, or else all. Families for different devices may share a name."""
+    if options.family:
+        choose("family", options.family, {family.name: family for family in op.families})
+    return [family for family in op.families if not options.family or family.name == options.family]
+
+
 def shapes_of(options: Options, op: "Op") -> list[Shape]:
     """For a command that takes no range."""
     shapes = []
@@ -53,14 +61,16 @@ def small_shapes(op: "Op") -> list[Shape]:
     return [Shape.parse(op.axes, text) for text in op.gate.check_shapes]
 
 
-def shapes_to_tune(options: Options, op: "Op") -> tuple[Wanted, ...]:
+def shapes_to_tune(options: Options, op: "Op") -> "tuple[Wanted, ...]":
     if wanted := _shapes_and_ranges(options, op):
         return tuple(wanted)
     raise InputError(f"name a shape to tune, as in --shape {op.gate.check_shapes[0]}, or give --shapes or --suite")
 
 
-def _shapes_and_ranges(options: Options, op: "Op") -> list[Wanted]:
+def _shapes_and_ranges(options: Options, op: "Op") -> "list[Wanted]":
     """Those of --shape, --shapes and --suite, each once."""
+    from tuner.search.planning.shapes import gather  # it would slow the listings
+
     return gather(op, map(" ".join, options.shape), getattr(options, "shapes", ()), getattr(options, "suite", ()), log)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from tuner.cli.options import Options
 from tuner.cli.output import print_json, print_table, say
-from tuner.cli.reading import op_of, shapes_of, small_shapes
+from tuner.cli.reading import families_of, op_of, shapes_of, small_shapes
 from tuner.variants.build.disassembly import inspect
 from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
-from tuner.variants.errors import InputError, choose
+from tuner.variants.errors import InputError
 from tuner.variants.load.devices import open_device
 from tuner.variants.spec.family import Variant, family_of, has_binary, why_illegal
 from tuner.variants.spec.shape import Shape
@@ -24,9 +24,7 @@ def variants(options: Options) -> None:
     if more:
         raise InputError("tuner variants takes one shape")
     target = _target(options)
-    families = [family for family in op.families if family.runs_on(target)]
-    if options.family:
-        families = [choose("family", options.family, {family.name: family for family in op.families})]
+    families = [family for family in families_of(options, op) if options.family or family.runs_on(target)]
     why_not = {variant: why_illegal(variant, shape, target) for family in families for variant in family.variants()}
     legal = {each: family_of(each).accuracy(each.params) for each, reason in why_not.items() if reason is None}
     refused = Counter((variant.family, reason) for variant, reason in why_not.items() if reason)
