@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import torch
 
+from benchmarks.counting_build import unchecked
+from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
@@ -80,7 +82,7 @@ def binary_of(variant, target="cpu"):
 
 def unchecked_binary(variant, target):
     """For a long test that is only about rounding. The emulator runs it sooner without its checks."""
-    return build(recipe_for(variant, target).unchecked())
+    return build(unchecked(recipe_for(variant, target)))
 
 
 def edited(recipe, name, old, new):
@@ -117,7 +119,7 @@ def row_for(text="4x48", variant=PACKED, device=None, **changes):
         device_name=device.name,
         threads=device.threads(),
         target=device.target.name,
-        serves=json.dumps(CHOLESKY.costs.served_ranges(*CHOLESKY.costs.range_ends(tuned))),
+        serves=Serves(CHOLESKY.costs.served_ranges(*CHOLESKY.costs.range_ends(tuned))),
         variant=variant.id,
         params=json.dumps(variant.params),
         time_us=100.0 if binary else 300.0,

@@ -14,8 +14,8 @@ from tuner.cli.output import print_json, print_table
 from tuner.formatting import count, device_text, first_line
 from tuner.store.errors import StoreError
 from tuner.store.files import store_folder
-from tuner.variants.build import toolchain
-from tuner.variants.build.ninja import build, cache_folder
+from tuner.variants.build import cache_folder, toolchain
+from tuner.variants.build.ninja import build
 from tuner.variants.errors import BuildError, InputError, KernelError, MachineError
 from tuner.variants.load import nvidia_driver
 from tuner.variants.ops.catalog import DEFAULT_OP

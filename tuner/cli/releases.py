@@ -162,7 +162,7 @@ def export(options: Options) -> None:
 def _sheet(rows: Sequence[Row]) -> str:
     documents = [row.document() | {"shape": shape_text(row.shape, row.op)} for row in rows]
     names = list(documents[0]) if rows else []
-    axes = axis_columns((row.shape for row in rows), names)
+    axes = axis_columns([row.shape for row in rows], names)
     lines = ((*each.values(), *sizes) for each, *sizes in zip(documents, *axes.values(), strict=True))
     cells = ([json.dumps(cell) if isinstance(cell, dict) else cell for cell in line] for line in lines)
     return csv_text([*names, *axes], cells)

@@ -1,6 +1,5 @@
 """`tuner serve`, its clients `tuner submit` and `tuner jobs`, and `tuner report`, which writes its pages."""
 
-import json
 import sys
 import time
 from typing import Any
@@ -97,5 +96,5 @@ def _print_job(job: dict[str, Any], options: Options) -> None:
     say(f"Job {job['id']} ({_work(job)}): {job['state']}. {job['error'] or job_detail(job)}".strip())
     for each in (job["result"] or {}).get("results", ()):
         speedup = each["baseline_us"] / each["time_us"]
-        shape = shape_text(json.dumps(each["shape"]), each.get("op"))
+        shape = shape_text(each["shape"], each.get("op"))
         say(f"  {shape}: {each['variant']}, {speedup:.2f}× torch")

@@ -1,6 +1,5 @@
 """`tuner show`, and how other commands show rows too."""
 
-import json
 from collections.abc import Container, Iterable
 
 from tuner.cli.options import Options
@@ -21,7 +20,7 @@ def show(options: Options) -> None:
     table = read_table(options.table) if options.table else releases.current()
     path, passes, log = options.table or releases.current_path, key_filter(options), UndecidedLog(releases.store)
     rows = [row for row in table.rows if passes(row.key)]
-    rows.sort(key=lambda row: list(reversed(json.loads(row.shape).values())))  # by n before batch
+    rows.sort(key=lambda row: list(reversed(row.shape.values())))  # by n before batch
     try:  # the store's log says something about another table only if that has the same rows
         logged = dict.fromkeys(log.noisy_rows(table.rows), NOISY_ROW) if options.table else log.shapes(table.rows)
     except StoreError as error:

@@ -84,7 +84,7 @@ def _document(result: Verified) -> dict[str, Any]:
 def _cells(result: Verified) -> tuple[object, ...]:
     row, service = result.row, result.service
     shape = shape_text(row.shape, row.op)
-    if service and service.shape.key != row.shape:
+    if service and service.shape != row.shape:
         shape += f", at {shape_text(service.shape.key, row.op)}"
     ran_on = service and (count(service.threads, "thread") if service.threads else service.device.name)
     figures = *time_cells(result.time_us, result.baseline_us), f"{row.baseline_us / row.time_us:.2f}×"
