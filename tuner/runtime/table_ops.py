@@ -13,7 +13,7 @@ from tuner.variants.spec.op import Op
 
 @functools.cache
 def _built_in_ops(key: OpKey) -> tuple[Op, ...]:
-    return tuple(op.with_flags(dict(key.flags)) for op in BY_NAME[key.name])
+    return tuple(op.with_flags(dict(key.flags)) for op in choose("op", key.name, BY_NAME))
 
 
 class TableOps:
