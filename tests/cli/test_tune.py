@@ -19,16 +19,12 @@ from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
 from tuner.workers.device_kind import DeviceKind
 
-# Its clock moves only when it is read, so that the share of time in our ops is the same on any machine.
+# Its wall clock stands still, so on any machine the time of its one call is all of its time.
 PROGRAM = """
 import pathlib, sys, time, torch
 torch.set_num_threads(1)
 a = torch.eye(12, dtype=torch.float64).repeat(50, 1, 1)
-now = [time.perf_counter()]
-def clock():
-    now[0] += 1000
-    return now[0]
-time.perf_counter = clock
+time.perf_counter = lambda: 0.0
 torch.linalg.cholesky(a)
 print("the program's own output", flush=True)
 if sys.argv[1:]:
