@@ -7,6 +7,11 @@ from tuner.measure.timing import FEWEST_ROUNDS, MOST_ROUNDS
 INCUMBENT = 1
 
 
+@pytest.fixture
+def _any_spread_decides():
+    """Here the tests state the noise."""
+
+
 def share_replaced(times, rounds, runs=2000):
     """3% noise, and one sample in twenty up to three times too slow."""
     random, size = np.random.default_rng(0), (runs, len(times), rounds)
