@@ -22,10 +22,10 @@ from tuner.workers.local import local_pool
 from tuner.workers.progress import Progress
 from tuner.workers.tasks import side_by_side
 
-# In a build, it leaves a file named after its process, and fails once the folder has two files.
+# In a variant's build, it leaves a file named after its process, and fails once the folder has two files.
 COMPILER = """\
 import os, pathlib, sys, time
-if os.path.exists("build.ninja"):
+if sys.argv[-1] == "variant.so":
     folder = pathlib.Path(sys.argv[1])
     (folder / str(os.getpid())).touch()
     while len(list(folder.iterdir())) < 2:
