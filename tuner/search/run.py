@@ -23,7 +23,7 @@ from tuner.variants.spec.shape_range import ShapeRange
 from tuner.workers.errors import WorkError
 from tuner.workers.pool import Pool
 from tuner.workers.progress import Progress
-from tuner.workers.ray.limits import ClusterLimits
+from tuner.workers.ray.asking import ClusterLimits
 from tuner.workers.ray.opening import ray_pool
 
 
@@ -52,8 +52,12 @@ def tune(
         for position, plan in enumerate(plans):
             share = plan.weight / sum(each.weight for each in plans[position:])
             deadline = time.monotonic() + share * (end - time.monotonic())
+            address, limits = settings.ray_address, ClusterLimits(settings.max_devices, settings.budget_s, deadline)
             try:
-                with contextlib.nullcontext(pool) if pool else _pool_for(plan, settings, deadline, progress) as opened:
+                with contextlib.ExitStack() as stack:
+                    opened = pool or stack.enter_context(
+                        ray_pool(device_type_of(plan.device, address), plan.threads, address, progress, limits)
+                    )
                     opened.complete(scheduler.run(opened, plan.planner, deadline))
                     report.remarks += opened.closing_remarks()
             except (BuildError, InputError, MachineError, WorkError) as error:
@@ -106,11 +110,8 @@ def prepare_store(settings: Settings) -> None:
 
 def first_shapes(op: Op, wanted: Iterable[Shape | ShapeRange]) -> list[Shape]:
     """The shapes that are sure to be tuned. It raises InputError for a range that the op's rows cannot cover."""
-    return [
-        shape
-        for each in wanted
-        for shape in (RangePlan(op, each).first_shapes if isinstance(each, ShapeRange) else [each])
-    ]
+    lists = (RangePlan(op, each).first_shapes if isinstance(each, ShapeRange) else [each] for each in wanted)
+    return [shape for shapes in lists for shape in shapes]
 
 
 def device_type_of(name: str, ray_address: str | None) -> type[Device] | None:
@@ -118,10 +119,3 @@ def device_type_of(name: str, ray_address: str | None) -> type[Device] | None:
     if ray_address:
         return {"auto": None, "cpu": Device, "cuda": Gpu}[name]
     return type(open_device(name))
-
-
-def _pool_for(
-    plan: Plan, settings: Settings, deadline: float, progress: Progress
-) -> contextlib.AbstractContextManager[Pool]:
-    address, limits = settings.ray_address, ClusterLimits(settings.max_devices, settings.budget_s, deadline)
-    return ray_pool(device_type_of(plan.device, address), plan.threads, address, progress, limits)

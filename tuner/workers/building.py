@@ -29,12 +29,10 @@ def build_between_timings(recipe: Recipe) -> Iterator[Built | None]:
     yield built
 
 
-class Builder:
+def build_at_once(recipe: Recipe) -> Built:
     """For a caller that times nothing while it builds, so this waits for no lock."""
-
-    def build(self, recipe: Recipe) -> Built:
-        with on_spare_cores():
-            return _build(recipe)
+    with on_spare_cores():
+        return _build(recipe)
 
 
 def _build(recipe: Recipe) -> Built:

@@ -1,4 +1,4 @@
-"""An object in a child process, whose methods are called from here. The child imports only what that object needs."""
+"""Calls functions in a child process, which imports only what they need."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,7 @@ class Child:
             )
 
     async def call(self, function: Callable[..., object], *arguments: object) -> Any:
-        """The first call must be of a class, which makes the object. Later ones are of that class's methods."""
+        """Calling a class makes an object that stays in the child. Later calls must then be of its methods."""
         try:
             self._connection.send((function, arguments))
             # A process that a kernel forked would keep the connection open after the child's death.
@@ -76,13 +76,14 @@ class Child:
 def _serve(connection: Connection) -> None:
     """Ends with EOFError once the parent has gone, and is killed if that happens during a call."""
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    make, arguments = connection.recv()
-    hosted = make(*arguments)
-    connection.send(None)
+    hosted: list[object] = []
     while True:
         try:
-            method, arguments = connection.recv()
-            connection.send(method(hosted, *arguments))
+            function, arguments = connection.recv()
+            result = function(*hosted, *arguments)
+            if isinstance(function, type):
+                hosted, result = [result], None
+            connection.send(result)
         except (InputError, MachineError, WorkError) as error:
             connection.send(error)
 

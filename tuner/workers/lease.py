@@ -5,6 +5,7 @@ order too. Devices that no lease needs are lent to those that want more than one
 """
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable, Collection
 from typing import Concatenate, ParamSpec, Self, TypeVar
@@ -72,9 +73,8 @@ class Lease:
         """
         identities = [each.description.identity for each in self.pool.all_workers()]
         takes_lock = method not in _UNTIMED or identities.count(worker.description.identity) > 1
-        result: R | Finding = await self.pool.run(
-            worker, Order(self._experiment, method, arguments, options, takes_lock)
-        )
+        order = Order(self._experiment, method, arguments, options, takes_lock)
+        result: R | Finding = await self.pool.run(worker, order)
         return result
 
     async def workers(self, busy: Collection[Worker] = ()) -> list[Worker]:
@@ -105,9 +105,5 @@ class Lease:
 
     def _share(self, devices: int) -> int:
         """Each lease gets one, and the rest are dealt out in rounds to those that want more."""
-        shares, spare = dict.fromkeys(self._claims, 1), devices - len(self._claims)
-        while spare > 0 and (wanting := [claim for claim in shares if shares[claim] < claim.wanted][:spare]):
-            for claim in wanting:
-                shares[claim] += 1
-            spare -= len(wanting)
-        return shares[self]
+        dealt = (claim for held in range(1, devices) for claim in self._claims if held < claim.wanted)
+        return 1 + list(itertools.islice(dealt, max(devices - len(self._claims), 0))).count(self)

@@ -13,7 +13,7 @@ from tuner.variants.load.devices import Device
 from tuner.variants.load.host_limits import default_threads
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.op import Op
-from tuner.workers.building import Builder, Built, builds_at_once, is_lost
+from tuner.workers.building import Built, build_at_once, builds_at_once, is_lost
 from tuner.workers.child import Child, Died
 from tuner.workers.device_kind import DeviceKind
 from tuner.workers.device_worker import DeviceWorker, Order, Reply
@@ -68,26 +68,20 @@ class LocalWorker(Worker):
 
 class LocalPool(Pool):
     def __init__(self, workers: Sequence[Worker], progress: Progress) -> None:
-        super().__init__(progress)
-        self._workers, self._cores = workers, builds_at_once()
+        super().__init__(workers, progress)
+        self._cores = builds_at_once()
         self._free_cores = asyncio.Semaphore(self._cores)
         self._idle_builders: list[Child] = []
-
-    def all_workers(self) -> list[Worker]:
-        return list(self._workers)
 
     def cores(self, device_kind: DeviceKind) -> int:
         return self._cores
 
     async def compile(self, device_kind: DeviceKind, recipe: Recipe) -> Built:
         async with self._free_cores:
-            is_new = not self._idle_builders
-            builder = Child({}) if is_new else self._idle_builders.pop()
+            builder = self._idle_builders.pop() if self._idle_builders else Child({})
             try:
-                if is_new:
-                    await builder.call(Builder)
                 with self._reporting_wait("a build", for_lock=False):
-                    built: Built = await builder.call(Builder.build, recipe)
+                    built: Built = await builder.call(build_at_once, recipe)
             except BaseException as error:
                 builder.stop()
                 if isinstance(error, Died):

@@ -6,10 +6,11 @@ are asyncio tasks of one thread, so their code between two waits needs no lock.
 
 import asyncio
 import contextlib
+import functools
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
@@ -19,7 +20,7 @@ from tuner.measure.device_lock import lock_holder
 from tuner.measure.failures import Fatal
 from tuner.store.trials import Finding
 from tuner.variants.build.recipe import Recipe, recipe_for
-from tuner.variants.errors import InputError
+from tuner.variants.errors import InputError, MachineError
 from tuner.variants.spec.family import Variant, has_binary
 from tuner.variants.spec.targets import get_target
 from tuner.workers.building import Built, is_lost
@@ -57,8 +58,8 @@ class Claim(Protocol):
 class Pool(ABC):
     """Call `close` at the end."""
 
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
+    def __init__(self, workers: Sequence[Worker], progress: Progress) -> None:
+        self._workers, self.progress = workers, progress
         self.waited_s = 0.0  # for the first device
         self.claims: dict[DeviceKind, list[Claim]] = {}  # of the leases, for every kind that has been held so far
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -66,12 +67,8 @@ class Pool(ABC):
         # By the kind and the recipe's digest. A failed build is kept too, or every later shape would repeat it.
         self._builds: dict[tuple[DeviceKind, str], asyncio.Task[Built]] = {}
         self._callers = Counter[asyncio.Task[Built]]()
-        self._warnings_shown: set[str] = set()
-        self._next_reports: dict[str, float] = {}
-
-    @abstractmethod
-    def all_workers(self) -> list[Worker]:
-        """Those that are held now."""
+        self._warn_once = functools.cache(lambda text: self.progress.warn(text))
+        self._next_reports: dict[object, float] = {}
 
     @abstractmethod
     def cores(self, device_kind: DeviceKind) -> int:
@@ -82,8 +79,10 @@ class Pool(ABC):
         """Builds the recipe once a core is free. Callers use `build`."""
 
     async def await_workers(self, device_kind: DeviceKind) -> list[Worker]:
-        """Where devices come and go, this waits for one. It raises WorkError if none comes within the budget."""
-        return self.workers(device_kind)
+        """There is at least one. Where devices come and go, this waits for it."""
+        if not (workers := self.workers(device_kind)):
+            raise MachineError(f"no {device_kind.fingerprint.name} is left, because its node has stopped")
+        return workers
 
     def tend(self, shapes: Mapping[DeviceKind, int]) -> None:  # noqa: B027 (most pools keep their devices)
         """Call this often, with how many shapes are waiting or under way on each kind, to hold the right devices."""
@@ -102,6 +101,9 @@ class Pool(ABC):
     def device_kinds(self) -> list[DeviceKind]:
         """Every kind that has been held so far. On a cluster, more may come."""
         return list(self.claims)
+
+    def all_workers(self) -> list[Worker]:
+        return list(self._workers)
 
     def workers(self, device_kind: DeviceKind) -> list[Worker]:
         return [worker for worker in self.all_workers() if worker.description.device_kind == device_kind]
@@ -135,9 +137,7 @@ class Pool(ABC):
         if result is reply or isinstance(result, Fatal):
             worker.stop()
         for warning in warnings:
-            if warning not in self._warnings_shown:
-                self._warnings_shown.add(warning)
-                self.progress.warn(warning)
+            self._warn_once(warning)
         return result
 
     async def _compile_twice_if_lost(self, device_kind: DeviceKind, recipe: Recipe) -> Built:
@@ -151,16 +151,20 @@ class Pool(ABC):
         async def report(start: float) -> None:
             while True:
                 await asyncio.sleep(POLL_S)
-                now, lock = time.monotonic(), for_lock and self._lock_held_by_another()
-                if (lock or now - start >= REPORT_S) and now >= self._next_reports.get(lock or what, now):
-                    self._next_reports[lock or what] = now + REPORT_S
-                    self.progress.warn(f"waiting for {lock or what}, for {now - start:.0f} s so far")
+                seconds, lock = time.monotonic() - start, for_lock and self._lock_held_by_another()
+                if (lock or seconds >= REPORT_S) and self._is_time_to_report(lock or what):
+                    self.progress.warn(f"waiting for {lock or what}, for {seconds:.0f} s so far")
 
         reporter = asyncio.create_task(report(time.monotonic()))
         try:
             yield
         finally:
             reporter.cancel()
+
+    def _is_time_to_report(self, wait: object) -> bool:
+        if is_due := time.monotonic() >= self._next_reports.get(wait, 0):
+            self._next_reports[wait] = time.monotonic() + REPORT_S
+        return is_due
 
     def _lock_held_by_another(self) -> str | None:
         """Describes a device lock on this machine that a process outside this pool holds."""

@@ -5,10 +5,20 @@ from collections import namedtuple
 
 import pytest
 
-from tuner.workers.ray.asking import MOST_UNMET, Ask, Demand, Grant, Situation, cpu_asks, gpu_asks
-from tuner.workers.ray.limits import LEAST_WAIT_S, LONGEST_WAIT_WITHOUT_BUDGET_S, ClusterLimits
+from tuner.workers.ray.asking import (
+    LEAST_WAIT_S,
+    LONGEST_WAIT_WITHOUT_BUDGET_S,
+    MOST_UNMET,
+    Ask,
+    ClusterLimits,
+    Demand,
+    Situation,
+    cpu_asks,
+    gpu_asks,
+)
 
-Node = namedtuple("Node", "id cores gpus")  # the real one's module imports Ray
+# The modules of the real node and worker import Ray.
+Node, Grant = namedtuple("Node", "id cores gpus"), namedtuple("Grant", "node ask")
 A, B, SMALL = Node("a", 16, 4), Node("b", 16, 4), Node("small", 4, 0)
 ANYWHERE = frozenset()
 

@@ -18,7 +18,7 @@ from tuner.store.trials import TrialLog
 from tuner.variants.load.devices import Device
 from tuner.workers.device_kind import DeviceKind
 from tuner.workers.errors import WorkError
-from tuner.workers.ray.limits import ClusterLimits
+from tuner.workers.ray.asking import ClusterLimits
 from tuner.workers.ray.opening import ray_pool
 
 

@@ -1,4 +1,4 @@
-"""Decides which devices to ask Ray for.
+"""Decides which devices to ask Ray for, and how long to wait for them.
 
 A request that Ray cannot grant makes an autoscaler add a node. So a search asks for one device for each shape whether
 or not one is free. It asks for more, which only spread a shape's trials, when they are free already.
@@ -6,13 +6,26 @@ or not one is free. It asks for more, which only spread a shape's trials, when t
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from tuner.workers.ray.nodes import Node
+    from tuner.workers.ray.worker import RayWorker
 
 MOST_UNMET = 8  # an autoscaler is shown no more requests than this at a time
+LONGEST_WAIT_WITHOUT_BUDGET_S = 900.0  # enough for an autoscaler to start a machine and fetch its image
+LEAST_WAIT_S = 5.0  # Ray needs a moment to grant even a free device, however small the budget is
+
+
+class ClusterLimits(NamedTuple):
+    max_devices: int | None = None  # the most that the search holds at one time
+    budget_s: float | None = None  # a search's budget for one shape, which is also the longest that it waits
+    deadline: float = math.inf  # by `time.monotonic`, for a run with one budget for all of its shapes
+
+    def end_of_wait(self, start: float) -> float:
+        """When a search gives up if it has had no device since `start`."""
+        end = self.deadline if self.deadline < math.inf else start + (self.budget_s or LONGEST_WAIT_WITHOUT_BUDGET_S)
+        return max(end, start + LEAST_WAIT_S)
 
 
 class Demand(NamedTuple):
@@ -30,16 +43,10 @@ class Ask(NamedTuple):
     avoided: frozenset[str]  # the ids of the nodes that may not grant it
 
 
-class Grant(NamedTuple):
-    node: "Node"
-    ask: Ask
-
-
-@dataclass(frozen=True)
-class Situation:
+class Situation(NamedTuple):
     nodes: Collection["Node"]
     free: Mapping[str, float]  # the CPU and GPU that no job holds, in the whole cluster
-    held: Sequence[Grant]
+    held: Sequence["RayWorker"]
     avoided: frozenset[str]  # nodes whose devices the search has no use for
     lacking: Demand  # beyond those that are held
     room: float  # under the cap
@@ -54,7 +61,7 @@ def gpu_asks(now: Situation) -> list[Ask]:
 
 def cpu_asks(now: Situation, threads: int | None) -> list[Ask]:
     """A node is one device, so there is one request at a time for each size of node that is not held yet."""
-    taken = now.avoided | {grant.node.id for grant in now.held}
+    taken = now.avoided | {worker.node.id for worker in now.held}
     sizes = {node.id: cores_timed(node, threads) for node in now.nodes if node.id not in taken}
     asks = [Ask(size, 0, taken | {each for each in sizes if sizes[each] != size}) for size in sorted({*sizes.values()})]
     if not asks:  # only a node that is yet to come can grant this
@@ -74,7 +81,7 @@ def _count(now: Situation, free: float) -> int:
 def _free_for(ask: Ask, now: Situation) -> float:
     """How many such requests fit. Ray gives only totals, so whatever we do not hold of an avoided node is taken off."""
     avoided = [node for node in now.nodes if node.id in ask.avoided]
-    ours = [grant.ask for grant in now.held if grant.node.id in ask.avoided]
+    ours = [worker.ask for worker in now.held if worker.node.id in ask.avoided]
     cpus = now.free.get("CPU", 0) - sum(node.cores for node in avoided) + sum(each.cpus for each in ours)
     gpus = now.free.get("GPU", 0) - sum(node.gpus for node in avoided) + sum(each.gpus for each in ours)
     return min(round(cpus / ask.cpus, 2), gpus if ask.gpus else math.inf)

@@ -9,30 +9,29 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.build.recipe import Recipe
 from tuner.workers.building import Built, build_between_timings
 from tuner.workers.device_kind import DeviceKind
-from tuner.workers.errors import WorkError
 from tuner.workers.ray.nodes import Node, becomes_ready, fetch, remote_on
-from tuner.workers.ray.supply import Supply
+from tuner.workers.ray.worker import RayWorker
 from tuner.workers.tasks import LONGEST_WAIT_S
 
 STALLED_S = 2.0  # a build that Ray has not started after this long may be moved
 
 
-@dataclass(eq=False)
-class _Task:
+class _Task(NamedTuple):
     node: Node
     is_on_reserved_cpu: bool
     stream: "ray.ObjectRefGenerator[Built | None]"  # its first item says that the task has started
-    since: float = field(default_factory=time.monotonic)
+    since: float
 
     def is_stalled(self) -> bool:
         return not (self.is_on_reserved_cpu or time.monotonic() < self.since + STALLED_S or self.stream.next_ready())
@@ -50,9 +49,13 @@ class _Build:
 
 
 class Builds:
-    def __init__(self, supply: Supply, await_workers: Callable[[DeviceKind], Awaitable[object]]) -> None:
-        self._supply, self._await_workers = supply, await_workers
+    def __init__(self, held: Collection[RayWorker], await_workers: Callable[[DeviceKind], Awaitable[object]]) -> None:
+        """`held` is the pool's own list, so it follows the devices that come and go."""
+        self._held, self._await_workers = held, await_workers
         self._under_way: list[_Build] = []  # oldest first
+
+    def nodes(self, device_kind: DeviceKind) -> list[Node]:
+        return list(dict.fromkeys(each.node for each in self._held if each.description.device_kind == device_kind))
 
     async def run(self, device_kind: DeviceKind, recipe: Recipe) -> Built:
         self._under_way.append(build := _Build(device_kind, recipe))
@@ -69,7 +72,12 @@ class Builds:
         finally:
             self._under_way.remove(build)
             asyncio.get_running_loop().call_soon(self.place_all)  # once any others that are cancelled too have gone
-        return self._result_of(task)
+        try:
+            *_, last = task.stream
+            built: Built = fetch(last)
+        except RayError as error:
+            return Built(failure=Finding(Outcome.LOST, f"the build's worker went away ({type(error).__name__})"))
+        return built
 
     def place_all(self) -> None:
         """Gives the free CPUs to the builds that wait or have stalled. Call this when there may be such a CPU."""
@@ -86,25 +94,13 @@ class Builds:
             if not build.task and (free := reserved or others):
                 ((node, _),) = free.most_common(1)
                 task = remote_on(node, build_between_timings, num_cpus=0 if reserved else 1, max_retries=0)
-                build.task = _Task(node, bool(reserved), task.remote(build.recipe))
-
-    def _result_of(self, task: _Task) -> Built:
-        try:
-            *_, last = task.stream
-            built: Built = fetch(last)
-        except RayTaskError as error:
-            raise WorkError(f"a build worker failed: {error.cause!r}") from error
-        except RayError as error:
-            self._supply.forget_dead_nodes()
-            return Built(failure=Finding(Outcome.LOST, f"the build's worker went away ({type(error).__name__})"))
-        return built
+                build.task = _Task(node, bool(reserved), task.remote(build.recipe), time.monotonic())
 
     def _free_cpus(self, device_kind: DeviceKind) -> tuple[Counter[Node], Counter[Node]]:
         """For each node of this kind, the reserved CPUs and the other CPUs that none of our builds has."""
         reserved, others = Counter[Node](), Counter[Node]()
-        for node in dict.fromkeys(worker.node for worker in self._supply.of_kind(device_kind)):
-            cpus = sum(worker.reservation.ask.cpus for worker in self._supply.workers if worker.node == node)
-            reserved[node] = math.ceil(round(cpus, 2))
+        for node in self.nodes(device_kind):
+            reserved[node] = math.ceil(round(sum(each.ask.cpus for each in self._held if each.node == node), 2))
             others[node] = node.cores - reserved[node]
         for build in self._under_way:
             if build.task:

@@ -26,7 +26,7 @@ def marks(folder: str) -> dict[str, str]:
 
 @contextlib.contextmanager
 def watching(folder: str) -> Iterator[None]:
-    """Starts a cleaner process, which calls `clear` when this block ends or this process dies."""
+    """Calls `clear` when this block ends, and starts a cleaner process, which does so if this process dies."""
     quiet = subprocess.DEVNULL
     command = [sys.executable, "-P", __file__, folder]
     # In a session of its own, the cleaner survives a signal to this process's whole group.
@@ -34,6 +34,7 @@ def watching(folder: str) -> Iterator[None]:
     try:
         yield
     finally:
+        clear(folder)  # only this process can reap its children
         cleaner.communicate()
 
 

@@ -54,7 +54,7 @@ def remote_on(node: Node, function_or_class: Any, **options: Any) -> Any:
 
 
 def fetch(ticket: "ray.ObjectRef[R]") -> R:
-    """Like `ray.get` for a result that is due, but our own errors are raised as they were in the worker."""
+    """Like `ray.get` for a result that is due, but a task's error is raised as one of ours."""
     try:
         return ray.get(ticket, timeout=None if is_ready(ticket) else 0)
     except OutOfMemoryError as error:
@@ -64,7 +64,7 @@ def fetch(ticket: "ray.ObjectRef[R]") -> R:
         for own in (InputError, MachineError, WorkError):
             if isinstance(error.cause, own):
                 raise own(str(error.cause)) from None
-        raise
+        raise WorkError(f"a worker failed: {error.cause!r}") from error
 
 
 def is_ready(ticket: "ray.ObjectRef[Any]", seconds: float = 0) -> bool:

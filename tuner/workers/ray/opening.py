@@ -13,7 +13,7 @@ from tuner.variants.load.host_limits import default_threads, thread_advice, usab
 from tuner.workers.errors import WorkError
 from tuner.workers.pool import Pool
 from tuner.workers.progress import Progress
-from tuner.workers.ray.limits import ClusterLimits
+from tuner.workers.ray.asking import ClusterLimits
 from tuner.workers.ray.session import session
 
 _TIMED_OUT = re.compile(r"(Ray|a device worker) did not (start|grant).*(timed? ?out|within|deadline)", re.I | re.S)
@@ -29,17 +29,19 @@ def ray_pool(
 ) -> Iterator[Pool]:
     """Starts Ray, or joins the cluster at `address`. Only for a cluster may the type of device be left open."""
     progress, limits = progress or Progress(), limits or ClusterLimits()
+    if address is None:
+        if not threads and device_type is Device and (advice := thread_advice()):
+            progress.warn(advice)
+        device_type, threads = device_type or Device, threads or default_threads()
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(session(device_type.gpu_count() if device_type else 0, address))
-            from tuner.workers.ray.pools import ClusterPool, EmbeddedPool, RayPool
+            from tuner.workers.ray.cluster import ClusterPool
+            from tuner.workers.ray.pool import RayPool
 
-            if address is None:
-                if not threads and device_type is Device and (advice := thread_advice()):
-                    progress.warn(advice)
-                pool: RayPool = EmbeddedPool(device_type or Device, threads or default_threads(), limits, progress)
-            else:
-                pool = ClusterPool(device_type, threads, limits, progress)
+            pool = (ClusterPool if address else RayPool)(device_type, threads, limits, progress)
+            stack.callback(pool.close)
+            pool.start()
         except (MachineError, WorkError) as error:
             if not _TIMED_OUT.match(str(error)):
                 raise
@@ -47,7 +49,6 @@ def ray_pool(
             load = f"its load is {os.getloadavg()[0]:.1f} on {count(usable_cores(), 'core')}"
             advice = f"The machine may be too busy ({load}): run the command again when it is quieter"
             raise type(error)(f"{str(error).rstrip('. ')}. {advice}") from error
-        stack.callback(pool.close)
-        if pool.supply.on_gpus:  # the sampler works while GPUs are timed, so it keeps off the cores that time them
+        if pool.on_gpus:  # the sampler works while GPUs are timed, so it keeps off the cores that time them
             stack.enter_context(on_spare_cores())
         yield pool

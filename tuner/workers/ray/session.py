@@ -51,10 +51,18 @@ _TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process shows
 @contextlib.contextmanager
 def session(gpus: int, address: str | None = None) -> Iterator[None]:
     """Joins the cluster at `address`. With no address, it starts an *embedded* Ray for this process, with `gpus`."""
-    # Ray announces each dead worker on standard output, which belongs to the command. The trial log has the cause.
-    connection = _embedded(gpus) if address is None else _joined(address)
-    with contextlib.redirect_stdout(io.StringIO()), connection:
+    stack = contextlib.ExitStack()
+    try:
+        # Ray announces each dead worker on standard output, which belongs to the command. The trial log has the cause.
+        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        if address is None:
+            _embed(stack, gpus)
+        else:
+            _join(stack, address)
         yield
+    finally:
+        with uninterrupted():
+            stack.close()
 
 
 def package_path() -> list[str]:
@@ -88,39 +96,31 @@ def confine_to_loopback() -> None:
     Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
 
 
-@contextlib.contextmanager
-def _embedded(gpus: int) -> Iterator[None]:
+def _embed(stack: contextlib.ExitStack, gpus: int) -> None:
     short = len(tempfile.gettempdir()) + len("/tuner-ray-12345678") <= _LONGEST_TEMPORARY_PATH
     folder = tempfile.mkdtemp(prefix="tuner-ray-", dir=None if short else "/tmp")
     settings = {**LOOPBACK, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN, "RAY_TMPDIR": folder}
     foreign = dict.fromkeys(filter(_FOREIGN_SETTING.match, os.environ))
-    with cleanup.watching(folder), environment({**foreign, **settings}):
-        import ray
-
-        try:
-            confine_to_loopback()
-            with environment(cleanup.marks(folder)):
-                _init(
-                    lambda error: f"Ray did not start: {error}",
-                    address="local",
-                    _node_ip_address="127.0.0.1",
-                    _temp_dir=folder,
-                    include_dashboard=False,
-                    num_cpus=builds_at_once(),  # left alone, Ray would start a worker for each core of the host
-                    num_gpus=gpus,
-                    _memory=usable_memory(),
-                    resources={"TPU": 0},  # otherwise Ray asks a metadata address
-                    object_store_memory=256 << 20,
-                )
-            yield
-        finally:
-            with uninterrupted():
-                ray.shutdown()
-                cleanup.clear(folder)
+    stack.enter_context(cleanup.watching(folder))
+    stack.enter_context(environment({**foreign, **settings}))
+    confine_to_loopback()
+    with environment(cleanup.marks(folder)):
+        _init(
+            stack,
+            lambda error: f"Ray did not start: {error}",
+            address="local",
+            _node_ip_address="127.0.0.1",
+            _temp_dir=folder,
+            include_dashboard=False,
+            num_cpus=builds_at_once(),  # left alone, Ray would start a worker for each core of the host
+            num_gpus=gpus,
+            _memory=usable_memory(),
+            resources={"TPU": 0},  # otherwise Ray asks a metadata address
+            object_store_memory=256 << 20,
+        )
 
 
-@contextlib.contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _join(stack: contextlib.ExitStack, address: str) -> None:
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise InputError(f"--ray-address must be the head node's HOST:PORT, not {address!r}")
@@ -131,18 +131,11 @@ def _joined(address: str) -> Iterator[None]:
         raise WorkError(f"no Ray cluster answers at {address}: {error}") from None
     # Before 2.61, Ray would try twenty times with a token that has been refused.
     attempts = {"RAY_NUM_REDIS_GET_RETRIES": os.environ.get("RAY_NUM_REDIS_GET_RETRIES", "3")}
-    with environment({**(LOOPBACK if local else _ALWAYS), **attempts}):
-        import ray
-
-        try:
-            _init(lambda error: why_not_joined(address, error), address=address)
-            yield
-        finally:
-            with uninterrupted():
-                ray.shutdown()
+    stack.enter_context(environment({**(LOOPBACK if local else _ALWAYS), **attempts}))
+    _init(stack, lambda error: why_not_joined(address, error), address=address)
 
 
-def _init(explain: Callable[[Exception], str], **options: Any) -> None:
+def _init(stack: contextlib.ExitStack, explain: Callable[[Exception], str], **options: Any) -> None:
     import ray
     from ray.job_config import JobConfig
 
@@ -154,6 +147,7 @@ def _init(explain: Callable[[Exception], str], **options: Any) -> None:
 
     config = OwnPath(_py_driver_sys_path=package_path())
     handler = signal.getsignal(signal.SIGTERM)
+    stack.callback(ray.shutdown)
     try:
         with (
             # Ray's handlers of SIGTERM would replace ours. One exits with no message, and the other prints a stack.
@@ -172,17 +166,14 @@ def _init(explain: Callable[[Exception], str], **options: Any) -> None:
 @contextlib.contextmanager
 def environment(values: Mapping[str, str | None]) -> Iterator[None]:
     """Sets environment variables until the block ends. None removes a variable."""
-    before = {name: os.environ.get(name) for name in values}
-    _set_variables(values)
+    before = _exchange(values)
     try:
         yield
     finally:
-        _set_variables(before)
+        _exchange(before)
 
 
-def _set_variables(values: Mapping[str, str | None]) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+def _exchange(values: Mapping[str, str | None]) -> dict[str, str | None]:
+    before = {name: os.environ.pop(name, None) for name in values}
+    os.environ.update({name: value for name, value in values.items() if value is not None})
+    return before

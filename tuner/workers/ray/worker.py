@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -14,7 +14,7 @@ from tuner.measure.post_mortem import PostMortem
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import MachineError
 from tuner.variants.load.devices import Device
-from tuner.workers.device_worker import Description, DeviceWorker, Order, Reply
+from tuner.workers.device_worker import DeviceWorker, Order, Reply
 from tuner.workers.errors import WorkError
 from tuner.workers.pool import POLL_S, Worker, is_descendant
 from tuner.workers.ray.asking import Ask
@@ -26,10 +26,10 @@ _NODE_LOST = Finding(Outcome.LOST, "the device worker's node went away")
 R = TypeVar("R")
 
 
-class Reservation:
-    """Holds one device, as a placement group, so that no other job can take it while a worker's process is replaced.
+class RayWorker(Worker):
+    """Asks for one device, as a placement group, so that no other job can take it while a process is replaced.
 
-    Ray ends it too when the search's process ends, however that happens.
+    Ray ends the group too when the search's process ends, however that happens.
     """
 
     def __init__(self, ask: Ask) -> None:
@@ -38,32 +38,18 @@ class Reservation:
         selector = [{"ray.io/node-id": f"!in({','.join(sorted(ask.avoided))})"}] if ask.avoided else []
         self._group = placement_group([bundle], bundle_label_selector=selector or None)
 
-    def node_id(self) -> str | None:
-        """The node that has granted it, or None while it waits."""
+    def granting_node(self) -> str | None:
+        """The id of the node that has granted the device, or None while the request waits."""
         entry = placement_group_table(self._group)
         return str(entry["bundles_to_node_id"][0]) if entry["state"] == "CREATED" else None
 
-    def remote(self, actor_class: type) -> Any:
+    def start(self, node: Node, device_type: type[Device], threads: int) -> None:
+        """The worker has no description until it `has_started`."""
+        self.node, self._arguments, self.last_used = node, (device_type, threads), time.monotonic()
         strategy = PlacementGroupSchedulingStrategy(self._group, 0)
-        return ray.remote(actor_class).options(scheduling_strategy=strategy, num_cpus=0, num_gpus=self.ask.gpus)
-
-    def end(self) -> None:
-        """Withdraws the request, or gives the device back and ends the actor on it."""
-        remove_placement_group(self._group)
-
-
-class RayWorker(Worker):
-    """It starts at once. It has no description until it `has_started`."""
-
-    _actor: Any
-    _describing: "ray.ObjectRef[Description]"
-    _started: float
-
-    def __init__(self, node: Node, reservation: Reservation, device_type: type[Device], threads: int) -> None:
-        self.node, self.reservation, self._arguments = node, reservation, (device_type, threads)
-        self.last_used = time.monotonic()
-        self.is_held = True
-        self._start()
+        hosted: Any = ray.remote(DeviceWorker).options(scheduling_strategy=strategy, num_cpus=0, num_gpus=self.ask.gpus)
+        self._actor: Any = hosted.remote(*self._arguments)
+        self._describing, self._started = self._actor.describe.remote(), time.monotonic()
 
     def has_started(self) -> bool:
         """Raises BuildError or MachineError if the worker cannot be used."""
@@ -73,7 +59,7 @@ class RayWorker(Worker):
             return False
         try:
             self.description = fetch(self._describing)
-        except RayError as error:
+        except (RayError, WorkError) as error:
             raise MachineError(f"a device worker did not start: {error}") from error
         if self.description.no_compiler:
             raise self.description.no_compiler
@@ -86,16 +72,14 @@ class RayWorker(Worker):
         ticket = self._actor.answer.remote(order)
         while not await becomes_ready(ticket, POLL_S):
             # Ray learns of a death when the worker's sockets close, but a child that a kernel forked keeps them open.
-            with contextlib.suppress(RayError):
+            with contextlib.suppress(RayError, WorkError):
                 if await self._ask(PostMortem.has_died):
                     ray.kill(self._actor)
         try:
             reply: Reply = fetch(ticket)
             return reply
-        except RayTaskError as error:
-            raise WorkError(f"a device worker failed: {error.cause!r}") from error
         except RayError:
-            with contextlib.suppress(RayError):
+            with contextlib.suppress(RayError, WorkError):
                 return await self._ask(PostMortem.cause_of_death)
             return _NODE_LOST
 
@@ -105,23 +89,17 @@ class RayWorker(Worker):
         self._actor = None
 
     def give_back(self) -> None:
-        self.is_held = False
-        self.reservation.end()
-
-    def _start(self) -> None:
-        self._actor = self.reservation.remote(DeviceWorker).remote(*self._arguments)
-        self._describing, self._started = self._actor.describe.remote(), time.monotonic()
+        """Withdraws the request, or gives the device back and ends the actor on it."""
+        remove_placement_group(self._group)
 
     async def _restart(self) -> bool:
         """Starts another process on the same device, unless its node leaves the cluster."""
-        if self.is_held:
-            self._start()
-        while self.is_held:
-            await becomes_ready(self._describing, POLL_S)
-            if self.node.id not in living_nodes():
-                break
+        while self.node.id in living_nodes():
+            if self._actor is None:
+                self.start(self.node, *self._arguments)
             if self.has_started():
                 return True
+            await becomes_ready(self._describing, POLL_S)
         return False
 
     async def _ask(self, question: Callable[[PostMortem], R]) -> R:
@@ -129,8 +107,7 @@ class RayWorker(Worker):
         post_mortem = self.description.post_mortem
         if self._is_local:
             return question(post_mortem)
-        ticket: ray.ObjectRef[R] = remote_on(
-            self.node, lambda: question(post_mortem), num_cpus=0, max_retries=1
-        ).remote()
+        task = remote_on(self.node, lambda: question(post_mortem), num_cpus=0, max_retries=1)
+        ticket: ray.ObjectRef[R] = task.remote()
         await becomes_ready(ticket, START_LIMIT_S)
         return fetch(ticket)
