@@ -49,7 +49,7 @@ class Exploration:
         self._building: dict[asyncio.Task[Built], Variant] = {}
         self._built: deque[tuple[Variant, Built]] = deque()
         self._running: dict[asyncio.Task[Finding], _RunningTrial] = {}
-        self._retried: set[Variant] = set()
+        self._retried: set[tuple[Variant, bool]] = set()  # each with whether the machine was too busy
         self._too_busy_in_a_row = 0
         self._build_errors: list[str] = []
         self._any_built = any(map(has_binary, study.trials))
@@ -71,7 +71,9 @@ class Exploration:
                     self._start_trials(workers, group)
                 if not (tasks := [*self._running, *self._building]):
                     break
-                await asyncio.wait(tasks, timeout=self._longest_wait_s(), return_when=asyncio.FIRST_COMPLETED)
+                # Builds are cancelled when the budget ends, but a trial that has started is always waited for.
+                timeout = max(self._time_left(), 0.001) if self._building else None
+                await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
                 self._collect()
         self._lease.wanted = 1
         if self._build_errors and not self._any_built:
@@ -88,16 +90,7 @@ class Exploration:
     def _time_left(self) -> float:
         """The budget applies only once a trial of a kernel has started, or the baseline would win unopposed."""
         begun = (*self._study.trials, *self._study.untimed, *(trial.variant for trial in self._running.values()))
-        if not any(map(has_binary, begun)):
-            return math.inf
-        return self._deadline - time.monotonic()
-
-    def _longest_wait_s(self) -> float | None:
-        """Builds are cancelled when the budget ends, but a trial that has started is always waited for."""
-        time_left = self._time_left()
-        if not self._building or time_left == math.inf:
-            return None
-        return max(time_left, 0.001)
+        return self._deadline - time.monotonic() if any(map(has_binary, begun)) else math.inf
 
     def _under_way(self) -> int:
         return len(self._building) + len(self._built) + len(self._running)
@@ -112,10 +105,7 @@ class Exploration:
         cores = math.ceil(pool.cores(study.device_kind) * devices / len(pool.workers(study.device_kind)))
         ahead = min(cores, 4 * devices) if self._works_in_rounds else devices + min(cores, 8 * devices)
         ahead = min(ahead, self._most_trials - len(study.trials.keys() | study.untimed.keys()))
-        while self._under_way() < ahead:
-            row = self._proposer.ask()
-            if row is None:
-                break
+        while self._under_way() < ahead and (row := self._proposer.ask()) is not None:
             variant = study.candidates[row]
             self._building[group.create_task(pool.build(study.device_kind, variant))] = variant
 
@@ -148,26 +138,22 @@ class Exploration:
                 self._built.append((variant, built))
 
     def _conclude(self, variant: Variant, finding: Finding, built: Built) -> None:
-        """Records the trial. The first time that a variant's worker is lost, the variant is tried again instead."""
-        if isinstance(finding, TooBusy):
-            self._put_off(variant, finding, built)
-            return
-        self._too_busy_in_a_row = 0
-        self._study.untimed.pop(variant, None)
-        if is_lost(finding) and not built.failure and variant not in self._retried:  # the pool retries a build
-            self._retried.add(variant)
-            self._built.append((variant, built))
-            return
-        if finding.outcome is Outcome.BUILD_ERROR:
-            self._build_errors.append(finding.message)
-        self._study.record(variant, finding, built.seconds)
-        self._proposer.tell(self._rows[variant], finding.time_us)
+        """A variant gets one more try if its worker was lost, and one if the machine was too busy to time it.
 
-    def _put_off(self, variant: Variant, finding: TooBusy, built: Built) -> None:
-        """The variant gets one more try in this search. Nothing is stored, so a later search may try it too."""
-        study = self._study
-        if variant not in study.untimed:
+        Nothing is stored of a busy machine, so a later search may try the variant too.
+        """
+        study, is_busy = self._study, isinstance(finding, TooBusy)
+        self._too_busy_in_a_row = self._too_busy_in_a_row + 1 if is_busy else 0
+        study.untimed.pop(variant, None)
+        if is_busy:
+            study.untimed[variant] = finding.message
+            study.progress.note(f"could not time {variant}: {finding.message}")
+        # The pool has already tried a lost build again.
+        if (is_busy or is_lost(finding)) and not built.failure and (variant, is_busy) not in self._retried:
+            self._retried.add((variant, is_busy))
             self._built.append((variant, built))
-        study.untimed[variant] = finding.message
-        self._too_busy_in_a_row += 1
-        study.progress.note(f"could not time {variant}: {finding.message}")
+        elif not is_busy:
+            if finding.outcome is Outcome.BUILD_ERROR:
+                self._build_errors.append(finding.message)
+            study.record(variant, finding, built.seconds)
+            self._proposer.tell(self._rows[variant], finding.time_us)

@@ -4,6 +4,7 @@ Every race is kept in the trial log. If the machine is too busy to decide, there
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tuner.measure import promotion, storage_orders
 from tuner.measure.evaluator import Evaluator, TooBusy
@@ -12,7 +13,8 @@ from tuner.measure.noise import spread
 from tuner.measure.promotion import BASELINE, MOST_RACES
 from tuner.measure.timing import Samples
 from tuner.search.qualifying import Qualifier, Qualifying, unless_lost
-from tuner.search.rows import Decision, Verdict, decision_for
+from tuner.search.request import Result
+from tuner.search.rows import result_of
 from tuner.search.study import Study
 from tuner.store.races import Entrant, RaceLog, RaceRecord, Reason
 from tuner.store.table import Row
@@ -27,9 +29,9 @@ class Finals:
         self._study, self._lease, self._qualifying = study, lease, qualifying
         self._entered: list[Qualifier] = []
 
-    async def run(self) -> Decision:
+    async def run(self) -> Result:
         """Raises UndecidedError if the machine is too busy."""
-        study, qualifying = self._study, self._qualifying
+        study, qualifying, log = self._study, self._qualifying, RaceLog(self._study.settings.store)
         self._entered = [await qualifying.baseline(), *await qualifying.incumbent()]
         self._entered += await qualifying.finalist(self._entered)
         if len(self._entered) == 1:
@@ -39,16 +41,16 @@ class Finals:
             if isinstance(races := await self._race_until_none_fails(), TooBusy):
                 why = races.message
                 continue
-            verdict = self._verdict(races)
-            if verdict.reason is Reason.NOISE:
-                why = f"{MOST_RACES} races were too noisy to decide, with a spread of {verdict.spread:.0%}"
-                self._log(verdict, row=None)
+            race, widest = self._judge(races)
+            if race.reason is Reason.NOISE:
+                why = f"{MOST_RACES} races were too noisy to decide, with a spread of {widest:.0%}"
+                log.add(race)
                 continue
-            if verdict.winner == BASELINE:
+            if race.winner == BASELINE:
                 self._require_all_timed()
-            decision = await decision_for(verdict, study, qualifying)
-            self._log(verdict, decision.row)
-            return decision
+            result = await result_of(race, self._entered[race.winner], study, qualifying)
+            log.add(replace(race, row_tuned_at=result.row.tuned_at))
+            return result
         raise UndecidedError(why)
 
     def _require_all_timed(self) -> None:
@@ -86,7 +88,9 @@ class Finals:
         alone = [(each, await self._race([each])) for each in self._entered[1:]]
         return [(each, result) for each, result in alone if isinstance(result, Finding) and not result.ok]
 
-    def _verdict(self, races: list[list[Samples]]) -> Verdict:
+    def _judge(self, races: list[list[Samples]]) -> tuple[RaceRecord, float]:
+        """Also returns the greatest spread of any entrant."""
+        study, qualifying = self._study, self._qualifying
         incumbent = next((index for index, each in enumerate(self._entered) if each.role == "incumbent"), BASELINE)
         serving = self._entered[incumbent].source
         published = storage_orders.orders_of(serving) if isinstance(serving, Row) else ()
@@ -96,33 +100,19 @@ class Finals:
         if not offers[winner].orders:  # it has lost to the baseline in both storage orders
             winner = BASELINE
         reason = _reason(samples, winner, incumbent)
-        if winner == BASELINE != incumbent and self._study.op.baseline_variant.id in self._study.held:
+        if winner == BASELINE != incumbent and study.op.baseline_variant.id in study.held:
             winner, reason = incumbent, Reason.HOLD
         orders = offers[winner].orders or published
         if not promotion.is_conclusive(samples, winner, incumbent):
             winner, reason, orders = incumbent, Reason.NOISE, published
-        has_orders = len(races) > 1 and winner != BASELINE
-        return Verdict(self._entered, races, winner, reason, orders if has_orders else (), max(map(spread, samples)))
-
-    def _log(self, verdict: Verdict, row: Row | None) -> None:
-        """`row` is what the race made or kept. It is None if the race decided nothing."""
-        study = self._study
-        entrants = (
-            Entrant(each.role, each.variant_id, tuple(tuple(samples[index]) for samples in verdict.races))
-            for index, each in enumerate(verdict.qualifiers)
+        orders = orders if len(races) > 1 and winner != BASELINE else ()
+        entrants = tuple(
+            Entrant(each.role, each.variant_id, tuple(tuple(in_order[index]) for in_order in races))
+            for index, each in enumerate(self._entered)
         )
-        record = RaceRecord(
-            study.setting,
-            tuple(entrants),
-            verdict.winner,
-            verdict.reason,
-            verdict.orders,
-            dict(self._qualifying.shortlist.slowdowns),
-            tuple(self._qualifying.dropouts),
-            tuple(sorted(study.held)),
-            row.tuned_at if row else "",
-        )
-        RaceLog(study.settings.store).add(record)
+        heats, dropouts, held = qualifying.shortlist.slowdowns, tuple(qualifying.dropouts), tuple(sorted(study.held))
+        race = RaceRecord(study.setting, entrants, winner, reason, orders, heats, dropouts, held)
+        return race, max(map(spread, samples))
 
 
 def _reason(samples: Sequence[Samples], winner: int, incumbent: int) -> Reason:

@@ -2,46 +2,27 @@
 
 import json
 import statistics
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from tuner.measure.noise import spread
 from tuner.measure.promotion import BASELINE, beats
 from tuner.measure.storage_orders import orders_of
-from tuner.measure.timing import Samples
 from tuner.runtime.lookup import STORAGE_ORDERS, checked_conditions
 from tuner.search.qualifying import Qualifier, Qualifying
+from tuner.search.request import Result
 from tuner.search.study import Study
 from tuner.store.database import timestamp
-from tuner.store.races import Reason
+from tuner.store.races import RaceRecord
 from tuner.store.table import Row
 from tuner.store.undecided import UndecidedLog
 from tuner.variants.load.archive import kind_of
 
 
-class Verdict(NamedTuple):
-    """Of the races in all storage orders."""
-
-    qualifiers: Sequence[Qualifier]  # those that finished them
-    races: Sequence[Sequence[Samples]]  # for each storage order, the samples of each qualifier
-    winner: int  # an index into `qualifiers`
-    reason: Reason
-    orders: tuple[int, ...]  # those that the winner is to serve; it is empty for the baseline, or if there is one order
-    spread: float  # the greatest of any qualifier
-
-
-class Decision(NamedTuple):
-    row: Row  # the winner, with this race's figures
-    changed: bool  # whether it is to be published
-    slowdowns: Mapping[str, float]  # by id, each variant's time in the heats over that of the fastest
-
-
-async def decision_for(verdict: Verdict, study: Study, qualifying: Qualifying) -> Decision:
+async def result_of(race: RaceRecord, best: Qualifier, study: Study, qualifying: Qualifying) -> Result:
     """The row has the figures of the first storage order that the winner is to serve."""
-    own_row, slowdowns, orders = qualifying.own_row, qualifying.shortlist.slowdowns, verdict.orders
-    best, race = verdict.qualifiers[verdict.winner], verdict.races[min(orders, default=0)]
-    source, samples, baseline = best.source, race[verdict.winner], race[BASELINE]
+    own_row, source, slowdowns, orders = qualifying.own_row, best.source, race.heats, race.orders
+    samples, baseline = (race.entrants[each].samples_us[min(orders, default=0)] for each in (race.winner, BASELINE))
     checked = checked_conditions(study.op, study.setting.threads)
     fields: dict[str, Any] = {
         "time_us": statistics.median(samples),
@@ -52,7 +33,7 @@ async def decision_for(verdict: Verdict, study: Study, qualifying: Qualifying) -
         has_noisy_figures = UndecidedLog(study.settings.store).noisy_rows([own_row])
         lacks_conditions = best.role != "baseline" and checked.keys() - json.loads(own_row.serves)
         if not (has_noisy_figures or lacks_conditions or (orders and orders != orders_of(own_row))):
-            return Decision(replace(own_row, **fields), False, slowdowns)
+            return study.result(replace(own_row, **fields), False, slowdowns)
         origin, changed = asdict(own_row), True
     elif isinstance(source, Row):
         # The nearest row was not beaten. A copy keeps this shape on it, whatever is tuned nearby later.
@@ -70,4 +51,4 @@ async def decision_for(verdict: Verdict, study: Study, qualifying: Qualifying) -
     fields["serves"] = json.dumps(ranges | checked, sort_keys=True, separators=(",", ":"))
     fields["tuned_at"] = timestamp()  # even a row that is only brought up to date, as a merge keeps the later of two
     kernel: dict[str, Any] = {"residual": best.residual, "kind": kind_of(best.binary), "binary": best.binary}
-    return Decision(Row(**vars(study.setting) | kernel | origin | fields), changed, slowdowns)
+    return study.result(Row(**vars(study.setting) | kernel | origin | fields), changed, slowdowns)

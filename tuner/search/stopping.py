@@ -7,7 +7,7 @@ from tuner.search.study import Study
 from tuner.variants.spec.family import Variant, has_binary
 
 LEAST_GAIN = 1.03  # a trial makes progress only if it beats the last one that did by this factor
-LEAST_PATIENCE = 4
+LEAST_PATIENCE = 4  # this many trials in a row may always fail to make progress
 FEWEST_TRIALS = 10  # the sampler spreads its first eight, so its model chooses at least two
 CHEAP_US = 20_000  # trials of a kernel this quick cost little, so the search waits twice as long for progress
 
@@ -28,10 +28,5 @@ def has_stopped_paying(study: Study, starts: Collection[Variant]) -> bool:
             mark_us, fruitless = time_us, 0
         elif number >= study.reused:
             fruitless += 1
-    return fruitless >= patience(len(study.candidates), mark_us)
-
-
-def patience(candidates: int, best_us: float) -> int:
-    """How many trials in a row may fail to make progress. In a larger space, progress is rarer."""
-    trials = max(round(math.sqrt(candidates) / 2), LEAST_PATIENCE)
-    return 2 * trials if best_us < CHEAP_US else trials
+    patience = max(round(math.sqrt(len(study.candidates)) / 2), LEAST_PATIENCE)  # in a larger space, progress is rarer
+    return fruitless >= (2 * patience if mark_us < CHEAP_US else patience)

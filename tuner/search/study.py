@@ -2,12 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tuner.measure.experiment import Experiment
 from tuner.runtime.lookup import Lookup
-from tuner.search.request import Settings
+from tuner.search.request import Result, Settings
 from tuner.store.releases import Releases
 from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
@@ -63,6 +63,10 @@ class Study:
         self.log.amend(trial, finding)
         self.trials[variant] = replace(trial, finding=finding)
 
+    def result(self, row: Row, changed: bool, slowdowns: Mapping[str, float]) -> Result:
+        failed = sum(not trial.finding.ok for trial in self.trials.values())
+        return Result(self.shape, row, changed, len(self.trials) - self.reused, self.reused, failed, slowdowns)
+
     def variant_of(self, row: Row) -> Variant | None:
         """The variant that has had a trial with the row's very kernel."""
         built = (row.variant, row.toolchain, row.source_hash)
@@ -98,28 +102,16 @@ class Study:
             for variant, trial in self.trials.items()
             if not is_retryable(trial.finding)
         )
-        candidates = [variant.id for variant in self.candidates]
-        parts = (
-            limits,
-            self.op.version,
-            self.setting,
-            self.device_kind.torch_version,
-            sorted(self.held),
-            candidates,
-            trials,
-        )
+        candidates, torch_version = [variant.id for variant in self.candidates], self.device_kind.torch_version
+        parts = (limits, self.op.version, self.setting, torch_version, sorted(self.held), candidates, trials)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def _reuse_stored_trials(self) -> None:
         candidates = {variant.id: variant for variant in self.candidates}
         unwatched_until = UndecidedLog(self.settings.store).unwatched_until(self.key)
         for trial in self.log.find(**vars(self.setting)):
-            variant = candidates.get(trial.variant)
-            if (
-                variant is None
-                or is_retryable(trial.finding)
-                or (trial.finding.ok and trial.created <= unwatched_until)
-            ):
-                continue
-            if (trial.toolchain, trial.source_hash) == self.device_kind.provenance(variant):
+            variant, finding = candidates.get(trial.variant), trial.finding
+            is_doubtful = is_retryable(finding) or (finding.ok and trial.created <= unwatched_until)
+            built = (trial.toolchain, trial.source_hash)
+            if variant and not is_doubtful and built == self.device_kind.provenance(variant):
                 self.trials[variant] = trial

@@ -3,7 +3,6 @@
 from tuner.search.finals import Finals
 from tuner.search.qualifying import HardErrors, Qualifying
 from tuner.search.request import Result
-from tuner.search.rows import Decision
 from tuner.search.sampling.transfer import nearby_winners
 from tuner.search.study import Study
 from tuner.search.winners import Winners
@@ -17,32 +16,28 @@ from tuner.workers.pool import Pool
 
 
 async def tune_shape(pool: Pool, study: Study, winners: Winners, hard_errors: HardErrors, is_for_range: bool) -> Result:
-    """The winner is kept at once, so that it survives a crash. It raises UndecidedError if the machine is too busy."""
+    """The winner is kept at once, so that it survives a crash. It raises UndecidedError if the machine is too busy.
+
+    However the study ends, the kernels that it has shown to be wrong stop serving.
+    """
+    from tuner.search.exploration import Exploration  # Optuna is slow to import
+
     op, own_row = study.op, winners.published().get(study.key)
     # A user's op may have the name and the axes of a built-in op. Neither may replace a row of the other.
     if own_row and has_op_file(own_row.binary) == op.is_built_in:
         owner = "an op file" if op.is_built_in else "the built-in op"
         raise InputError(f"the row for {op.name} at {study.shape} belongs to {owner} of that name: use another --store")
-    if decision := winners.resume(study):
+    if result := winners.resume(study):
         study.progress.exploring(study.shape, study.setting.device_name, study.reused, study.reused)
         study.progress.note("was already finished by an earlier run that was cut off")
-    else:
-        decision = await _decide(pool, study, winners, hard_errors, is_for_range)
-    run, failed = len(study.trials) - study.reused, sum(not trial.finding.ok for trial in study.trials.values())
-    return Result(study.shape, decision.row, decision.changed, run, study.reused, failed, decision.slowdowns)
-
-
-async def _decide(pool: Pool, study: Study, winners: Winners, hard_errors: HardErrors, is_for_range: bool) -> Decision:
-    """However the study ends, the kernels that it has shown to be wrong stop serving."""
-    from tuner.search.exploration import Exploration  # Optuna is slow to import
-
+        return result
     wrong, undecided, publishes = WrongKernels(study), UndecidedLog(study.settings.store), study.settings.publish
     try:
         with Lease(pool, study.device_kind, study.experiment) as lease:
             await Exploration(study, lease, nearby_winners(study, winners.rows())).run()
             raced_against = winners.published().get(study.key)
             qualifying = Qualifying(study, lease, winners.rows(), wrong, hard_errors, is_for_range)
-            decision = await Finals(study, lease, qualifying).run()
+            result = await Finals(study, lease, qualifying).run()
     except UndecidedError as error:
         if publishes:
             undecided.add(study.key, str(error))
@@ -54,5 +49,5 @@ async def _decide(pool: Pool, study: Study, winners: Winners, hard_errors: HardE
         if publishes:
             winners.withdraw(wrong, study.progress)
     if publishes:
-        winners.keep(study, decision, raced_against)
-    return decision
+        winners.keep(study, result, raced_against)
+    return result

@@ -83,11 +83,9 @@ def _plan(
 
 def _like_this_machine(tuned: Sequence[DeviceKind], device_name: str) -> tuple[DeviceKind, str | None]:
     """The kind of a cluster's device that the estimate is for, and a remark if the program ran on none of them."""
-    here = open_device(device_name).name
-    for kind in tuned:
-        if kind.fingerprint.name == here:
-            return kind, None
-    there = tuned[0].fingerprint.name
+    here, there = open_device(device_name).name, tuned[0].fingerprint.name
+    if alike := [kind for kind in tuned if kind.fingerprint.name == here]:
+        return alike[0], None
     remark = f"the command ran on {here}, but the cluster granted {there}: the rows and the estimate are for that"
     return tuned[0], remark
 
@@ -101,16 +99,13 @@ def estimate_speedup(
     those too, so a call is taken to save no more time than it did in the race, and no greater share.
     """
     old_table, new_table = Lookup(old_rows, "strict"), Lookup(new_rows, "strict")
-    already_saved_us = saved_us = 0.0
+    total_us, saved_us = seconds * 1e6, 0.0
     for device_kind, use in uses:
-        on_torch_us = use.spent.time_us
-        if use.match != "fallback":
-            raced_us, saved_share = _in_a_race(old_table, device_kind, use)
-            already_saved_us += raced_us * saved_share
-            on_torch_us += raced_us * saved_share
+        raced_us, saved_share = _in_a_race(old_table, device_kind, use)
+        already_saved_us = 0 if use.match == "fallback" else raced_us * saved_share
+        total_us += already_saved_us
         raced_us, saved_share = _in_a_race(new_table, device_kind, use)
-        saved_us += min(raced_us, on_torch_us) * saved_share
-    total_us = seconds * 1e6 + already_saved_us
+        saved_us += min(raced_us, use.spent.time_us + already_saved_us) * saved_share
     return total_us / (total_us - saved_us)
 
 
@@ -126,13 +121,10 @@ def tunable_uses(recording: Recording, own_ops: Sequence[Op], warn: Remark) -> d
             left_out.add(f"{use.op} in {use.dtype} is not tuned: give its op file with --op")
         else:
             try:
-                spent = TimeSpent(op, Shape.parse(op.axes, use.shape), use.time_us)
+                tunable = TunableUse(TimeSpent(op, Shape.parse(op.axes, use.shape), use.time_us), use.calls, use.match)
+                uses[device_type, use.threads if device_type == "cpu" else None].append(tunable)
             except InputError as error:  # the op's file has changed since it was published
                 left_out.add(f"{use.op} is not tuned: {error}")
-                continue
-            uses[device_type, use.threads if device_type == "cpu" else None].append(
-                TunableUse(spent, use.calls, use.match)
-            )
     for reason in sorted(left_out):
         warn(reason)
     return uses

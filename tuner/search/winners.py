@@ -3,8 +3,7 @@
 import contextlib
 
 from tuner.formatting import first_line, shape_text
-from tuner.search.request import Report, Settings
-from tuner.search.rows import Decision
+from tuner.search.request import Report, Result, Settings
 from tuner.search.study import Study
 from tuner.search.wrong_kernels import WrongKernels
 from tuner.store.errors import StoreError
@@ -33,12 +32,12 @@ class Winners:
         """The table as it would be if the winners so far were published."""
         return list((self.published() | self._waiting).values())
 
-    def keep(self, study: Study, decision: Decision, raced_against: Row | None) -> None:
+    def keep(self, study: Study, result: Result, raced_against: Row | None) -> None:
         rival = _digest_of_first(study.serving(self.rows()))
-        self._log.add(Finished(decision.row, decision.changed, False, study.basis(self._limits), rival))
-        self._add(study.key, decision, raced_against)
+        self._log.add(Finished(result.row, result.changed, False, study.basis(self._limits), rival))
+        self._add(result, raced_against)
 
-    def resume(self, study: Study) -> Decision | None:
+    def resume(self, study: Study) -> Result | None:
         """Takes over the shape's winner from a run with the same limits that was cut off, if nothing has changed."""
         finished = self._log.find(study.key, study.basis(self._limits)) if study.settings.publish else None
         if finished is None or finished.noisy:
@@ -46,10 +45,9 @@ class Winners:
         if _digest_of_first(study.serving(self.rows())) not in (finished.rival, _digest_of_first([finished.row])):
             return None
         own_row = self.published().get(study.key)
-        self._add(
-            study.key, decision := Decision(finished.row, finished.changed and finished.row != own_row, {}), own_row
-        )
-        return decision
+        result = study.result(finished.row, finished.changed and finished.row != own_row, {})
+        self._add(result, own_row)
+        return result
 
     def withdraw(self, wrong: WrongKernels, progress: Progress) -> None:
         """Removes rows in a release of its own, at once. A rollback of the winners then does not bring them back."""
@@ -91,10 +89,10 @@ class Winners:
         """Ends a run that was not cut off, so that the next one races its shapes again."""
         self._log.forget(self._finished)
 
-    def _add(self, key: Key, decision: Decision, raced_against: Row | None) -> None:
-        self._finished.add(key)
-        if decision.changed:
-            self._waiting[key], self._raced_against[key] = decision.row, raced_against
+    def _add(self, result: Result, raced_against: Row | None) -> None:
+        self._finished.add(key := result.row.key)
+        if result.changed:
+            self._waiting[key], self._raced_against[key] = result.row, raced_against
 
 
 def _digest_of_first(serving: list[Row]) -> str:

@@ -10,11 +10,6 @@ from tuner.store.trials import Finding, Outcome
 from tuner.variants.spec.shape import Shape
 
 
-def is_kernels_fault(finding: Finding) -> bool:
-    """False if it passed, if it left the call to torch, or if the machine may be the cause."""
-    return not (finding.ok or isinstance(finding, Unloadable | Unsupported) or is_retryable(finding))
-
-
 def covers(row: Row, shape: Shape) -> bool:
     ranges = json.loads(row.serves)
     return all(axis in ranges and ranges[axis][0] <= size <= ranges[axis][1] for axis, size in shape.items())
@@ -25,29 +20,28 @@ class WrongKernels:
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._rows: dict[Row, str] = {}
-        self._binaries: list[tuple[bytes | None, Shape, str]] = []
+        self._failures: list[tuple[bytes | None, Shape, Finding, Row | None]] = []
 
     def add(self, binary: bytes | None, shape: Shape, finding: Finding, row: Row | None = None) -> None:
-        """Notes a failure at a shape. If the kernel was that of a `row`, the row goes whatever its range is."""
-        if is_kernels_fault(finding):
-            self._binaries.append((binary, shape, f"at {shape}: {finding.message}"))
-            if row:
-                self._rows[row] = self._binaries[-1][2]
+        """Notes a failure at a shape, unless the kernel left the call to torch or the machine may be the cause.
+
+        If the kernel was that of a `row`, the row goes whatever its range is.
+        """
+        if not (finding.ok or isinstance(finding, Unloadable | Unsupported) or is_retryable(finding)):
+            self._failures.append((binary, shape, finding, row))
 
     def among(self, rows: Iterable[Row]) -> dict[Row, str]:
         """The rows that could run a kernel where it has failed, each with the failure."""
-        study, found = self._study, {}
+        study, found = self._study, dict[Row, str]()
         op, accuracies = study.op, ("strict", study.settings.accuracy)
         for row in rows:
             is_ours = (row.op, row.dtype) == (op.name, op.precision.name) and row.accuracy in accuracies
             if not is_ours or row.binary is None or row.variant == op.baseline_variant.id:
                 continue
-            causes = [cause for binary, shape, cause in self._binaries if binary == row.binary and covers(row, shape)]
-            if covers(row, study.shape) and (finding := self.wrong_trial_of(row)):
-                causes.append(f"at {study.shape}: {finding.message}")
-            if cause := self._rows.get(row) or next(iter(causes), None):
-                found[row] = cause
+            in_trial = (row.binary, study.shape, self.wrong_trial_of(row), None)
+            for binary, shape, finding, its_row in (*self._failures, in_trial):
+                if finding and (its_row == row or (binary == row.binary and covers(row, shape))):
+                    found.setdefault(row, f"at {shape}: {finding.message}")
         return found
 
     def wrong_trial_of(self, row: Row) -> Finding | None:

@@ -4,6 +4,7 @@ A group is tuned at one of its shapes, its *leader*. Shapes that the leader's ro
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from tuner.runtime.lookup import Candidate, Lookup
@@ -11,6 +12,7 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import LARGEST_SIZE, Shape
 from tuner.workers.device_kind import DeviceKind
 
+MOST_RECORDED = 200  # only this many of an op's costliest shapes are considered
 NEAR = 3.0  # a row is taken to serve a shape well if it covers it and is within this many doublings of the work
 _LOSS_PER_DOUBLING = 0.05  # of a shape's saving, with its distance from the leader
 # The share of a shape's time that tuning is expected to save, by what serves it now: torch, a row that is not near, or
@@ -21,10 +23,9 @@ SAVED_FROM_TORCH, SAVED_FROM_FAR_ROW, SAVED_FROM_OLD_ROW = 0.6, 0.1, 0.03
 class Groups:
     def __init__(self, op: Op, device_kind: DeviceKind, times_us: Mapping[Shape, float]) -> None:
         self._op, self._device_kind = op, device_kind
-        self._times_us: dict[Shape, float] = {}
-        for shape, time_us in times_us.items():
-            stand_in = self._that_fits(shape)
-            self._times_us[stand_in] = self._times_us.get(stand_in, 0) + time_us
+        self._times_us = defaultdict[Shape, float](float)
+        for shape, time_us in sorted(times_us.items(), key=lambda pair: -pair[1])[:MOST_RECORDED]:
+            self._times_us[self._that_fits(shape)] += time_us
         self._tuned: set[Shape] = set()
         self._neighbours: dict[Shape, dict[Shape, float]] = {}
 

@@ -28,7 +28,6 @@ from tuner.variants.spec.shape_range import ShapeRange
 from tuner.workers.device_kind import DeviceKind
 
 EVEN_SHARE = 0.25  # this part of a budget is divided equally among the named shapes, and the rest follows the savings
-MOST_RECORDED = 200  # only this many of each op's costliest shapes are considered
 LISTED, RECORDED = "listed", "recorded"
 UNDECIDED = "it was left undecided"
 
@@ -76,7 +75,10 @@ class Planner:
                 self._named[op, wanted] = why
         self._running: list[OpShape] = []
         self._taken: set[OpShape] = set()
-        self._groups = {op: Groups(op, device_kind, times_us) for op, times_us in _costliest(recorded).items()}
+        times_us = defaultdict[Op, dict[Shape, float]](lambda: defaultdict(float))
+        for op, shape, time_us in recorded:
+            times_us[op][shape] += max(time_us, 1)  # a list of shapes may give no times
+        self._groups = {op: Groups(op, device_kind, each) for op, each in times_us.items()}
         self._savings_us: dict[Op, dict[Shape, float]] = {}
         self._regroup(list(self._groups), rows)
 
@@ -147,13 +149,3 @@ def undecided_shapes(
             with contextlib.suppress(InputError):  # it has the axes of another op of that name
                 shapes.append(Named(op, Shape.of(op.axes, json.loads(key.shape)), UNDECIDED))
     return shapes
-
-
-def _costliest(recorded: Iterable[TimeSpent]) -> dict[Op, dict[Shape, float]]:
-    times_us: dict[Op, dict[Shape, float]] = defaultdict(lambda: defaultdict(float))
-    for op, shape, time_us in recorded:
-        times_us[op][shape] += max(time_us, 1)  # a list of shapes may give no times
-    return {
-        op: dict(sorted(by_shape.items(), key=lambda pair: -pair[1])[:MOST_RECORDED])
-        for op, by_shape in times_us.items()
-    }

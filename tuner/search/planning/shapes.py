@@ -1,5 +1,6 @@
 """The shapes and ranges to tune, from what was typed, listed in files, recorded, or named as a suite."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ MOST_SHAPES = 1000  # a range counts as one
 TOO_MANY = f"there are more shapes than the limit of {MOST_SHAPES:,}"
 
 Wanted = Shape | ShapeRange
+OpName = tuple[str, str]  # with the dtype
 
 
 def gather(
@@ -25,15 +27,16 @@ def gather(
     """Lists each shape once: first the typed ones, then those in files by time spent, and then those of the suites."""
     spent: dict[Wanted, float] = {}
     for path in files:
-        reader = _Reader(op, path, op)
-        for shape, listed in reader.shapes(iterate_shapes(path, *_axes(op), remark)):
+        passed_over, is_empty = Counter[OpName](), True
+        for _, shape, listed in _rows_of(op, path, op, remark, passed_over):
+            is_empty = False
             spent[shape] = spent.get(shape, 0) + listed.time_us
             if len(spent) > MOST_SHAPES:
                 raise InputError(f"{path}, line {listed.line}: {TOO_MANY}")
-        if not reader.known:
+        if is_empty:
             raise InputError(f"{path}: none of its rows is of {op.name} in {op.precision.name}")
-        if reader.skipped:
-            remark(f"{path}: rows that are not {op.name} in {op.precision.name} were passed over: {reader.skipped}")
+        if skipped := passed_over.total():
+            remark(f"{path}: rows that are not {op.name} in {op.precision.name} were passed over: {skipped}")
     shapes = [shape for text in typed for shape in parse_shapes_and_ranges(op.axes, text)]
     shapes += sorted(spent, key=lambda shape: -spent[shape])
     shapes += [Shape.parse(op.axes, text) for suite in suites for text in choose("suite", suite, op.suites)]
@@ -51,54 +54,30 @@ def rows_in(
     `on_others` is told if there are rows of other ops. The file is read once for each op that it names, because it
     may have a column for each axis.
     """
-    first = _Reader(default, path, default)
-    for wanted, listed in first.shapes(iterate_shapes(path, *_axes(default), remark)):
-        yield default, wanted, listed
-    others = sorted(first.named - {(op.name, op.precision.name) for op in ops})
-    if others and on_others:
-        on_others(f"{path}: rows of other ops, such as {' in '.join(others[0])[:60]}, were passed over")
-    for op in ops:
-        if op is not default and (op.name, op.precision.name) in first.named:
-            rows = iterate_shapes(path, *_axes(op), lambda text: None)  # the first reading has made the remarks
-            yield from ((op, wanted, listed) for wanted, listed in _Reader(op, path, default).shapes(rows))
+    passed_over, by_name = Counter[OpName](), {(op.name, op.precision.name): op for op in ops}
+    yield from _rows_of(default, path, default, remark, passed_over)
+    if on_others and (others := passed_over.keys() - by_name):
+        on_others(f"{path}: rows of other ops, such as {' in '.join(min(others))[:60]}, were passed over")
+    for name, op in by_name.items():
+        if op is not default and name in passed_over:  # the first reading has made the remarks
+            yield from _rows_of(op, path, default, lambda text: None, Counter())
 
 
-def _axes(op: "Op") -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The op's required axes, and its optional ones."""
-    return op.axes.required, op.axes[len(op.axes.required) :]
-
-
-class _Reader:
-    """Turns the rows of one file into shapes of one op."""
-
-    def __init__(self, op: "Op", path: Path, default: "Op") -> None:
-        self._op, self._path, self._default = op, path, default
-        self.known: dict[str, list[Wanted]] = {}  # by their text, so that a repeated row is parsed once
-        self.skipped = 0  # rows of another op or dtype
-        self.named: set[tuple[str, str]] = set()  # the op and dtype of every row so far
-
-    def shapes(self, rows: Iterable[Listed]) -> Iterator[tuple[Wanted, Listed]]:
-        op, default = self._op, self._default
-        for listed in rows:
-            named = (listed.op or default.name, listed.dtype or default.precision.name)
-            self.named.add(named)
-            if named != (op.name, op.precision.name):
-                self.skipped += 1
-                continue
-            try:
-                for shape in self.known.get(listed.shape) or self._parse(listed):
-                    yield shape, listed
-            except InputError:
-                if not may_be_shared(listed.op):
-                    raise
-                del self.known[listed.shape]
-                self.skipped += 1  # the row has the axes of another op of the same name
-
-    def _parse(self, listed: Listed) -> Iterator[Wanted]:
-        shapes = self.known[listed.shape] = []
+def _rows_of(
+    op: "Op", path: Path, default: "Op", remark: Remark | None, passed_over: Counter[OpName]
+) -> Iterator[tuple["Op", Wanted, Listed]]:
+    """Counts in `passed_over` the rows of each other op or dtype."""
+    known: dict[str, list[Wanted]] = {}  # by their text, so that a repeated row is parsed once
+    for listed in iterate_shapes(path, op.axes.required, op.axes[len(op.axes.required) :], remark):
+        name, shapes = (listed.op or default.name, listed.dtype or default.precision.name), []
         try:
-            for shape in parse_shapes_and_ranges(self._op.axes, listed.shape):
-                shapes.append(shape)
-                yield shape
+            if name == (op.name, op.precision.name):
+                for shape in known.get(listed.shape) or parse_shapes_and_ranges(op.axes, listed.shape):
+                    shapes.append(shape)
+                    yield op, shape, listed
+                known[listed.shape] = shapes
+                continue
         except InputError as error:
-            raise InputError(f"{self._path}, line {listed.line}: {error}") from None
+            if not may_be_shared(listed.op):  # or else the row has the axes of another op of the same name
+                raise InputError(f"{path}, line {listed.line}: {error}") from None
+        passed_over[name] += 1
