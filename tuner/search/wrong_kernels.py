@@ -1,6 +1,5 @@
 """Which rows must stop serving, and which variants may not start to, because their kernel was shown to be wrong."""
 
-import json
 from collections.abc import Iterable
 
 from tuner.measure.failures import Unloadable, Unsupported
@@ -8,11 +7,6 @@ from tuner.search.study import Study, is_retryable
 from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.spec.shape import Shape
-
-
-def covers(row: Row, shape: Shape) -> bool:
-    ranges = json.loads(row.serves)
-    return all(axis in ranges and ranges[axis][0] <= size <= ranges[axis][1] for axis, size in shape.items())
 
 
 class WrongKernels:
@@ -40,7 +34,7 @@ class WrongKernels:
                 continue
             in_trial = (row.binary, study.shape, self.wrong_trial_of(row), None)
             for binary, shape, finding, its_row in (*self._failures, in_trial):
-                if finding and (its_row == row or (binary == row.binary and covers(row, shape))):
+                if finding and (its_row == row or (binary == row.binary and row.serves.covers(shape))):
                     found.setdefault(row, f"at {shape}: {finding.message}")
         return found
 
@@ -56,7 +50,7 @@ class WrongKernels:
         op, setting = study.op, vars(study.setting) | {"shape": None, "threads": None}
         for trial in study.log.find(None, **setting, variant=variant_id, outcome=Outcome.WRONG):
             if (trial.toolchain, trial.source_hash) == provenance:
-                shape = Shape.of(op.axes, json.loads(trial.setting.shape))
+                shape = Shape.of(op.axes, trial.setting.shape)
                 if shape != study.shape and op.costs.would_cover(study.shape, shape):
                     found.append((shape, trial.finding))
         return found
