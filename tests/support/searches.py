@@ -10,6 +10,8 @@ from tuner.store.releases import Releases
 from tuner.workers.local import local_pool
 from tuner.workers.progress import Progress
 
+# For the environment of a command whose test is not about Ray, which takes seconds to start. See quiet_machine/.
+WITHOUT_RAY = {"TUNER_TEST_WITHOUT_RAY": 1}
 _HOLD = """
 import os, sys
 from tuner.measure.device_lock import lock_device
@@ -35,7 +37,7 @@ class Told(Progress):
 
 @contextlib.contextmanager
 def pool_without_ray(device_type, threads, address, progress, limits):
-    """Takes the place of `ray_pool` in tuner.search.run, for a command that runs in this process."""
+    """Takes the place of `ray_pool` in tuner.search.run."""
     with local_pool(one_of_each_kind(device_type), threads, progress) as pool:
         for worker in pool.all_workers():
             if worker.description.no_compiler:

@@ -1,9 +1,11 @@
 """Makes the processes that tests start decide every race, however busy other tests keep the machine.
 
 A test of a command accepts any winner, but it needs one. What is done about a busy machine is tested with stated
-samples and made-up scheduler files. The processes also take the device locks of the test worker that started them.
+samples and made-up scheduler files. The processes also take the device locks of the test worker that started them,
+and search without Ray if they are given `WITHOUT_RAY` of searches.py.
 """
 
+import importlib
 import math
 import os
 import sys
@@ -16,6 +18,10 @@ _CHANGES = {
         locks, "FOLDER", locks.Path(os.environ.get("TUNER_TEST_LOCKS", locks.FOLDER))
     ),
 }
+if "TUNER_TEST_WITHOUT_RAY" in os.environ:
+    _CHANGES["tuner.search.run"] = lambda run: setattr(
+        run, "ray_pool", importlib.import_module("tests.support.searches").pool_without_ray
+    )
 
 
 def _unwatched(watched):

@@ -60,8 +60,8 @@ class Commands:
 
     def clear(self):
         self.release()
-        for name in list(self._nodes):
-            self.kill(name)
+        while self._nodes:  # a node that says goodbye is known to be dead without a wait for missed health checks
+            self._cluster.remove_node(self._nodes.popitem()[1], allow_graceful=True)
         while sum(node["Alive"] for node in self._ray.nodes()) > 1:
             time.sleep(0.1)
 

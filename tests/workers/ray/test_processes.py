@@ -16,6 +16,7 @@ import pytest
 from tests.support.commands import TUNER, Running, environment, python, run, tuner, tuner_json, wait_until
 from tests.support.own_ops import write_op
 from tests.support.parts import row_for
+from tests.support.searches import WITHOUT_RAY
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 
@@ -140,7 +141,7 @@ def test_a_stopped_search_goes_on_from_its_finished_trials(store, stop, status, 
     finished = log.find()
     assert all(trial.finding.ok for trial in finished)
 
-    (result,) = tuner_json(*SEARCH, "--trials", len(finished) + 1)["results"]
+    (result,) = tuner_json(*SEARCH, "--trials", len(finished) + 1, **WITHOUT_RAY)["results"]
     assert (result["trials_reused"], result["trials_run"]) == (len(finished), 1)
     assert len(Releases(store).current().rows) == 2
 
@@ -161,7 +162,8 @@ def test_a_broken_compiler_is_quoted_with_exit_1(store, tmp_path):
         '#!/bin/sh\n[ "$1" = --version ] && echo 1 && exit\necho "[bold]error: out of ideas" >&2; exit 1\n'
     )
     compiler.chmod(0o755)
-    assert "said:\n[bold]error: out of ideas" in tuner(*SEARCH, "--trials", "2", status=1, CXX=compiler).stderr
+    said = tuner(*SEARCH, "--trials", "2", status=1, CXX=compiler, **WITHOUT_RAY).stderr
+    assert "said:\n[bold]error: out of ideas" in said
     assert "build_error: [bold]error: out of ideas" in tuner("trials", "--failed").stdout
     assert not (store / "dispatch.parquet").exists()
 
@@ -207,5 +209,5 @@ FAMILIES = {{"""
         search.finish(status)
     assert len(Releases(store).current().rows) == (stop != signal.SIGKILL)
     (tmp_path / "go on").touch()
-    said = tuner(*arguments).stderr
+    said = tuner(*arguments, **WITHOUT_RAY).stderr
     assert ("500x8 racing" in said, len(Releases(store).current().rows)) == (False, 2)
