@@ -340,7 +340,10 @@ extern "C" __attribute__((visibility("default"))) int host_program() {
   CHECKED(cudaEventCreate(&event));
   int count = 100;
   kernels::scale<(3 > 2) + 1, float><<<dim3(4), properties.warpSize, 0, stream>>>(device, NULL, count);
-  kernels::scale<3, float> < < < (count + 63) >> 6, 64 >>> (device, nullptr, count--);
+  // clang-format off: it would split the chevrons, and the odd spacing is part of the test
+  kernels::scale<3, float> <<< (count + 63) >> 6,
+                               64 >>> (device, nullptr, count--);
+  // clang-format on
   SCALE(4);
   CHECKED(cudaEventRecord(event));
   CHECKED(cudaDeviceSynchronize());
