@@ -10,7 +10,7 @@ from tests.support.emulated_gpu import EmulatedGpu
 from tests.support.parts import CHOLESKY, RESIDENT, row_for, shape
 from tests.support.searches import published
 from tuner.measure.evaluator import Evaluator
-from tuner.search import stopping
+from tuner.search import exploration
 from tuner.search.request import Request
 from tuner.search.run import search_on
 from tuner.search.sampling.transfer import nearby_winners, priors_for
@@ -26,13 +26,13 @@ LEVEL = tuple(range(100_000, 100_008))  # delays that are all as good as one ano
 
 @pytest.fixture(autouse=True)
 def _few_builds(monkeypatch):
-    monkeypatch.setattr(stopping, "FEWEST_TRIALS", 0)
+    monkeypatch.setattr(exploration, "FEWEST_TRIALS", 0)
 
 
 @pytest.mark.full
 def test_a_search_stops_when_trials_no_longer_pay_unless_it_is_told_how_many(search):
     first = search(delays=LEVEL, torch_us=1e6).results[0].trials_run
-    assert stopping.LEAST_PATIENCE < first < len(LEVEL) + 1
+    assert exploration.LEAST_PATIENCE < first < len(LEVEL) + 1
     assert search(delays=LEVEL, torch_us=1e6, trials=9).results[0].trials_run == 9 - first
 
 
@@ -50,8 +50,8 @@ def test_what_counts_as_progress(study_of, request_for, times, stops):
     study = study_of(request_for(delays=LEVEL))
     for variant, time in zip(study.candidates, times, strict=False):
         study.record(variant, Finding(Outcome.OK, samples_us=(time * 1e5,)) if time else Finding(Outcome.CRASH), None)
-    assert stopping.has_stopped_paying(study, []) == stops
-    assert not stopping.has_stopped_paying(study, study.candidates[-1:])
+    assert exploration.has_stopped_paying(study, []) == stops
+    assert not exploration.has_stopped_paying(study, study.candidates[-1:])
 
 
 def test_the_winner_of_a_neighbour_is_tried_first(search, store):

@@ -1,17 +1,16 @@
-"""Runs a study's trials. It asks the sampler for variants, builds them ahead of need, and checks and times each."""
+"""Runs a study's trials. It asks the sampler for variants, builds and times them, and decides when to stop."""
 
 import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.search.sampling.proposer import Proposer
 from tuner.search.sampling.space import Space
 from tuner.search.sampling.transfer import priors_for
-from tuner.search.stopping import has_stopped_paying
 from tuner.search.study import Study
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.spec.family import Variant, has_binary
@@ -23,6 +22,10 @@ from tuner.workers.tasks import task_group
 
 CLEARLY_SLOW = 1.5  # a variant that takes this many times the best time so far gets only one sample
 MOST_TOO_BUSY = 6  # the trials stop once this many in a row have found no quiet moment
+LEAST_GAIN = 1.03  # a trial makes progress only if it beats the last one that did by this factor
+LEAST_PATIENCE = 4  # this many trials in a row may always fail to make progress
+FEWEST_TRIALS = 10  # the sampler spreads its first eight, so its model chooses at least two
+CHEAP_US = 20_000  # trials of a kernel this quick cost little, so the search waits twice as long for progress
 _FEWEST_FAILURES = 8  # the search gives up once this many builds have failed and none has worked
 
 
@@ -75,7 +78,6 @@ class Exploration:
                 timeout = max(self._time_left(), 0.001) if self._building else None
                 await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
                 self._collect()
-        self._lease.wanted = 1
         if self._build_errors and not self._any_built:
             raise WorkError(f"every build failed. The compiler said:\n{self._build_errors[0]}")
 
@@ -157,3 +159,23 @@ class Exploration:
                 self._build_errors.append(finding.message)
             study.record(variant, finding, built.seconds)
             self._proposer.tell(self._rows[variant], finding.time_us)
+
+
+def has_stopped_paying(study: Study, starts: Collection[Variant]) -> bool:
+    """True once the starting points have been tried, and the latest trials have made no progress.
+
+    Only this search's own trials count as fruitless, so each new search of a shape looks a little further.
+    """
+    if len(study.trials) < FEWEST_TRIALS or any(variant not in study.trials for variant in starts):
+        return False
+    mark_us, fruitless = math.inf, 0
+    for number, (variant, trial) in enumerate(study.trials.items()):
+        time_us = trial.finding.time_us
+        if time_us is None or not has_binary(variant):
+            continue
+        if time_us * LEAST_GAIN < mark_us:
+            mark_us, fruitless = time_us, 0
+        elif number >= study.reused:
+            fruitless += 1
+    patience = max(round(math.sqrt(len(study.candidates)) / 2), LEAST_PATIENCE)  # in a larger space, progress is rarer
+    return fruitless >= (2 * patience if mark_us < CHEAP_US else patience)

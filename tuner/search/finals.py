@@ -55,9 +55,8 @@ class Finals:
 
     def _require_all_timed(self) -> None:
         """torch has not won while a kernel that was never timed may be faster."""
-        for variant, cause in self._study.untimed.items():
-            if has_binary(variant):
-                raise UndecidedError(cause)
+        if causes := [cause for variant, cause in self._study.untimed.items() if has_binary(variant)]:
+            raise UndecidedError(causes[0])
 
     async def _race_until_none_fails(self) -> list[list[Samples]] | TooBusy:
         """A kernel that fails drops out, and the next finalist takes its place."""

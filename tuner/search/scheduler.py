@@ -50,7 +50,7 @@ class Scheduler:
                 for kind in pool.device_kinds():
                     planner = planners[kind] = planners.get(kind) or make_planner(kind, self._winners.rows())
                     devices = max(len(pool.workers(kind)), 1)
-                    while planner.under_way < devices and (task := planner.take()):
+                    while len(planner.running) < devices and (task := planner.take()):
                         seconds_left = deadline - time.monotonic()
                         if why := self._why_skipped(task, kind, seconds_left):
                             self._report.skipped.append(Unfinished(task.op, task.shape, kind.fingerprint.name, why))
@@ -60,7 +60,7 @@ class Scheduler:
                         running.add(group.create_task(self._tune(task, pool, planner, own_s)))
                 if not running:
                     return
-                shapes = {kind: planner.under_way + len(planner.waiting()) for kind, planner in planners.items()}
+                shapes = {kind: len(planner.running) + len(planner.waiting()) for kind, planner in planners.items()}
                 budget_s, workers, ended = self._settings.budget_s, pool.all_workers(), set[asyncio.Task[None]]()
                 while not ended and workers == pool.all_workers():
                     pool.tend(shapes)

@@ -3,6 +3,7 @@
 A group is tuned at one of its shapes, its *leader*. Shapes that the leader's row then fails to serve are grouped again.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -26,12 +27,8 @@ class Groups:
         self._times_us = defaultdict[Shape, float](float)
         for shape, time_us in sorted(times_us.items(), key=lambda pair: -pair[1])[:MOST_RECORDED]:
             self._times_us[self._that_fits(shape)] += time_us
-        self._tuned: set[Shape] = set()
-        self._neighbours: dict[Shape, dict[Shape, float]] = {}
-
-    def mark_tuned(self, shape: Shape) -> None:
-        """Call this even if tuning failed, so that the shape is not proposed again."""
-        self._tuned.add(shape)
+        self.tuned: set[Shape] = set()  # with those whose tuning failed, so that they are not proposed again
+        self._near = functools.cache(self._find_near)
 
     def savings(self, lookup: Lookup, planned: Iterable[Shape]) -> dict[Shape, float]:
         """The microseconds that each leader could save. The `planned` shapes are tuned anyway, so they lead first."""
@@ -49,30 +46,26 @@ class Groups:
                 open_us.pop(shape, None)
         return savings
 
-    def _near(self, leader: Shape) -> dict[Shape, float]:
+    def _find_near(self, leader: Shape) -> dict[Shape, float]:
         """The shapes that a row at `leader` would serve well, each with the share of its saving that is left."""
-        if leader not in self._neighbours:
-            costs = self._op.costs
-            covered = (shape for shape in self._times_us if shape != leader and costs.would_cover(leader, shape))
-            distances = {leader: 0.0} | {shape: costs.distance(leader, shape) for shape in covered}
-            self._neighbours[leader] = {
-                shape: 1 - _LOSS_PER_DOUBLING * distance for shape, distance in distances.items() if distance <= NEAR
-            }
-        return self._neighbours[leader]
+        costs = self._op.costs
+        covered = (shape for shape in self._times_us if shape != leader and costs.would_cover(leader, shape))
+        distances = {leader: 0.0} | {shape: costs.distance(leader, shape) for shape in covered}
+        return {shape: 1 - _LOSS_PER_DOUBLING * distance for shape, distance in distances.items() if distance <= NEAR}
 
     def _saved_share(self, shape: Shape, lookup: Lookup) -> float:
-        if shape in self._tuned:
+        if shape in self.tuned:
             return 0
         covering = self._device_kind.covering(lookup, self._op, shape)
         serving = next((each for each in covering if each.why_unusable is None), None)
         if serving is None:
             # If a near row has just been tuned and gains too little to serve this shape, little is to be had here.
-            is_slight = any(self._tuned_near(each, shape) in self._tuned for each in covering)
+            is_slight = any(self._tuned_near(each, shape) in self.tuned for each in covering)
             return SAVED_FROM_FAR_ROW if is_slight else SAVED_FROM_TORCH
         tuned_at = self._tuned_near(serving, shape)
         if tuned_at is None:
             return SAVED_FROM_FAR_ROW
-        return 0 if tuned_at in self._tuned else SAVED_FROM_OLD_ROW
+        return 0 if tuned_at in self.tuned else SAVED_FROM_OLD_ROW
 
     def _tuned_near(self, candidate: Candidate, shape: Shape) -> Shape | None:
         """The shape of the candidate's row, if that is near `shape` and the row was tuned on this device."""

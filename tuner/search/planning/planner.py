@@ -72,7 +72,7 @@ class Planner:
                 self._named |= {(op, shape): why for shape in self._ranges[-1].first_shapes}
             else:
                 self._named[op, wanted] = why
-        self._running: list[OpShape] = []
+        self.running: list[OpShape] = []  # taken and not yet ended; their results may call for more tasks
         self._taken: set[OpShape] = set()
         times_us = defaultdict[Op, dict[Shape, float]](lambda: defaultdict(float))
         for op, shape, time_us in recorded:
@@ -80,11 +80,6 @@ class Planner:
         self._groups = {op: Groups(op, device_kind, each) for op, each in times_us.items()}
         self._savings_us: dict[Op, dict[Shape, float]] = {}
         self._regroup(list(self._groups), rows)
-
-    @property
-    def under_way(self) -> int:
-        """How many tasks have been taken and have not ended. Their results may call for more."""
-        return len(self._running)
 
     def is_in_range(self, task: Task) -> bool:
         return any(plan.op is task.op and task.shape in plan.wanted for plan in self._ranges)
@@ -106,33 +101,32 @@ class Planner:
         return sorted(tasks, key=lambda task: (task.why in (LISTED, RECORDED), -task.share))
 
     def take(self) -> Task | None:
-        task = next(iter(self.waiting()), None)
-        if task:
+        if task := next(iter(self.waiting()), None):
             self._named.pop((task.op, task.shape), None)
-            self._running.append((task.op, task.shape))
+            self.running.append((task.op, task.shape))
             self._taken.add((task.op, task.shape))
         return task
 
     def drop(self, task: Task) -> None:
         """Ends a task that was not begun. No other shape of its group takes its place."""
-        self._running.remove((task.op, task.shape))
+        self.running.remove((task.op, task.shape))
 
     def finish(self, task: Task, result: Result | None, rows: Iterable[Row]) -> None:
         """`result` is None if the shape could not be tuned. `rows` include the winners that wait to be published."""
         op = task.op
-        self._running.remove((op, task.shape))
+        self.running.remove((op, task.shape))
         for plan in self._ranges:
             if result and plan.op is op:
                 further = [(op, shape) for shape in plan.further_shapes(result)]
                 self._named |= {each: task.why for each in further if each not in self._taken}
         if op in self._groups:
-            self._groups[op].mark_tuned(task.shape)
+            self._groups[op].tuned.add(task.shape)
             self._regroup([op], rows)
 
     def _regroup(self, ops: Sequence[Op], rows: Iterable[Row]) -> None:
         lookup = Lookup(rows, self._accuracy)
         for op in ops:
-            planned = [shape for each, shape in (*self._running, *self._named) if each is op]
+            planned = [shape for each, shape in (*self.running, *self._named) if each is op]
             self._savings_us[op] = self._groups[op].savings(lookup, planned)
 
 

@@ -64,13 +64,11 @@ class RangePlan:
         except InputError:  # the row is older than the op's present families
             return
         tuned, (low, high) = result.shape, self.op.costs.range_ends(result.shape)
-        served = result.row.serves
         beside = {axis: tuned[axis] - 1 if low[axis] < tuned[axis] else min(high[axis], 2) for axis in tuned.axes}
         for sizes in (beside, low, high):
             inside = {axis: min(max(sizes[axis], self.wanted.low[axis]), self.wanted.high[axis]) for axis in tuned.axes}
             shape = tuned.with_sizes(**inside)
-            is_served = all(served[axis][0] <= size <= served[axis][1] for axis, size in inside.items())
-            if not is_served or why_illegal(winner, shape, target):
+            if not result.row.serves.covers(shape) or why_illegal(winner, shape, target):
                 yield shape
                 return
 
@@ -85,10 +83,9 @@ class RangePlan:
             return costs.served_ranges(*costs.range_ends(at(size)))[axis]
 
         if low < high and served(high) == (high, high):
-            advice = f"list the sizes in {self.wanted}" + (
-                "" if self.op.is_built_in else f", or name {axis} in VARYING"
-            )
-            raise InputError(f"a row of {self.op.name} serves only its own {axis}, so {advice}")
+            or_else = "" if self.op.is_built_in else f", or name {axis} in VARYING"
+            own = f"a row of {self.op.name} serves only its own {axis}"
+            raise InputError(f"{own}, so list the sizes in {self.wanted}{or_else}")
         sizes, uncovered = [], low
         while uncovered <= high:
             # This is the largest size whose row still reaches down to the first that is uncovered.

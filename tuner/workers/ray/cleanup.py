@@ -57,30 +57,19 @@ def _mark_name(folder: str) -> str:
 
 def _marked(folder: str) -> set[psutil.Process]:
     """Finds processes by their environment, because an orphan, such as a cancelled build's compiler, has no parent."""
-    found = set()
-    for process, environment in _environments():
-        if environment.get(_mark_name(folder)) == folder:
-            with contextlib.suppress(psutil.Error):
-                found |= {process, *process.children(recursive=True)}
-    return found
-
-
-def _environments() -> Iterator[tuple[psutil.Process, dict[str, str]]]:
-    """Each process with its environment. An empty one is read again, as it is empty while a program is starting."""
-    pids = psutil.pids()
+    found, pids = set(), psutil.pids()
     for _ in range(_MOST_READS):
-        blank = []
+        blank = []  # they are read again, as an environment is empty while a program is starting
         for pid in pids:
             with contextlib.suppress(psutil.Error):
-                process = psutil.Process(pid)
-                if environment := process.environ():
-                    yield process, environment
-                else:
+                if not (environment := (process := psutil.Process(pid)).environ()):
                     blank.append(pid)
-        if not blank:
-            return
-        pids = blank
+                elif environment.get(_mark_name(folder)) == folder:
+                    found |= {process, *process.children(recursive=True)}
+        if not (pids := blank):
+            break
         time.sleep(_PAUSE_S)
+    return found
 
 
 if __name__ == "__main__":
