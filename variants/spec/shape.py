@@ -116,7 +116,7 @@ class Shape(Mapping[str, int]):
         return hash(frozenset(zip(self, self.sizes, strict=False)))
 
     def __str__(self) -> str:
-        return "x".join(map(str, self.values()))
+        return "x".join(map(str, self.sizes[: len(self)]))
 
 
 def written_shapes(text: str) -> Iterator[str | dict[str, int]]:
