@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import psutil
 import torch
 
-from tuner.measure.timing import Call, clock_for, interleave
+from tuner.measure.timing import TimedCall, clock_for, interleave
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.registry import get_op, named_op
 from tuner.variants.spec.op import Op
@@ -38,7 +38,7 @@ def input_for(shape: Shape, device: Device) -> torch.Tensor:
     return OP.gate.timing_case(shape, "relaxed", device.torch_device).inputs[0]
 
 
-def medians_us(device: Device, *calls: Call) -> list[float]:
+def medians_us(device: Device, *calls: TimedCall) -> list[float]:
     """From interleaved rounds, on the clock that the search uses."""
     return [statistics.median(samples) for samples in interleave(clock_for(device), calls)]
 

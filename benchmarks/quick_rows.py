@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from tuner.measure.timing import SAMPLE_S, Call, Clock, HostClock
+from tuner.measure.timing import SAMPLE_S, Clock, HostClock, TimedCall
 from tuner.runtime.dispatch import call_of
 from tuner.store.database import timestamp
 from tuner.store.rows import Serves
@@ -28,7 +28,7 @@ from tuner.variants.spec.shape import Shape
 MOST_ROUNDS = 30
 
 
-def median_times(calls: Sequence[Call], seconds: float, rounds: int, clock: Clock | None = None) -> list[float]:
+def median_times(calls: Sequence[TimedCall], seconds: float, rounds: int, clock: Clock | None = None) -> list[float]:
     """In microseconds, from shuffled rounds that go on for `seconds`. There are at least `rounds` of them."""
     clock = clock or HostClock()
     repeats = [int(SAMPLE_S * 1e6 / clock(call, 1)) + 1 for call in calls]

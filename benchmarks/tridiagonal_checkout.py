@@ -16,7 +16,7 @@ import torch
 
 from tuner.cli.output import print_table
 from tuner.formatting import time_text
-from tuner.measure.timing import Call, clock_for, interleave
+from tuner.measure.timing import TimedCall, clock_for, interleave
 from tuner.runtime.dispatch import call_of
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
@@ -51,7 +51,7 @@ def compared(checkout: Path, op: Op, shape: Shape, device: Device) -> list[tuple
     random = lower, torch.randn_like(diagonal), upper, rhs
     their_baseline = runpy.run_path(str(checkout / "variants/ops/tridiagonal/reduction.py"))["solve"]
 
-    sides: dict[str, list[list[Call]]] = {}
+    sides: dict[str, list[list[TimedCall]]] = {}
     for side, (binaries, given) in enumerate(((ours, inputs), (theirs, inputs), (ours, random))):
         for family, binary in binaries:
             sides.setdefault(family, [[], [], []])[side].append(call_of(Kernel(op, binary, device), given))

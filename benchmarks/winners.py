@@ -11,7 +11,7 @@ from benchmarks.common import OP, input_for, medians_us, search, shape_of
 from benchmarks.quick_rows import median_times
 from tuner.cli.output import print_table
 from tuner.formatting import time_text
-from tuner.measure.timing import Call
+from tuner.measure.timing import TimedCall
 from tuner.runtime.dispatch import call_of
 from tuner.store.trials import TrialLog
 from tuner.variants.build.ninja import build
@@ -25,7 +25,7 @@ LARGEST_SMALL = 256  # n
 RIVALS = 3
 
 
-def calls_of(variant_ids: list[str], shape: Shape, device: Device) -> list[Call]:
+def calls_of(variant_ids: list[str], shape: Shape, device: Device) -> list[TimedCall]:
     a, variants = input_for(shape, device), map(OP.variant, variant_ids)
     binaries = [build(recipe_for(each, device.target)) if has_binary(each) else None for each in variants]
     return [call_of(Kernel(OP, binary, device), (a,)) for binary in binaries]

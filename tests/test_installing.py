@@ -18,6 +18,8 @@ from tuner.workers.packages import CONFINABLE_RAYS, TUNING_PACKAGES
 
 USE = """
 import torch, tuner, store
+from tuner.variants.load import native
+assert not native.WHY_ABSENT
 torch.set_num_threads(1)
 dispatch = tuner.load_dispatch()
 print(tuner.__file__, store.MINE, dispatch.select("cholesky", batch=64, n=64).match)
@@ -88,6 +90,14 @@ def test_search_and_load(source, repository, tmp_path):
     if source == "wheel":  # now the environment borrows only what a serving install has
         (packages / "borrowed.pth").write_text(str(linked(serving_packages(), tmp_path / "serving")))
         check_serving(python, tmp_path)
+
+
+def test_with_no_compiler_the_package_builds_without_its_extension(repository, tmp_path):
+    environment = without_checkout() | {"CC": "false", "CXX": "false"}
+    offline = "--no-deps", "--no-build-isolation", "--no-index", "-q"
+    run([sys.executable, "-m", "pip", "wheel", *offline, "-w", tmp_path, repository], env=environment, cwd=tmp_path)
+    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    assert ("tuner/runtime/serving.py" in names, [name for name in names if name.endswith(".so")]) == (True, [])
 
 
 def linked(requirements, folder):

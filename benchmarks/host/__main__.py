@@ -56,6 +56,8 @@ def main() -> int:
             del os.environ[name]
     if options.device == "cpu":
         os.environ |= {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+    if not any((ROOT / "variants/load/native").glob("*.so")):  # the package is not installed
+        subprocess.run([sys.executable, "setup.py", "-q", "build_ext", "--inplace"], cwd=ROOT, check=False)
     facts = {
         "commit": options.commit or output_of("git", "describe", "--always", "--dirty"),
         "date": datetime.now(UTC).date().isoformat(),

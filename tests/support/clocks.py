@@ -5,6 +5,8 @@ import random
 from dataclasses import dataclass, field
 
 from tuner.measure import timing
+from tuner.measure.patched_calls import both_passes
+from tuner.runtime.operators import patch
 
 _PATIENCE_S = timing.PATIENCE_S
 _libc = ctypes.CDLL(None)
@@ -12,8 +14,11 @@ _libc.getenv.restype = ctypes.c_char_p
 
 
 def is_baseline(call):
-    """An op defines its own baseline, but its kernels are called through the runtime."""
-    return str(getattr(call, "func", call).__module__).startswith("tuner.variants.ops.")
+    """An op defines its own baseline, but its kernels are called through the runtime, or under a patch."""
+    function = getattr(call, "func", call)
+    return not patch._routers and (
+        function is both_passes or str(function.__module__).startswith("tuner.variants.ops.")
+    )
 
 
 @dataclass

@@ -31,7 +31,7 @@ def serving_packages():
 
 def copy_of_checkout(copy):
     """A build leaves files beside the source, so it is given a copy."""
-    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__"))
+    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "*.egg-info", "*.so", "__pycache__"))
     for made in ("build", "dist"):  # only at the top, because variants/build is source
         shutil.rmtree(copy / made, ignore_errors=True)
     return copy

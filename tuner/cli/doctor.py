@@ -54,6 +54,7 @@ def _examine(store: Path) -> Iterator[Item]:
     yield _item("C++ compiler", lambda: toolchain.find_cxx().version)
     yield _item("nvcc", _nvcc, needed=gpu.state == "ok")
     yield _item("compute-sanitizer", _sanitizer, needed=False)
+    yield _item("native cache", _native_cache, needed=False)
     yield _item("daemon", _service, needed=False)
     yield _item("build cache", lambda: _writable(cache_folder(), "$TUNER_CACHE"))
     yield _store(store)
@@ -117,6 +118,14 @@ def _nvcc() -> str:
     targets = [Gpu(index).target for index in range(Gpu.gpu_count())]
     compilers = [toolchain.find_nvcc(target) for target in targets] or [toolchain.find_nvcc()]
     return "; ".join(f"{each.version}, at {each.command[0]}" for each in dict.fromkeys(compilers))
+
+
+def _native_cache() -> str:
+    from tuner.variants.load.native import WHY_ABSENT
+
+    if WHY_ABSENT:
+        raise InputError(f"every call goes through Python, because {WHY_ABSENT}")
+    return "repeated calls need no Python"
 
 
 def _sanitizer() -> str:

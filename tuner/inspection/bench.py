@@ -85,7 +85,8 @@ async def bench_on(pool: Pool, device_kind: DeviceKind, comparison: Comparison) 
         checked = [(each, await lease.run(Evaluator.check_at, each.binary, shape)) for each in others]
         racing = [baseline, *(each for each, finding in checked if finding.ok)]
         binaries = [contender.binary for contender in racing]
-        if isinstance(all_samples := await lease.run_when_quiet(Evaluator.race, binaries), Finding):
+        all_samples = await lease.run_when_quiet(Evaluator.race, binaries, patched=False)  # the limit is the op's alone
+        if isinstance(all_samples, Finding):
             raise WorkError(f"timing at {shape} failed: {all_samples.message}")
         if isinstance(device_times_us := await lease.run_when_quiet(Evaluator.device_times, binaries), Finding):
             raise WorkError(f"measuring device time at {shape} failed: {device_times_us.message}")

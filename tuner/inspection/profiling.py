@@ -17,7 +17,7 @@ from tuner.inspection.contenders import Comparison, Contender
 from tuner.measure.caller import Caller
 from tuner.measure.cores import ReservedCore
 from tuner.measure.device_lock import lock_device
-from tuner.measure.timing import Call, Restoring
+from tuner.measure.timing import Restoring, TimedCall
 from tuner.store.files import write_atomically
 from tuner.variants.load.devices import Device, Gpu
 from tuner.variants.load.kernel import Kernel
@@ -105,7 +105,7 @@ def run_in_ranges(comparison: Comparison, device: Device, calls: int, profiler: 
     kernels = {name: Kernel(op, each.binary, device) for name, each in contenders.items()}
     ready = {name: Caller(_marked(kernel, name), inputs, case).call for name, kernel in kernels.items()}
 
-    def call_in_range(name: str, call: Call, count: int) -> None:
+    def call_in_range(name: str, call: TimedCall, count: int) -> None:
         with _range(ALL + name, on_gpu):
             for _ in range(count):
                 with _range(CALL + name, on_gpu):

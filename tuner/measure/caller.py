@@ -24,7 +24,7 @@ from tuner.measure.checking import (
     same_bits,
     unwritten_share,
 )
-from tuner.measure.timing import Call, Restoring
+from tuner.measure.timing import Restoring, TimedCall
 from tuner.runtime.dispatch import call_of
 from tuner.variants.errors import KernelError
 from tuner.variants.load.kernel import Kernel
@@ -114,7 +114,7 @@ class Caller:
         returned = self._call_with(case.scalars)()
         return () if returned is None else as_tuple(returned)
 
-    def _repeatable(self, case: Case) -> Call:
+    def _repeatable(self, case: Case) -> TimedCall:
         call = self._call_with(case.scalars)
         return Restoring(call, functools.partial(self._restore, case)) if self._mutated else call
 

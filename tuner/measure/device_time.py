@@ -10,7 +10,7 @@ Device time explains a result. No search compares it, and no table holds it.
 import statistics
 from collections.abc import Callable
 
-from tuner.measure.timing import Call, ColdStart
+from tuner.measure.timing import ColdStart, TimedCall
 from tuner.variants.load.cuda_graphs import EAGER_CALLS
 from tuner.variants.load.devices import Gpu
 from tuner.variants.spec.private_torch import gpu_delay
@@ -19,13 +19,13 @@ SAMPLES = 9
 DELAYS = tuple(1 << bits for bits in range(20, 29, 2))  # in the GPU's cycles: from about 0.5 ms to 0.15 s
 
 
-class DeviceClock:
+class DeviceTimer:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu, self._prepare = gpu, ColdStart(gpu)
         self._start, self._end = (gpu.cuda.Event(enable_timing=True) for _ in range(2))
         self._wait = gpu_delay(gpu.cuda)
 
-    def time_us(self, call: Call, each_call: Callable[[], object] = lambda: None) -> float | None:
+    def time_us(self, call: TimedCall, each_call: Callable[[], object] = lambda: None) -> float | None:
         """The median of the samples, or None if even the longest delay does not hide the host."""
         samples: list[float] = []
         with self._gpu.current():
@@ -41,7 +41,7 @@ class DeviceClock:
                     each_call()
         return None
 
-    def _behind(self, delay: int, call: Call) -> float | None:
+    def _behind(self, delay: int, call: TimedCall) -> float | None:
         call = self._prepare(call)
         self._wait(delay)  # it touches no memory, so the cache stays as it is
         self._start.record()

@@ -12,7 +12,7 @@ from tuner.measure.caller import Caller
 from tuner.measure.cases import Cases
 from tuner.measure.checking import require_unchanged
 from tuner.measure.cores import ReservedCore
-from tuner.measure.device_time import DeviceClock
+from tuner.measure.device_time import DeviceTimer
 from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Disqualified, Unsupported, faults_as_findings
 from tuner.measure.gate import run_gate
@@ -138,7 +138,7 @@ class Evaluator:
         """Each kernel's device time in microseconds, or None where it has none. Their results are not checked."""
         if not isinstance(self._device, Gpu):
             return [None] * len(binaries)
-        supervisor, cases, clock = self._supervisor, self._cases, DeviceClock(self._device)
+        supervisor, cases, clock = self._supervisor, self._cases, DeviceTimer(self._device)
         kernels, inputs = [supervisor.load(binary) for binary in binaries], cases.copy_of_timing_inputs()
         calls = [Caller(kernel, inputs, cases.timing).call for kernel in kernels]
         with self._undisturbed(), supervisor.watching(kernels) as restart_timer:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import NamedTuple
 
-from tuner.measure.timing import Call, Clock, Sampler, confirm_quiet
+from tuner.measure.timing import Clock, Sampler, TimedCall, confirm_quiet
 
 FEWEST_ROUNDS = 2  # of a heat
 ROUNDS_ADDED = 25  # if there is time, the first heat has this many rounds, and each later heat this many more
@@ -25,7 +25,7 @@ class Place(NamedTuple):
 
 def run_heats(
     clock: Clock,
-    entrants: Sequence[Sequence[Call]],
+    entrants: Sequence[Sequence[TimedCall]],
     seconds: float,
     each_round: Callable[[], object] = lambda: None,
 ) -> list[Place]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tuner.measure.timing import Call, Clock, HostClock, undisturbed, unwatched
+from tuner.measure.timing import Clock, HostClock, TimedCall, undisturbed, unwatched
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.precision import FLOAT32, Precision
 
@@ -28,7 +28,7 @@ class Limit:
 
 
 class Product(NamedTuple):
-    call: Call
+    call: TimedCall
     flops: float  # counted in the op's precision
 
 
@@ -43,7 +43,7 @@ class Probes:
         size = int(min(max(traffic / 2, _SMALLEST_COPY), _LARGEST_COPY))  # a copy reads each byte and writes it
         source, target = torch.ones(2, size // precision.itemsize, dtype=precision.dtype, device=device.torch_device)
         self._copy_traffic: int = source.nbytes + target.nbytes
-        self.calls: list[Call] = [*(product.call for product in self.products), partial(target.copy_, source)]
+        self.calls: list[TimedCall] = [*(product.call for product in self.products), partial(target.copy_, source)]
 
     def limit(self, times_us: Sequence[float]) -> Limit:
         """Takes one time for each of `calls`."""
@@ -83,9 +83,9 @@ class QuietClock:
 
     def __init__(self, clock: Clock | None = None) -> None:
         self._clock = clock or HostClock()
-        self._last_us: dict[Call, float] = {}
+        self._last_us: dict[TimedCall, float] = {}
 
-    def __call__(self, call: Call, repeats: int) -> float:
+    def __call__(self, call: TimedCall, repeats: int) -> float:
         for _ in range(100):
             used = time.process_time()
             time.sleep(0.005)

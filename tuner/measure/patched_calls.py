@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from tuner.measure.timing import Call, Scoped
+from tuner.measure.timing import Scoped, TimedCall
 from tuner.runtime.lookup import OneKernel
 from tuner.runtime.operators import patch
 from tuner.runtime.router import Router
@@ -19,7 +19,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors
 
 
-def patched_calls(op: Op, shape: Shape, inputs: Tensors, case: Case) -> Callable[[Kernel], Call] | None:
+def patched_calls(op: Op, shape: Shape, inputs: Tensors, case: Case) -> Callable[[Kernel], TimedCall] | None:
     """Returns what makes each kernel's call, or None if no function of torch's reaches the op with these inputs.
 
     A backward op is timed together with torch's forward pass, because our kernel makes that pass go through Python.

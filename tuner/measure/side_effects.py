@@ -65,7 +65,7 @@ class LeakDetector:
         self._device, self._process = device, psutil.Process()
         self._before = self._in_use()
 
-    def require_none(self, call: timing.Call) -> None:
+    def require_none(self, call: timing.TimedCall) -> None:
         """If use has grown, makes further calls to tell a leak from a workspace, a cache or uncollected garbage."""
         now = self._in_use()
         for what, least in _LEAST_LEAK.items():
@@ -78,7 +78,7 @@ class LeakDetector:
             if leak >= least:
                 raise Misconduct(f"the kernel leaks about {leak:,} {what} in each call")
 
-    def _growth(self, what: str, call: timing.Call, *, collect: bool) -> int:
+    def _growth(self, what: str, call: timing.TimedCall, *, collect: bool) -> int:
         """The mean growth for each call of one window. With `collect`, garbage is collected before the count."""
         before = self._in_use()[what]
         for _ in range(_CALLS_IN_WINDOW):

@@ -20,7 +20,7 @@ from tuner.measure.run_queue import RunQueue
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, Gpu
 
-Call = Callable[[], object]
+TimedCall = Callable[[], object]
 Samples = tuple[float, ...]  # times of one call, in microseconds
 
 WARM_UP_S = 0.01
@@ -40,7 +40,7 @@ CLEAR_ROUNDS, CLEAR_S, CLEAR_LEAD = 8, 0.25, 1.05
 class Restoring:
     """A call that mutates its inputs. They are restored before each call, and clocks leave that out of its time."""
 
-    call: Call
+    call: TimedCall
     restore: Callable[[], None]
 
     def __call__(self) -> object:
@@ -52,7 +52,7 @@ class Restoring:
 class Scoped:
     """A call that must be made inside a context, such as a patch. Entering that is no part of its time."""
 
-    call: Call
+    call: TimedCall
     scope: Callable[[], contextlib.AbstractContextManager[object]]
 
     def __call__(self) -> object:
@@ -65,14 +65,14 @@ class Disturbed(Exception):
 
 
 class Clock(Protocol):
-    def __call__(self, call: Call, repeats: int) -> float:
+    def __call__(self, call: TimedCall, repeats: int) -> float:
         """Takes one sample from up to `repeats` calls: the microseconds for each call. It may raise Disturbed."""
 
 
 class HostClock:
     """Times back-to-back calls on the CPU, with the caches as the last call left them."""
 
-    def __call__(self, call: Call, repeats: int) -> float:
+    def __call__(self, call: TimedCall, repeats: int) -> float:
         if isinstance(call, Restoring):
             return self._between_restores(call, repeats)
         start = perf_counter_ns()
@@ -100,7 +100,7 @@ class ColdStart:
         dtype, size = torch.float32, 2 * gpu.properties.L2_cache_size
         self._cache_filler = torch.zeros(size // dtype.itemsize, dtype=dtype, device=gpu.torch_device)
 
-    def __call__(self, call: Call) -> Call:
+    def __call__(self, call: TimedCall) -> TimedCall:
         """Returns what is left to time."""
         if isinstance(call, Restoring):
             call.restore()
@@ -123,11 +123,11 @@ class EventClock:
         self._gpu, self._prepare = gpu, ColdStart(gpu)
         self._start, self._end = (gpu.cuda.Event(enable_timing=True) for _ in range(2))
 
-    def __call__(self, call: Call, repeats: int) -> float:
+    def __call__(self, call: TimedCall, repeats: int) -> float:
         with self._gpu.current():
             return statistics.median(self._once(call) for _ in range(min(repeats, self.MOST_REPEATS)))
 
-    def _once(self, call: Call) -> float:
+    def _once(self, call: TimedCall) -> float:
         call = self._prepare(call)
         self._start.record()
         call()
@@ -142,7 +142,7 @@ class Watched:
     def __init__(self, clock: Clock, run_queue: RunQueue, gpu_use: GpuUse | None = None) -> None:
         self.clock, self._run_queue, self._gpu_use = clock, run_queue, gpu_use
 
-    def __call__(self, call: Call, repeats: int) -> float:
+    def __call__(self, call: TimedCall, repeats: int) -> float:
         was_disturbed = self._run_queue.watch()
         if repeats > 1 and isinstance(self.clock, HostClock):
             call()  # another process may have had the caches, and a short call's threads may have gone to sleep
@@ -178,7 +178,9 @@ def confirm_quiet(clock: Clock) -> None:
         clock.require_free_gpu(afresh=True)
 
 
-def undisturbed(clock: Clock, call: Call, repeats: int = 1, each_try: Callable[[], object] = lambda: None) -> float:
+def undisturbed(
+    clock: Clock, call: TimedCall, repeats: int = 1, each_try: Callable[[], object] = lambda: None
+) -> float:
     """Takes a sample until it is not disturbed. It raises Disturbed if no quiet moment comes."""
     deadline, fewest_repeats = monotonic() + PATIENCE_S, math.ceil(repeats * SHORTEST_SAMPLE_S / SAMPLE_S)
     tries = 0
@@ -196,7 +198,9 @@ def undisturbed(clock: Clock, call: Call, repeats: int = 1, each_try: Callable[[
 class Sampler:
     """Warms a call up for WARM_UP_S. Calling the sampler then takes one undisturbed sample, or raises Disturbed."""
 
-    def __init__(self, clock: Clock, call: Call, each_try: Callable[[], object], *, is_loaded: bool = False) -> None:
+    def __init__(
+        self, clock: Clock, call: TimedCall, each_try: Callable[[], object], *, is_loaded: bool = False
+    ) -> None:
         self._scope = call.scope if isinstance(call, Scoped) else contextlib.nullcontext
         call = call.call if isinstance(call, Scoped) else call
         self._clock, self._call, self._each_try = clock, call, each_try
@@ -219,7 +223,7 @@ class Sampler:
 
 
 def sample(
-    clock: Clock, call: Call, give_up_us: float = math.inf, each_try: Callable[[], object] = lambda: None
+    clock: Clock, call: TimedCall, give_up_us: float = math.inf, each_try: Callable[[], object] = lambda: None
 ) -> Samples:
     """Takes a trial's samples. A call that is slower than `give_up_us` gets only one.
 
@@ -239,7 +243,7 @@ def sample(
 
 
 def interleave(
-    clock: Clock, calls: Sequence[Call], each_round: Callable[[], object] = lambda: None, *, brief: bool = False
+    clock: Clock, calls: Sequence[TimedCall], each_round: Callable[[], object] = lambda: None, *, brief: bool = False
 ) -> list[Samples]:
     """Samples each call once a round, in shuffled order, so that neither drift nor the previous call favours any.
 

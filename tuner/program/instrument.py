@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tuner.program.decoded import recall
 from tuner.program.settings import Settings
-from tuner.program.startup.sitecustomize import Clock, say
+from tuner.program.startup.sitecustomize import Stopwatch, say
 from tuner.runtime import loading
 from tuner.runtime.dispatch import make_dispatch
 from tuner.runtime.operators.patch import close_patch, open_patch
@@ -22,7 +22,7 @@ _ROUTER_NUMBER = -2
 _undo, _at_exit = contextlib.ExitStack(), contextlib.ExitStack()
 
 
-def start(variables: Mapping[str, str], clock: Clock) -> None:
+def start(variables: Mapping[str, str], clock: Stopwatch) -> None:
     settings = Settings.read(variables)
     if UNSUPPORTED:
         say(f"every call goes to torch: {UNSUPPORTED}")

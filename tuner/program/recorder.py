@@ -12,7 +12,7 @@ from typing import NoReturn
 from tuner.program import saving
 from tuner.program.journal import Journal, note_fault
 from tuner.program.settings import Settings
-from tuner.program.startup.sitecustomize import Clock, say
+from tuner.program.startup.sitecustomize import Stopwatch, say
 from tuner.runtime.counting import collect_samples
 from tuner.runtime.guest import in_background, is_from_signal_handler, period_s
 from tuner.runtime.router import clear_all_caches
@@ -27,7 +27,7 @@ _HEARD_EVERY_NS = 1_000_000  # a killed process's seconds are short by at most t
 class Recorder(Ledger):
     """A ledger in a journal. None of its faults reaches the program: the first ends the recording, and is reported."""
 
-    def __init__(self, settings: Settings, clock: Clock) -> None:
+    def __init__(self, settings: Settings, clock: Stopwatch) -> None:
         super().__init__(clear_all_caches)
         self._settings, self._clock, self._first_pid = settings, clock, os.getpid()
         self.imports, self._heard, clock.activity = clock, 0, self._activity

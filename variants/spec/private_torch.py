@@ -174,11 +174,11 @@ def check_info(info: Tensor, function: str) -> None:
 remove_kernels: Callable[[torch.library.Library], None] = _find("torch.library.Library._destroy")
 
 
-_schema_of = _find("torch._C._get_schema", _gives(object, "aten::add", "Tensor"))
+_operator_of = _find("torch._C._dispatch_find_schema_or_throw", lambda find: find("aten::add", "Tensor").schema())
 
 
 def arguments_of(operator: str) -> list[Any]:
-    return list(_schema_of(*f"aten::{operator}".partition(".")[::2]).arguments)
+    return list(_operator_of(*f"aten::{operator}".partition(".")[::2]).schema().arguments)
 
 
 def add_kernel(library: torch.library.Library, operator: str, function: Callable[..., object], key: str) -> None:

@@ -30,7 +30,7 @@ def say(text: str) -> None:
         return
 
 
-class Clock:
+class Stopwatch:
     """The time that the process has run, without the imports during which it called none of our ops."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class Membership:
     """This process's part in the run."""
 
     def __init__(self, variables: "dict[str, str]") -> None:
-        self._variables, self._clock, self._has_left = variables, Clock(), False
+        self._variables, self._clock, self._has_left = variables, Stopwatch(), False
         self._instrument: Any = None
         if variables.get(PREFIX + "JOURNALS") and sys.version_info >= (3, 11):
             atexit.register(self._finish)  # the first to be registered runs last, when workers have been ended
