@@ -75,7 +75,7 @@ def uses_at(n: int, *, gradients: bool = False) -> dict[str, Use]:
         cotangent = torch.ones_like(first())
         return lambda: torch.autograd.grad(first(), inputs, cotangent)
 
-    uses = {}
+    uses: dict[str, Use] = {}
     for name, (inputs, options) in calls.items():
         uses[name] = partial(use, name, [x.requires_grad_(gradients) for x in inputs], options)
         if not gradients:

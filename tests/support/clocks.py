@@ -16,9 +16,8 @@ _libc.getenv.restype = ctypes.c_char_p
 def is_baseline(call):
     """An op defines its own baseline, but its kernels are called through the runtime, or under a patch."""
     function = getattr(call, "func", call)
-    return not patch._routers and (
-        function is both_passes or str(function.__module__).startswith("tuner.variants.ops.")
-    )
+    is_torchs = function is both_passes or str(function.__module__).startswith("tuner.variants.ops.")
+    return is_torchs and not patch._routers
 
 
 @dataclass

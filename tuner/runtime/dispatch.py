@@ -173,9 +173,9 @@ def _standing_in(translate: Translator, function: Callable[..., T]) -> Callable[
     return method
 
 
-_CHOLESKY = _standing_in(cholesky_calls.cholesky, torch.linalg.cholesky)
-_CHOLESKY_EX = _standing_in(cholesky_calls.cholesky_ex, torch.linalg.cholesky_ex)
-_SOLVE = _standing_in(solve_calls.solve_triangular, torch.linalg.solve_triangular)
+_CHOLESKY: Callable[..., torch.Tensor] = _standing_in(cholesky_calls.cholesky, torch.linalg.cholesky)
+_CHOLESKY_EX: Callable[..., Tensors] = _standing_in(cholesky_calls.cholesky_ex, torch.linalg.cholesky_ex)
+_SOLVE: Callable[..., torch.Tensor] = _standing_in(solve_calls.solve_triangular, torch.linalg.solve_triangular)
 _CHOLESKY_SOLVE = _standing_in(solve_calls.cholesky_solve, torch.cholesky_solve)
 _CHOLESKY_INVERSE = _standing_in(inverse.cholesky_inverse, torch.cholesky_inverse)
 

@@ -121,7 +121,7 @@ class Lookup:
                 )
                 continue
             try:
-                kernel = self._kernel(candidate, op, device, threads)
+                kernel = self._load(candidate, op, device, threads)
             except (KernelError, MachineError) as error:
                 reasons.append(self._faults.setdefault(row, f"{name} is unusable: {error}"))
                 continue
@@ -135,7 +135,7 @@ class Lookup:
             return fallback(op, reasons[0])
         return fallback(op, f"no {device.kind} row for {op.name} covers {shape} in {op.precision}")
 
-    def _kernel(self, candidate: Candidate, op: Op, device: Device, threads: int) -> Kernel:
+    def _load(self, candidate: Candidate, op: Op, device: Device, threads: int) -> Kernel:
         row, key = candidate.row, (id(candidate.row), op, device, threads)
         if key not in self._kernels:
             standing = Standing.CHECKED if CHECKED_THREADS in row.serves else Standing.EARLIER
@@ -158,7 +158,7 @@ class Lookup:
         """The rows whose ranges cover the shape, nearest first. It loads no kernel, so a search can ask too."""
         rows, ends = self._rows_of(op, kind)
         bounds = *shape.sizes, *[-size for size in shape.sizes]
-        covering = [rows[at] for at in (ends <= bounds).all(1).nonzero()[0].tolist()] if rows else []
+        covering = [rows[at] for at in np.logical_and.reduce(ends <= bounds, 1).nonzero()[0].tolist()] if rows else []
         if len(covering) > 1:
             covering.sort(
                 key=lambda each: (

@@ -6,11 +6,10 @@ or not one is free. It asks for more, which only spread a shape's trials, when t
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from tuner.workers.ray.nodes import Node
-    from tuner.workers.ray.worker import RayWorker
 
 MOST_UNMET = 8  # an autoscaler is shown no more requests than this at a time
 LONGEST_WAIT_WITHOUT_BUDGET_S = 900.0  # enough for an autoscaler to start a machine and fetch its image
@@ -43,10 +42,19 @@ class Ask(NamedTuple):
     avoided: frozenset[str]  # the ids of the nodes that may not grant it
 
 
+class Held(Protocol):
+    """A request that has been granted."""
+
+    @property
+    def node(self) -> "Node": ...
+    @property
+    def ask(self) -> Ask: ...
+
+
 class Situation(NamedTuple):
     nodes: Collection["Node"]
     free: Mapping[str, float]  # the CPU and GPU that no job holds, in the whole cluster
-    held: Sequence["RayWorker"]
+    held: Sequence[Held]
     avoided: frozenset[str]  # nodes whose devices the search has no use for
     lacking: Demand  # beyond those that are held
     room: float  # under the cap
