@@ -5,6 +5,7 @@ samples and made-up scheduler files. The processes also take the device locks of
 and search without Ray if they are given `WITHOUT_RAY` of searches.py.
 """
 
+import gc
 import importlib
 import math
 import os
@@ -12,6 +13,8 @@ import sys
 from importlib.machinery import PathFinder
 
 _CHANGES = {
+    # torch is imported by then. Going through its objects, at exit above all, takes a fifth of a short process's time.
+    "tuner.variants.load.devices": lambda devices: gc.freeze(),
     "tuner.measure.timing": lambda timing: setattr(timing, "Watched", _unwatched(timing.Watched)),
     "tuner.measure.promotion": lambda promotion: setattr(promotion, "QUIET_SPREAD", math.inf),
     "tuner.measure.device_lock": lambda locks: setattr(
