@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support.commands import environment, is_alive, wait_until
-from tuner.program import recording, saving
+from tuner.program import process_tree, saving
 from tuner.program.journal import Journal, read_journals
 from tuner.program.recording import record_command
 from tuner.program.saving import save
@@ -83,8 +83,8 @@ def test_nothing_is_left_running(store, tmp_path):
 
 
 def test_a_program_that_ignores_ctrl_c_is_ended(store, monkeypatch):
-    monkeypatch.setattr(recording, "GRACE_S", 0.1)
-    monkeypatch.setattr(recording, "TERMINATION_S", 0.1)
+    monkeypatch.setattr(process_tree, "GRACE_S", 0.1)
+    monkeypatch.setattr(process_tree, "TERMINATION_S", 0.1)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     try:
         found = record_command(
@@ -97,8 +97,8 @@ def test_a_program_that_ignores_ctrl_c_is_ended(store, monkeypatch):
 
 CALLER = """
 import json, pathlib, signal, sys
-from tuner.program import recording
-recording.GRACE_S = 600
+from tuner.program import process_tree, recording
+process_tree.GRACE_S = 600
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(77))
 found = recording.record_command(sys.argv[1:], pathlib.Path("store"), output_to_stderr=True)
@@ -149,7 +149,7 @@ def test_each_count_reaches_the_file_once_and_an_ended_journal_is_removed(tmp_pa
     tallies = [each.add(CallKind("cholesky", "float32", "cpu", "1x4", "exact", 1, True)) for each in journals]
     for calls in (1, 5, 5, 9):
         for tally in reversed(tallies):
-            tally.calls, tally.timed_ns = calls, calls * 10_400
+            tally.python_calls, tally.timed_ns = calls, calls * 10_400
         with monkeypatch.context() as patch, contextlib.suppress(SystemExit):  # a writer that is killed halfway
             patch.setattr(saving, "write_workload", lambda *_: sys.exit())
             save(settings, None)
@@ -166,14 +166,15 @@ def test_a_lazy_import_in_a_call_is_no_part_of_its_time(store, tmp_path):
     code = """
 import time, torch, tuner
 from tuner.runtime import counting
-now, factor = [time.perf_counter()], torch.linalg.cholesky
+now, factor = [time.perf_counter()], torch.linalg.cholesky_ex
 time.perf_counter, counting.perf_counter_ns = lambda: now[0], lambda: round(now[0] * 1e9)
 def slowly(*given, **named):
     import slow
     now[0] += 2
     return factor(*given, **named)
-torch.linalg.cholesky = slowly
-tuner.load_dispatch().cholesky(torch.eye(4))
+dispatch = tuner.load_dispatch()
+torch.linalg.cholesky_ex = slowly
+dispatch.call("cholesky", torch.eye(4))
 """
     (use,) = record_command([sys.executable, "-c", code], store, output_to_stderr=False).uses
     assert (use.calls, use.time_us) == (1, pytest.approx(2e6))

@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,29 +18,32 @@ from tuner.runtime.table_ops import TableOps
 from tuner.runtime.tally import Ledger
 from tuner.runtime.workload import Workload
 from tuner.variants.errors import Declined, InputError, MachineError
+from tuner.variants.load import native
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.load.openmp import can_start_threads
-from tuner.variants.load.plans import Plan
+from tuner.variants.load.plans import Launch, Plan
 from tuner.variants.spec.call import Call, OpKey
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.private_torch import UNSUPPORTED, is_unusual, likeness
+from tuner.variants.spec.private_torch import UNSUPPORTED, is_unusual
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Alarm, Tensors
 
 # Our derivatives beat torch's compiled ones only for calls that read and write at least this many bytes.
 LEAST_DIFFERENTIATED_BYTES = 1 << 18
+AUTOGRAD_US = 40  # about what an autograd function in Python adds to a forward and a backward pass
 MOST_CACHED = 4096  # the most routes that a router caches, and also the most choices
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 ROUTERS: "weakref.WeakValueDictionary[int, Router]" = weakref.WeakValueDictionary()
 BY_COMPILE_KEY: "weakref.WeakValueDictionary[str, Router]" = weakref.WeakValueDictionary()
-_numbers = itertools.count()
+_numbers, _cache_numbers = itertools.count(), itertools.count(1)
 
 _process_ledger: Ledger | None = None  # set while `tuner run` records the calls of every router
 
 
-_STRIDED, _threads = torch.strided, torch.get_num_threads
+_threads, _CURRENT_GPU = torch.get_num_threads, torch.device("cuda")
+_forget = (lambda cache: None) if native.WHY_ABSENT else native.routes.forget
 
 
 class Route(NamedTuple):
@@ -53,15 +56,14 @@ class Route(NamedTuple):
     alarm: Alarm | None = None
     gave_up: Callable[[Tensors], bool] = bool  # reads the alarm in the outputs, if there is one
     has_faster_backward: bool = False  # whether our backward pass gains more than its Python costs
-
-
-# A route, its threads, its number of inputs, and a test of whether tensors are like those that it was made for.
-_Remembered = tuple[Route, int, int, Callable[..., bool]]
+    pays_for_autograd: bool = False  # whether the kernel alone does
+    launch: Launch | None = None  # what the plan does, if native code can do the same
 
 
 class Router:
     # Then any op may gain a kernel at a moment when it is not safe to replace torch's operators.
     reloads_in_background = False
+    cache = 0  # the number under which the native cache keeps its routes
 
     def __init__(
         self,
@@ -73,6 +75,7 @@ class Router:
     ) -> None:
         self.ops, self._lookup, self._open = ops, lookup, opener
         self._workload: Workload | None = None
+        self._devices: dict[torch.device, Device] = {}
         self.warn: Callable[[str], None] = partial(warnings.warn, stacklevel=2)
         self.clear_caches()
         # Compiled and exported graphs hold these two.
@@ -87,10 +90,16 @@ class Router:
         self.compile_key = key
 
     def clear_caches(self) -> None:
-        """Makes new dictionaries, so that a thread that is still planning writes to the old ones."""
-        self._routes: dict[tuple[object, ...], _Remembered] = {}
-        self._latest: dict[OpKey, _Remembered] = {}
+        """Makes new caches, so that a thread that is still planning writes to the old ones."""
+        self._routes: dict[tuple[object, ...], Route] = {}
+        self._seen: dict[int, None] = {}
         self.choices: dict[tuple[object, ...], Choice] = {}
+        old, self.cache = self.cache, next(_cache_numbers)
+        if old:
+            _forget(old)
+
+    def __del__(self, forget: Callable[[int], None] = _forget) -> None:  # at exit, the module's names may be gone
+        forget(self.cache)
 
     def switch(self, ops: TableOps, lookup: Lookup) -> None:
         """Starts to use a new table."""
@@ -125,27 +134,21 @@ class Router:
             self.clear_caches()
 
     def route(self, call: Call) -> Route:
-        """This is on the path of every call. It does least if the tensors are like those of the op's last call."""
-        latest, routes, threads, inputs = self._latest, self._routes, _threads(), call.inputs
-        for x in inputs:
-            if x.is_nested or x.layout is not _STRIDED:  # `are_alike` would end the process if it had no strides
-                return Route(self.ops[call.op][0])
-        if known := latest.get(call.op):
-            route, its_threads, count, are_alike = known
-            if its_threads == threads and count == len(inputs) and are_alike(*inputs):
-                return route
-        key: tuple[object, ...] = (call.op, threads)
-        for x in inputs:
+        routes = self._routes
+        key: tuple[object, ...] = (call.op, _threads())
+        for x in call.inputs:
             if is_unusual(x):
                 return Route(self.ops[call.op][0])
             key += (x.shape, x.stride(), x.dtype, x.device)
-        known = routes.get(key)
-        if known is None:
-            if len(routes) >= MOST_CACHED:
-                routes.clear()
-            known = routes[key] = (self._new_route(call), threads, len(inputs), likeness(*inputs))
-        latest[call.op] = known
-        return known[0]
+        route = routes.get(key)
+        if route is None:
+            route = self._new_route(call)
+            # The native cache usually takes all later calls, and kept plans would only slow the garbage collector.
+            if route.launch and not native.WHY_ABSENT and hash(key) not in self._seen:
+                _add(self._seen, hash(key), None)
+            else:
+                _add(routes, key, route)
+        return route
 
     def route_to_torch(self, call: Call) -> Route:
         op = self.ops[call.op][0]
@@ -175,9 +178,11 @@ class Router:
         if 0 in shape.sizes:
             return fallback(op, "there is nothing to compute")
         try:
-            device = self._open(torch_device)
+            device = self._devices.get(torch_device) or self._open(torch_device)
         except InputError as error:
             return fallback(op, str(error))
+        if torch_device != _CURRENT_GPU:
+            self._devices[torch_device] = device
         if self._lookup.may_fall_back and device.kind == "cpu" and _threads() > 1 and not can_start_threads():
             return fallback(op, "our kernels cannot start threads in a process that was forked before it loaded them")
         return self._lookup(op, shape, device, order)
@@ -194,21 +199,25 @@ class Router:
                 if not may_fall_back:
                     raise InputError(choice.reason)
                 return Route(ops[0], self._tally(ops[0], inputs, choice.match), has_faster_backward=faster_backward)
-            plan = kernel.plan(*inputs)
+            plan = kernel.plan(*inputs, shape=shape)
         except InputError:  # for example, the inputs have mixed dtypes, or sizes that torch has its own error for
             if not may_fall_back:
                 raise
             return self.route_to_torch(call)
         op, on_host = kernel.op, kernel.device.kind != "cuda"
-        alarm = op.signature.alarm(*inputs, on_host=on_host) if may_fall_back else None
+        launch: Launch | None = getattr(plan, "launch", None)
+        layouts = launch.outputs if launch else op.signature.outputs(*inputs)
+        alarm = op.signature.alarm(layouts, on_host) if may_fall_back else None
         gave_up = _reader_of(alarm, on_host) if alarm else bool
-        return Route(op, self._tally(op, inputs, choice.match), kernel, plan, alarm, gave_up, faster_backward)
+        tally, pays = self._tally(op, inputs, choice.match), self._lookup.saved_us(kernel, shape) > AUTOGRAD_US
+        return Route(op, tally, kernel, plan, alarm, gave_up, faster_backward, pays, launch)
 
     def _has_faster_backward(self, op: Op, shape: Shape, torch_device: torch.device, dtype: torch.dtype) -> bool:
         """A recording must see the backward pass too, or it would never be tuned."""
         if op.binding.backward_op:
-            _, kernel = self.find(self.ops[OpKey(op.binding.backward_op)], shape, torch_device, dtype)
-            return kernel is not None or self._is_recorded
+            if self._is_recorded or not self._lookup.has_kernels(op.binding.backward_op):
+                return self._is_recorded
+            return self.find(self.ops[OpKey(op.binding.backward_op)], shape, torch_device, dtype)[1] is not None
         return op.binding.gradients is not None and op.costs.traffic(shape) >= LEAST_DIFFERENTIATED_BYTES
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Counter | None:
@@ -235,6 +244,12 @@ class Router:
             )
 
 
+def _add(cache: dict[Any, Any], key: object, value: object) -> None:
+    if len(cache) >= MOST_CACHED:
+        cache.clear()
+    cache[key] = value
+
+
 def _cannot_run_here(error: Exception) -> bool:
     """Whether the machine is at fault. That includes a failed import when a user's function is first called."""
     return isinstance(error, MachineError) or isinstance(error.__cause__, ImportError | MachineError)
@@ -247,9 +262,8 @@ def _reader_of(alarm: Alarm, on_host: bool) -> Callable[[Tensors], bool]:
     if not on_host:
         return lambda outputs: bool(outputs[index].any())
     # Its bytes are compared directly, because any operator of torch's would take over a microsecond.
-    zeros = bytes(problems * stride * dtype.itemsize)
-    bytes_at = (ctypes.c_char * len(zeros)).from_address
-    return lambda outputs: bytes_at(outputs[index].data_ptr()).raw != zeros
+    size = problems * stride * dtype.itemsize
+    return lambda outputs: ctypes.string_at(outputs[index].data_ptr(), size) != bytes(size)
 
 
 def record_all(ledger: Ledger | None) -> None:

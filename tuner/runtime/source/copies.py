@@ -6,11 +6,10 @@ from pathlib import Path
 
 from tuner.store.errors import TableError
 from tuner.store.files import write_atomically
+from tuner.variants.build import cache_folder
 
 
 def copy_path(source: str, suffix: str) -> Path:
-    from tuner.variants.build.ninja import cache_folder  # a process that is told the path needs none of the build code
-
     return trusted(cache_folder() / "tables" / f"{hashlib.sha256(os.fsencode(source)).hexdigest()[:40]}{suffix}")
 
 
