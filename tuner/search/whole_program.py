@@ -132,12 +132,12 @@ def tunable_uses(recording: Recording, own_ops: Sequence[Op], warn: Remark) -> d
 def _in_a_race(table: Lookup, device_kind: DeviceKind, use: TunableUse) -> tuple[float, float]:
     """By the race of the row that serves these calls: their time on torch, and the share of it that the row saves."""
     op, shape, _ = use.spent
-    for row, _, is_exact, why_unusable in device_kind.covering(table, op, shape):
+    for row, tuned_at, _, is_exact, why_unusable in device_kind.covering(table, op, shape):
         if why_unusable:
             continue
         if row.variant == op.baseline_variant.id:
             break
-        tuned_at, speedup = Shape.of(op.axes, row.shape), row.baseline_us / row.time_us
+        speedup = row.baseline_us / row.time_us
         if not is_exact:
             speedup = expected_gain(op, row, tuned_at, shape, device_kind.fingerprint.threads)
         return use.calls * row.baseline_us * op.costs.flops(shape) / op.costs.flops(tuned_at), 1 - 1 / speedup

@@ -17,8 +17,7 @@ from tuner.workers.ray.asking import (
     gpu_asks,
 )
 
-# The modules of the real node and worker import Ray.
-Node, Grant = namedtuple("Node", "id cores gpus"), namedtuple("Grant", "node ask")
+Node = namedtuple("Node", "id cores gpus")  # the real one's module imports Ray
 A, B, SMALL = Node("a", 16, 4), Node("b", 16, 4), Node("small", 4, 0)
 ANYWHERE = frozenset()
 
@@ -40,7 +39,7 @@ def situation(nodes, lacking, cpus=0, gpus=0, held=(), avoided=(), room=math.inf
         (situation([A, B], (0, 500), cpus=32, gpus=0), 0),
         (situation([A, B], (0, 500), cpus=2, gpus=8), 2),
         (situation([A, B], (0, 500), cpus=16, gpus=4, avoided="a"), 0),
-        (situation([A, B], (0, 500), cpus=31, gpus=7, avoided="a", held=[Grant(A, Ask(1, 1, ANYWHERE))]), 4),
+        (situation([A, B], (0, 500), cpus=31, gpus=7, avoided="a", held=[(A, Ask(1, 1, ANYWHERE))]), 4),
         (situation([A, B], (-2, -2), cpus=32, gpus=8), 0),
     ],
 )
@@ -61,7 +60,7 @@ def test_a_cpu_node_is_asked_for_whole_unless_the_threads_are_given():
 
 
 def test_no_cpu_node_is_asked_for_twice_and_a_new_one_only_for_a_shape():
-    held = [Grant(A, Ask(2, 0, ANYWHERE))]
+    held = [(A, Ask(2, 0, ANYWHERE))]
     assert cpu_asks(situation([A], (0, 9), cpus=14, held=held), 2) == []
     assert cpu_asks(situation([A], (1, 9), cpus=14, held=held), 2) == [Ask(2, 0, frozenset("a"))]
     assert cpu_asks(situation([], (1, 9)), None) == [Ask(1, 0, ANYWHERE)]

@@ -69,8 +69,7 @@ class Groups:
 
     def _tuned_near(self, candidate: Candidate, shape: Shape) -> Shape | None:
         """The shape of the candidate's row, if that is near `shape` and the row was tuned on this device."""
-        row, device = candidate.row, self._device_kind.fingerprint
-        tuned_at = Shape.of(self._op.axes, row.shape)
+        row, tuned_at, device = candidate.row, candidate.tuned, self._device_kind.fingerprint
         is_same_device = (row.device_name, row.threads) == (device.name, device.threads)
         return tuned_at if is_same_device and self._op.costs.distance(tuned_at, shape) <= NEAR else None
 

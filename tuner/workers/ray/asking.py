@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from tuner.workers.ray.nodes import Node
-    from tuner.workers.ray.worker import RayWorker
 
 MOST_UNMET = 8  # an autoscaler is shown no more requests than this at a time
 LONGEST_WAIT_WITHOUT_BUDGET_S = 900.0  # enough for an autoscaler to start a machine and fetch its image
@@ -46,7 +45,7 @@ class Ask(NamedTuple):
 class Situation(NamedTuple):
     nodes: Collection["Node"]
     free: Mapping[str, float]  # the CPU and GPU that no job holds, in the whole cluster
-    held: Sequence["RayWorker"]
+    held: Sequence[tuple["Node", Ask]]  # each device's node, and the request that it granted
     avoided: frozenset[str]  # nodes whose devices the search has no use for
     lacking: Demand  # beyond those that are held
     room: float  # under the cap
@@ -61,11 +60,11 @@ def gpu_asks(now: Situation) -> list[Ask]:
 
 def cpu_asks(now: Situation, threads: int | None) -> list[Ask]:
     """A node is one device, so there is one request at a time for each size of node that is not held yet."""
-    taken = now.avoided | {worker.node.id for worker in now.held}
+    taken = now.avoided | {node.id for node, _ in now.held}
     sizes = {node.id: cores_timed(node, threads) for node in now.nodes if node.id not in taken}
     asks = [Ask(size, 0, taken | {each for each in sizes if sizes[each] != size}) for size in sorted({*sizes.values()})]
     if not asks:  # only a node that is yet to come can grant this
-        asks = [Ask(now.held[0].ask.cpus if now.held else threads or 1, 0, taken)]
+        asks = [Ask(now.held[0][1].cpus if now.held else threads or 1, 0, taken)]
     return [ask for ask in asks if _count(now, _free_for(ask, now))]
 
 
@@ -81,7 +80,7 @@ def _count(now: Situation, free: float) -> int:
 def _free_for(ask: Ask, now: Situation) -> float:
     """How many such requests fit. Ray gives only totals, so whatever we do not hold of an avoided node is taken off."""
     avoided = [node for node in now.nodes if node.id in ask.avoided]
-    ours = [worker.ask for worker in now.held if worker.node.id in ask.avoided]
+    ours = [granted for node, granted in now.held if node.id in ask.avoided]
     cpus = now.free.get("CPU", 0) - sum(node.cores for node in avoided) + sum(each.cpus for each in ours)
     gpus = now.free.get("GPU", 0) - sum(node.gpus for node in avoided) + sum(each.gpus for each in ours)
     return min(round(cpus / ask.cpus, 2), gpus if ask.gpus else math.inf)

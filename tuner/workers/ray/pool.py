@@ -72,7 +72,8 @@ class RayPool(Pool):
         if starting and self.on_gpus:  # Ray may still be counting their GPUs as free
             useful = min(useful, starting + len(self._asked))
         lacking, avoided = Demand(needed - starting, useful - starting), frozenset(nodes.keys() & avoided)
-        now = Situation(nodes.values(), ray.available_resources(), self._granted(), avoided, lacking, self._room())
+        held = [(worker.node, worker.ask) for worker in self._granted()]
+        now = Situation(nodes.values(), ray.available_resources(), held, avoided, lacking, self._room())
         asks = gpu_asks(now) if self.on_gpus else cpu_asks(now, self._threads)
         for worker in list(self._asked):
             if worker.ask in asks:
