@@ -1,17 +1,16 @@
-"""Runs a study's trials. It asks the sampler for variants, builds them ahead of need, and checks and times each."""
+"""Runs a study's trials. It asks the sampler for variants, builds and times them, and decides when to stop."""
 
 import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.search.sampling.proposer import Proposer
 from tuner.search.sampling.space import Space
 from tuner.search.sampling.transfer import priors_for
-from tuner.search.stopping import has_stopped_paying
 from tuner.search.study import Study
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.spec.family import Variant, has_binary
@@ -23,6 +22,10 @@ from tuner.workers.tasks import task_group
 
 CLEARLY_SLOW = 1.5  # a variant that takes this many times the best time so far gets only one sample
 MOST_TOO_BUSY = 6  # the trials stop once this many in a row have found no quiet moment
+LEAST_GAIN = 1.03  # a trial makes progress only if it beats the last one that did by this factor
+LEAST_PATIENCE = 4  # this many trials in a row may always fail to make progress
+FEWEST_TRIALS = 10  # the sampler spreads its first eight, so its model chooses at least two
+CHEAP_US = 20_000  # trials of a kernel this quick cost little, so the search waits twice as long for progress
 _FEWEST_FAILURES = 8  # the search gives up once this many builds have failed and none has worked
 
 
@@ -49,7 +52,7 @@ class Exploration:
         self._building: dict[asyncio.Task[Built], Variant] = {}
         self._built: deque[tuple[Variant, Built]] = deque()
         self._running: dict[asyncio.Task[Finding], _RunningTrial] = {}
-        self._retried: set[Variant] = set()
+        self._retried: set[tuple[Variant, bool]] = set()  # each with whether the machine was too busy
         self._too_busy_in_a_row = 0
         self._build_errors: list[str] = []
         self._any_built = any(map(has_binary, study.trials))
@@ -71,9 +74,10 @@ class Exploration:
                     self._start_trials(workers, group)
                 if not (tasks := [*self._running, *self._building]):
                     break
-                await asyncio.wait(tasks, timeout=self._longest_wait_s(), return_when=asyncio.FIRST_COMPLETED)
+                # Builds are cancelled when the budget ends, but a trial that has started is always waited for.
+                timeout = max(self._time_left(), 0.001) if self._building else None
+                await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
                 self._collect()
-        self._lease.wanted = 1
         if self._build_errors and not self._any_built:
             raise WorkError(f"every build failed. The compiler said:\n{self._build_errors[0]}")
 
@@ -88,16 +92,7 @@ class Exploration:
     def _time_left(self) -> float:
         """The budget applies only once a trial of a kernel has started, or the baseline would win unopposed."""
         begun = (*self._study.trials, *self._study.untimed, *(trial.variant for trial in self._running.values()))
-        if not any(map(has_binary, begun)):
-            return math.inf
-        return self._deadline - time.monotonic()
-
-    def _longest_wait_s(self) -> float | None:
-        """Builds are cancelled when the budget ends, but a trial that has started is always waited for."""
-        time_left = self._time_left()
-        if not self._building or time_left == math.inf:
-            return None
-        return max(time_left, 0.001)
+        return self._deadline - time.monotonic() if any(map(has_binary, begun)) else math.inf
 
     def _under_way(self) -> int:
         return len(self._building) + len(self._built) + len(self._running)
@@ -112,10 +107,7 @@ class Exploration:
         cores = math.ceil(pool.cores(study.device_kind) * devices / len(pool.workers(study.device_kind)))
         ahead = min(cores, 4 * devices) if self._works_in_rounds else devices + min(cores, 8 * devices)
         ahead = min(ahead, self._most_trials - len(study.trials.keys() | study.untimed.keys()))
-        while self._under_way() < ahead:
-            row = self._proposer.ask()
-            if row is None:
-                break
+        while self._under_way() < ahead and (row := self._proposer.ask()) is not None:
             variant = study.candidates[row]
             self._building[group.create_task(pool.build(study.device_kind, variant))] = variant
 
@@ -148,26 +140,42 @@ class Exploration:
                 self._built.append((variant, built))
 
     def _conclude(self, variant: Variant, finding: Finding, built: Built) -> None:
-        """Records the trial. The first time that a variant's worker is lost, the variant is tried again instead."""
-        if isinstance(finding, TooBusy):
-            self._put_off(variant, finding, built)
-            return
-        self._too_busy_in_a_row = 0
-        self._study.untimed.pop(variant, None)
-        if is_lost(finding) and not built.failure and variant not in self._retried:  # the pool retries a build
-            self._retried.add(variant)
-            self._built.append((variant, built))
-            return
-        if finding.outcome is Outcome.BUILD_ERROR:
-            self._build_errors.append(finding.message)
-        self._study.record(variant, finding, built.seconds)
-        self._proposer.tell(self._rows[variant], finding.time_us)
+        """A variant gets one more try if its worker was lost, and one if the machine was too busy to time it.
 
-    def _put_off(self, variant: Variant, finding: TooBusy, built: Built) -> None:
-        """The variant gets one more try in this search. Nothing is stored, so a later search may try it too."""
-        study = self._study
-        if variant not in study.untimed:
+        Nothing is stored of a busy machine, so a later search may try the variant too.
+        """
+        study, is_busy = self._study, isinstance(finding, TooBusy)
+        self._too_busy_in_a_row = self._too_busy_in_a_row + 1 if is_busy else 0
+        study.untimed.pop(variant, None)
+        if is_busy:
+            study.untimed[variant] = finding.message
+            study.progress.note(f"could not time {variant}: {finding.message}")
+        # The pool has already tried a lost build again.
+        if (is_busy or is_lost(finding)) and not built.failure and (variant, is_busy) not in self._retried:
+            self._retried.add((variant, is_busy))
             self._built.append((variant, built))
-        study.untimed[variant] = finding.message
-        self._too_busy_in_a_row += 1
-        study.progress.note(f"could not time {variant}: {finding.message}")
+        elif not is_busy:
+            if finding.outcome is Outcome.BUILD_ERROR:
+                self._build_errors.append(finding.message)
+            study.record(variant, finding, built.seconds)
+            self._proposer.tell(self._rows[variant], finding.time_us)
+
+
+def has_stopped_paying(study: Study, starts: Collection[Variant]) -> bool:
+    """True once the starting points have been tried, and the latest trials have made no progress.
+
+    Only this search's own trials count as fruitless, so each new search of a shape looks a little further.
+    """
+    if len(study.trials) < FEWEST_TRIALS or any(variant not in study.trials for variant in starts):
+        return False
+    mark_us, fruitless = math.inf, 0
+    for number, (variant, trial) in enumerate(study.trials.items()):
+        time_us = trial.finding.time_us
+        if time_us is None or not has_binary(variant):
+            continue
+        if time_us * LEAST_GAIN < mark_us:
+            mark_us, fruitless = time_us, 0
+        elif number >= study.reused:
+            fruitless += 1
+    patience = max(round(math.sqrt(len(study.candidates)) / 2), LEAST_PATIENCE)  # in a larger space, progress is rarer
+    return fruitless >= (2 * patience if mark_us < CHEAP_US else patience)
