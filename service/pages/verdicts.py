@@ -11,7 +11,7 @@ from tuner.store.races import RaceLog, RaceRecord
 from tuner.store.table import Key, Table
 
 MOST_RACES = 6  # that a shape's page lists
-_ORDER_NAMES = ("column-major", "row-major")
+_ORDER_NAMES = {2: ("column-major", "row-major"), 4: ("A·B", "A·Bᵀ", "Aᵀ·B", "Aᵀ·Bᵀ")}  # by their number
 
 
 class Standing:
@@ -32,7 +32,8 @@ class Timing:
 
     def __init__(self, race: RaceRecord, order: int) -> None:
         samples = race.entrants[0].samples_us
-        self.order, self.rounds = _ORDER_NAMES[order % 2] if len(samples) > 1 else "", len(samples[order])
+        self.order = _ORDER_NAMES[len(samples)][order] if len(samples) in _ORDER_NAMES else ""
+        self.rounds = len(samples[order])
         self.is_served = not race.orders or order in race.orders  # if not, its calls go to torch, though a kernel won
         standings = (Standing(race, index, order) for index in range(len(race.entrants)))
         self.standings = sorted(standings, key=lambda each: (not each.is_winner, each.time_us))

@@ -13,7 +13,7 @@ from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.measure.experiment import Experiment
 from tuner.measure.failures import Disqualified, Unloadable, Unsupported
 from tuner.measure.preflight import require_fit
-from tuner.measure.storage_orders import orders_of
+from tuner.runtime.lookup import orders_of
 from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome
 from tuner.variants.errors import InputError, KernelError
@@ -89,8 +89,7 @@ async def _verified(service: Service, lease: Lease) -> Verified:
 
     if service.why_unused:
         return Verified(row, "unused", service.why_unused, service)
-    orders = orders_of(row) if service.op.signature.has_storage_orders else (0,)
-    timed = [await _timed(service, lease, order) for order in orders]
+    timed = [await _timed(service, lease, order) for order in orders_of(row, service.op)]
     return min(timed, key=lambda each: (_GRAVITY.index(each.status), (each.baseline_us or 0) / (each.time_us or 1)))
 
 

@@ -22,7 +22,7 @@ class Cases:
         self._unseen: dict[int, Case] = {}
 
     def copy_of_timing_inputs(self, storage_order: int = 0) -> Tensors:
-        case = self._gate.in_other_storage_order(self.timing) if storage_order else self.timing
+        case = self._gate.in_storage_order(self.timing, storage_order) if storage_order else self.timing
         return tuple(tensor.clone() for tensor in case.inputs)
 
     def typical_at(self, shape: Shape) -> Case:

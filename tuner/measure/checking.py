@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from tuner.measure.watched_memory import WatchedMemory, can_watch
+from tuner.variants.load.emulated_buffers import span
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.spec.gate import Conditions
 from tuner.variants.spec.private_torch import is_lazy_zeros, watch_for_writes
@@ -57,8 +58,9 @@ class GuardedMemory:
     def copy(self, tensor: torch.Tensor, offset: int = 0, *, watched: bool = False) -> torch.Tensor:
         """The copy starts `offset` bytes after a well-aligned address."""
         start = GUARD_BYTES + offset
-        block = self._block(start + tensor.nbytes, tensor.device)
-        block[start:-GUARD_BYTES].view(tensor.dtype).as_strided(tensor.shape, tensor.stride()).copy_(tensor)
+        block = self._block(start + span(tensor.shape, tensor.stride(), tensor.dtype), tensor.device)
+        elements = block[start:-GUARD_BYTES].view(tensor.dtype)
+        elements.copy_(tensor.as_strided(elements.shape, (1,)))  # its strides may leave gaps, or be zero
         if watched and tensor.is_cpu and can_watch():
             self._watched.append(WatchedMemory(block))
             block = self._watched[-1].bytes

@@ -1,6 +1,6 @@
-"""Combines the races of an op whose matrices may be stored in either of two orders, row-major or column-major.
+"""Combines the races of an op whose matrices may be stored in several orders, each row-major or column-major.
 
-One row serves both orders, except that an order in which its kernel does not beat the baseline falls back to torch.
+One row serves all orders, except that an order in which its kernel does not beat the baseline falls back to torch.
 """
 
 import statistics
@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from tuner.measure.promotion import BASELINE, beats
 from tuner.measure.timing import Samples
-from tuner.runtime.lookup import STORAGE_ORDERS
-from tuner.store.table import Row
 
 
 class Offer(NamedTuple):
@@ -18,10 +16,6 @@ class Offer(NamedTuple):
 
     orders: tuple[int, ...]  # those in which its own kernel would run
     overall: Samples  # for each round, the geometric mean over all orders of the time that a call would take
-
-
-def orders_of(row: Row) -> tuple[int, ...]:
-    return tuple(sorted(set(row.serves.get(STORAGE_ORDERS, (0, 1)))))
 
 
 def offers(races: Sequence[Sequence[Samples]], incumbent: int, published: tuple[int, ...]) -> list[Offer]:
@@ -38,7 +32,7 @@ def offers(races: Sequence[Sequence[Samples]], incumbent: int, published: tuple[
 
     found = []
     for index in range(len(races[0])):
-        # A contender that would make either order slower than it is now is given no lead, and so cannot win.
+        # A contender that would make any order slower than it is now is given no lead, and so cannot win.
         is_step_back = any(map(beats, served(incumbent), served(index)))
         rounds = zip(*served(incumbent if is_step_back and index != BASELINE else index), strict=False)
         orders = tuple(order for order in range(len(races)) if runs(index, order))

@@ -27,6 +27,7 @@ from tuner.variants.load import native
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops import inverse
 from tuner.variants.ops.cholesky import calls as cholesky_calls
+from tuner.variants.ops.matmul import calls as product_calls
 from tuner.variants.ops.triangular import calls as solve_calls
 from tuner.variants.ops.tridiagonal import arguments
 from tuner.variants.ops.tridiagonal.arguments import Coefficient
@@ -77,6 +78,10 @@ class Dispatch:
     ) -> torch.Tensor:
         """As `torch.cholesky_inverse`."""
         return _caller()(_CHOLESKY_INVERSE, self._router, L, upper, out=out)
+
+    def matmul(self, input: torch.Tensor, other: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
+        """As `torch.matmul`."""
+        return _caller()(_MATMUL, self._router, input, other, out=out)
 
     def tridiagonal(
         self, lower: Coefficient, diagonal: Coefficient, upper: Coefficient, rhs: torch.Tensor
@@ -178,6 +183,7 @@ _CHOLESKY_EX: Callable[..., Tensors] = _standing_in(cholesky_calls.cholesky_ex, 
 _SOLVE: Callable[..., torch.Tensor] = _standing_in(solve_calls.solve_triangular, torch.linalg.solve_triangular)
 _CHOLESKY_SOLVE = _standing_in(solve_calls.cholesky_solve, torch.cholesky_solve)
 _CHOLESKY_INVERSE = _standing_in(inverse.cholesky_inverse, torch.cholesky_inverse)
+_MATMUL = _standing_in(product_calls.matmul, torch.matmul)
 
 
 def _tridiagonal(router: Router, /, *given: Any) -> torch.Tensor:

@@ -24,7 +24,9 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 Match = Literal["exact", "nearest", "fallback"]
-STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the first and the last order in which it beat torch
+STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the orders in which it beat torch, unless all
+# Another, for an op with several orders: the row's speed-up in each, as a percentage of the one in its own figures.
+ORDER_GAINS = "gain by order"
 # Another such key, in a user's row: the thread counts that it was checked with. No axis can have this name.
 # A row without it is from a release whose gate varied no conditions.
 CHECKED_THREADS = "checked threads"
@@ -99,7 +101,7 @@ class Lookup:
         """Picks the nearest usable row. If none is usable, the reason given is that of the nearest row."""
         reasons, cuda, threads = [], device.cuda_version(), device.threads()
         for candidate in self.candidates(op, shape, device.kind, device.name, device.target, threads, cuda):
-            row, _, name, exact, why_unusable = candidate
+            row, tuned, name, exact, why_unusable = candidate
             if self._faults and (fault := self._faults.get(row)):
                 reasons.append(fault)
                 continue
@@ -113,8 +115,11 @@ class Lookup:
                 if exact:
                     return Choice(row.variant, "exact", f"torch won in {name}"), None
                 return fallback(op, f"torch won in {name}, the nearest")
-            if op.signature.has_storage_orders and order not in row.serves.get(STORAGE_ORDERS, (0, 1)):
+            if order not in orders_of(row, op):
                 return fallback(op, f"torch won in {name}, for matrices that are stored in this order")
+            share = dict(enumerate(row.serves.get(ORDER_GAINS, ()))).get(order, 100) / 100
+            if share < 1 and not exact and share * expected_gain(op, row, tuned, shape, threads) < LEAST_EXPECTED_GAIN:
+                return fallback(op, f"{name} gains too little to serve {shape} in this storage order")
             if not op.is_built_in and thread_limit() < threads:
                 reasons.append(
                     f"{name} was not checked with fewer threads than torch reports, as OMP_THREAD_LIMIT gives"
@@ -203,6 +208,12 @@ class Lookup:
                     ends.append([sign * serves.get(axis, (1, 1))[end] for end, sign in _ENDS for axis in op.axes])
             self._parsed[key] = _Rows(rows, np.array(ends, dtype=float, order="F"))
         return self._parsed[key]
+
+
+def orders_of(row: Row, op: Op) -> tuple[int, ...]:
+    """The storage orders that a row serves. A user's op has only one, and may have an axis of that name."""
+    orders = op.signature.storage_orders
+    return tuple(sorted(set(row.serves.get(STORAGE_ORDERS, orders)))) if len(orders) > 1 else orders
 
 
 def checked_conditions(op: Op, threads: int) -> dict[str, tuple[int, ...]]:

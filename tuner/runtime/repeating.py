@@ -1,8 +1,10 @@
 """Hands what Python decided for a call to the native cache, which then repeats it for calls with the same key.
 
 A key holds each tensor's sizes, strides, dtype, device and dispatch keys, which tensors start at one address, the value
-of each flag, the type of each number, and the thread's state. Nothing else may have entered a decision that is handed
-over. A native route refers to *values* by their index: first the call's arguments, and then the tensors it allocates.
+of each flag, the type and class of each number, the precision of products, and the thread's state. Nothing else may
+have entered a decision that is handed over.
+
+A native route refers to *values* by their index: first the call's arguments, and then the tensors it allocates.
 """
 
 import ctypes
@@ -69,6 +71,7 @@ class Origin(NamedTuple):
         outputs, results, resizes, copies = [], [], [], []
         written, apart = [inputs[at] for at in launch.mutated], inputs if launch.alignment > 1 else []
         for number, layout in enumerate(launch.outputs):
+            layout = layout if call.size is None else Layout.contiguous(call.size, layout.dtype)
             size, stride, _ = layout
             is_transposed, target = call.transposes and number == 0, None
             if number < len(call.out):

@@ -9,12 +9,13 @@ import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import has_torch_function
 
-from tuner.runtime.arguments import built_in_call
+from tuner.runtime.arguments import PRODUCTS, built_in_call
 from tuner.runtime.counting import Counter
 from tuner.runtime.graphs.encoding import encode, run_operator
 from tuner.runtime.repeating import Origin
 from tuner.runtime.router import PLAIN_TYPES, Route, Router
 from tuner.variants.errors import KernelError, MachineError
+from tuner.variants.load.host import float32_products_are_exact
 from tuner.variants.load.native import BYPASS, CHECKING, TIMING, thread, with_flags
 from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.binding import Derivatives, Point
@@ -64,6 +65,8 @@ def serve(
         if origin:
             origin.send_to_torch()
         return result
+    if call.op.name in PRODUCTS and call.op.is_built_in and _may_round(call.inputs[0], way):
+        return serve(router, None, partial(_ask_torch, router.ops[call.op][0], call, on_torch), origin=origin)
     way = way or _way(call)
     if way == "kernel" and not call.has_unusual_scalar:
         route = router.route(call)
@@ -90,6 +93,16 @@ def serve(
     if origin:
         origin.send_to_torch(route.tally, BYPASS)
     return result
+
+
+def _may_round(x: object, way: Way | None) -> bool:
+    """Whether the program lets torch round a product of `x`. No row may serve it, so it is not recorded either.
+
+    A caller that knows the way is below autocast. A compiled graph asks when it runs.
+    """
+    if way is None and (is_compiling() or is_autocast_enabled()):
+        return not is_compiling()
+    return isinstance(x, torch.Tensor) and x.dtype == torch.float32 and not float32_products_are_exact(x.device)
 
 
 def _launch(router: Router, route: Route, call: Call, on_torch: OnTorch | None, origin: Origin | None) -> Any:

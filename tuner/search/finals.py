@@ -12,6 +12,7 @@ from tuner.measure.failures import Disqualified
 from tuner.measure.noise import spread
 from tuner.measure.promotion import BASELINE, MOST_RACES
 from tuner.measure.timing import Samples
+from tuner.runtime.lookup import orders_of
 from tuner.search.qualifying import Qualifier, Qualifying, unless_lost
 from tuner.search.request import Result
 from tuner.search.rows import result_of
@@ -92,11 +93,11 @@ class Finals:
         study, qualifying = self._study, self._qualifying
         incumbent = next((index for index, each in enumerate(self._entered) if each.role == "incumbent"), BASELINE)
         serving = self._entered[incumbent].source
-        published = storage_orders.orders_of(serving) if isinstance(serving, Row) else ()
+        published = orders_of(serving, study.op) if isinstance(serving, Row) else ()
         offers = storage_orders.offers(races, incumbent, published)
         samples = [offer.overall for offer in offers]
         winner = promotion.winner(samples, incumbent)
-        if not offers[winner].orders:  # it has lost to the baseline in both storage orders
+        if not offers[winner].orders:  # it has lost to the baseline in every storage order
             winner = BASELINE
         reason = _reason(samples, winner, incumbent)
         if winner == BASELINE != incumbent and study.op.baseline_variant.id in study.held:

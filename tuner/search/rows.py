@@ -1,14 +1,14 @@
 """Turns the winner of a race into a row of the table."""
 
 import json
+import operator
 import statistics
 from dataclasses import asdict, replace
 from typing import Any
 
 from tuner.measure.noise import spread
 from tuner.measure.promotion import BASELINE, beats
-from tuner.measure.storage_orders import orders_of
-from tuner.runtime.lookup import STORAGE_ORDERS, checked_conditions
+from tuner.runtime.lookup import ORDER_GAINS, STORAGE_ORDERS, checked_conditions, orders_of
 from tuner.search.qualifying import Qualifier, Qualifying
 from tuner.search.request import Result
 from tuner.search.study import Study
@@ -33,7 +33,7 @@ async def result_of(race: RaceRecord, best: Qualifier, study: Study, qualifying:
     if own_row and own_row.binary == best.binary and not qualifying.wrong.among([own_row]):
         has_noisy_figures = UndecidedLog(study.settings.store).noisy_rows([own_row])
         lacks_conditions = best.role != "baseline" and checked.keys() - own_row.serves.keys()
-        if not (has_noisy_figures or lacks_conditions or (orders and orders != orders_of(own_row))):
+        if not (has_noisy_figures or lacks_conditions or (orders and orders != orders_of(own_row, study.op))):
             return study.result(replace(own_row, **fields), False, slowdowns)
         origin, changed = asdict(own_row), True
     elif isinstance(source, Row):
@@ -46,9 +46,13 @@ async def result_of(race: RaceRecord, best: Qualifier, study: Study, qualifying:
         origin = {"variant": source.id, "params": params, "toolchain": toolchain, "source_hash": source_hash}
         # Even if a rollback holds the baseline back, it still replaces an incumbent that has failed.
         changed = own_row is not None or source.id not in study.held
-    ranges = study.op.costs.served_ranges(*await qualifying.range_ends(best))
-    if len(orders) == 1:
-        ranges[STORAGE_ORDERS] = (orders[0], orders[0])
+    ranges: dict[str, tuple[int, ...]] = {**study.op.costs.served_ranges(*await qualifying.range_ends(best))}
+    if orders:
+        theirs, ours = (map(statistics.median, race.entrants[each].samples_us) for each in (BASELINE, race.winner))
+        gains = list(map(operator.truediv, theirs, ours))
+        ranges[ORDER_GAINS] = tuple(round(100 * gain / gains[min(orders)]) for gain in gains)
+        if len(orders) < len(gains):
+            ranges[STORAGE_ORDERS] = orders * 2 if len(orders) == 1 else orders  # a pair, as in every release
     fields["serves"] = Serves({**ranges, **checked})
     fields["tuned_at"] = timestamp()  # even a row that is only brought up to date, as a merge keeps the later of two
     kernel: dict[str, Any] = {"residual": best.residual, "kind": kind_of(best.binary), "binary": best.binary}

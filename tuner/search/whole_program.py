@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tuner.program.recording import Recording
 from tuner.runtime.expected_gain import expected_gain
 from tuner.runtime.lookup import Lookup
+from tuner.search.planning.headroom import is_near_peak
 from tuner.search.planning.planner import Planner, TimeSpent, undecided_shapes
 from tuner.search.request import Report, Settings
 from tuner.search.run import Plan, tune
@@ -49,9 +50,13 @@ def tune_program(
 
     def planner(where: Where, device_kind: DeviceKind, rows: Sequence[Row]) -> Planner:
         device_kinds[where].append(device_kind)
-        return _plan(settings.store, rows, [use.spent for use in uses[where]], negligible_us, device_kind)
+        return _plan(settings.store, rows, tunable[where], negligible_us, device_kind)
 
-    plans = [Plan(*where, partial(planner, where), sum(use.spent.time_us for use in uses[where])) for where in uses]
+    def has_headroom(where: Where, use: TunableUse) -> bool:
+        return use.spent.time_us <= negligible_us or not is_near_peak(use.spent, use.calls, *where, progress)
+
+    tunable = {where: [use.spent for use in uses[where] if has_headroom(where, use)] for where in uses}
+    plans = [Plan(*where, partial(planner, where), sum(each.time_us for each in tunable[where])) for where in uses]
     # The cheapest go first, so that the time that they leave goes to the costliest.
     plans = sorted((plan for plan in plans if plan.weight > negligible_us), key=lambda plan: plan.weight)
     tune(plans, settings, progress, report)

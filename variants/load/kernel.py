@@ -42,9 +42,10 @@ class Kernel:
         self._variant = op.variant_in(binary)
 
     def __call__(self, *inputs: Any, **flags: Flag) -> Any:
-        count = len(inputs) - len(self.op.signature.scalar_types)
+        flagged = self.with_flags(flags)
+        count = len(inputs) - len(flagged.op.signature.scalar_types)
         tensors = tuple(tensor.resolve_neg() for tensor in inputs[:count])
-        return alone_if_one(self.with_flags(flags).plan(*tensors)(*tensors, *inputs[count:]))
+        return alone_if_one(flagged.plan(*tensors)(*tensors, *inputs[count:]))
 
     def with_flags(self, flags: Flags) -> "Kernel":
         flagged = copy.copy(self)

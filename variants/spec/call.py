@@ -31,6 +31,7 @@ class Call:
     out: Tensors = ()  # the program's tensors for the results
     returned: int | None = None  # how many of the outputs the function returns, if not all
     transposes = False  # whether it returns the first one's transpose, in the strides that the op gives that output
+    size: tuple[int, ...] | None = None  # of its one result, if that is a contiguous output with other dimensions
     wrap: Callable[[Tensors], Any] | None = None  # the type in `torch.return_types` that it returns
 
     def __init__(self, op: OpKey, inputs: Tensors) -> None:
@@ -60,7 +61,7 @@ class FunctionCall(Call):
         self.out = () if out is None else (out,) if isinstance(out, torch.Tensor) else tuple(out)
 
     def result(self, outputs: Tensors) -> Any:
-        results = tuple(outputs[: self.returned])
+        results = tuple(outputs[: self.returned]) if self.size is None else (outputs[0].view(self.size),)
         if self.transposes:
             results = (torch.empty_like(results[0]).copy_(results[0].mT), *results[1:])
         if self.out:

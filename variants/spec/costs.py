@@ -13,6 +13,7 @@ Ranges = dict[str, tuple[int, int]]  # the least and the greatest size on each a
 
 class Costs(ABC):
     independent: Mapping[str, int] = MappingProxyType({})  # see `Declaration.independent`
+    gain_kept = 1.0  # see `Declaration.gain_kept`
 
     @abstractmethod
     def flops(self, shape: Shape) -> float:

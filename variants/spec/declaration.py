@@ -39,7 +39,8 @@ class Declaration(Binding):
     # The values of each flag, its default first. A kernel finds the index of each value after the strides.
     flags: Mapping[str, tuple[Flag, ...]] = field(default_factory=dict)
     gives_up_in: str = ""  # the output in which a kernel leaves a problem to torch: see `Alarm`
-    raced_in_both_orders: str = ""  # an input that kernels are timed on both as column-major and as row-major
+    # The inputs that kernels are timed on both as column-major and as row-major. Each is a bit of the storage order.
+    raced_in_both_orders: tuple[str, ...] = ()
     signature: Callable[["Declaration", Precision], Signature] | None = None  # for another way to make the batch
 
     families: Callable[[str, Precision], Iterable[Family]] = lambda name, precision: ()
@@ -54,6 +55,7 @@ class Declaration(Binding):
     independent: Mapping[str, int] = field(default_factory=lambda: {"batch": 1})
     # For another axis, from a row's own size to the ends of its range. The default is `orders_around`.
     ranges: Mapping[str, Callable[[int], tuple[int, int]]] = field(default_factory=dict)
+    gain_kept: float = 1  # the share of a row's speed-up that is counted on, a doubling of the work away from its shape
 
     check_shapes: tuple[str, ...]  # small shapes for `tuner check`, some with whole tiles and some without
     example: Callable[..., tuple[torch.Tensor | float, ...]]  # (make, *sizes): typical tensors and scalars

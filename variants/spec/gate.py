@@ -91,8 +91,8 @@ class Gate(ABC):
         """Repeats a small case until it overfills a SIMD vector, if kernels have other code for partial vectors."""
         return case
 
-    def in_other_storage_order(self, case: Case) -> Case:
-        """The timing case with its matrices stored the other way. Only an op with storage orders needs this."""
+    def in_storage_order(self, case: Case, order: int) -> Case:
+        """The timing case in another storage order. Only an op with storage orders needs this."""
         raise NotImplementedError
 
     def dry_run(self, shape: Shape) -> None:  # noqa: B027

@@ -183,7 +183,7 @@ def arguments_of(operator: str) -> list[Any]:
 
 def add_kernel(library: torch.library.Library, operator: str, function: Callable[..., object], key: str) -> None:
     """torch lets Python register only one kernel for a key, and ours must not keep the program's own out."""
-    library.impl(operator, function, key, with_keyset=True)
+    library.impl(operator, function, key, with_keyset=True, allow_override=True)  # torch has some in Python
     vars(torch.library).get("_impls", set()).discard(f"aten/{operator}/{key}")
 
 
@@ -222,11 +222,15 @@ def native_interface() -> tuple[Any, ...]:
         "_ZN3c1018fallthrough_kernelEPNS_14OperatorKernelERKNS_14OperatorHandleENS_14DispatchKeySetEPSt6vectorINS_"
         "6IValueESaIS7_EE"
     ]
-    tensor, value = id(_SAMPLE) + object.__basicsize__, ctypes.c_void_p()
+    tensor, value, number = id(_SAMPLE) + object.__basicsize__, ctypes.c_void_p(), ctypes.c_void_p()
     if not (
         _words(tensor, 1) == [_SAMPLE._cdata]
         and not library.aoti_torch_tensor_to_ivalue(ctypes.c_void_p(tensor), ctypes.byref(value))
         and _words(value.value or 0, 1) == [_SAMPLE._cdata]
+        and not library.aoti_torch_int64_to_ivalue(ctypes.c_int64(7), ctypes.byref(number))
+        and _words(number.value or 0, 1) == [7]
+        # The tags of a tensor and of an int. Nothing in the C interface makes a double, whose tag lies between them.
+        and [_words(each.value or 0, 2)[1] % 2**32 for each in (value, number)] == [1, 5]
         and type(type(kernel)).__name__ == "pybind11_type"
         and _words(address_of_kernel(kernel), 4) == [0, ctypes.cast(falls_through, ctypes.c_void_p).value, 0, 0]
     ):

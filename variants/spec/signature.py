@@ -87,7 +87,7 @@ class Signature(ABC):
     flag_values: Mapping[str, tuple[Flag, ...]] = MappingProxyType({})  # those that each flag may have
     flags: Flags = MappingProxyType({})  # those that they have
     alignment = 0  # if set, `operands` copies any input whose address is not a multiple of this many bytes
-    has_storage_orders = False  # whether kernels race on both row-major and column-major input, and may win on one
+    storage_orders: tuple[int, ...] = (0,)  # the values of `storage_order`. Kernels race in each, and may win in some.
     operand_order: tuple[int, ...] = ()  # the inputs in the order of the C interface, if that is not their own
 
     @abstractmethod
@@ -133,13 +133,8 @@ class Signature(ABC):
         """The outputs with the dimensions that the C interface expects."""
         return self.outputs(*self.operands(*inputs))
 
-    @property
-    def storage_orders(self) -> tuple[int, ...]:
-        """The values that `storage_order` can return."""
-        return (0, 1) if self.has_storage_orders else (0,)
-
     def storage_order(self, *inputs: torch.Tensor) -> int:
-        """Returns 0 if the matrices are stored as in the gate's timing case, and 1 if they are stored the other way."""
+        """Has a bit for each raced input, which is set if that is not stored as in the gate's timing case."""
         return 0
 
     @property

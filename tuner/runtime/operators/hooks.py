@@ -12,15 +12,16 @@ from tuner.runtime.router import Router
 from tuner.variants.load import native
 from tuner.variants.spec import private_torch
 
-_KINDS = {"Tensor": "T", "bool": "b"}  # the types of argument that a native hook reads
-_TORCHS = re.compile(r"/(Register|VariableType)\w*\.cpp:")  # where torch registers its own kernels
+_KINDS = {"Tensor": "T", "bool": "b", "number": "n"}  # the types of argument that a native hook reads
+_TORCHS = re.compile(r"/(Register|VariableType)\w*\.cpp:|/torch/_native/")  # where torch registers its own kernels
 _sites: dict[tuple[str, str], int] = {}  # a number for each operator and dispatch key
 
 
 class Hook:
     """Our kernel for one aten operator and dispatch key."""
 
-    def __init__(self, name: str, key: str) -> None:
+    def __init__(self, name: str, key: str, is_product: bool = False) -> None:
+        self._is_product = is_product
         self.name, self._key, self._site = name, key, _sites.setdefault((name, key), len(_sites))
         self._original = self._torch = self._current()
         # Whoever has registered a kernel of their own wants it to be called, so it must not be replaced.
@@ -39,7 +40,7 @@ class Hook:
         if self._kinds:
             self._python = self._current()  # the native hook borrows this and the original
             kernels = map(private_torch.address_of_kernel, (self._python, self._original))
-            native.routes.hook(self._site, self.name, self._key, self._kinds, for_gradients, *kernels)
+            native.routes.hook(self._site, self.name, self._key, self._kinds, for_gradients, self._is_product, *kernels)
             self._torch = self._current()
         self._signature = repr(self._current())
 
@@ -59,8 +60,8 @@ class Hook:
         return native.with_flags(native.BYPASS, lambda: self._torch.call_boxed(keys, *arguments, **options))
 
     def origin(self, router: Router, arguments: tuple[Any, ...], options: dict[str, Any]) -> Origin | None:
-        """In forward mode Python decides differently, and a hook's key cannot show that."""
-        if not self._kinds or private_torch.in_forward_mode():
+        """In forward mode Python decides differently, except for a product, and a hook's key cannot show that."""
+        if not self._kinds or (private_torch.in_forward_mode() and not self._is_product):
             return None
         values = (*arguments, *[*(self._defaults | options).values()][len(arguments) :])  # torch leaves out defaults
         key = native.routes.key_at_hook(self._site, router.cache, values)

@@ -96,11 +96,12 @@ def _install(op: Op) -> Iterator[Hook]:
     """Replaces the op's aten kernels, for every dtype."""
     for name, translate in op.binding.aten_operators.items():
         for backend in dict.fromkeys(("CPU", *_GPUS)):
-            if (hook := Hook(name, backend)).is_free:
+            if (hook := Hook(name, backend, op.binding.is_product)).is_free:
                 hook.install(serving := _serving(translate, hook))
                 yield hook
                 # The other overloads fill `out`, and have no derivative.
-                if op.binding.gradients and "." not in name and (above := Hook(name, f"Autograd{backend}")).is_free:
+                is_wanted = op.binding.replaces_autograd and "." not in name
+                if is_wanted and (above := Hook(name, f"Autograd{backend}")).is_free:
                     above.install(_differentiating(translate, above, hook, serving), for_gradients=True)
                     yield above
     # These only call other operators, so the same kernel works for the Autograd key and the device's key.

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from tuner.runtime.arguments import built_in_call
+from tuner.runtime.arguments import PRODUCTS, built_in_call
 from tuner.runtime.graphs.encoding import Node, decode, encode, node_of, run_operator
 from tuner.runtime.lookup import Lookup
 from tuner.runtime.router import ROUTERS, Router
@@ -86,8 +86,9 @@ def fake(operator: Operator, op: str, router: int, inputs: Inputs, *rest: object
 
 
 def autocast(operator: Operator, op: str, router: int, inputs: Inputs, *rest: object) -> list[torch.Tensor]:
-    """Under autocast, a user's op runs its reference, which decides the dtypes. Built-in ops ignore autocast."""
-    if not decode(op, router).op.is_built_in:
+    """Under autocast, a user's op or a product runs its baseline, which decides the dtypes. Other ops ignore it."""
+    key = decode(op, router).op
+    if not key.is_built_in or key.name in PRODUCTS:
         return on_torch(operator, op, router, inputs, *rest)
     with private_torch.no_autocast():
         return list(operator(op, router, inputs, *rest))

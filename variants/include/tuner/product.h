@@ -27,7 +27,7 @@ struct Product {
   int64_t batch, m, n, k;
   Matrices<const Scalar> a, b, c;  // C must not be read if β is 0
   Scalar* d;                       // contiguous, row-major and uninitialised
-  Scalar alpha, beta;              // α is never 0: torch gets such a call, because it may ignore NaN in A and B
+  Scalar alpha, beta;              // with α = 0, NaN in A or B may reach D or not
 
  private:
   static bool has_addend(const Call& call) { return call.strides[9]; }

@@ -31,7 +31,9 @@ def dtype_code(tensor: object, /) -> int: ...
 def flags_address() -> int:
     """Where the calling thread's flags are."""
 
-def hook(site: int, name: str, key: str, kinds: str, for_gradients: bool, python: int, torch: int, /) -> None:
+def hook(
+    site: int, name: str, key: str, kinds: str, for_gradients: bool, is_product: bool, python: int, torch: int, /
+) -> None:
     """Registers a native kernel for an aten operator. The last two are the addresses of the kernels that it calls."""
 
 def unhook(site: int, /) -> None: ...

@@ -38,6 +38,15 @@ class Key {
     return add_value(flag ? '1' : '0', {nullptr, nullptr, flag, 1.0 * flag}, values);
   }
 
+  // Python may tell zero and extreme numbers from the others, as `_is_moderate` does for a product.
+  bool add_number(char kind, int64_t integer, double real, Values& values) {
+    add(real == 0 ? 'z' : 1e-30 < std::abs(real) && std::abs(real) < 1e30 ? 'm' : 'x');
+    return add_value(kind, {nullptr, nullptr, integer, real}, values);
+  }
+
+  // Call this after the tensors. It costs some look-ups, so the hooks of other operators than products do without.
+  void add_product_precision() { add(dtype_ == torch::kFloat32 ? torch::product_precision(device_ >= 0) : -1); }
+
   bool add_tensor(torch::Handle tensor, Values& values) {
     const uint64_t keys = torch::keys_of(tensor);
     int64_t rank, *sizes, *strides;
@@ -51,6 +60,7 @@ class Key {
     }
     int first_alias = 0;  // Python tells the arguments apart by their addresses
     while (!values.at[first_alias].tensor || values.at[first_alias].data != data) ++first_alias;
+    dtype_ = dtype, device_ = device;
     add(keys);
     add(rank << 32 | (device & 0xff) << 24 | dtype << 16 | first_alias << 8 | needs_gradient(tensor));
     for (int64_t dim = 0; dim < rank; ++dim) add(sizes[dim]), add(strides[dim]);
@@ -68,6 +78,7 @@ class Key {
   static constexpr int kMostWords = 256;
   int64_t words_[kMostWords];
   int count_ = 0;
+  int32_t dtype_ = -1, device_ = -1;  // of the latest tensor
   uint64_t hash_ = 0;
 };
 

@@ -14,8 +14,9 @@ namespace {
 
 // Our kernel for one operator and dispatch key.
 struct Hook {
-  std::string kinds;     // of the arguments: T for a tensor and b for a bool
+  std::string kinds;     // of the arguments: T for a tensor, b for a bool and n for a Scalar
   bool for_gradients;    // whether calls that need no gradient go straight to torch
+  bool is_product;       // whether decisions depend on the precision that the program allows
   torch::Kernel python;  // decides
   torch::Kernel torch;   // was there before
   void* library;
@@ -78,6 +79,13 @@ void replace_arguments(const Route& route, Values& values, int arguments, torch:
   stack.insert(stack.end(), results, results + count);
 }
 
+bool add_argument(Key& key, char kind, const torch::Value& x, Values& values) {
+  if (kind == 'T') return key.add_tensor(&x.tensor, values);
+  if (kind == 'b') return key.add_flag(x.flag, values);
+  if (x.tag == torch::kDouble) return key.add_number('f', 0, x.real, values);
+  return x.tag == torch::kInt && key.add_number('i', x.integer, x.integer, values);
+}
+
 void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
   const WithoutGil without_gil;  // it is held if Python calls a kernel that torch.library.get_kernel gave it
   const Hook& hook = hooks[site];
@@ -93,12 +101,12 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
 
   Key key(cache, site);
   Values values;
-  bool has_key = true;
-  for (int at = 0; at < count && has_key; ++at) {
-    const torch::Value& each = arguments[at];
-    has_key = hook.kinds[at] == 'T' ? key.add_tensor(&each.tensor, values) : key.add_flag(each.flag, values);
+  for (int at = 0; at < count; ++at) {
+    // No kernel takes what no key can hold, such as a conjugated view or a complex number.
+    if (!add_argument(key, hook.kinds[at], arguments[at], values)) return pass_to(hook.torch);
   }
-  if (const auto route = has_key ? Cache::get().find(key) : nullptr; route && applies(*route, values)) {
+  if (hook.is_product) key.add_product_precision();
+  if (const auto route = Cache::get().find(key); route && applies(*route, values)) {
     const Running running(*route);
     if (int status; !route->run || launch(*route, values, status)) {
       route->run ? replace_arguments(*route, values, count, *stack) : pass_to(hook.torch);
@@ -119,11 +127,11 @@ bool add_object(Key& key, PyObject* object, Values& values) {
   PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
   if (type == tensor_type || type == parameter_type) return key.add_tensor(torch::handle_of(object), values);
   if (PyBool_Check(object)) return key.add_flag(object == Py_True, values);
-  if (PyFloat_CheckExact(object)) return key.add_value('f', {nullptr, nullptr, 0, PyFloat_AS_DOUBLE(object)}, values);
+  if (PyFloat_CheckExact(object)) return key.add_number('f', 0, PyFloat_AS_DOUBLE(object), values);
   if (PyLong_CheckExact(object)) {
     int overflow;
     const int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
-    return !overflow && key.add_value('i', {nullptr, nullptr, integer, static_cast<double>(integer)}, values);
+    return !overflow && key.add_number('i', integer, integer, values);
   }
   if (PyTuple_CheckExact(object)) {
     key.add('('), key.add(PyTuple_GET_SIZE(object));
@@ -145,7 +153,8 @@ bool add_call(Key& key, PyObject* const* arguments, Py_ssize_t count, PyObject* 
   for (Py_ssize_t at = 0; names && at < PyTuple_GET_SIZE(names); ++at, ++count) {
     key.add(PyObject_Hash(PyTuple_GET_ITEM(names, at)));
   }
-  return std::all_of(arguments, arguments + count, [&](PyObject* each) { return add_object(key, each, values); });
+  const auto add = [&](PyObject* each) { return add_object(key, each, values); };
+  return std::all_of(arguments, arguments + count, add) && (key.add_product_precision(), true);
 }
 
 // `type` is None, or one of torch's named tuples.
@@ -240,7 +249,9 @@ PyObject* key_at_hook(PyObject*, PyObject* given) {
   Values values;
   PyObject** first = PySequence_Fast_ITEMS(arguments);
   const auto add = [&](PyObject* each) { return add_object(key, each, values); };
-  return packed(key, std::all_of(first, first + PyTuple_GET_SIZE(arguments), add));
+  const bool has_key = std::all_of(first, first + PyTuple_GET_SIZE(arguments), add);
+  if (hooks[site].is_product) key.add_product_precision();
+  return packed(key, has_key);
 }
 
 PyObject* remember(PyObject*, PyObject* given) {
@@ -274,13 +285,19 @@ PyObject* dtype_code(PyObject*, PyObject* tensor) {
 PyObject* flags_address(PyObject*, PyObject*) { return PyLong_FromVoidPtr(&thread_flags); }
 
 PyObject* hook(PyObject*, PyObject* given) {
-  int site, for_gradients;
+  int site, for_gradients, is_product;
   const char *name, *key, *kinds;
   const torch::Kernel *python, *torch;
-  if (!PyArg_ParseTuple(given, "issspKK", &site, &name, &key, &kinds, &for_gradients, &python, &torch)) return nullptr;
+  if (!PyArg_ParseTuple(given, "isssppKK", &site, &name, &key, &kinds, &for_gradients, &is_product, &python, &torch))
+    return nullptr;
   if (site < 0 || site >= kMostHooks) return PyErr_Format(PyExc_ValueError, "there is no hook %d", site);
   Hook& hook = hooks[site];
-  hook = {kinds, for_gradients != 0, {python->functor, python->boxed, {}}, {torch->functor, torch->boxed, {}}, nullptr};
+  hook = {kinds,
+          for_gradients != 0,
+          is_product != 0,
+          {python->functor, python->boxed, {}},
+          {torch->functor, torch->boxed, {}},
+          nullptr};
   torch::Kernel kernel = {nullptr, entries(std::make_integer_sequence<int, kMostHooks>()) [site], {}};
   torch::Function function;
   void* no_schema = nullptr;

@@ -21,9 +21,12 @@ struct Value {  // c10::IValue
   union {
     TensorImpl* tensor;
     bool flag;
+    int64_t integer;
+    double real;
   };
   uint32_t tag;
 };
+enum Tag : uint32_t { kDouble = 3, kInt = 5 };
 using Stack = std::vector<Value>;
 using Boxed = void(void* functor, const void* op, uint64_t keys, Stack* stack);
 
@@ -65,6 +68,8 @@ struct NoSignature {  // an empty std::optional<CppSignature>
   X(close_library, "aoti_torch_delete_library_object", int(void*))                                                   \
   X(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv", bool(TensorImpl*))                                       \
   X(in_function_mode, "_ZN2at4impl27torch_function_mode_enabledEv", bool())                                          \
+  X(context, "_ZN2at13globalContextEv", void*())                                                                     \
+  X(get_precision, "_ZNK2at7Context16float32PrecisionENS_14Float32BackendENS_9Float32OpE", int(void*, int, int))     \
   X(to_python, "_Z16THPVariable_WrapRKN2at10TensorBaseE", PyObject*(Handle))                                         \
   X(make_function, "_ZN5torch11CppFunctionC1EN3c1014KernelFunctionESt8optionalINS1_4impl12CppSignatureEESt10unique_" \
                    "ptrINS1_14FunctionSchemaESt14default_deleteIS8_EE", void(void*, Kernel*, NoSignature, void**))   \
@@ -107,6 +112,10 @@ inline const uint64_t* thread_keys() {
   thread_local const void* keys = dlsym(library, kThreadKeys);
   return static_cast<const uint64_t*>(keys);
 }
+
+// How torch may round the operands of a float32 product, as a Float32Precision. Only changes of the value matter.
+enum { kOnGpu = 1, kOnCpu = 2, kMatmul = 3, kFloat32 = 6 };  // two Float32Backends, a Float32Op and a ScalarType
+inline int product_precision(bool on_gpu) { return get_precision(context(), on_gpu ? kOnGpu : kOnCpu, kMatmul); }
 
 inline Handle handle_of(PyObject* tensor) { return reinterpret_cast<Handle>(tensor + 1); }
 

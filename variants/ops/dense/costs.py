@@ -14,6 +14,7 @@ _COPIES = 16  # checking holds about this many copies of each operand, unless th
 class DeclaredCosts(Costs):
     def __init__(self, declared: Declaration, precision: Precision) -> None:
         self._declared, self._itemsize, self.independent = declared, precision.itemsize, declared.independent
+        self.gain_kept = declared.gain_kept
 
     def flops(self, shape: Shape) -> float:
         return self._declared.flops(*shape.sizes)

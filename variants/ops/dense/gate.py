@@ -80,9 +80,10 @@ class DeclaredGate(Gate):
     def fill_lanes(self, case: Case, lanes: int) -> Case:
         return self._declared.fill_lanes(case, lanes)
 
-    def in_other_storage_order(self, case: Case) -> Case:
-        named, raced = zip(self._declared.inputs, case.inputs, strict=True), self._declared.raced_in_both_orders
-        return replace(case, inputs=tuple(matrices.in_other_order(x) if name == raced else x for name, x in named))
+    def in_storage_order(self, case: Case, order: int) -> Case:
+        turned = [name for bit, name in enumerate(self._declared.raced_in_both_orders) if order >> bit & 1]
+        named = zip(self._declared.inputs, case.inputs, strict=True)
+        return replace(case, inputs=tuple(matrices.in_other_order(x) if name in turned else x for name, x in named))
 
 
 def hard_batch(n: int) -> int:

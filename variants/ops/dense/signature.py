@@ -27,7 +27,7 @@ class Batched(Signature):
         self.input_dtypes = tuple(each.dtype or self.dtype for each in declared.inputs.values())
         self.core_ranks = tuple(len(each.sizes) for each in declared.inputs.values())
         self.flag_values, self.flags = declared.flags, {name: values[0] for name, values in declared.flags.items()}
-        self.has_storage_orders = bool(declared.raced_in_both_orders)
+        self.storage_orders = tuple(range(1 << len(declared.raced_in_both_orders)))
 
     @property
     def scalar_types(self) -> tuple[str, ...]:
@@ -41,10 +41,9 @@ class Batched(Signature):
         return Shape(self.axes, tuple(math.prod(leading) if axis == "batch" else sizes[axis] for axis in self.axes))
 
     def storage_order(self, *inputs: torch.Tensor) -> int:
-        if not self.has_storage_orders:
-            return 0
-        x = inputs[list(self.declared.inputs).index(self.declared.raced_in_both_orders)]
-        return int(x.stride(-1) < x.stride(-2))
+        """For an example that is column-major."""
+        raced = (inputs[list(self.declared.inputs).index(name)] for name in self.declared.raced_in_both_orders)
+        return sum((x.stride(-1) < x.stride(-2)) << bit for bit, x in enumerate(raced))
 
     def operands(self, *inputs: torch.Tensor) -> Tensors:
         cores = [x.shape[x.dim() - rank :] for x, rank in zip(inputs, self.core_ranks, strict=True)]

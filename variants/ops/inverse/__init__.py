@@ -66,7 +66,7 @@ def _backward_tangents(at: Point, moved_factor: torch.Tensor, moved_gradient: to
 
 _symmetric = partial(
     Declaration,
-    raced_in_both_orders="L",
+    raced_in_both_orders=("L",),
     saved=lambda inputs, outputs: (inputs[0], outputs[0]),
     families=lambda op, dtype: (*cuda.families(op, dtype), *cpu.families(op, dtype), blocked.family(op, dtype)),
     suites=SUITES,

@@ -21,3 +21,8 @@ class Products(Batched):
 
     def further_strides(self, *inputs: torch.Tensor) -> list[int]:
         return [1] if self.flags["addend"] else [0, 0, 0, 0]
+
+    def storage_order(self, *inputs: torch.Tensor) -> int:
+        """0 to 3 for NN, NT, TN and TT. A single row or column is not transposed, whatever its strides."""
+        a, b = (min(x.shape[-2:]) > 1 and x.stride(-2) < x.stride(-1) for x in inputs[:2])
+        return 2 * a + b

@@ -25,7 +25,7 @@ _solve = partial(
     Declaration,
     outputs={"X": _SIDES},
     signature=Systems,
-    raced_in_both_orders="A",
+    raced_in_both_orders=("A",),
     families=lambda op, precision: (*cuda.families(op, precision), *cpu.families(op, precision)),
     suites={"solves8": _SOLVES8},
     traffic=lambda batch, n, k: batch * n * (n / 2 + 2 * k),  # one triangle and B are read, and X is written

@@ -1,4 +1,5 @@
 // Compiles only if the declarations in torch.h agree with the installed torch's own headers.
+#include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 #include <torch/csrc/stable/c/shim.h>
 #include <torch/library.h>
@@ -11,6 +12,12 @@ static_assert(sizeof(at::Tensor) == sizeof(ours::TensorImpl*));
 static_assert(sizeof(c10::IValue) == sizeof(ours::Value));
 static_assert(offsetof(c10::IValue, payload) == 0 && offsetof(c10::IValue, tag) == offsetof(ours::Value, tag));
 static_assert(sizeof(c10::IValue::tag) == sizeof(ours::Value::tag));
+static_assert(static_cast<uint32_t>(c10::IValue::Tag::Double) == ours::kDouble &&
+              static_cast<uint32_t>(c10::IValue::Tag::Int) == ours::kInt);
+static_assert(static_cast<int>(at::Float32Backend::CUDA) == ours::kOnGpu &&
+              static_cast<int>(at::Float32Backend::MKLDNN) == ours::kOnCpu &&
+              static_cast<int>(at::Float32Op::MATMUL) == ours::kMatmul && sizeof(at::Float32Precision) == sizeof(int) &&
+              static_cast<int>(at::kFloat) == ours::kFloat32);
 static_assert(sizeof(c10::KernelFunction) <= sizeof(ours::Kernel));
 static_assert(offsetof(c10::KernelFunction, boxed_kernel_func_.functor_) == offsetof(ours::Kernel, functor));
 static_assert(offsetof(c10::KernelFunction, boxed_kernel_func_.boxed_kernel_func_) == offsetof(ours::Kernel, boxed));
