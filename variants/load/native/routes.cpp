@@ -38,7 +38,13 @@ class WithoutGil {
   }
 
  private:
-  PyThreadState* const thread_ = Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+  // PyGILState_Check would always say yes in a process that has had a subinterpreter.
+  static bool is_held() {
+    const PyThreadState* current = _PyThreadState_UncheckedGet();
+    return current && current == PyGILState_GetThisThreadState();
+  }
+
+  PyThreadState* const thread_ = is_held() ? PyEval_SaveThread() : nullptr;
 };
 
 // Calls one of a route's objects, which may be None. Returns false if that gives False or raises.
