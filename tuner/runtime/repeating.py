@@ -74,6 +74,8 @@ class Origin(NamedTuple):
             if number < len(call.out):
                 out = call.out[number]
                 target = max(at for at, x in enumerate(arguments) if x is out)
+                if target in written:
+                    return None
                 written.append(target)
                 if resized[number]:
                     # torch's own functions pass an empty `info`. Any other might come to overlap an input.

@@ -69,19 +69,21 @@ void notify_recording(const Route& route) {
   PyGILState_Release(state);
 }
 
+// Each result takes over a reference, from the argument that it is or from the values.
 void replace_arguments(const Route& route, Values& values, int arguments, torch::Stack& stack) {
   const size_t first = stack.size() - arguments;
   torch::Value results[kMostValues];
   int count = 0;
   for (int64_t index : route.results) {
-    if (index < arguments) torch::share(values.at[index].tensor, &values.owned[index].handle);
-    results[count++] = {{values.owned[index].give()}, stack[first].tag};  // the first argument is a tensor
+    torch::TensorImpl* tensor = index < arguments ? stack[first + index].tensor : values.owned[index].give();
+    results[count++] = {{tensor}, stack[first].tag};  // the first argument is a tensor
+    values.at[index].tensor = nullptr;
   }
   for (int index = 0; index < arguments; ++index) {
     if (values.at[index].tensor) torch::Tensor().take(stack[first + index].tensor);
   }
-  stack.resize(first);
-  stack.insert(stack.end(), results, results + count);
+  stack.resize(first + count);
+  std::copy_n(results, count, stack.begin() + first);
 }
 
 void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {

@@ -56,7 +56,6 @@ struct NoSignature {  // an empty std::optional<CppSignature>
   X(is_grad_enabled, "aoti_torch_grad_mode_is_enabled", bool())                                                      \
   X(empty, "aoti_torch_empty_strided", int(int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t, Handle*)) \
   X(view, "aoti_torch__reinterpret_tensor", int(Handle, int64_t, const int64_t*, const int64_t*, int64_t, Handle*))  \
-  X(share, "aoti_torch_new_tensor_handle", int(Handle, Handle*))                                                     \
   X(copy, "aoti_torch_copy_", int(Handle, Handle, int32_t))                                                          \
   X(resize_on_cpu, "aoti_torch_cpu_resize_", int(Handle, const int64_t*, int64_t, int32_t*))                         \
   X(zero, "aoti_torch_zero_", int(Handle))                                                                           \

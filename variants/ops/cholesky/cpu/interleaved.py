@@ -15,6 +15,8 @@ LARGEST_INTERLEAVED = 256
 
 
 def _starting_params(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+    if shape["batch"] == 1 and shape["n"] <= 16:  # four lanes are the fewest that leave it to lone.hpp
+        yield {"lanes": 4, "rows": 2, "columns": 2, "prefetch": 0}
     if shape["batch"] >= 4 and shape["n"] <= 128:
         widest = precision.lanes(target)
         lanes = widest if min(shape["batch"], shape["n"] ** 2) >= widest else min(widest, 4)
