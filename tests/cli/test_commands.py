@@ -9,6 +9,7 @@ import torch
 
 from tests.support.commands import tuner, tuner_json
 from tests.support.parts import DATAFLOW, PACKED, PERSISTENT, RESIDENT, blocked, hybrid, row_for, spd
+from tests.support.searches import WITHOUT_RAY
 from tuner import load_dispatch
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
@@ -42,7 +43,7 @@ def test_a_recorded_workload_is_tuned_published_rolled_back_and_stays_back(cli, 
     workload.save(tmp_path / "shapes.csv")
     search = ("search", "--shapes", tmp_path / "shapes.csv", "--device", "cpu", "--threads", 1, "--trials", 3)
 
-    report = tuner_json(*search)
+    report = tuner_json(*search, **WITHOUT_RAY)
     (result,) = report["results"]
     expected = {
         "op": "cholesky",

@@ -7,6 +7,7 @@ import pytest
 from tests.store.test_trials import SETTING, TRIAL
 from tests.support.commands import tuner_json
 from tests.support.parts import CHOLESKY, row_for
+from tests.support.searches import WITHOUT_RAY
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 
@@ -42,7 +43,7 @@ def test_listings_tell_dtypes_apart_and_filter_by_them(cli, store):
 @pytest.mark.full
 def test_a_float64_shape_is_searched_timed_and_profiled_apart_from_float32(cli, store):
     options = ("--op", "tridiagonal", "--shape", "16x24", "--device", "cpu", "--threads", 1)
-    (result,) = tuner_json("search", *options, "--dtype", "float64", "--trials", 2)["results"]
+    (result,) = tuner_json("search", *options, "--dtype", "float64", "--trials", 2, **WITHOUT_RAY)["results"]
     assert (result["op"], result["dtype"]) == ("tridiagonal", "float64")
     assert {trial.setting.dtype for trial in TrialLog(store).find()} == {"float64"}
     for dtype in DTYPES:

@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from tests.support.commands import tuner_json
 from tests.support.own_ops import row_of
 from tests.support.parts import edited
+from tests.support.searches import WITHOUT_RAY
 from tests.variants.ops.tridiagonal.test_families import CPU, OP, OP64, SIMD, SIMD64
 from tuner import load_dispatch
 from tuner.store.releases import Releases
@@ -231,7 +232,7 @@ def test_a_recorded_workload_is_tuned_and_then_served(dispatch, tmp_path):
         dispatch.tridiagonal(*inputs)
     workload.save(tmp_path / "shapes.csv")
     options = ("--op", "tridiagonal", "--device", "cpu", "--trials", 3)
-    (result,) = tuner_json("search", "--shapes", tmp_path / "shapes.csv", *options)["results"]
+    (result,) = tuner_json("search", "--shapes", tmp_path / "shapes.csv", *options, **WITHOUT_RAY)["results"]
     assert result["shape"] == {"batch": 64, "n": 40, "rhs": 3}
     assert dispatch.reload()
     assert dispatch.select("tridiagonal", **result["shape"]).variant == result["variant"]

@@ -10,6 +10,7 @@ from tests.store.test_formats import FIRST_FORMAT
 from tests.support.commands import environment, tuner, tuner_json, wait_until
 from tests.support.daemon import TOKEN, Daemon
 from tests.support.damage import execute
+from tests.support.searches import WITHOUT_RAY
 from tuner.store.jobs import Jobs
 from tuner.store.trials import TrialLog
 
@@ -31,7 +32,7 @@ while True:
 
 def test_recorded_shapes_go_in_and_a_running_program_follows_release_and_rollback(store):
     """One night runs, when the test makes it overdue. Whichever variant wins it, torch included, is published."""
-    with Daemon(store, config='schedule = "0 0 29 2 *"\nbudget = "4s"') as daemon:
+    with Daemon(store, config='schedule = "0 0 29 2 *"\nbudget = "4s"', **WITHOUT_RAY) as daemon:
         command = ["timeout", "300", sys.executable, "-W", "ignore", "-c", PROGRAM, daemon.url]
         with subprocess.Popen(
             command, env=environment(TUNER_TOKEN=TOKEN, TUNER_STORE=store / "unused"), stdout=subprocess.PIPE, text=True
@@ -57,7 +58,7 @@ def test_a_float64_job_and_a_job_stored_without_a_dtype_each_publish_their_own_d
     store.mkdir()
     shutil.copy(FIRST_FORMAT / "jobs.sqlite", store)
     assert "dtype" not in Jobs(store).get(1).request
-    with Daemon(store) as daemon:
+    with Daemon(store, **WITHOUT_RAY) as daemon:
         number = daemon.submit(shapes=["9..16x48"], dtype="float64", trials=1)
         jobs = [daemon.ended(each) for each in (1, number)]
         page, metrics = (daemon.request("GET", route).body.decode() for route in ("/", "/metrics"))
@@ -99,7 +100,7 @@ def test_a_job_survives_sigkill_and_sigterm_and_keeps_its_trials(store):
     second = TrialLog(store).find()
     assert Jobs(store).get(number).state == "queued"
 
-    with Daemon(store) as daemon:
+    with Daemon(store, **WITHOUT_RAY) as daemon:
         job = daemon.ended(number)
         assert daemon.request("DELETE", f"/v1/jobs/{number}").status == 409
     (result,) = job["result"]["results"]
