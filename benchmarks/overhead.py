@@ -1,4 +1,4 @@
-"""What the runtime costs beside torch: calls on one small matrix, 20,000 shapes in a cycle, and `tuner run`'s start."""
+"""What the runtime costs beside torch: small calls, a training step, 20,000 shapes, and `tuner run`'s start."""
 
 import contextlib
 import itertools
@@ -112,6 +112,53 @@ def small_calls(device: Device) -> None:
     assert {use.match for use in workload.uses} == {"exact"}
 
 
+def products(device: Device) -> None:
+    op = get_op("matmul")
+    served, elsewhere = (dispatch_of([product_row(Shape(op.axes, (1, n, n, n)), device)]) for n in (4, OTHER_SIZE))
+    (a, b, c), batch = torch.randn(3, 4, 4), torch.randn(1, 4, 4)
+    calls = {
+        "mm": partial(torch.mm, a, b),
+        "mm, out": partial(torch.mm, a, b, out=c),
+        "bmm": partial(torch.bmm, batch, batch),
+        "addmm": partial(torch.addmm, c[0], a, b, alpha=0.5),
+        "baddbmm": partial(torch.baddbmm, c, batch, batch),
+        "mm in bfloat16": partial(torch.mm, a.bfloat16(), b.bfloat16()),
+    }
+    print(f"{'4x4x4':22}{'torch, µs':>10}{'served, × torch':>17}{'fallback, + µs':>16}")
+    for name, call in calls.items():
+        theirs, ours, fallback = medians_us(device, call, *(Scoped(call, x.patch_torch) for x in (served, elsewhere)))
+        print(f"{name:22}{theirs:10.2f}{ours / theirs:17.2f}{fallback - theirs:+16.2f}")
+
+
+def product_row(shape: Shape, device: Device, *, with_torch: bool = False) -> Row:
+    op = get_op("matmul")
+    case = op.gate.timing_case(shape, "relaxed", device.torch_device)
+    return quick_row(op, shape, case, device, with_torch=with_torch)
+
+
+def training_step(device: Device) -> None:
+    """`tuned` has a row at each shape that the step calls, from the fastest starting point or else torch."""
+    layer = torch.nn.TransformerEncoderLayer(128, 4, 512, dropout=0.1, batch_first=True)
+    model, x = torch.nn.TransformerEncoder(layer, 2), torch.randn(8, 64, 128)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    axes, recorded = get_op("matmul").axes, dispatch_of([row_at("cholesky", 8, device)])
+    untuned = dispatch_of([product_row(Shape(axes, (1, 3, 3, 3)), device)])  # its row makes the patch hook products
+    workload = recorded.record()
+    with recorded.patch_torch():
+        step()
+    tuned = dispatch_of(product_row(Shape.parse(axes, use.shape), device, with_torch=True) for use in workload.uses)
+    ways = {"untuned": untuned, "recording": recorded, "tuned": tuned}
+    theirs, *ours = medians_us(device, step, *(Scoped(step, each.patch_torch) for each in ways.values()))
+    ratios = ", ".join(f"{name} {time_us / theirs:.3f}×" for name, time_us in zip(ways, ours, strict=True))
+    print(f"a transformer's step, with {len(workload.uses)} shapes of products: torch {theirs / 1e3:.1f} ms; {ratios}")
+
+
 def many_shapes(device: Device) -> None:
     """Each shape is called once in an epoch, so its tensors, and ours and torch's tables, are all out of the caches."""
     factors, sides = torch.eye(16).repeat(50, 1, 1).mT, torch.ones(50, 16, 25)
@@ -162,7 +209,7 @@ def main() -> None:
     print(f"{device.name}, one thread, torch {torch.__version__}")
     if native.WHY_ABSENT:
         print(f"The native cache is not in use, because {native.WHY_ABSENT}")
-    for part in (small_calls, many_shapes, start_up):
+    for part in (small_calls, products, training_step, many_shapes, start_up):
         part(device)
 
 

@@ -63,6 +63,24 @@ def test_a_program_that_spends_its_time_elsewhere_is_left_alone(cli, store, monk
     assert (document["release"], document["results"], TrialLog(store).find()) == (None, [], [])
 
 
+def test_a_product_near_the_machines_peak_is_left_alone(cli, monkeypatch):
+    """No machine is as fast as the first, or as slow as the second. The third has too few flops for each byte."""
+    shapes = {"1x1000x1000x1000": 10**8, "1x500x500x500": 1, "1x3x3x3": 10**15}
+    uses = [
+        Recorded("matmul", "float32", "cpu", shape, 1, "fallback", calls, 1e8, True) for shape, calls in shapes.items()
+    ]
+    planned = []
+
+    def tune(plans, *_):
+        kind = DeviceKind(replace(Device().fingerprint(), threads=1), "a compiler", "torch", 1 << 34)
+        planned.extend(str(task.shape) for plan in plans for task in plan.planner(kind, []).waiting())
+
+    monkeypatch.setattr(whole_program, "tune", tune)
+    monkeypatch.setattr("tuner.cli.tune.record_command", lambda *_, **__: Recording(uses, 300, 0, False, 1))
+    cli("tune", "--", "true")
+    assert sorted(planned) == ["1x3x3x3", "1x500x500x500"]
+
+
 def test_mistakes_are_named_and_the_command_is_not_run_in_vain(cli, tmp_path):
     touch = ("--", "touch", tmp_path / "ran")
     assert "name a command" in cli("tune", status=2)

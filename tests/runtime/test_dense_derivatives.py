@@ -70,7 +70,7 @@ def test_gradcheck_to_second_order_on_our_kernels(dispatch, face, name):
     with dispatch.record() as workload:
         assert gradcheck(function, inputs, check_forward_ad=forward_too, fast_mode=True)
         assert gradgradcheck(function, inputs, check_fwd_over_rev=forward_too, fast_mode=True)
-    assert {use.match for use in workload.uses} == {"nearest"}
+    assert {use.match for use in workload.uses if use.op != "matmul"} == {"nearest"}
     assert name.split()[0] != "cholesky" or "cholesky_backward" in {use.op for use in workload.uses}
     assert gradcheck(function, inputs, check_batched_grad=True, fast_mode=True)
 

@@ -71,9 +71,9 @@ def test_any_op_is_counted_once_whatever_its_inputs(publish, tmp_path, patch, gr
 
 
 def test_a_call_is_counted_by_its_own_dispatch_under_the_patch_of_another(dispatch):
-    other = load_dispatch()
+    other, a = load_dispatch(), spd(100)
     with dispatch.record() as ours, other.record() as theirs, dispatch.patch_torch(), other.patch_torch():
-        dispatch.cholesky(spd(100))
+        dispatch.cholesky(a)
         dispatch.cholesky(torch.eye(3, dtype=torch.complex64, requires_grad=True))
     assert ([use.calls for use in ours.uses], theirs.uses) == ([1, 1], [])
 
@@ -173,10 +173,11 @@ for epoch in range(3):
 
 def test_the_solves_in_a_backward_pass_that_falls_back_are_served_but_not_counted_again(publish, launches):
     dispatch = publish(serving_row("solve_triangular", torch.float32))
+    a, b = spd(2, 8), spd(2, 8)
     with dispatch.record() as workload, dispatch.patch_torch():
-        factor = torch.linalg.cholesky(spd(2, 8).requires_grad_())
+        factor = torch.linalg.cholesky(a.requires_grad_())
         factor.sum().backward()
         assert len(launches) == 2
-        torch.linalg.solve_triangular(factor.detach(), spd(2, 8), upper=False)
+        torch.linalg.solve_triangular(factor.detach(), b, upper=False)
     counts = {use.op: use.calls for use in workload.uses}
     assert counts == {"cholesky": 1, "cholesky_backward": 1, "solve_triangular": 1}

@@ -63,6 +63,17 @@ def test_ten_shapes_that_one_row_covers_get_one_search(tuned):
     assert tuned(named("300x33"), spent(TEN)) == ["300x33"]
 
 
+def test_the_dozens_of_products_in_a_transformer_get_few_searches(tuned):
+    """Each linear layer has three products in a step, and here the batches have five lengths."""
+    layers, times_us = [(256, 768), (256, 256), (256, 1024), (1024, 256)], {}
+    for length in (96, 104, 112, 120, 128):
+        sizes = [(1, *each) for i, o in layers for each in ((8 * length, o, i), (8 * length, i, o), (o, i, 8 * length))]
+        sizes += [(32, length, length, 64), (32, length, 64, length)]
+        times_us |= {"x".join(map(str, each)): math.prod(each) for each in sizes}
+    searches = tuned(recorded=spent(times_us, get_op("matmul")), speedup=2)
+    assert (len(times_us) >= 50, len(searches) <= 9) == (True, True), searches
+
+
 def test_named_shapes_each_get_their_own_in_order(tuned):
     assert tuned(named(" ".join(TEN))) == list(TEN)
 

@@ -13,17 +13,13 @@ from tuner.variants.spec.signature import CallForm, Flags, Tensors
 PRODUCTS = tuple(op.name for op in OPS if op.binding.is_product)
 WITH_SCALARS = (*PRODUCTS, *(op.name for op in OPS if op.signature.scalar_types))
 # The number of tensors, the types of the scalars and the names of the flags, as constants that torch.compile can read.
-_FORMS = {
-    (op.name, addend): (len(signature.input_dtypes), signature.scalar_types, tuple(signature.flags))
-    for op in OPS
-    for addend in (False, True)
-    for signature in [op.signature.with_flags({"addend": addend} if op.name in PRODUCTS else {})]
-}
+_FORMS = {op.name: (len(op.signature.input_dtypes), op.signature.scalar_types, tuple(op.signature.flags)) for op in OPS}
+_WITH_ADDEND = 3, ("float", "float"), ("addend",)  # the second form of a product
 
 
 def built_in_call(op: str, given: tuple[Any, ...], flags: Flags) -> Call:
     """`given` are the tensors and then the scalars."""
-    count, types, known = _FORMS[op, flags.get("addend") is True]
+    count, types, known = _WITH_ADDEND if op in PRODUCTS and flags.get("addend") else _FORMS[op]
     if flags and any(name not in known for name in flags):
         raise InputError(f"call takes the inputs of the built-in op {op} by position, not by name")
     if len(given) != count + len(types):

@@ -9,14 +9,12 @@ from tuner.variants.spec.family import family_of
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 
-_MOST_DOUBLINGS = 4  # only another batch is further away, and that changes little
-
 
 def expected_gain(op: Op, row: Row, tuned: Shape, shape: Shape, threads: int) -> float:
     """A cautious rule of thumb, which assumes that each difference between `tuned` and `shape` favours torch."""
     gain = row.baseline_us / row.time_us
-    if op.costs.gain_kept < 1:
-        gain *= op.costs.gain_kept ** min(op.costs.distance(tuned, shape), _MOST_DOUBLINGS)
+    if op.costs.gain_kept < 1:  # only another batch can be more than four doublings away, and that changes little
+        gain *= op.costs.gain_kept ** min(op.costs.distance(tuned, shape), 4)
     if not threads or not row.threads:
         # On a GPU, our kernel may take just as long for less work.
         return gain * min(1, op.costs.flops(shape) / op.costs.flops(tuned))

@@ -211,8 +211,7 @@ class Lookup:
 
 
 def orders_of(row: Row, op: Op) -> tuple[int, ...]:
-    """The storage orders that a row serves. A user's op has only one, and may have an axis of that name."""
-    orders = op.signature.storage_orders
+    orders = op.signature.storage_orders  # a user's op has only one, and may have an axis with the key's name
     return tuple(sorted(set(row.serves.get(STORAGE_ORDERS, orders)))) if len(orders) > 1 else orders
 
 

@@ -96,12 +96,9 @@ def serve(
 
 
 def _may_round(x: object, way: Way | None) -> bool:
-    """Whether the program lets torch round a product of `x`. No row may serve it, so it is not recorded either.
-
-    A caller that knows the way is below autocast. A compiled graph asks when it runs.
-    """
-    if way is None and (is_compiling() or is_autocast_enabled()):
-        return not is_compiling()
+    """Whether the program lets torch round a product of `x`. No row may serve it, so it is not recorded either."""
+    if way is None and (is_compiling() or is_autocast_enabled()):  # a caller that knows the way is below both
+        return not is_compiling()  # a compiled graph asks when it runs
     return isinstance(x, torch.Tensor) and x.dtype == torch.float32 and not float32_products_are_exact(x.device)
 
 

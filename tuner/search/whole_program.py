@@ -1,15 +1,18 @@
 """Tunes where a recorded program spends its time, and estimates what the whole program will gain."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from tuner.measure.evaluator import Evaluator
+from tuner.measure.experiment import Experiment
+from tuner.measure.limits import Limit
 from tuner.program.recording import Recording
 from tuner.runtime.expected_gain import expected_gain
 from tuner.runtime.lookup import Lookup
-from tuner.search.planning.headroom import is_near_peak
 from tuner.search.planning.planner import Planner, TimeSpent, undecided_shapes
 from tuner.search.request import Report, Settings
 from tuner.search.run import Plan, tune
@@ -22,9 +25,13 @@ from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.workers.device_kind import DeviceKind
+from tuner.workers.lease import Lease
+from tuner.workers.local import local_pool
 from tuner.workers.progress import Progress
 
 NEGLIGIBLE_SHARE = 0.001  # a group of shapes is not tuned for a saving below this share of the program's time
+NEAR_PEAK = 0.85  # a product that already runs at this share of the machine's peak rate is left alone
+_LEAST_INTENSITY = 8  # flops for each byte. Memory bounds a product with fewer, so it needs no measure of the peak.
 _NOTHING_PAYS = (
     f"no shape is expected to save {NEGLIGIBLE_SHARE:.1%} of the command's time, beyond what the table saves already; "
     "to tune one all the same, search that shape"
@@ -53,7 +60,10 @@ def tune_program(
         return _plan(settings.store, rows, tunable[where], negligible_us, device_kind)
 
     def has_headroom(where: Where, use: TunableUse) -> bool:
-        return use.spent.time_us <= negligible_us or not is_near_peak(use.spent, use.calls, *where, progress)
+        op, shape, time_us = use.spent
+        flops = op.costs.flops(shape) if op.binding.is_product and time_us > negligible_us else 0
+        is_dense = flops and flops >= _LEAST_INTENSITY * op.costs.traffic(shape)
+        return not is_dense or 1e6 * use.calls * flops < NEAR_PEAK * peak_rate(op, *where, progress) * time_us
 
     tunable = {where: [use.spent for use in uses[where] if has_headroom(where, use)] for where in uses}
     plans = [Plan(*where, partial(planner, where), sum(each.time_us for each in tunable[where])) for where in uses]
@@ -70,6 +80,16 @@ def tune_program(
     if not (report.results or report.errors or report.undecided or report.skipped):
         report.remarks.append(_NOTHING_PAYS if uses else _NOTHING_TUNABLE)
     return report, estimate_speedup(recording.seconds, placed, old_rows, releases.current().rows)
+
+
+@cache
+def peak_rate(op: Op, device: str, threads: int | None, progress: Progress) -> float:
+    """In flops a second, on the machine where the program ran. It is infinite if that is too busy to tell."""
+    experiment = Experiment(op, Shape.of(op.axes, dict.fromkeys(op.axes, 1)), "strict")
+    with local_pool([open_device(device)], threads, progress) as pool:
+        with Lease(pool, pool.device_kinds()[0], experiment) as lease:
+            limit = pool.complete(lease.run(Evaluator.limit))
+        return limit.flops_per_s if isinstance(limit, Limit) else math.inf
 
 
 def _plan(

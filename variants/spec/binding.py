@@ -47,19 +47,13 @@ class Binding:
     # Forward mode: takes a Point and each input's tangent, and returns each output's. Without it, the baseline runs.
     tangents: Callable[..., Derivatives] | None = None
     backward_op: str = ""  # the op, with the same axes, that computes this one's whole backward pass, if there is one
-    # Whether it is torch's matrix product. That obeys autocast and TF32, and torch's own derivatives call it.
-    is_product: bool = False
+    is_product: bool = False  # if so, torch's way obeys autocast and TF32, and torch's own derivatives call the op
 
     # The aten operators that `patch_torch` routes to this op, by name.
     aten_operators: Mapping[str, Translator] = field(default_factory=dict)
     # The aten operators that call one of those and then read its `info`, to raise an error. Each has a function that
     # takes its arguments, and returns its results and then that `info`.
     checking_operators: Mapping[str, Callable[..., Tensors]] = field(default_factory=dict)
-
-    @property
-    def replaces_autograd(self) -> bool:
-        """Whether its derivatives can be faster than torch's own under the patch."""
-        return self.gradients is not None and not self.is_product
 
     def is_defined_as(self, version: str) -> bool:
         """Whether this is the op that a graph was traced with, given the `Op.version` that the graph holds."""

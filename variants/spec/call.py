@@ -61,7 +61,8 @@ class FunctionCall(Call):
         self.out = () if out is None else (out,) if isinstance(out, torch.Tensor) else tuple(out)
 
     def result(self, outputs: Tensors) -> Any:
-        results = tuple(outputs[: self.returned]) if self.size is None else (outputs[0].view(self.size),)
+        is_viewed = self.size not in (None, outputs[0].shape)
+        results = (outputs[0].view(self.size or ()),) if is_viewed else tuple(outputs[: self.returned])
         if self.transposes:
             results = (torch.empty_like(results[0]).copy_(results[0].mT), *results[1:])
         if self.out:

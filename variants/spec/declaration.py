@@ -20,7 +20,7 @@ class Operand(NamedTuple):
     # Each is an axis. For an output it may be a function, which takes the other axes and the flags by name.
     sizes: tuple[str | Callable[..., int], ...]
     dtype: torch.dtype | None = None  # None for the op's own
-    column_major: bool = False  # for an output. An input may have any strides.
+    column_major: bool = False  # An input may have any strides, and this is how its example is stored.
 
 
 SQUARE = Operand(("n", "n"), column_major=True)
@@ -39,8 +39,7 @@ class Declaration(Binding):
     # The values of each flag, its default first. A kernel finds the index of each value after the strides.
     flags: Mapping[str, tuple[Flag, ...]] = field(default_factory=dict)
     gives_up_in: str = ""  # the output in which a kernel leaves a problem to torch: see `Alarm`
-    # The inputs that kernels are timed on both as column-major and as row-major. Each is a bit of the storage order.
-    raced_in_both_orders: tuple[str, ...] = ()
+    raced_in_both_orders: tuple[str, ...] = ()  # inputs that are timed by rows and by columns: see `storage_order`
     signature: Callable[["Declaration", Precision], Signature] | None = None  # for another way to make the batch
 
     families: Callable[[str, Precision], Iterable[Family]] = lambda name, precision: ()
@@ -64,7 +63,7 @@ class Declaration(Binding):
     error: Callable[..., float]
     judge: Callable[..., Judge] | None = None  # (make, *tensors), if a margin over torch's `error` is not the rule
     largest_hard: Mapping[str, int] = field(default_factory=dict)  # hard cases need be no larger on these axes
-    reported_problems: int = 1  # how many problems of the timing input the table's residual is taken from
+    reported_problems: int | None = 1  # how many problems of the timing input give the table's residual; None for all
     fill_lanes: Callable[[Case, int], Case] = lambda case, lanes: case  # see `Gate.fill_lanes`
 
     def __post_init__(self) -> None:

@@ -25,7 +25,7 @@ from tuner.store.releases import Releases
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
-from tuner.variants.ops.registry import get_op
+from tuner.variants.ops.registry import BY_NAME, get_op
 from tuner.variants.spec.shape import Shape
 
 TOYS = ("toy_lu", "toy_lu_solve", "toy_qr", "toy_baddbmm")
@@ -46,6 +46,7 @@ def row(name):
 @functools.cache
 def table():
     router.LEAST_DIFFERENTIATED_BYTES = 0  # so that the patch uses our formulas even for these tiny inputs
+    del BY_NAME["matmul"]  # a toy takes its place behind `baddbmm`
     with tempfile.TemporaryDirectory() as store:
         Releases(Path(store)).publish(list(map(row, TOYS)))
         return load_dispatch(store)

@@ -21,9 +21,9 @@ class Hook:
     """Our kernel for one aten operator and dispatch key."""
 
     def __init__(self, name: str, key: str, is_product: bool = False) -> None:
-        self._is_product = is_product
         self.name, self._key, self._site = name, key, _sites.setdefault((name, key), len(_sites))
         self._original = self._torch = self._current()
+        self._is_product = is_product
         # Whoever has registered a kernel of their own wants it to be called, so it must not be replaced.
         self.is_free = bool(_TORCHS.search(repr(self._original)))
         arguments = private_torch.arguments_of(name)

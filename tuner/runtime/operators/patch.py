@@ -100,7 +100,7 @@ def _install(op: Op) -> Iterator[Hook]:
                 hook.install(serving := _serving(translate, hook))
                 yield hook
                 # The other overloads fill `out`, and have no derivative.
-                is_wanted = op.binding.replaces_autograd and "." not in name
+                is_wanted = op.binding.gradients and not op.binding.is_product and "." not in name
                 if is_wanted and (above := Hook(name, f"Autograd{backend}")).is_free:
                     above.install(_differentiating(translate, above, hook, serving), for_gradients=True)
                     yield above

@@ -38,7 +38,7 @@ class Key {
     return add_value(flag ? '1' : '0', {nullptr, nullptr, flag, 1.0 * flag}, values);
   }
 
-  // Python may tell zero and extreme numbers from the others, as `_is_moderate` does for a product.
+  // Python may tell zero and extreme numbers from the others, as it does for `addmm`.
   bool add_number(char kind, int64_t integer, double real, Values& values) {
     add(real == 0 ? 'z' : 1e-30 < std::abs(real) && std::abs(real) < 1e30 ? 'm' : 'x');
     return add_value(kind, {nullptr, nullptr, integer, real}, values);

@@ -110,8 +110,9 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
   Key key(cache, site);
   Values values;
   for (int at = 0; at < count; ++at) {
-    // No kernel takes what no key can hold, such as a conjugated view or a complex number.
-    if (!add_argument(key, hook.kinds[at], arguments[at], values)) return pass_to(hook.torch);
+    if (add_argument(key, hook.kinds[at], arguments[at], values)) continue;
+    // No product of ours takes what no key can hold, such as a conjugated view or a complex number.
+    return pass_to(hook.is_product ? hook.torch : hook.python);
   }
   if (hook.is_product) key.add_product_precision();
   if (const auto route = Cache::get().find(key); route && applies(*route, values)) {

@@ -41,9 +41,12 @@ class Batched(Signature):
         return Shape(self.axes, tuple(math.prod(leading) if axis == "batch" else sizes[axis] for axis in self.axes))
 
     def storage_order(self, *inputs: torch.Tensor) -> int:
-        """For an example that is column-major."""
-        raced = (inputs[list(self.declared.inputs).index(name)] for name in self.declared.raced_in_both_orders)
-        return sum((x.stride(-1) < x.stride(-2)) << bit for bit, x in enumerate(raced))
+        order, declared = 0, self.declared.inputs
+        for bit, name in enumerate(self.declared.raced_in_both_orders):
+            x = inputs[list(declared).index(name)]
+            outer, inner = x.stride()[:-3:-1] if declared[name].column_major else x.stride()[-2:]
+            order |= (outer < inner and min(x.shape[-2:]) > 1) << bit  # a single row or column has no order
+        return order
 
     def operands(self, *inputs: torch.Tensor) -> Tensors:
         cores = [x.shape[x.dim() - rank :] for x, rank in zip(inputs, self.core_ranks, strict=True)]

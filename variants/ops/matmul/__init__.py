@@ -1,18 +1,33 @@
 """Batched matrix products: A·B, or with the flag `addend`, alpha·A·B + beta·C."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import torch
 
-from tuner.values import LARGEST_SIZE
+from tuner.variants.ops.dense.signature import Batched
 from tuner.variants.ops.matmul import calls, cpu, cuda, gate
-from tuner.variants.ops.matmul.signature import Products
 from tuner.variants.spec.binding import Derivatives, Point
 from tuner.variants.spec.declaration import Declaration, Operand
-from tuner.variants.spec.signature import Tensors
+from tuner.variants.spec.signature import Flags, Tensors
 
 _BATCHES = ("100x4x4x4", "6144x4x4x4", "20000x3x1x3", "2000x10x20x20", "150x64x40x64", "96x128x128x64")
 _SINGLE = ("1x10000x20x20", "1x20x20x10000", "1x3x25x70610", "1x8x1024x1024", "1x768x768x768", "1x2048x2048x2048")
+
+
+class Products(Batched):
+    """The two forms, which tuner/product.h tells apart by the last stride."""
+
+    def with_flags(self, flags: Flags) -> Self:
+        flagged = super().with_flags(flags)
+        if flagged.flags["addend"]:
+            inputs = {**self.declared.inputs, "C": Operand(("m", "n"))}
+            flagged.declared = replace(self.declared, inputs=inputs, scalars={"alpha": float, "beta": float})
+            flagged.input_dtypes, flagged.core_ranks = (self.dtype,) * 3, (2,) * 3
+        return flagged
+
+    def further_strides(self, *inputs: torch.Tensor) -> list[int]:
+        return [1] if self.flags["addend"] else [0, 0, 0, 0]
 
 
 def _baseline(a: torch.Tensor, b: torch.Tensor, *added: Any, addend: bool) -> Tensors:
@@ -56,6 +71,6 @@ DECLARATIONS = (
         hard_cases=gate.hard_cases,
         error=gate.error,
         judge=gate.judge,
-        reported_problems=LARGEST_SIZE,
+        reported_problems=None,
     ),
 )

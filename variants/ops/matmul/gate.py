@@ -72,7 +72,7 @@ def judge(make: CaseMaker, *inputs: Any, **flags: bool) -> Judge:
 
 def error(a: torch.Tensor, b: torch.Tensor, *others: Any, addend: bool = False) -> float:
     """The largest element of |D − alpha·A·B − beta·C| / (|alpha|·|A|·|B| + |beta|·|C|), over ε."""
-    c, alpha, beta, d = others if addend else (None, 1, 0, *others)
+    c, alpha, beta, d = others if addend else (others[0], 1, 0, others[0])
     (b, b_size), (d, _) = _columns(b), _columns(d)
     head, tail = exact.matmul(a, b)
     miss, size = alpha * head - d + alpha * tail, abs(alpha) * (a.abs().double() @ b_size)
