@@ -50,6 +50,7 @@ threading.Thread(target=train).start()
 
 def test_behind_another_sitecustomize_a_backward_pass_outlives_the_main_thread(tmp_path):
     calls = {"cholesky_solve 256x16x8": 2, "cholesky_inverse 256x16": 1}
+    calls |= {"matmul 256x16x16x16": 4, "matmul 256x16x16x8": 1}  # those of our derivatives
     assert recorded(tmp_path, OUTLIVES_THE_MAIN_THREAD, *LAUNCHER) == (["agent", "trained"], [], calls)
 
 

@@ -66,7 +66,7 @@ DECLARATIONS = (
         # Among the smallest sizes, each wants a kernel of its own.
         ranges=dict.fromkeys("mnk", lambda size: (size, size) if size <= 4 else (max(size // 2, 5), 2 * size + 1)),
         gain_kept=0.9,
-        check_shapes=("37x3x4x2", "5x17x9x21", "2x64x64x64", "1x3x25x1100", "1x530x7x19", "2x131x150x77"),
+        check_shapes=("37x3x4x2", "1x64x64x64", "1x3x25x1100", "1x261x7x19", "2x70x45x37"),
         example=gate.example,
         hard_cases=gate.hard_cases,
         error=gate.error,

@@ -14,7 +14,7 @@ from tuner.variants.spec.gate import Case, Judge, Verdict
 from tuner.variants.spec.signature import Tensors
 
 RELAXED_LIMIT = 2.0**15  # in float32's ε: twice what truncating both operands to TF32 can cause
-MOST_COLUMNS = 256  # of a wider result, only a sample of the columns is judged, and signed sums of all of them
+MOST_COLUMNS = 300  # of a wider result, only a sample of the columns is judged, and signed sums of all of them
 _SUMS, _SAMPLED = 16, 48
 
 
@@ -29,7 +29,7 @@ def hard_cases(make: CaseMaker, _: int, m: int, n: int, k: int) -> Iterator[Case
     a, b = example(make, 1, m, n, k)
     yield make.case("positive numbers, whose sums never cancel", a.abs(), in_other_order(b.abs()))
     yield make.case("a transposed A with an addend", in_other_order(a), b, make.normal(m, n), -0.7, 1.3, addend=True)
-    m, n, k = min(m, 131), min(n, 150), min(k, 300)
+    m, n, k = (min(size, MOST_COLUMNS) for size in (m, n, k))
     batch = 37 if m * n * k <= 512 else 2  # tiny matrices may lie one to a SIMD lane
     (a, b), c, info = example(make, batch, m, n, k), make.normal(batch, m, n), torch.finfo(make.precision.dtype)
     a_t, b_t, gapped = in_other_order(a), in_other_order(b), (torch.stack((x, x * math.nan), -1) for x in (a, b, c))
