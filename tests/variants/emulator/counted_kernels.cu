@@ -100,6 +100,7 @@ void two_arms(const Arguments) {
 #define NAMED(name) KERNEL(name, name)
 
 READS(2, uint16_t)
+// clang-format off
 READS(4, float) READS(8, double) READS(16, Floats<4>) READS(32, Floats<8>) NAMED(write_result) NAMED(write_list)
-    NAMED(update) NAMED(write_scalars) NAMED(read_matrices) NAMED(copy_pieces) NAMED(copy_run) NAMED(hand_over)
-        NAMED(late_start) NAMED(uneven_loops) NAMED(jumps) NAMED(two_arms)
+NAMED(update) NAMED(write_scalars) NAMED(read_matrices) NAMED(copy_pieces) NAMED(copy_run) NAMED(hand_over)
+NAMED(late_start) NAMED(uneven_loops) NAMED(jumps) NAMED(two_arms)
