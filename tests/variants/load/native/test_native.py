@@ -70,8 +70,9 @@ with dispatch.patch_torch():
             with torch.profiler.profile(record_shapes=True) as profile:
                 factor = function(a)
         assert factor.equal(a / 2)
-        reads = [each for each in profile.events() if each.name in ("aten::copy_", "aten::_linalg_check_errors")]
-        print(*streams, *[each.input_shapes[0] for each in reads if each.input_dtypes[0] == "int"])
+        events = profile.profiler.kineto_results.events()  # in torch 2.11, only these have dtypes
+        reads = [each for each in events if each.name() in ("aten::copy_", "aten::_linalg_check_errors")]
+        print(*streams, *[each.shapes()[0] for each in reads if each.dtypes()[0] == "int"])
     assert torch.linalg.cholesky_ex(-a).info.tolist() == [[1] * 3]
     for function in (dispatch.cholesky, torch.linalg.cholesky):
         with pytest.raises(torch.linalg.LinAlgError, match="Batch element 0"):
