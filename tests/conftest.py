@@ -19,8 +19,7 @@ from tuner.variants.build.toolchain import find_nvcc
 from tuner.variants.errors import BuildError
 from tuner.variants.load import native
 from tuner.variants.load.kernel import Kernel
-
-ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5, ctypes.c_int)  # a library's tuner_run
+from tuner.variants.load.shared_library import ENTRY
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # it must be set before Triton is imported, which torch.compile does too

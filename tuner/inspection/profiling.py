@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import json
 import re
 import tempfile
@@ -21,6 +22,7 @@ from tuner.measure.timing import Restoring, TimedCall
 from tuner.store.files import write_atomically
 from tuner.variants.load.devices import Device, Gpu
 from tuner.variants.load.kernel import Kernel
+from tuner.variants.load.shared_library import ENTRY
 
 # How the names of our ranges in a trace begin: for one call, for all calls of a variant, and for one launch.
 CALL, ALL, LAUNCH = "tuner call: ", "tuner calls: ", "tuner kernel: "
@@ -70,10 +72,11 @@ def _marked(kernel: Kernel, name: str) -> Kernel:
 
     def run(*arguments: object) -> object:
         with _range(LAUNCH + name, kernel.device.torch_device.type == "cuda"):
-            return shared_library.run(*arguments)
+            return ENTRY(shared_library.run_address)(*arguments)
 
     marked, watched = copy.copy(kernel), copy.copy(shared_library)
-    vars(watched)["run"] = run
+    in_range = ENTRY(run)
+    vars(watched).update(run=in_range, run_address=ctypes.cast(in_range, ctypes.c_void_p).value, copies=[watched])
     marked.contents = replace(kernel.contents, shared_library=watched)
     return marked
 

@@ -16,6 +16,7 @@ from tuner.variants import faults
 from tuner.variants.errors import Declined, KernelError, MachineError
 
 ABI_VERSION = 1
+ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5, ctypes.c_int)  # the type of tuner_run
 _UNSUPPORTED = -1  # the status kUnsupported
 _OLD_DRIVER = 35  # cudaErrorInsufficientDriver
 _MALFORMED = re.compile(r"undefined symbol|ELF|file too short")  # how the loader reports a malformed binary
