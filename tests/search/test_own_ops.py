@@ -4,10 +4,17 @@ import json
 import re
 import shutil
 
+import torch
+
 from tests.support.commands import ROOT, python
-from tests.support.own_ops import write_op
+from tests.support.own_ops import own_op_named, write_op
+from tests.support.products import product_row
 from tests.support.searches import pool_without_ray
+from tuner import load_dispatch
+from tuner.search.run import search_on
+from tuner.store.releases import Releases
 from tuner.variants.ops.registry import BY_NAME
+from tuner.variants.spec.shape import Shape
 
 EXAMPLE = """
 def example(rows, width):
@@ -63,4 +70,14 @@ def test_search_store_and_service_name_no_op():
     folders = ("tuner/search", "tuner/workers", "tuner/measure", "store", "service")
     sources = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".html")]
     assert len(sources) > 40
-    assert [path.name for path in sources if re.search("|".join(BY_NAME), path.read_text(), re.IGNORECASE)] == []
+    names = rf"(?<!np\.)(?<!backend\.)({'|'.join(BY_NAME)})"  # NumPy and torch's settings have a `matmul` too
+    assert [path.name for path in sources if re.search(names, path.read_text(), re.IGNORECASE)] == []
+
+
+def test_an_op_named_matmul_is_tuned_beside_the_built_in_one(pool, request_for, store, tmp_path):
+    op = own_op_named("matmul", tmp_path)
+    Releases(store).publish([product_row()])
+    search_on(pool, request_for(op=op, shapes=(Shape(op.axes, (3, 4)),)), pool.progress)
+    dispatch, x, s = load_dispatch(), torch.randn(3, 4), torch.randn(4)
+    assert (len(Releases(store).current().rows), dispatch.select("matmul", batch=3, n=4).match) == (2, "exact")
+    torch.testing.assert_close((dispatch.call("matmul", x, s), dispatch.matmul(x, s)), (x * s * s, x @ s))
