@@ -78,6 +78,7 @@ def test_an_op_named_matmul_is_tuned_beside_the_built_in_one(pool, request_for, 
     op = own_op_named("matmul", tmp_path)
     Releases(store).publish([product_row()])
     search_on(pool, request_for(op=op, shapes=(Shape(op.axes, (3, 4)),)), pool.progress)
+    torch.set_num_threads(1)
     dispatch, x, s = load_dispatch(), torch.randn(3, 4), torch.randn(4)
     assert (len(Releases(store).current().rows), dispatch.select("matmul", batch=3, n=4).match) == (2, "exact")
     torch.testing.assert_close((dispatch.call("matmul", x, s), dispatch.matmul(x, s)), (x * s * s, x @ s))
