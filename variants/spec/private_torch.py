@@ -231,7 +231,7 @@ def native_interface() -> tuple[Any, ...]:
         and _words(address_of_kernel(kernel), 4) == [0, ctypes.cast(falls_through, ctypes.c_void_p).value, 0, 0]
     ):
         raise MachineError("the layout of a tensor or of a kernel has changed")
-    keys_offset = 8 * _words(_SAMPLE._cdata, 22).index(_bits_of(_keys_of(_SAMPLE)))
+    keys_offset = 8 * operator.indexOf((ctypes.c_uint64 * 24).from_address(_SAMPLE._cdata), _bits_of(_keys_of(_SAMPLE)))
     objects = Tensor, torch.nn.Parameter, vars(forward_ad), "_current_level", mark_written
     return library._handle, keys_offset, _UNUSUAL_KEYS % 2**64, *objects
 
