@@ -50,17 +50,22 @@ struct Tf32 : ForTensorCores {
   }
 };
 
-// Two numbers, each as the sum of a high and a low half. The first is in the lower 16 bits of each word.
+// Two numbers, each as a high half plus a low half over `lift`. The first is in the lower 16 bits of each word.
 struct Halves {
   uint32_t high, low;
 
-  __device__ __forceinline__ Halves(float first, float second)
+  __device__ __forceinline__ Halves(float first, float second, float lift = 1)
       : high(cuda::to_halves(first, second)),
-        low(cuda::to_halves(first - cuda::from_half(high), second - cuda::from_half(high >> 16))) {}
+        low(cuda::to_halves((first - cuda::from_half(high)) * lift, (second - cuda::from_half(high >> 16)) * lift)) {}
 };
+
+// With this lift, a low half underflows no sooner than its high half. A row then keeps all its digits over a range of
+// 2²⁸, and without it over 2¹⁷.
+constexpr int kFullLift = 1 << 11;
 
 // That is as accurate as split TF32, in half the bytes. The caller finds for each row a scale that brings it into
 // the range of a half, and divides the sums by the scales.
+template <int Lift>
 struct SplitHalves : ForTensorCores {
   static constexpr int kDepth = 32;
   static constexpr bool kScaled = true;
@@ -70,7 +75,7 @@ struct SplitHalves : ForTensorCores {
     TwoPieces both;
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
-      const Halves halves(x.at[2 * word] * scale, x.at[2 * word + 1] * scale);
+      const Halves halves(x.at[2 * word] * scale, x.at[2 * word + 1] * scale, Lift);
       both.left.at[word] = __uint_as_float(halves.high), both.right.at[word] = __uint_as_float(halves.low);
     }
     return both;

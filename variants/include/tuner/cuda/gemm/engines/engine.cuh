@@ -34,6 +34,10 @@ struct Engine {
   __device__ __forceinline__ void finish(Any&) {}
 };
 
+// The same engine, with its low halves lifted by kFullLift if it has any.
+template <class Any>
+struct Lifted : Any {};
+
 // A row is four steps of 32 bytes. Split, the first two are the high parts and the others the low.
 // Tensor cores truncate as they add, and that bias would grow along a sum. So a chunk's products start
 // from zero, the small ones first, and are then folded in by a rounding fp32 addition.

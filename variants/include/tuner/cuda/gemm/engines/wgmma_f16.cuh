@@ -11,10 +11,9 @@
 
 namespace tuner::cuda::gemm::engine {
 
-template <class T, int Span, bool Split>
-struct wgmma_f16 : Engine {
-  static_assert(!Split, "split_tf32 belongs to the TF32 engines");
-  using Format = SplitHalves;
+template <int Span, int Lift>
+struct WarpgroupHalves : Engine {
+  using Format = SplitHalves<Lift>;
   static constexpr bool kReadsAsync = true, kHoldsStage = true;
 
   struct Sums {
@@ -43,7 +42,7 @@ struct wgmma_f16 : Engine {
 
   __device__ __forceinline__ void finish(Sums& sums) {
 #pragma unroll
-    for (int e = 0; e < Span / 2; ++e) sums.large[e] += sums.small[e], sums.small[e] = 0;
+    for (int e = 0; e < Span / 2; ++e) sums.large[e] += sums.small[e] * (1.0f / Lift), sums.small[e] = 0;
   }
 
   template <class Visit>
@@ -51,5 +50,13 @@ struct wgmma_f16 : Engine {
     each_in_band(sums.large, 16 * (warp_index() & 7), 0, visit);
   }
 };
+
+template <class T, int Span, bool Split>
+struct wgmma_f16 : WarpgroupHalves<Span, 1> {
+  static_assert(!Split, "split_tf32 belongs to the TF32 engines");
+};
+
+template <class T, int Span>
+struct Lifted<wgmma_f16<T, Span, false>> : WarpgroupHalves<Span, kFullLift> {};
 
 }  // namespace tuner::cuda::gemm::engine

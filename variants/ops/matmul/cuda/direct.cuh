@@ -1,0 +1,113 @@
+// `direct`: fused multiply-adds on operands that are read where they lie, for small and skinny products.
+//
+// A thread has 4 × 4 sums. A tile that needs fewer threads than the block has is given to several groups of them, which
+// take turns along k. The smaller a tile is, the deeper its step, so a block always has as many loads in flight.
+#pragma once
+#include "panel.cuh"
+#include "tuner/cuda/gemm/engines/fma.cuh"
+
+namespace matmul {
+
+template <class T, int Rows, int Columns, int Threads>
+class DirectTile {
+  static constexpr int kDown = Rows / 4, kAcross = Columns / 4, kGroups = Threads / (kDown * kAcross);
+  static constexpr int kInPiece = gemm::kInPiece<T>;
+
+ public:
+  static constexpr int kDepth = 8 * Threads / (Rows > Columns ? Rows : Columns);
+  static_assert(kGroups > 0 && kDepth % (kGroups * kInPiece) == 0, "the groups must share a step evenly");
+
+  // spaces.py counts these bytes.
+  union Shared {
+    struct {
+      Panel<T, Rows, kDepth> a;
+      Panel<T, Columns, kDepth> b;
+    } panels;
+    T sums[kGroups][Rows][Columns + kAcross];  // padded, so that a warp's rows fall in different banks
+  };
+
+  // The caller's barrier has freed the shared memory.
+  __device__ __forceinline__ static void multiply(const Product<T>& product, const Part& part, Shared& shared) {
+    PanelReader<T, Rows, kDepth, Threads> a(product.a[part.matrix].from(part.i, part.first), product.m - part.i,
+                                            part.depth);
+    PanelReader<T, Columns, kDepth, Threads> b(product.b[part.matrix].transposed().from(part.j, part.first),
+                                               product.n - part.j, part.depth);
+    // A thread's rows are kDown apart, and its columns kAcross.
+    const int column = threadIdx.x % kAcross, row = threadIdx.x / kAcross % kDown,
+              group = threadIdx.x / (kAcross * kDown);
+    T sums[16] = {};
+    a.fetch(), b.fetch();
+#pragma unroll 1
+    for (int left = part.depth; left > 0; left -= kDepth) {
+      a.land(shared.panels.a), b.land(shared.panels.b);
+      __syncthreads();  // the panels are whole
+      a.fetch(), b.fetch();
+      add_step(sums, shared, row, column, group, lesser(left, kDepth));
+      __syncthreads();  // the panels are used up
+    }
+#pragma unroll
+    for (int e = 0; e < 16; ++e) shared.sums[group][row + e / 4 * kDown][column + e % 4 * kAcross] = sums[e];
+    __syncthreads();  // every group's sums are there
+    write_part<Rows, Columns, Threads>(product, part, [&](int r, int c) {
+      T sum = shared.sums[0][r][c];
+#pragma unroll
+      for (int other = 1; other < kGroups; ++other) sum += shared.sums[other][r][c];
+      return sum;
+    });
+  }
+
+ private:
+  __device__ __forceinline__ static void add_step(T (&sums)[16], const Shared& shared, int row, int column, int group,
+                                                  int depth) {
+    T step[16] = {};  // summed apart, so that a long sum rounds once for each step
+#pragma unroll 2
+    for (int k = group * kInPiece; k < depth; k += kGroups * kInPiece) {
+      Scalars<T, kInPiece> b[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) b[j] = cuda::load<kInPiece>(&shared.panels.b.at[column + j * kAcross][k]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const auto a = cuda::load<kInPiece>(&shared.panels.a.at[row + i * kDown][k]);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) gemm::engine::add_dot(step[4 * i + j], a, b[j]);
+      }
+    }
+#pragma unroll
+    for (int e = 0; e < 16; ++e) sums[e] += step[e];
+  }
+};
+
+template <class T>
+struct DirectWork {
+  Product<T> product;
+  Cut cut;
+};
+
+template <class T, int Rows, int Columns>
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 2 : 1) direct_kernel(DirectWork<T> work) {
+  using Tile = DirectTile<T, Rows, Columns, kThreads>;
+  Tile::multiply(work.product, work.cut.template part<Rows, Columns>(blockIdx.x),
+                 cuda::shared_memory<typename Tile::Shared>());
+}
+
+template <class T, int Rows, int Columns, int SplitTo>
+struct direct : cuda::Family {
+  static bool supports(const int64_t* dims) { return has_int_sizes(dims) && cut_of(dims).fits_grid(dims[0]); }
+
+  static int64_t workspace(const int64_t* dims, int) { return slices_bytes<T>(dims, cut_of(dims)); }
+
+  static int run(const tuner::Call& call) {
+    const Cut cut = cut_of(call.dims);
+    cuda::Launcher launcher(direct_kernel<T, Rows, Columns>, kThreads, sizeof(typename Tile::Shared), call.stream);
+    return multiply_in_slices<T>(call, cut, call.workspace, [&](const Product<T>& product) {
+      return launcher(cut.blocks(product.batch), {product, cut});
+    });
+  }
+
+ private:
+  using Tile = DirectTile<T, Rows, Columns, kThreads>;
+
+  static Cut cut_of(const int64_t* dims) { return {dims, Rows, Columns, Tile::kDepth, SplitTo}; }
+};
+
+}  // namespace matmul
