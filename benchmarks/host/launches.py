@@ -37,6 +37,7 @@ SHAPES = {
     ("batch", "n"): ("3x701", "2x640", "3x256", "3x150", "3x128", "9x64", "9x45", "33x32", "33x13"),
     ("batch", "n", "k"): ("2x501x3", "2x256x70", "3x128x33", "9x45x1", "33x32x32", "33x13x5"),
     ("batch", "n", "rhs"): ("1100x256", "1030x77x3", "3x1100x5"),
+    ("batch", "m", "n", "k"): ("2x300x401x333", "1x130x70x1100", "1x3x25x5001", "3x5x70x7", "700x3x4x2"),
 }
 WIDE = "1x2200"  # for a variant whose block columns are wider than all of those
 _LAUNCHING = "launching "

@@ -15,7 +15,10 @@ CHOLESKY_SHAPES = (
     *("1x4096", "2x4096", "1x16384", "1x32768"),
 )
 OTHER_SHAPES = (
+    ("matmul", "1x2048x2048x2048"),
     ("solve_triangular", "4096x32x32"),
+    ("matmul", "6144x4x4x4"),
+    ("matmul", "1x3x25x70610"),
     ("cholesky_backward", "1024x64"),
     ("cholesky_solve", "64x256x1"),
     ("cholesky_inverse", "1024x64"),
@@ -27,6 +30,8 @@ OTHER_SHAPES = (
     ("solve_triangular", "1x2048x2048"),
     ("cholesky_backward", "16x512"),
     ("solve_triangular:float64", "4096x32x1"),
+    ("matmul", "1x768x768x768"),
+    ("matmul:float64", "150x64x40x64"),
 )
 # The rest of the tests have none for a GPU, and some import what only the daemon needs.
 GPU_TESTS = (

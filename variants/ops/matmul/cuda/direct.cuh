@@ -60,7 +60,7 @@ class DirectTile {
   __device__ __forceinline__ static void add_step(T (&sums)[16], const Shared& shared, int row, int column, int group,
                                                   int depth) {
     T step[16] = {};  // summed apart, so that a long sum rounds once for each step
-#pragma unroll 2
+#pragma unroll 1
     for (int k = group * kInPiece; k < depth; k += kGroups * kInPiece) {
       Scalars<T, kInPiece> b[4];
 #pragma unroll

@@ -70,16 +70,20 @@ __device__ __forceinline__ void write_part(const Product<T>& product, const Part
   constexpr int kApart = Threads / Columns, kTogether = lesser(ceil_div(Rows, kApart), 8);
   const int column = threadIdx.x % Columns, j = part.j + column, rows = lesser(int(product.m) - part.i, Rows);
   if (j >= product.n) return;
-  const Matrix<T> d = product.result(part.slice * product.batch + part.matrix).from(part.i, j);
+  const int first = threadIdx.x / Columns;
+  const T* c = product.c[part.matrix].at(part.i + first, j);
+  T* d = product.result(part.slice * product.batch + part.matrix).at(part.i + first, j);
 #pragma unroll 1
-  for (int top = threadIdx.x / Columns; top < rows; top += kTogether * kApart) {
-    T addends[kTogether];
+  for (int top = first; top < rows; top += kTogether * kApart) {
+    T addends[kTogether] = {};
+    if (product.beta != 0) {
 #pragma unroll
-    for (int e = 0, row = top; e < kTogether; ++e, row += kApart)
-      addends[e] = row < rows ? addend(product, part.matrix, part.i + row, j) : T{0};
+      for (int e = 0; e < kTogether; ++e, c += kApart * product.c.first.row_stride)
+        if (top + e * kApart < rows) addends[e] = *c;
+    }
 #pragma unroll
-    for (int e = 0, row = top; e < kTogether; ++e, row += kApart)
-      if (row < rows) *d.at(row, 0) = combined(product, sum(row, column), addends[e]);
+    for (int e = 0, row = top; e < kTogether; ++e, row += kApart, d += kApart * product.n)
+      if (row < rows) *d = combined(product, sum(row, column), addends[e]);
   }
 }
 

@@ -78,7 +78,7 @@ class EngineTile {
     engine.open(shared().engine);
     __syncthreads();  // the arrivals are ready
     const auto consume = [&](const gemm::Stage<Span>(&stage)[Chunks]) {
-#pragma unroll
+#pragma unroll 1
       for (int c = 0; c < Chunks; ++c) engine.multiply(sums, stage[c].rows, stage[c].columns);
     };
     gemm::stream<Engine::kReadsAsync, Engine::kHoldsStage>(access, shared().stages, run(operands.a, part.i),

@@ -33,17 +33,18 @@ struct WarpProduct : Engine {
       uint32_t a[4][4];
 #pragma unroll
       for (int step = 0; step < 4; ++step) cuda::load_matrices(a[step], &rows(row, 2 * step + lane / 16) + band * 128);
-      float c[4][4] = {}, lifted[4][4] = {};
+      float c[4][4] = {};
       each_product<Split>([&](int of_a, int of_b, bool) {
-        auto& to = Lift > 1 && (of_a > 1 || of_b > 1) ? lifted : c;
+        if (Lift > 1 && of_a == 0 && of_b == 0) {  // the products with low halves are complete
+#pragma unroll
+          for (int e = 0; e < 16; ++e) c[e / 4][e % 4] *= 1.0f / Lift;
+        }
 #pragma unroll
         for (int n = 0; n < 4; ++n)
-          instruction(to[n], a[of_a], b[n][of_b / 2][of_b % 2 * 2], b[n][of_b / 2][of_b % 2 * 2 + 1]);
+          instruction(c[n], a[of_a], b[n][of_b / 2][of_b % 2 * 2], b[n][of_b / 2][of_b % 2 * 2 + 1]);
       });
 #pragma unroll
-      for (int e = 0; e < 16; ++e)
-        sums.at[band][e] +=
-            Lift > 1 ? multiply_add(lifted[e / 4][e % 4], 1.0f / Lift, c[e / 4][e % 4]) : c[e / 4][e % 4];
+      for (int e = 0; e < 16; ++e) sums.at[band][e] += c[e / 4][e % 4];
     }
   }
 
