@@ -39,7 +39,7 @@ SIZES = {
 }
 FAULTS = {
     "a copy is read before it is whole": (TINY, "tiny.cuh", "__syncthreads();  // the copies"),
-    "a panel is overwritten while in use": (DIRECT, "direct.cuh", "__syncthreads();  // the panels are used"),
+    "a panel is overwritten while in use": (DIRECT, "direct.cuh", "__syncthreads();  // the last panels"),
     "a row is packed before it is scaled": (HALVES, "pack.cuh", "__syncwarp();  // the row"),
     "the sums overwrite a stage in use": (HALVES, "tiled.cuh", "__syncthreads();  // every warp"),
 }

@@ -18,15 +18,12 @@ class DirectTile {
   static_assert(kGroups > 0 && kDepth % (kGroups * kInPiece) == 0, "the groups must share a step evenly");
 
   // spaces.py counts these bytes.
-  union Shared {
-    struct {
-      Panel<T, Rows, kDepth> a;
-      Panel<T, Columns, kDepth> b;
-    } panels;
+  struct Shared {
+    Panel<T, Rows, kDepth> a;
+    Panel<T, Columns, kDepth> b;
     T sums[kGroups][Rows][Columns + kAcross];  // padded, so that a warp's rows fall in different banks
   };
 
-  // The caller's barrier has freed the shared memory.
   __device__ __forceinline__ static void multiply(const Product<T>& product, const Part& part, Shared& shared) {
     PanelReader<T, Rows, kDepth, Threads> a(product.a[part.matrix].from(part.i, part.first), product.m - part.i,
                                             part.depth);
@@ -35,18 +32,26 @@ class DirectTile {
     // A thread's rows are kDown apart, and its columns kAcross.
     const int column = threadIdx.x % kAcross, row = threadIdx.x / kAcross % kDown,
               group = threadIdx.x / (kAcross * kDown);
-    T sums[16] = {};
     a.fetch(), b.fetch();
 #pragma unroll 1
-    for (int left = part.depth; left > 0; left -= kDepth) {
-      a.land(shared.panels.a), b.land(shared.panels.b);
-      __syncthreads();  // the panels are whole
-      a.fetch(), b.fetch();
-      add_step(sums, shared, row, column, group, lesser(left, kDepth));
-      __syncthreads();  // the panels are used up
-    }
+    for (int done = 0; done < part.depth;) {
+      const bool is_first = done == 0;
+      T run[16] = {};
+#pragma unroll 1
+      do {
+        __syncthreads();  // the last panels are used up
+        a.land(shared.a), b.land(shared.b);
+        __syncthreads();  // these panels are whole
+        a.fetch(), b.fetch();
+        add_step(run, shared, row, column, group, lesser(part.depth - done, kDepth));
+        done += kDepth;
+      } while (done < part.depth && done % kRun != 0);
 #pragma unroll
-    for (int e = 0; e < 16; ++e) shared.sums[group][row + e / 4 * kDown][column + e % 4 * kAcross] = sums[e];
+      for (int e = 0; e < 16; ++e) {
+        T& sum = shared.sums[group][row + e / 4 * kDown][column + e % 4 * kAcross];
+        sum = is_first ? run[e] : sum + run[e];
+      }
+    }
     __syncthreads();  // every group's sums are there
     write_part<Rows, Columns, Threads>(product, part, [&](int r, int c) {
       T sum = shared.sums[0][r][c];
@@ -57,23 +62,25 @@ class DirectTile {
   }
 
  private:
+  // A thread sums 128 products from zero, and then adds them to its sums in shared memory. A long sum therefore rounds
+  // seldom at its full size, and takes no second set of registers.
+  static constexpr int kRun = 128 * kGroups;
+  static_assert(kRun % kDepth == 0, "a run is whole steps");
+
   __device__ __forceinline__ static void add_step(T (&sums)[16], const Shared& shared, int row, int column, int group,
                                                   int depth) {
-    T step[16] = {};  // summed apart, so that a long sum rounds once for each step
 #pragma unroll 1
     for (int k = group * kInPiece; k < depth; k += kGroups * kInPiece) {
       Scalars<T, kInPiece> b[4];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) b[j] = cuda::load<kInPiece>(&shared.panels.b.at[column + j * kAcross][k]);
+      for (int j = 0; j < 4; ++j) b[j] = cuda::load<kInPiece>(&shared.b.at[column + j * kAcross][k]);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const auto a = cuda::load<kInPiece>(&shared.panels.a.at[row + i * kDown][k]);
+        const auto a = cuda::load<kInPiece>(&shared.a.at[row + i * kDown][k]);
 #pragma unroll
-        for (int j = 0; j < 4; ++j) gemm::engine::add_dot(step[4 * i + j], a, b[j]);
+        for (int j = 0; j < 4; ++j) gemm::engine::add_dot(sums[4 * i + j], a, b[j]);
       }
     }
-#pragma unroll
-    for (int e = 0; e < 16; ++e) sums[e] += step[e];
   }
 };
 
@@ -84,7 +91,7 @@ struct DirectWork {
 };
 
 template <class T, int Rows, int Columns>
-__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 2 : 1) direct_kernel(DirectWork<T> work) {
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 3 : 2) direct_kernel(DirectWork<T> work) {
   using Tile = DirectTile<T, Rows, Columns, kThreads>;
   Tile::multiply(work.product, work.cut.template part<Rows, Columns>(blockIdx.x),
                  cuda::shared_memory<typename Tile::Shared>());

@@ -24,18 +24,19 @@ class PanelReader {
 
  public:
   __device__ __forceinline__ PanelReader(const Matrix<const T>& operand, int rows, int depth)
-      : is_along_k_(rows == 1 || (depth > 1 && operand.column_stride <= operand.row_stride)),
-        row_(is_along_k_ ? threadIdx.x / Depth : threadIdx.x % Rows),
-        column_(is_along_k_ ? threadIdx.x % Depth : threadIdx.x / Rows * kCount),
-        rows_(row_ < rows ? ceil_div(rows - row_, kApart) : 0),
-        left_(depth - column_),
-        from_(operand.at(row_, column_)),
-        stride_(is_along_k_ ? kApart * operand.row_stride : operand.column_stride),
-        to_next_(Depth * operand.column_stride) {}
+      : is_along_k_(rows == 1 || (depth > 1 && operand.column_stride <= operand.row_stride)) {
+    const int row = is_along_k_ ? threadIdx.x / Depth : threadIdx.x % Rows;
+    const int column = is_along_k_ ? threadIdx.x % Depth : threadIdx.x / Rows * kCount;
+    place_ = row * kPitch + column;
+    rows_ = ceil_div(rows - row, kApart), left_ = row < rows ? depth - column : 0;
+    from_ = operand.at(row, column);
+    stride_ = is_along_k_ ? kApart * operand.row_stride : operand.column_stride;
+    to_next_ = Depth * operand.column_stride;
+  }
 
   // Starts to load the next panel into registers. Past the last one it loads nothing.
   __device__ __forceinline__ void fetch() {
-    const int count = rows_ == 0 || left_ <= 0 ? 0 : is_along_k_ ? rows_ : left_;
+    const int count = is_along_k_ && left_ > 0 ? rows_ : left_;
     const T* from = from_;
 #pragma unroll
     for (int e = 0; e < kCount; ++e, from += stride_) held_.at[e] = e < count ? *from : T{0};
@@ -43,20 +44,23 @@ class PanelReader {
   }
 
   __device__ __forceinline__ void land(Panel<T, Rows, Depth>& panel) const {
+    T* const to = reinterpret_cast<T*>(&panel) + place_;
     if (is_along_k_) {
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) panel.at[row_ + e * kApart][column_] = held_.at[e];
+      for (int e = 0; e < kCount; ++e) to[e * kApart * kPitch] = held_.at[e];
     } else {
-      cuda::store(&panel.at[row_][column_], held_);
+      cuda::store(to, held_);
     }
   }
 
  private:
+  static constexpr int kPitch = sizeof(Panel<T, 1, Depth>) / sizeof(T);
+
   const bool is_along_k_;
-  const int row_, column_, rows_;  // the thread's first element, and how many of its rows the operand has
-  int left_;                       // of the operand's columns, from the thread's next one on
+  int place_;        // of the thread's first element in a panel
+  int rows_, left_;  // how many of the thread's rows the operand has, and how many columns from its next one on
   const T* from_;
-  const int64_t stride_, to_next_;
+  int64_t stride_, to_next_;
   Scalars<T, kCount> held_;
 };
 

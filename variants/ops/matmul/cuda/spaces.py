@@ -49,7 +49,7 @@ def tiny(precision: Precision) -> Family:
 def _direct_footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
     rows, columns, size = p["rows"], p["columns"], precision.itemsize
     step = 8 * _THREADS // max(rows, columns)
-    shared = max((rows + columns) * (step * size + 16), 20 * _THREADS * size)
+    shared = (rows + columns) * (step * size + 16) + 20 * _THREADS * size
     return Footprint(1 + _is_sliced(shape, rows, columns, step, p["split_to"]), _THREADS, shared)
 
 
@@ -68,6 +68,7 @@ def direct(precision: Precision) -> Family:
         template_family("matmul", precision, _FOLDER / "direct"),
         instantiation="matmul::direct<{scalar}, {rows}, {columns}, {split_to}>",
         parameters={"rows": _EDGES, "columns": _EDGES, "split_to": (1, 4 * _WAVE)},
+        constraints=(fits_shared_memory("the panels and the sums", partial(_direct_footprint, precision)),),
         starting_params=_direct_starts,
         footprint=partial(_direct_footprint, precision),
     )

@@ -99,7 +99,7 @@ class EngineTile {
   __device__ __forceinline__ static void multiply_again(const Product<T>& product, const Part& tile, uint32_t doubts) {
 #pragma unroll 1
     for (int square = 0; square < kEdge * kEdge; ++square) {
-      if (!__syncthreads_or(doubts >> square & 1)) continue;  // which also frees the shared memory
+      if (!__syncthreads_or(doubts >> square & 1)) continue;
       Part part = tile;
       part.i += square / kEdge * kSquare, part.j += square % kEdge * kSquare;
       DirectTile<T, kSquare, kSquare, kBlock>::multiply(product, part, shared().again);
