@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.support.nvcc import TARGETS, compiled_together, opcodes, spilling
+from tests.support.starting_points import PRODUCTS_ASKED_AT
 from tests.variants.ops.cholesky.test_disassembly import COPIES, PRODUCTS
 from tests.variants.ops.matmul_cuda.parts import DIRECT, OPS, TINY, WARPGROUPS
 from tuner.variants.build.toolchain import find_cuda_tool
@@ -41,6 +42,6 @@ def test_a_sample_has_its_instructions_and_no_spill():
 @pytest.mark.full
 @pytest.mark.parametrize("target", TARGETS)
 def test_no_starting_point_spills(target):
-    sizes = list(itertools.product((1, 5000), *[(1, 20, 64, 4000)] * 3))
+    sizes = list(itertools.product(*PRODUCTS_ASKED_AT))
     starts = {each for op in OPS for s in sizes for each in op.starting_variants(Shape(op.axes, s), get_target(target))}
     examine(sorted(filter(has_binary, starts), key=lambda each: (each.id, each.dtype)), target)

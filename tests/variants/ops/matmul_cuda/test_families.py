@@ -77,7 +77,7 @@ def test_any_size_and_layout_agrees_with_torch_and_with_the_footprint(variant):
 
         a, b = draw.choice([(a[:1].expand_as(a), b), (a, b[:1].expand_as(b)), (a[..., :1].expand_as(a), b)])
         c = scattered(torch.randn_like(result), draw)
-        assert_is_product(kernel.with_flags({"addend": True})(a, b, c, -0.5, 3.0, addend=True), a, b, c, -0.5, 3.0)
+        assert_is_product(kernel(a, b, c, -0.5, 3.0, addend=True), a, b, c, -0.5, 3.0)
 
 
 @each_of([TINY, DIRECT, HALVES], [WARPGROUPS, tiled("tcgen05")])
@@ -112,7 +112,7 @@ def test_rows_and_columns_at_both_ends_of_the_range(variant):
 @pytest.mark.full
 def test_ordinary_inputs_stay_on_the_tensor_cores():
     """This kernel marks each square that it would have computed again."""
-    call = "DirectTile<T, kSquare, kSquare, kBlock>::multiply(product, part, shared().again);"
+    call = "Exact::multiply(product, part, shared().again);"
     kernel = edited_kernel(HALVES, "tiled.cuh", call, "*product.result(0).at(part.i, part.j) = 12345;")
     a, b = operands(HALVES, 1, 70, 100, 200)
     sparse, graded = a.relu().tril(-3), a * 2.0 ** torch.linspace(-100, 100, 70)[:, None]

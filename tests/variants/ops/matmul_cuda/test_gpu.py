@@ -46,7 +46,7 @@ def test_wide_rows_and_infinities_on_real_tensor_cores(chosen, octaves):
 
 @EVERY
 def test_more_blocks_than_a_grids_other_axes_hold(chosen):
-    a, b = operands(chosen, 70_000, 2, 17, 30, "cuda")
+    a, b = operands(chosen, 70_000, 16, 16, 32, "cuda")
     assert_is_product(load_variant(chosen, device="cuda")(a, b), a, b)
 
 

@@ -22,8 +22,10 @@ class DirectTile {
     Panel<T, Rows, kDepth> a;
     Panel<T, Columns, kDepth> b;
     T sums[kGroups][Rows][Columns + kAcross];  // padded, so that a warp's rows fall in different banks
+    Part part;                                 // kept here while the sums need the registers
   };
 
+  // The caller's barrier has freed the shared memory.
   __device__ __forceinline__ static void multiply(const Product<T>& product, const Part& part, Shared& shared) {
     PanelReader<T, Rows, kDepth, Threads> a(product.a[part.matrix].from(part.i, part.first), product.m - part.i,
                                             part.depth);
@@ -32,6 +34,7 @@ class DirectTile {
     // A thread's rows are kDown apart, and its columns kAcross.
     const int column = threadIdx.x % kAcross, row = threadIdx.x / kAcross % kDown,
               group = threadIdx.x / (kAcross * kDown);
+    if (threadIdx.x == 0) shared.part = part;
     a.fetch(), b.fetch();
 #pragma unroll 1
     for (int done = 0; done < part.depth;) {
@@ -53,7 +56,7 @@ class DirectTile {
       }
     }
     __syncthreads();  // every group's sums are there
-    write_part<Rows, Columns, Threads>(product, part, [&](int r, int c) {
+    write_part<Rows, Columns, Threads>(product, Part(shared.part), [&](int r, int c) {
       T sum = shared.sums[0][r][c];
 #pragma unroll
       for (int other = 1; other < kGroups; ++other) sum += shared.sums[other][r][c];

@@ -49,7 +49,7 @@ def tiny(precision: Precision) -> Family:
 def _direct_footprint(precision: Precision, p: Params, shape: Shape) -> Footprint:
     rows, columns, size = p["rows"], p["columns"], precision.itemsize
     step = 8 * _THREADS // max(rows, columns)
-    shared = (rows + columns) * (step * size + 16) + 20 * _THREADS * size
+    shared = (rows + columns) * (step * size + 16) + 20 * _THREADS * size + 32
     return Footprint(1 + _is_sliced(shape, rows, columns, step, p["split_to"]), _THREADS, shared)
 
 
@@ -80,6 +80,11 @@ def _tiled_footprint(precision: Precision, p: Params, shape: Shape) -> Footprint
     return Footprint(2 + _is_sliced(shape, tile, tile, 128, p["split_to"]), _THREADS, shared)
 
 
+def _pads_little(p: Params, shape: Shape, target: Target) -> bool:
+    batch, m, n, k = shape.sizes
+    return bool(batch * max(m + n, p["tile"]) * max(k, 32) <= max(4 * batch * (m + n) * k, 1 << 24))
+
+
 def _tiled_starts(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     """Packing costs a launch and a pass over the operands, which only a product with much reuse earns back."""
     batch, m, n, k = shape.sizes
@@ -106,6 +111,7 @@ def tiled(precision: Precision) -> Family:
         constraints=(
             *cuda_engines.CONSTRAINTS,
             fits_shared_memory("the stages", partial(_tiled_footprint, precision)),
+            Constraint("padded to whole tiles, the operands would take too much memory", _pads_little),
             Constraint(
                 "this engine needs a barrier after each chunk",
                 lambda p, shape, target: p["chunks"] == 1 or not ENGINES[p["engine"]].accumulators,

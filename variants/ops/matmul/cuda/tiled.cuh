@@ -19,6 +19,7 @@ template <class T, int Span, int Chunks, int Stages, class Engine, class Access>
 class EngineTile {
   static_assert(std::is_same_v<typename Engine::Scalar, T>, "this engine does not work in this precision");
   static constexpr int kSquare = 32, kEdge = Span / kSquare;
+  using Exact = DirectTile<T, kSquare, kSquare, 2 * Span>;
 
  public:
   using Format = typename Engine::Format;
@@ -31,7 +32,7 @@ class EngineTile {
     union {
       gemm::Stage<Span> stages[Stages][Chunks];
       Panel<T, Span, Span> sums;
-      typename DirectTile<T, kSquare, kSquare, kBlock>::Shared again;
+      std::conditional_t<kIsScaled<Format>, typename Exact::Shared, char> again;
     };
     Scale scales[2][Span];  // of the tile's rows, and of its columns
     alignas(128) cuda::Arrival arrivals[Chunks][gemm::access::kMostStages];
@@ -99,10 +100,10 @@ class EngineTile {
   __device__ __forceinline__ static void multiply_again(const Product<T>& product, const Part& tile, uint32_t doubts) {
 #pragma unroll 1
     for (int square = 0; square < kEdge * kEdge; ++square) {
-      if (!__syncthreads_or(doubts >> square & 1)) continue;
+      if (!__syncthreads_or(doubts >> square & 1)) continue;  // which also frees the shared memory
       Part part = tile;
       part.i += square / kEdge * kSquare, part.j += square % kEdge * kSquare;
-      DirectTile<T, kSquare, kSquare, kBlock>::multiply(product, part, shared().again);
+      Exact::multiply(product, part, shared().again);
     }
   }
 };
