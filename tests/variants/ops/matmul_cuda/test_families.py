@@ -7,6 +7,7 @@ import random
 import pytest
 import torch
 
+from tests.support.nvcc import TARGETS
 from tests.support.parts import edited, launched
 from tests.variants.ops.dense_cuda.test_families import scattered
 from tests.variants.ops.matmul_cuda.parts import (
@@ -132,9 +133,9 @@ def test_the_emulator_shows_a_missing_barrier(fault):
 
 
 @pytest.mark.parametrize("op", OPS, ids=repr)
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_every_shape_has_a_few_starting_points(op, target):
     for sizes in itertools.product((1, 5000), *[(1, 20, 100, 4000)] * 3):
         starts = list(filter(has_binary, op.starting_variants(Shape(op.axes, sizes), get_target(target))))
         assert 1 <= len(starts) <= 4, sizes
-        assert min(sizes[1:]) < 4000 or target == "sm_75" or "tiled" in {each.family for each in starts}
+        assert min(sizes[1:]) < 4000 or "tiled" in {each.family for each in starts}

@@ -17,6 +17,9 @@ class DirectTile {
   static constexpr int kDepth = 8 * Threads / (Rows > Columns ? Rows : Columns);
   static_assert(kGroups > 0 && kDepth % (kGroups * kInPiece) == 0, "the groups must share a step evenly");
 
+  // So many blocks leave a thread its registers. A square tile holds the most numbers in flight.
+  static constexpr int kMostBlocks = sizeof(T) == 4 && Rows != Columns ? 3 : 2;
+
   // spaces.py counts these bytes.
   struct Shared {
     Panel<T, Rows, kDepth> a;
@@ -94,7 +97,8 @@ struct DirectWork {
 };
 
 template <class T, int Rows, int Columns>
-__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 3 : 2) direct_kernel(DirectWork<T> work) {
+__global__ void __launch_bounds__(kThreads, DirectTile<T, Rows, Columns, kThreads>::kMostBlocks)
+                                      direct_kernel(DirectWork<T> work) {
   using Tile = DirectTile<T, Rows, Columns, kThreads>;
   Tile::multiply(work.product, work.cut.template part<Rows, Columns>(blockIdx.x),
                  cuda::shared_memory<typename Tile::Shared>());

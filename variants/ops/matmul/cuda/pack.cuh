@@ -16,6 +16,9 @@ namespace matmul {
 template <class Format>
 constexpr bool kIsScaled = std::is_base_of_v<gemm::ForTensorCores, Format>;
 
+// A block packs one slice of a band of rows. Half a warp has each row, so that shuffles can find its scale.
+constexpr int kBand = 16, kLanes = kThreads / kBand, kBandDepth = 256;
+
 // Of one slice of one row.
 struct alignas(8) Scale {
   // The row was divided by the square of this. The product of two roots is always a normal number.
@@ -32,6 +35,8 @@ struct Packed {
     return int64_t{matrix_stride ? matrix : 0} * tiles + row / Span;
   }
 
+  __host__ __device__ int bands() const { return ceil_div(rows, kBand); }
+
   Matrix<const T> first;
   int64_t matrix_stride;
   int rows, tiles;
@@ -44,11 +49,8 @@ struct Operands {
   Packed<T, Span> a, b;
   Cut cut;
   int chunks;  // of a tile, along the whole of k
-  unsigned bands_of_a;
+  unsigned blocks_of_a;
 };
-
-// A block packs one slice of a band of rows. Half a warp has each row, so that shuffles can find its scale.
-constexpr int kBand = 16, kLanes = kThreads / kBand, kBandDepth = 256;
 
 template <class T>
 using Band = Panel<T, kBand, kBandDepth>;
@@ -121,13 +123,13 @@ class Scaler {
   int faint_ = 0;
 };
 
-// A slice is padded with zeros to whole steps, and the last tile to whole rows.
+// A slice is padded with zeros to whole steps. Bands past the operand stay garbage, which feeds only sums past D.
 template <class T, int Span, class Format, int Step>
 __global__ void __launch_bounds__(kThreads) pack_kernel(Operands<T, Span> work) {
   static_assert(kBandDepth % Step == 0, "the padding of a step must lie in its panel");
-  const bool is_a = blockIdx.x < work.bands_of_a;
+  const bool is_a = blockIdx.x < work.blocks_of_a;
   const Packed<T, Span> operand = is_a ? work.a : work.b;
-  const unsigned block = blockIdx.x - (is_a ? 0 : work.bands_of_a), bands = operand.tiles * (Span / kBand);
+  const unsigned block = blockIdx.x - (is_a ? 0 : work.blocks_of_a), bands = operand.bands();
   const int top = block % bands * kBand, slice = block / bands % work.cut.slices,
             matrix = block / bands / work.cut.slices;
   const int first = slice * work.cut.length, depth = work.cut.depth(slice), rows = operand.rows - top;

@@ -38,10 +38,12 @@ struct Part {
 
 // spaces.py works out the same slices.
 struct Cut {
+  static constexpr int kShortestSliced = 512;  // a shorter k does not pay for a second launch
+
   // It slices k as often as keeps the grid within `split_to` blocks, and leaves each slice about two steps or more.
   Cut(const int64_t* dims, int rows, int columns, int step, int split_to)
       : k(dims[3]), down(ceil_div(dims[1], rows)), across(ceil_div(dims[2], columns)) {
-    const int wanted = lesser(split_to / dims[0] / down / across, k / (2 * step));
+    const int wanted = k < kShortestSliced ? 1 : lesser(split_to / dims[0] / down / across, k / (2 * step));
     length = round_up(wanted > 1 ? ceil_div(k, wanted) : k, step);
     slices = ceil_div(k, length);
   }

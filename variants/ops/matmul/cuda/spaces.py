@@ -24,7 +24,7 @@ def _tiles(shape: Shape, rows: int, columns: int) -> int:
 
 def _is_sliced(shape: Shape, rows: int, columns: int, step: int, split_to: int) -> bool:
     """As Cut in parts.cuh decides it."""
-    return min(split_to // _tiles(shape, rows, columns), shape["k"] // (2 * step)) > 1
+    return shape["k"] >= 512 and min(split_to // _tiles(shape, rows, columns), shape["k"] // (2 * step)) > 1
 
 
 def _largest(shape: Shape) -> int:
@@ -53,13 +53,16 @@ def _direct_footprint(precision: Precision, p: Params, shape: Shape) -> Footprin
     return Footprint(1 + _is_sliced(shape, rows, columns, step, p["split_to"]), _THREADS, shared)
 
 
+def _has_no_needless_edge(p: Params, shape: Shape, target: Target) -> bool:
+    return all(p[edge] > 8 or shape[axis] <= 32 for edge, axis in (("rows", "m"), ("columns", "n")))
+
+
 def _direct_starts(shape: Shape, target: Target) -> Iterator[Params]:
-    """The tile that wastes least, and a smaller one if that leaves SMs idle. Only a long k pays for a second launch."""
+    """The tile that wastes least, and a smaller one if that leaves SMs idle."""
     for largest in (64, 32):
         rows, columns = (next(edge for edge in _EDGES if edge >= min(shape[axis], largest)) for axis in "mn")
-        is_sparse = _tiles(shape, rows, columns) <= 2 * _WAVE
-        yield {"rows": rows, "columns": columns, "split_to": 4 * _WAVE if is_sparse and shape["k"] >= 512 else 1}
-        if not is_sparse:
+        yield {"rows": rows, "columns": columns, "split_to": 4 * _WAVE}
+        if _tiles(shape, rows, columns) > 2 * _WAVE:
             return
 
 
@@ -68,7 +71,12 @@ def direct(precision: Precision) -> Family:
         template_family("matmul", precision, _FOLDER / "direct"),
         instantiation="matmul::direct<{scalar}, {rows}, {columns}, {split_to}>",
         parameters={"rows": _EDGES, "columns": _EDGES, "split_to": (1, 4 * _WAVE)},
-        constraints=(fits_shared_memory("the panels and the sums", partial(_direct_footprint, precision)),),
+        constraints=(
+            fits_shared_memory("the panels and the sums", partial(_direct_footprint, precision)),
+            Constraint(
+                "an edge of 8 reuses too little for a size above 32", _has_no_needless_edge, only_in_search=True
+            ),
+        ),
         starting_params=_direct_starts,
         footprint=partial(_direct_footprint, precision),
     )
@@ -91,17 +99,15 @@ def _tiled_starts(precision: Precision, shape: Shape, target: Target) -> Iterato
     if min(m, n, k) < 64 or batch * m * n * k < 1 << 26 or not target.has("async"):
         return
     engine, access = cuda_engines.best_engine(precision, target, "widest"), cuda_engines.best_access(target)
+    p = {"engine": engine, "split_tf32": int(ENGINES[engine].is_tf32), "access": access, "split_to": _WAVE}
     for tile in (128, 64) if precision == FLOAT32 and min(m, n) > 64 else (64,):
-        p = {"tile": tile, "chunks": 1, "stages": 4, "engine": engine, "access": access, "split_to": _WAVE}
-        if _tiled_footprint(precision, p, shape).shared_bytes > target.shared_bytes:
-            p["stages"] = 3
-        yield p | {"split_tf32": int(ENGINES[engine].is_tf32)}
+        yield p | {"tile": tile, "chunks": 1, "stages": 3 + ENGINES[engine].holds_stage}  # two chunks are in flight
 
 
 def tiled(precision: Precision) -> Family:
     arguments = "{scalar}, {tile}, {chunks}, {stages}, {split_tf32}, " + cuda_engines.TEMPLATES + ", {split_to}"
-    # One stage would overlap nothing, and the operands of a product are too long to copy through registers.
-    pipeline = cuda_engines.parameters(precision) | {"stages": (2, 3, 4), "access": ("async", "bulk")}
+    # A long run wants more than one chunk in flight, which neither two stages nor a copy through registers can have.
+    pipeline = cuda_engines.parameters(precision) | {"stages": (3, 4), "access": ("async", "bulk")}
     tiles = (64, 128) if precision == FLOAT32 else (64,)  # in float64, the sums of a larger one would spill
     return replace(
         template_family("matmul", precision, _FOLDER / "tiled"),

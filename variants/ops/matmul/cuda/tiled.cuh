@@ -120,7 +120,7 @@ struct tiled : cuda::Family {
   static bool supports(const int64_t* dims) {
     if (!has_int_sizes(dims)) return false;
     const Cut cut = cut_of(dims);
-    return cut.fits_grid(dims[0]) && packed_tiles(dims, cut) * bands(cut) <= cuda::kMostBlocks &&
+    return cut.fits_grid(dims[0]) && packed_tiles(dims, cut) <= cuda::kMostBlocks / (Span / kBand) / cut.slices &&
            packed_tiles(dims, cut) * chunks(cut) < int64_t{1} << 40;  // more than any GPU holds, and far from overflow
   }
 
@@ -133,19 +133,22 @@ struct tiled : cuda::Family {
   static int run(const tuner::Call& call) {
     const Product<T> whole(call);
     const Cut cut = cut_of(call.dims);
-    const int64_t of_a = (whole.a.stride ? whole.batch : 1) * cut.down;
-    const int64_t tiles = of_a + (whole.b.stride ? whole.batch : 1) * cut.across;
+    const int64_t of_a = whole.a.stride ? whole.batch : 1, of_b = whole.b.stride ? whole.batch : 1;  // matrices
+    const int64_t tiles_of_a = of_a * cut.down, tiles = tiles_of_a + of_b * cut.across;
     auto* const packed =
         reinterpret_cast<gemm::Chunk<Span>*>(round_up(reinterpret_cast<uintptr_t>(call.workspace), kLine));
     auto* const scales = reinterpret_cast<Scale*>(packed + tiles * chunks(cut));
     const Packed<T, Span> a{whole.a.first, whole.a.stride, int(whole.m), cut.down, packed, scales};
-    const Packed<T, Span> b{
-        whole.b.first.transposed(),       whole.b.stride, int(whole.n), cut.across, packed + of_a * chunks(cut),
-        scales + of_a * cut.slices * Span};
-    const Operands<T, Span> operands{a, b, cut, chunks(cut), unsigned(of_a * bands(cut))};
+    const Packed<T, Span> b{whole.b.first.transposed(),
+                            whole.b.stride,
+                            int(whole.n),
+                            cut.across,
+                            packed + tiles_of_a * chunks(cut),
+                            scales + tiles_of_a * cut.slices * Span};
+    const Operands<T, Span> operands{a, b, cut, chunks(cut), unsigned(of_a * a.bands() * cut.slices)};
 
     cuda::Launcher pack(pack_kernel<T, Span, Format, Tile::kStep>, kThreads, sizeof(Band<T>), call.stream);
-    if (const cudaError_t status = pack(tiles * bands(cut), operands)) return status;
+    if (const cudaError_t status = pack(operands.blocks_of_a + of_b * b.bands() * cut.slices, operands)) return status;
     cuda::Launcher multiply(tiled_kernel<Tile>, Tile::kBlock, sizeof(typename Tile::Shared), call.stream);
     return multiply_in_slices<T>(call, cut, scales + tiles * cut.slices * Span, [&](const Product<T>& product) {
       return multiply(cut.blocks(product.batch), {product, operands});
@@ -159,9 +162,7 @@ struct tiled : cuda::Family {
 
   static Cut cut_of(const int64_t* dims) { return {dims, Span, Span, kBandDepth / 2, SplitTo}; }
   static int64_t packed_tiles(const int64_t* dims, const Cut& cut) { return dims[0] * (cut.down + cut.across); }
-  // Of a tile.
-  static int chunks(const Cut& cut) { return ceil_div(cut.k, Tile::kStep) * Chunks; }
-  static int bands(const Cut& cut) { return Span / kBand * cut.slices; }
+  static int chunks(const Cut& cut) { return ceil_div(cut.k, Tile::kStep) * Chunks; }  // of a tile
 };
 
 }  // namespace matmul
