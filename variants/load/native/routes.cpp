@@ -39,7 +39,13 @@ class WithoutGil {
   }
 
  private:
-  PyThreadState* const thread_ = Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+  // PyGILState_Check would always say yes in a process that has had a subinterpreter.
+  static bool is_held() {
+    const PyThreadState* current = _PyThreadState_UncheckedGet();
+    return current && current == PyGILState_GetThisThreadState();
+  }
+
+  PyThreadState* const thread_ = is_held() ? PyEval_SaveThread() : nullptr;
 };
 
 // Calls one of a route's objects, which may be None. Returns false if that gives False or raises.
@@ -64,19 +70,21 @@ void notify_recording(const Route& route) {
   PyGILState_Release(state);
 }
 
+// Each result takes over a reference, from the argument that it is or from the values.
 void replace_arguments(const Route& route, Values& values, int arguments, torch::Stack& stack) {
   const size_t first = stack.size() - arguments;
   torch::Value results[kMostValues];
   int count = 0;
   for (int64_t index : route.results) {
-    if (index < arguments) torch::share(values.at[index].tensor, &values.owned[index].handle);
-    results[count++] = {{values.owned[index].give()}, stack[first].tag};  // the first argument is a tensor
+    torch::TensorImpl* tensor = index < arguments ? stack[first + index].tensor : values.owned[index].give();
+    results[count++] = {{tensor}, stack[first].tag};  // the first argument is a tensor
+    values.at[index].tensor = nullptr;
   }
   for (int index = 0; index < arguments; ++index) {
     if (values.at[index].tensor) torch::Tensor().take(stack[first + index].tensor);
   }
-  stack.resize(first);
-  stack.insert(stack.end(), results, results + count);
+  stack.resize(first + count);
+  std::copy_n(results, count, stack.begin() + first);
 }
 
 bool add_argument(Key& key, char kind, const torch::Value& x, Values& values) {
@@ -102,8 +110,9 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
   Key key(cache, site);
   Values values;
   for (int at = 0; at < count; ++at) {
-    // No kernel takes what no key can hold, such as a conjugated view or a complex number.
-    if (!add_argument(key, hook.kinds[at], arguments[at], values)) return pass_to(hook.torch);
+    if (add_argument(key, hook.kinds[at], arguments[at], values)) continue;
+    // No product of ours takes what no key can hold, such as a conjugated view or a complex number.
+    return pass_to(hook.is_product ? hook.torch : hook.python);
   }
   if (hook.is_product) key.add_product_precision();
   if (const auto route = Cache::get().find(key); route && applies(*route, values)) {
