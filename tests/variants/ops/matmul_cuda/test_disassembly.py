@@ -26,7 +26,7 @@ def examine(variants, target):
     assert (spilling(compiled), re.findall("warning|serialized", compiled.remarks)) == ([], [])
     assert not any(kernel.static_shared_bytes for kernel in compiled.kernels)  # the constraints count on that
     used = {opcode for code in opcodes(compiled.sass).values() for opcode in code}
-    # Neither a generic address, nor a number narrowed to float32, nor a global atomic, whose order would change the sums.
+    # Neither a generic address, nor a number narrowed to float32, nor a global atomic, which has no fixed order.
     assert not [opcode for opcode in used if re.match(r"(LD|ST|RED|ATOMG?)\b|F2F\.F32\.F64", opcode)]
     asked = {value for each in variants for value in each.params.values()}
     for name, pattern in (PRODUCTS | COPIES).items():
