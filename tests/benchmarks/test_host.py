@@ -203,7 +203,8 @@ def test_every_starting_point_is_launched_bare_and_under_both_sanitizers_at_size
         assert {each.family for each in starts} >= families or op.precision.name == "float64"  # which leaves one out
         for variant in starts:
             largest = max(shape["n"] for shape in launches.launch_shapes(op, variant, SM_90))
-            assert largest > max(variant.params.get("edge", 32), 3 * variant.params.get("tile", 0)), variant
+            edge = variant.params.get("edge", variant.params.get("columns", 32))
+            assert largest > max(edge, 3 * variant.params.get("tile", 0)), variant
             assert largest > variant.params.get("width", 0) or variant.family == "library", variant
 
 

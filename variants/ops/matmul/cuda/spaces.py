@@ -107,7 +107,7 @@ def _tiled_starts(precision: Precision, shape: Shape, target: Target) -> Iterato
 def tiled(precision: Precision) -> Family:
     arguments = "{scalar}, {tile}, {chunks}, {stages}, {split_tf32}, " + cuda_engines.TEMPLATES + ", {split_to}"
     # A long run wants more than one chunk in flight, which neither two stages nor a copy through registers can have.
-    pipeline = cuda_engines.parameters(precision) | {"stages": (3, 4), "access": ("async", "bulk")}
+    pipeline: Params = {**cuda_engines.parameters(precision), "stages": (3, 4), "access": ("async", "bulk")}
     tiles = (64, 128) if precision == FLOAT32 else (64,)  # in float64, the sums of a larger one would spill
     return replace(
         template_family("matmul", precision, _FOLDER / "tiled"),
