@@ -129,7 +129,8 @@ def test_the_full_run_misses_no_combination(op, device):
 @pytest.mark.parametrize("device", ["cpu", "emulator"])
 def test_the_sample_has_every_family_engine_and_policy(op, device):
     def traits(variants):
-        named = ("engine", "access", "tile", "rank", "stages", "split_tf32") * (op.precision is DEFAULT_PRECISION)
+        is_wide = op.precision is DEFAULT_PRECISION and op.name != "matmul"  # which has Cholesky's engines and policies
+        named = ("engine", "access", "tile", "rank", "stages", "split_tf32") * is_wide
         return {each.family for each in variants} | {(key, each.params.get(key)) for each in variants for key in named}
 
     assert traits(sample(op, device)) == traits(ours(op, device))
