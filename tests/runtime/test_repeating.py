@@ -390,6 +390,7 @@ dispatch, a = tuner.load_dispatch(), 4 * torch.eye(6)
 with dispatch.record() as workload, dispatch.patch_torch():
     for face in (dispatch, torch.linalg) * 2:
         assert face.cholesky(a).equal(a / 2) and face.cholesky(a.clone().requires_grad_()).requires_grad
+    assert (a @ a).equal(4 * a)  # which is not patched, and so not recorded
 print(*[(use.match, use.calls) for use in workload.uses], native.WHY_ABSENT)
 """
     assert python(code).startswith(("('exact', 8) it is not built", "('nearest', 8) it is not built"))

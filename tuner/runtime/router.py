@@ -111,7 +111,7 @@ class Router:
 
     def has_use_for(self, op: Op) -> bool:
         """Whether calls of the op are being recorded, or may find a kernel for it or for its backward pass."""
-        if UNSUPPORTED:
+        if UNSUPPORTED or (native.WHY_ABSENT and op.binding.is_product):  # programs make too many for Python to pass on
             return False
         if self._is_recorded or self.reloads_in_background:
             return True
