@@ -53,6 +53,8 @@ def _small(precision: Precision) -> Family:
         return panels * -(-shape["m"] // rows) * (max(rows * width, rows + width, 4) + 1)
 
     def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
+        if min(shape["m"], shape["n"]) <= 2 and shape["m"] * shape["n"] >= 16 and shape["k"] >= FEW:
+            return  # one layout of a matrix times a vector needs the dot products of `direct`
         fitting = (rows for rows in heights if _TILE_FITS.holds({"rows": rows}, shape, target))
         best, second, *_ = sorted(fitting, key=lambda rows: cycles(rows, shape, target))
         yield {"rows": best, "prefetch": NO_PREFETCH}
@@ -112,13 +114,13 @@ def _packed(precision: Precision) -> Family:
     def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         if min(shape["m"], shape["n"]) >= FEW and max(shape["n"], shape["k"]) > LARGEST_SMALL:
             block = 512 if target.vector_bytes == 64 else 256  # CPUs with AVX-512 have at least 1 MiB of L2 cache
-            yield {"rows": 8 if target.registers == 32 else 4, "depth": 256, "block": block}
-            yield {"rows": 6, "depth": 256, "block": block}
+            yield {"rows": 8 if target.registers == 32 else 4, "block": block}
+            yield {"rows": 6, "block": block}
 
     return replace(
         template_family("matmul", precision, _HERE / "packed.hpp"),
-        instantiation="matmul::Packed<{scalar}, {rows}, {depth}, {block}>",
-        parameters={"rows": (4, 6, 8), "depth": (128, 256, 384), "block": (128, 256, 512)},
+        instantiation="matmul::Packed<{scalar}, {rows}, {block}>",
+        parameters={"rows": (4, 6, 8), "block": (128, 256, 512)},
         constraints=(_TILE_FITS,),
         starting_params=starting_params,
     )

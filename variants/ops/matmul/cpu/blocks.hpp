@@ -40,7 +40,6 @@ class Blocks {
 
  private:
   static constexpr int kLine = tuner::kLineBytes / sizeof(Scalar);
-  static constexpr int kRowsAtOnce = 8;  // so many rows are packed side by side, each in address order
 
   // Packs B from some column on, and returns that column. Even where B is used in place, its last panel may be too near
   // the end.
@@ -50,11 +49,17 @@ class Blocks {
     const int64_t first = blocking_.packs_b ? 0 : (columns - 1) / kWidth * kWidth;
     if (held_.data == b.data && held_.depth == depth && held_.columns == columns) return first;
     held_ = {b.data, depth, columns};
-    const int64_t step = b.column_stride == 1 ? kRowsAtOnce : depth;
-    for (int64_t p = 0; p < depth; p += step)
-      for (int64_t j = first; j < columns; j += kWidth)
-        pack<kLanes>(b.from(p, j), lesser(step, depth - p), lesser(kWidth, columns - j),
-                     packed_b_ + (j - first) * depth + p * kWidth, kWidth);
+    // Contiguous rows are read in address order, across all whole panels.
+    const int64_t by_rows = b.column_stride == 1 ? (columns - first) / kWidth * kWidth : 0;
+    for (int64_t p = 0; p < depth; ++p)
+      for (int64_t j = 0; j < by_rows; j += kWidth) {
+        prefetch<Vectors>(b.at(p, first + j), 4 * b.row_stride);
+        TUNER_UNROLL
+        for (int e = 0; e < kWidth; e += kLanes)
+          simd::store(packed_b_ + j * depth + p * kWidth + e, simd::load<kLanes>(b.at(p, first + j + e)));
+      }
+    for (int64_t j = first + by_rows; j < columns; j += kWidth)
+      pack<kLanes>(b.from(0, j), depth, lesser(kWidth, columns - j), packed_b_ + (j - first) * depth, kWidth);
     return first;
   }
 
@@ -62,8 +67,7 @@ class Blocks {
   TUNER_WHOLE void pack_a(Matrix<const Scalar> a, int64_t rows, int64_t depth) const {
     for (int64_t p = 0; p < depth; ++p) {
       const Scalar* const column = a.at(0, p);
-      for (int64_t i = 0; i < rows + kLine - 1; i += kLine)
-        tuner::prefetch<tuner::kIntoL1>(uintptr_t(column) + (8 * a.column_stride + i) * sizeof(Scalar));
+      for (int64_t i = 0; i < rows + kLine - 1; i += kLine) prefetch<1>(column, 8 * a.column_stride + i);
       Scalar* to = packed_a_ + p * Rows;
       int64_t i = 0;
       for (; i + Rows <= rows; i += Rows, to += strip_size(depth)) memcpy(to, column + i, sizeof(Scalar[Rows]));
@@ -85,6 +89,10 @@ class Blocks {
       with_halves<Rows>(height, [&](auto rows) {
         for (int64_t j = 0; j < n; j += kWidth) {
           const int64_t width = lesser(kWidth, n - j);
+          // Each tile fetches a row of the next strip.
+          if (const int64_t row = i + Rows + j / kWidth;
+              blocking_.packs_b && strip.column_stride == 1 && j < Rows * kWidth && row < m)
+            for (int64_t p = 0; p < k; p += kLine) tuner::prefetch<tuner::kIntoL2>(uintptr_t(a.at(row, p)));
           const bool is_packed = j >= first_packed;
           const Scalar* const panel = is_packed ? packed_b_ + (j - first_packed) * k : b.at(0, j);
           with_count<Vectors>(ceil_div(width, kLanes), [&](auto vectors) {
@@ -100,23 +108,24 @@ class Blocks {
                         const Epilogue<Scalar>& epilogue, int64_t i, int64_t j, int64_t height, int64_t width) const {
     if (blocking_.packs_b) {
       TUNER_UNROLL
-      for (int r = 0; r < Height; ++r) prefetch<Count>(uintptr_t(epilogue.d.at(i + r, j)));
+      for (int r = 0; r < Height; ++r) prefetch<Count>(epilogue.d.at(i, j), r * epilogue.d.row_stride);
     }
-    uintptr_t ahead = uintptr_t(b) + (blocking_.streams ? 2 * kWidth : 8 * b_stride) * sizeof(Scalar);
+    int64_t ahead = blocking_.streams ? 2 * kWidth : 8 * b_stride;
     tuner::Microtile<simd::Vector<kLanes, Scalar>, Height, Count> sums;
     sums.template gemm<tuner::Sign::plus>(a, Matrix<const Scalar>{b, b_stride, 1}, depth, {}, height,
                                           [&](const Scalar*) TUNER_INLINE_LAMBDA {
-                                            prefetch<Count>(ahead);
-                                            ahead += b_stride * sizeof(Scalar);
+                                            prefetch<Count>(b, ahead);
+                                            ahead += b_stride;
                                           });
     epilogue.finish(sums, i, j, height, width);
   }
 
+  // So many vectors, at a distance that may lead out of the operand.
   template <int Count>
-  TUNER_INLINE static void prefetch(uintptr_t vectors) {
+  TUNER_INLINE static void prefetch(const Scalar* from, int64_t ahead) {
     TUNER_UNROLL
     for (int byte = 0; byte < Count * simd::kWidestBytes; byte += tuner::kLineBytes)
-      tuner::prefetch<tuner::kIntoL1>(vectors + byte);
+      tuner::prefetch<tuner::kIntoL1>(uintptr_t(from) + ahead * sizeof(Scalar) + byte);
   }
 
   const Blocking blocking_;

@@ -21,7 +21,9 @@ struct Operands : tuner::Product<Scalar> {
     if (this->n == 1) b.column_stride = 1;
     if (this->n == 1 && c.data) c.column_stride = 1;
     a_end = end_of(this->a, this->m, this->k), b_end = end_of(this->b, this->k, this->n);
-    tuner::ask_for_huge_pages(this->d, this->batch * this->m * this->n * sizeof(Scalar));
+    // malloc maps so large a result afresh. A smaller one is in its heap, which huge pages make slow to grow.
+    const int64_t bytes = this->batch * this->m * this->n * sizeof(Scalar);
+    if (bytes >= 32 << 20) tuner::ask_for_huge_pages(this->d, bytes);
   }
 
   // A vector may reach past the end of a row, into lanes that are never stored, but not past these.

@@ -6,12 +6,13 @@
 
 namespace matmul {
 
-// A block of B has at most Depth rows and BlockKiB.
-template <class Scalar, int Rows, int Depth, int BlockKiB>
+// A block of B has about BlockKiB.
+template <class Scalar, int Rows, int BlockKiB>
 class Packed : public tuner::CpuFamily {
   using Loops = Blocks<Scalar, Rows, most_vectors(Rows)>;
+  static constexpr int kDepth = 256;  // a deeper block is hardly faster, and its sums are less accurate
   static constexpr int kWidth = Loops::kWidth,
-                       kColumns = round_up(BlockKiB * 1024 / int(sizeof(Scalar)) / Depth, kWidth);
+                       kColumns = round_up(BlockKiB * 1024 / int(sizeof(Scalar)) / kDepth, kWidth);
 
  public:
   static bool supports(const int64_t*) { return true; }
@@ -28,7 +29,7 @@ class Packed : public tuner::CpuFamily {
     const bool packs_a = product.a.first.row_stride == 1 && product.a.first.column_stride > Rows;
     all.run(call, [&](tuner::Team& team) {
       Scalar* const packed_b = reinterpret_cast<Scalar*>(team.own_memory());
-      Loops loops({even(product.k, Depth, 4), even(product.n, kColumns, kWidth), packs_a, true, false},
+      Loops loops({even(product.k, kDepth, 4), even(product.n, kColumns, kWidth), packs_a, true, false},
                   packed_b + block_size(call.dims), packed_b);
       team.each_problem([&](int64_t matrix) {
         const Grid& grid = team.is_shared() ? shared : alone;
@@ -44,10 +45,10 @@ class Packed : public tuner::CpuFamily {
   // The size of blocks that are nearly equal, and no more than are needed.
   static int64_t even(int64_t all, int most, int step) { return round_up(ceil_div(all, ceil_div(all, most)), step); }
 
-  static int64_t block_size(const int64_t* dims) { return lesser(dims[3], Depth) * even(dims[2], kColumns, kWidth); }
+  static int64_t block_size(const int64_t* dims) { return lesser(dims[3], kDepth) * even(dims[2], kColumns, kWidth); }
 
   static tuner::Job job(const int64_t* dims) {
-    const int64_t elements = block_size(dims) + Loops::kStrips * Loops::strip_size(lesser(dims[3], Depth));
+    const int64_t elements = block_size(dims) + Loops::kStrips * Loops::strip_size(lesser(dims[3], kDepth));
     return {dims[0], dims[0] * effort<Scalar>(dims), int64_t(elements * sizeof(Scalar)), 0,
             most_pieces(effort<Scalar>(dims))};
   }
