@@ -73,8 +73,8 @@ def _small(precision: Precision) -> Family:
                 lambda p, shape, target: max(shape["n"], shape["k"]) <= LARGEST_SMALL,
             ),
             Constraint(
-                "only a batch has a next matrix to prefetch",
-                lambda p, shape, target: p["prefetch"] == NO_PREFETCH or shape["batch"] > 1,
+                "prefetching the next matrix is for a batch whose matrices are not tiny",
+                lambda p, shape, target: p["prefetch"] == NO_PREFETCH or (shape["batch"] > 1 and shape["n"] * shape["k"] > 64),
                 only_in_search=True,
             ),
         ),
@@ -113,7 +113,8 @@ def _direct(precision: Precision) -> Family:
 def _packed(precision: Precision) -> Family:
     def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         if min(shape["m"], shape["n"]) >= FEW and max(shape["n"], shape["k"]) > LARGEST_SMALL:
-            block = 512 if target.vector_bytes == 64 else 256  # CPUs with AVX-512 have at least 1 MiB of L2 cache
+            # Most CPUs with AVX-512 have at least 1 MiB of L2 cache.
+            block = 512 if target.vector_bytes == 64 and shape["n"] * precision.itemsize > 1024 else 256
             yield {"rows": 8 if target.registers == 32 else 4, "block": block}
             yield {"rows": 6, "block": block}
 
@@ -121,6 +122,13 @@ def _packed(precision: Precision) -> Family:
         template_family("matmul", precision, _HERE / "packed.hpp"),
         instantiation="matmul::Packed<{scalar}, {rows}, {block}>",
         parameters={"rows": (4, 6, 8), "block": (128, 256, 512)},
-        constraints=(_TILE_FITS,),
+        constraints=(
+            _TILE_FITS,
+            Constraint(
+                "`block` changes nothing while B's columns fit in the smallest",
+                lambda p, shape, target: p["block"] == 256 or shape["n"] * precision.itemsize > 512,
+                only_in_search=True,
+            ),
+        ),
         starting_params=starting_params,
     )
