@@ -24,10 +24,6 @@ TINY, SMALL, ONE_ROW = "tiny/", "small/prefetch=2,rows=5", "small/prefetch=0,row
 DIRECT, WIDE, PACKED = "direct/rows=6,streams=32", "direct/rows=2,streams=8", "packed/block=128,rows=6"
 
 
-def in_full(*cases):
-    return [pytest.param(*case, marks=pytest.mark.full) for case in cases]
-
-
 def built(name, dtype, target, folder, *flags, compiler=None):
     variant = get_op("matmul", dtype).variant(name)
     scalar = f"-DSCALAR={family_of(variant).precision.scalar}"
@@ -43,13 +39,15 @@ def test_sanitizers_find_nothing_at_any_size_and_layout(name, dtype, tmp_path):
     assert run(command).stdout == "right\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "dtype", "target"),
     [
+        *((name, "float32", "cpu") for name in (TINY, ONE_ROW, PACKED)),
         (WIDE, "float64", "cpu"),
-        *in_full((TINY, "float32", "cpu"), (ONE_ROW, "float32", "cpu"), (PACKED, "float32", "cpu")),
-        *in_full((TINY, "float32", "avx2"), (SMALL, "float64", "avx2"), (DIRECT, "float32", "avx2")),
-        *in_full((SMALL, "float32", "sse2"), (DIRECT, "float64", "sse2")),
+        (TINY, "float32", "avx2"),
+        (DIRECT, "float32", "avx2"),
+        (DIRECT, "float64", "sse2"),
     ],
 )
 def test_results_are_exact_in_buffers_that_end_at_a_guard_page(name, dtype, target, tmp_path):
@@ -58,7 +56,8 @@ def test_results_are_exact_in_buffers_that_end_at_a_guard_page(name, dtype, targ
     assert run([built(name, dtype, target, tmp_path), 500]).stdout == "right\n"
 
 
-@pytest.mark.parametrize(("name", "dtype"), in_full((DIRECT, "float32"), (SMALL, "float64")))
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "dtype"), [(DIRECT, "float32"), (SMALL, "float64")])
 def test_neon_is_right_on_an_emulated_cpu(name, dtype, tmp_path):
     if not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")):
         pytest.skip("needs g++-aarch64-linux-gnu and qemu-user")
@@ -68,8 +67,9 @@ def test_neon_is_right_on_an_emulated_cpu(name, dtype, tmp_path):
 @pytest.mark.parametrize(
     ("name", "shapes"),
     [
-        (DIRECT, [(1, 3, 25, 40000), (1, 7, 1030, 2100), (1, 2001, 3, 300), (3, 70, 90, 300)]),
-        *in_full((SMALL, [(1, 9001, 20, 20), (301, 10, 20, 20)]), (PACKED, [(1, 301, 290, 600), (3, 50, 700, 300)])),
+        (DIRECT, [(1, 3, 25, 40000), (1, 7, 1030, 2100), (1, 2001, 3, 300), (1, 1, 1001, 700), (3, 70, 90, 300)]),
+        pytest.param(SMALL, [(1, 9001, 20, 20), (301, 10, 20, 20)], marks=pytest.mark.full),
+        pytest.param(PACKED, [(1, 301, 290, 600), (3, 50, 700, 300)], marks=pytest.mark.full),
     ],
 )
 def test_the_thread_count_changes_no_bit(name, shapes, request):

@@ -45,7 +45,7 @@ double effort(const int64_t* dims) {
 // The most pieces that are each worth a thread.
 inline int64_t most_pieces(double flops) { return greater(1, lesser(flops / tuner::Schedule::kSmallestJob, 1e6)); }
 
-// Copies rows × columns elements to rows that are `stride` apart. It writes whole vectors, in ascending order of rows.
+// Copies rows × columns elements to rows that are `stride` apart. It writes whole vectors.
 template <int Lanes, class Scalar>
 TUNER_WHOLE void pack(Matrix<const Scalar> from, int64_t rows, int64_t columns, Scalar* to, int64_t stride) {
   using Vector = simd::Vector<Lanes, Scalar>;
@@ -61,14 +61,15 @@ TUNER_WHOLE void pack(Matrix<const Scalar> from, int64_t rows, int64_t columns, 
   for (int64_t j = 0; j < columns; j += Lanes) {
     const Scalar* sources[Lanes];
     for (int lane = 0; lane < Lanes; ++lane) sources[lane] = from.at(0, lesser(j + lane, columns - 1));
-    int64_t i = 0;
-    for (; from.row_stride == 1 && i + 4 <= rows; i += 4) {
+    const bool by_fours = from.row_stride == 1 && rows >= 4;
+    for (int64_t next = 0; by_fours && next < rows; next += 4) {
+      const int64_t i = lesser(next, rows - 4);  // the last four may start early
       Vector four[4];
       simd::load_transposed<Lanes>(four, [&](int lane) { return sources[lane] + i; });
       TUNER_UNROLL
       for (int e = 0; e < 4; ++e) simd::store(to + (i + e) * stride + j, four[e]);
     }
-    for (; i < rows; ++i) {
+    for (int64_t i = 0; !by_fours && i < rows; ++i) {
       Vector row = {};
       TUNER_UNROLL
       for (int lane = 0; lane < Lanes; ++lane) row[lane] = sources[lane][i * from.row_stride];
