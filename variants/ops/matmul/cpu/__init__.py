@@ -74,7 +74,9 @@ def _small(precision: Precision) -> Family:
             ),
             Constraint(
                 "prefetching the next matrix is for a batch whose matrices are not tiny",
-                lambda p, shape, target: p["prefetch"] == NO_PREFETCH or (shape["batch"] > 1 and shape["n"] * shape["k"] > 64),
+                lambda p, shape, target: (
+                    p["prefetch"] == NO_PREFETCH or (shape["batch"] > 1 and shape["n"] * shape["k"] > 64)
+                ),
                 only_in_search=True,
             ),
         ),

@@ -96,7 +96,8 @@ class Blocks {
           const bool is_packed = j >= first_packed;
           const Scalar* const panel = is_packed ? packed_b_ + (j - first_packed) * k : b.at(0, j);
           with_count<Vectors>(ceil_div(width, kLanes), [&](auto vectors) {
-            this->template tile<decltype(rows)::value, vectors>(strip, panel, is_packed ? kWidth : b.row_stride, k, epilogue, i, j, height, width);
+            this->template tile<decltype(rows)::value, vectors>(strip, panel, is_packed ? kWidth : b.row_stride, k,
+                                                                epilogue, i, j, height, width);
           });
         }
       });

@@ -30,7 +30,8 @@ class Dots {
       }
       int64_t j = 0;
       // One row leaves registers for more columns, and more of them at once come sooner from memory.
-      for (; part.m == 1 && j + 2 * kColumns <= part.n; j += 2 * kColumns) tile<1, 2 * kColumns>(a.data, 0, part.b.at(p, j), part.b.column_stride, depth, run, 0, j, 1);
+      for (; part.m == 1 && j + 2 * kColumns <= part.n; j += 2 * kColumns)
+        tile<1, 2 * kColumns>(a.data, 0, part.b.at(p, j), part.b.column_stride, depth, run, 0, j, 1);
       for (; j + kColumns <= part.n; j += kColumns) columns<kColumns>(a, part.b.from(p, j), part.m, depth, run, j);
       for (; j < part.n; ++j) columns<1>(a, part.b.from(p, j), part.m, depth, run, j);
     }
