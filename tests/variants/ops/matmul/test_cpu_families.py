@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -73,7 +74,7 @@ def test_neon_is_right_on_an_emulated_cpu(name, dtype, tmp_path):
     ],
 )
 def test_the_thread_count_changes_no_bit(name, shapes, request):
-    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     op, device = get_op("matmul"), open_device("cpu")
     binary = build(recipe_for(op.variant(name), device.target))
 

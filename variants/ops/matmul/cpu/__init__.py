@@ -34,9 +34,7 @@ def _tiny(precision: Precision) -> Family:
         instantiation="matmul::Tiny<{scalar}>",
         constraints=(
             Constraint("shuffling by indices needs AVX2", lambda p, shape, target: target.vector_bytes >= 32),
-            Constraint(
-                f"each matrix must fit in two vectors, with k up to {DEEPEST_TINY}", partial(_is_tiny, precision)
-            ),
+            Constraint(f"a matrix must fit in two vectors, with k up to {DEEPEST_TINY}", partial(_is_tiny, precision)),
         ),
         starting_params=lambda shape, target: [{}],
     )
@@ -74,9 +72,7 @@ def _small(precision: Precision) -> Family:
             ),
             Constraint(
                 "prefetching the next matrix is for a batch whose matrices are not tiny",
-                lambda p, shape, target: (
-                    p["prefetch"] == NO_PREFETCH or (shape["batch"] > 1 and shape["n"] * shape["k"] > 64)
-                ),
+                lambda p, shape, target: not p["prefetch"] or (shape["batch"] > 1 and shape["n"] * shape["k"] > 64),
                 only_in_search=True,
             ),
         ),
@@ -85,9 +81,9 @@ def _small(precision: Precision) -> Family:
 
 
 def _direct(precision: Precision) -> Family:
-    def can_stream(shape: Shape) -> bool:
+    def has_useful_streams(params: Params, shape: Shape, target: Target) -> bool:
         few, many = sorted((shape["m"], shape["n"]))
-        return few <= FEW and many * precision.itemsize >= 1024
+        return params["streams"] == 16 or (few <= FEW and many * precision.itemsize >= 1024)
 
     def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         tall = 8 if target.registers == 32 else 4
@@ -102,11 +98,7 @@ def _direct(precision: Precision) -> Family:
         parameters={"rows": (2, 4, 6, 8), "streams": (8, 16, 32)},
         constraints=(
             _TILE_FITS,
-            Constraint(
-                "`streams` changes nothing unless the result is long and thin",
-                lambda p, shape, target: p["streams"] == 16 or can_stream(shape),
-                only_in_search=True,
-            ),
+            Constraint("`streams` matters only for a long, thin result", has_useful_streams, only_in_search=True),
         ),
         starting_params=starting_params,
     )

@@ -21,9 +21,8 @@ class Blocks {
   Blocks(Blocking blocking, Scalar* packed_a, Scalar* packed_b, Matrix<Scalar> sums = {})
       : blocking_(blocking), packed_a_(packed_a), packed_b_(packed_b), sums_(sums) {}
 
-  static int64_t strip_size(int64_t depth) {
-    return depth * Rows + kLine;
-  }  // so that strips begin in different cache sets
+  // With a line to spare, so that strips begin in different cache sets.
+  static int64_t strip_size(int64_t depth) { return depth * Rows + kLine; }
 
   void multiply(const Part<Scalar>& part) {
     for (int64_t j = 0; j < part.n; j += blocking_.columns) {
