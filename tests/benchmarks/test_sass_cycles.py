@@ -61,6 +61,7 @@ def test_a_rare_block_is_left_out_with_its_stray_instructions():
     assert [each.opcode for each in without_blocks(code, "rare")] == ["FADD", "BRA", "FMUL"]
 
 
+@pytest.mark.full
 def test_the_routines_of_the_real_kernel_hold_their_work_and_merging_shortens_the_chain(nvcc):
     if not find_cuda_tool("nvdisasm"):
         pytest.skip("needs nvdisasm, which the test extra has")

@@ -33,6 +33,7 @@ def test_a_long_list_of_trials_is_one_json_document(cli, store):
         assert [each["id"] for each in cli("trials", "--last", last, "--json")["trials"]] == added[-last:]
 
 
+@pytest.mark.full
 def test_a_recorded_workload_is_tuned_published_rolled_back_and_stays_back(cli, store, tmp_path):
     torch.set_num_threads(1)
     with pytest.warns(UserWarning, match="nothing is published"):
@@ -138,6 +139,7 @@ def test_source_prints_the_instantiation_and_what_it_compiles_to(cli, nvcc):
     assert "no source" in cli("source", "library/method=batched", status=2)
 
 
+@pytest.mark.full
 def test_check_on_the_emulator_passes_the_split_and_fails_plain_tf32():
     named = [word for split in (1, 0) for word in ("--variant", blocked(split_tf32=split))]
     printed = tuner("check", "--device", "emulator", "--shape", "2x70", "--accuracy", "strict", *named, status=1).stdout

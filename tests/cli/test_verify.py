@@ -78,6 +78,7 @@ def test_staging_a_release_with_no_compiler_and_finding_its_bad_rows(cli, store,
     cli("diff", staging / "dispatch.parquet", "--exit-code")
 
 
+@pytest.mark.full
 def test_native_binaries_are_gated_over_their_range_and_slow_only_by_a_clear_margin(tmp_path):
     rows = [
         planted_row(tmp_path, "4x40"),
@@ -89,6 +90,7 @@ def test_native_binaries_are_gated_over_their_range_and_slow_only_by_a_clear_mar
     assert (good, wrong[0], "at 4x41, in its range" in wrong[1], close) == (("ok", ""), "wrong", True, ("ok", ""))
 
 
+@pytest.mark.full
 def test_a_crash_or_a_binary_that_does_not_load_costs_only_its_row(tmp_path):
     rows = [
         planted_row(tmp_path, "4x40", "crash"),

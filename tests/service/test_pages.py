@@ -184,6 +184,7 @@ def test_the_live_pages(filled, page, store):
     assert all(url.startswith(daemon.url) for url in page.asked)
 
 
+@pytest.mark.full
 def test_sessions_over_tls_beside_another_daemon(filled, page, store, certificate, tmp_path):
     made_up.add_trials(store, [made_up.trial_of(made_up.TWO_FAMILIES, made_up.WINNER, 1)])
     tls = ("--tls-cert", certificate[0], "--tls-key", certificate[1])

@@ -251,6 +251,7 @@ def test_where_the_error_is_probed_and_sums_are_cut(variant):
 
 
 @pytest.mark.parametrize("variant", [DATAFLOW, MERGED, tiled("dataflow", 128, engine="wgmma_f16", merged=1)], ids=str)
+@pytest.mark.full
 def test_a_sum_that_is_cut_gives_the_same_bits_on_any_schedule(variant):
     recipe = edited(recipe_for(variant, Emulator().target), "left_looking.cuh", "kLongestSum = 16", "kLongestSum = 3")
     kernel, a = Kernel(CHOLESKY, build(recipe), Emulator()), spd(750)
