@@ -25,7 +25,7 @@ from tuner.variants.load.openmp import can_start_threads
 from tuner.variants.load.plans import Launch, Plan
 from tuner.variants.spec.call import Call, OpKey
 from tuner.variants.spec.op import Op
-from tuner.variants.spec.private_torch import UNSUPPORTED, is_unusual
+from tuner.variants.spec.private_torch import UNSUPPORTED, is_unusual, likeness
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Alarm, Tensors
 
@@ -60,6 +60,10 @@ class Route(NamedTuple):
     launch: Launch | None = None  # what the plan does, if native code can do the same
 
 
+# A route, its threads and number of inputs, and a test of whether tensors are like those that it was made for.
+_Kept = tuple[Route, tuple[int, int], Callable[..., bool] | None]
+
+
 class Router:
     # Then any op may gain a kernel at a moment when it is not safe to replace torch's operators.
     reloads_in_background = False
@@ -91,8 +95,9 @@ class Router:
 
     def clear_caches(self) -> None:
         """Makes new caches, so that a thread that is still planning writes to the old ones."""
-        self._routes: dict[tuple[object, ...], Route] = {}
+        self._routes: dict[tuple[object, ...], _Kept] = {}
         self._seen: dict[int, None] = {}
+        self._latest: dict[OpKey, _Kept] = {}
         self.choices: dict[tuple[object, ...], Choice] = {}
         old, self.cache = self.cache, next(_cache_numbers)
         if old:
@@ -134,20 +139,29 @@ class Router:
             self.clear_caches()
 
     def route(self, call: Call) -> Route:
-        routes = self._routes
-        key: tuple[object, ...] = (call.op, _threads())
-        for x in call.inputs:
+        """It does least if the tensors are like those of the op's last call."""
+        latest, routes, inputs = self._latest, self._routes, call.inputs
+        counts = _threads(), len(inputs)
+        for x in inputs:
+            if x.is_nested or x.layout is not torch.strided:  # `are_alike` would end the process if it had no strides
+                return Route(self.ops[call.op][0])
+        route, its_counts, are_alike = latest.get(call.op) or (None, None, None)
+        if route and are_alike and its_counts == counts and are_alike(*inputs):
+            return route
+        key: tuple[object, ...] = (call.op, counts)
+        for x in inputs:
             if is_unusual(x):
                 return Route(self.ops[call.op][0])
             key += (x.shape, x.stride(), x.dtype, x.device)
-        route = routes.get(key)
-        if route is None:
-            route = self._new_route(call)
-            # The native cache usually takes all later calls, and kept plans would only slow the garbage collector.
-            if route.launch and not native.WHY_ABSENT and hash(key) not in self._seen:
-                _add(self._seen, hash(key), None)
-            else:
-                _add(routes, key, route)
+        if kept := routes.get(key):
+            latest[call.op] = routes[key] = kept if kept[2] else (kept[0], counts, likeness(*inputs))
+            return kept[0]
+        route = self._new_route(call)
+        # The native cache usually takes all later calls, and kept plans would only slow the garbage collector.
+        if route.launch and not native.WHY_ABSENT and hash(key) not in self._seen:
+            _add(self._seen, hash(key), None)
+        else:
+            _add(routes, key, (route, counts, None))
         return route
 
     def route_to_torch(self, call: Call) -> Route:

@@ -110,13 +110,13 @@ def _launch(router: Router, route: Route, call: Call, on_torch: OnTorch | None, 
         outputs = None
     if outputs is None:
         return serve(router, call, on_torch, "torch")
-    is_checking = thread.flags.value & CHECKING
+    is_checking = route.alarm and thread.flags.value & CHECKING
     alarm = route.alarm if route.alarm and (route.alarm.always or call.checked_as or is_checking) else None
     if alarm and route.gave_up(outputs):
         return _redo(route, call, on_torch, outputs)
-    resized = [out.shape != x.shape for out, x in zip(call.out, outputs, strict=False)]
+    resized = [out.shape != x.shape for out, x in zip(call.out, outputs, strict=False)] if call.out else ()
     result = call.result(outputs)
-    if origin:
+    if origin and route.launch:
         origin.send_to_kernel(route, call, alarm, resized)
     if alarm and is_checking:
         thread.clean_info = result[-1]

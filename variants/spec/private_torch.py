@@ -109,6 +109,22 @@ def allocator(device: torch.device) -> Callable[[tuple[int, ...], tuple[int, ...
     return _empty_on_gpu if device.type == "cuda" else _empty_on_cpu  # type: ignore[no-any-return]
 
 
+def _likeness(guards: Any, *tensors: Tensor) -> Callable[..., bool]:
+    check: Callable[..., bool] = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    return check
+
+
+def _tells_tensors_apart(guards: Any) -> bool:
+    are_alike = _likeness(guards, _SAMPLE)
+    others = _SAMPLE.new_empty(3), _SAMPLE.new_empty_strided((2,), (2,)), _SAMPLE.new_empty(2, dtype=torch.int32)
+    return are_alike(_SAMPLE) and not any(map(are_alike, others))
+
+
+# Makes a quick test that other tensors have the same types, dispatch keys, dtypes, devices, sizes and strides. The test
+# holds no tensor, and may say no to any. Give it only as many tensors as it was made of, and only ones with strides.
+likeness = functools.partial(_likeness, _find("torch._C._dynamo.guards.TensorGuards", _tells_tensors_apart))
+
+
 # Dispatch keys.
 
 _Key, _KeySet = _find("torch._C.DispatchKey"), _find("torch._C.DispatchKeySet")
