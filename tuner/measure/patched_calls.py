@@ -33,6 +33,7 @@ def patched_calls(op: Op, shape: Shape, inputs: Tensors, case: Case) -> Callable
         call = partial(both_passes, forward, tuple(x.requires_grad_() for x in given), inputs[-1])
     else:
         return None
+    patch.remove_hooks()  # any that an earlier patch left would slow the baseline's first samples
     return lambda kernel: call if kernel.is_baseline else Scoped(call, _patching(kernel))
 
 
