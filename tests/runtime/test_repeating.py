@@ -296,6 +296,7 @@ def test_repeated_calls_leak_no_tensor(dispatch):
 
 
 def test_the_cache_is_bounded_and_keeps_most_of_a_cycle_that_is_too_long():
+    gc.collect()  # or an earlier test's router might take its routes away in the middle
     router, names, before = SimpleNamespace(cache=-1), list(map(str, range(70_000))), native.routes.count_routes()
 
     def missed(router, name):
@@ -311,6 +312,7 @@ def test_the_cache_is_bounded_and_keeps_most_of_a_cycle_that_is_too_long():
 
 def test_a_dispatch_that_is_dropped_leaves_no_route(dispatch, store):
     dropped, _ = load_dispatch(store), load_dispatch(store)  # the latest is kept for exported programs
+    gc.collect()
     before = native.routes.count_routes()
     dropped.cholesky(torch.eye(6))
     assert native.routes.count_routes() == before + 1
