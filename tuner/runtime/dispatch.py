@@ -16,7 +16,7 @@ from tuner.runtime.lookup import Choice, Lookup, OneKernel
 from tuner.runtime.operators import torch_op
 from tuner.runtime.operators.patch import install_what_is_needed, patched
 from tuner.runtime.repeating import origin_of_call
-from tuner.runtime.router import MOST_CACHED, Router
+from tuner.runtime.router import Router, add_bounded
 from tuner.runtime.serving import serve
 from tuner.runtime.source import Loaded, Source
 from tuner.runtime.table_ops import OneOp, TableOps
@@ -108,10 +108,9 @@ class Dispatch:
                 torch_device = torch.device(device)
             except RuntimeError:
                 raise InputError(f"unknown device {device!r}: name one as torch does, such as cpu or cuda:0") from None
-            if len(choices) >= MOST_CACHED:
-                choices.clear()
             shape = Shape.of(ops[0].axes, axes, smallest=0)
-            choice = choices[key] = self._router.find(ops, shape, torch_device, dtype or ops[0].precision.dtype)[0]
+            choice = self._router.find(ops, shape, torch_device, dtype or ops[0].precision.dtype)[0]
+            add_bounded(choices, key, choice)
         return choice
 
     def patch_torch(self) -> contextlib.AbstractContextManager[None]:

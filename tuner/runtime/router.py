@@ -159,9 +159,9 @@ class Router:
         route = self._new_route(call)
         # The native cache usually takes all later calls, and kept plans would only slow the garbage collector.
         if route.launch and not native.WHY_ABSENT and hash(key) not in self._seen:
-            _add(self._seen, hash(key), None)
+            add_bounded(self._seen, hash(key), None)
         else:
-            _add(routes, key, (route, counts, None))
+            add_bounded(routes, key, (route, counts, None))
         return route
 
     def route_to_torch(self, call: Call) -> Route:
@@ -259,7 +259,7 @@ class Router:
             )
 
 
-def _add(cache: dict[Any, Any], key: object, value: object) -> None:
+def add_bounded(cache: dict[Any, Any], key: object, value: object) -> None:
     if len(cache) >= MOST_CACHED:
         cache.clear()
     cache[key] = value
