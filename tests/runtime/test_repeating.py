@@ -26,8 +26,10 @@ from tests.support.parts import spd
 from tuner import load_dispatch
 from tuner.runtime import serving
 from tuner.runtime.operators import patch
+from tuner.runtime.operators.hooks import Hook
 from tuner.store.releases import Releases
 from tuner.variants.load import native
+from tuner.variants.ops.cholesky.calls import cholesky
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import host_target
@@ -293,6 +295,24 @@ def test_repeated_calls_leak_no_tensor(dispatch):
         references = [each for face in (dispatch, torch.linalg) * 3 for each in call(face)]
     gc.collect()
     assert not any(each() is not None for each in references)
+
+
+def test_a_hook_of_any_namespace_tells_strings_and_missing_arguments_apart(dispatch):
+    def translate(how, a, scale, shift):
+        return cholesky(a) if (how, shift) == ("with our own kernel", None) else None
+
+    with torch.library._scoped_library("hooked", "DEF") as library, dispatch.patch_torch():
+        library.define("factor(str? how, Tensor a, float scale, Tensor? shift) -> Tensor")
+        library.impl("factor", lambda how, a, scale, shift: a.clone(), "CPU")
+        hook, a = Hook("hooked::factor", "CPU"), spd(2, 8)
+        hook.install(patch._serving(translate, hook))
+        factor_of = partial(torch.ops.hooked.factor, a=a, scale=2.0)
+        for how, shift in itertools.product(("with our own kernel", "with our own kernels", "", None), (None, a + 1)):
+            wanted = torch.linalg.cholesky(a) if translate(how, a, 2.0, shift) else a
+            factor_of(how, shift=shift)
+            torch.testing.assert_close(repeated(factor_of, how, shift=shift), wanted)
+        assert a._use_count() == 1
+        hook.remove()
 
 
 def test_the_cache_is_bounded_and_keeps_most_of_a_cycle_that_is_too_long():

@@ -194,13 +194,14 @@ _operator_of = _find("torch._C._dispatch_find_schema_or_throw", lambda find: fin
 
 
 def arguments_of(operator: str) -> list[Any]:
-    return list(_operator_of(*f"aten::{operator}".partition(".")[::2]).schema().arguments)
+    """`operator` has its namespace, as in aten::mm.out."""
+    return list(_operator_of(*operator.partition(".")[::2]).schema().arguments)
 
 
 def add_kernel(library: torch.library.Library, operator: str, function: Callable[..., object], key: str) -> None:
     """torch lets Python register only one kernel for a key, and ours must not keep the program's own out."""
     library.impl(operator, function, key, with_keyset=True, allow_override=True)  # torch has some in Python
-    vars(torch.library).get("_impls", set()).discard(f"aten/{operator}/{key}")
+    vars(torch.library).get("_impls", set()).discard(f"{library.ns}/{operator}/{key}")
 
 
 def _skipping(set_strategy: Any, function: Callable[..., T]) -> Callable[..., T]:
@@ -238,7 +239,7 @@ def native_interface() -> tuple[Any, ...]:
         "_ZN3c1018fallthrough_kernelEPNS_14OperatorKernelERKNS_14OperatorHandleENS_14DispatchKeySetEPSt6vectorINS_"
         "6IValueESaIS7_EE"
     ]
-    tensor, value, number = id(_SAMPLE) + object.__basicsize__, ctypes.c_void_p(), ctypes.c_void_p()
+    tensor, (value, number, text) = id(_SAMPLE) + object.__basicsize__, (ctypes.c_void_p() for _ in range(3))
     if not (
         _words(tensor, 1) == [_SAMPLE._cdata]
         and not library.aoti_torch_tensor_to_ivalue(ctypes.c_void_p(tensor), ctypes.byref(value))
@@ -247,10 +248,13 @@ def native_interface() -> tuple[Any, ...]:
         and _words(number.value or 0, 1) == [7]
         # The tags of a tensor and of an int. Nothing in the C interface makes a double, whose tag lies between them.
         and [_words(each.value or 0, 2)[1] % 2**32 for each in (value, number)] == [1, 5]
+        and not library.aoti_torch_str_to_ivalue(b"reduced", ctypes.byref(text))
+        # So short a string lies inside its object, after its address and its size.
+        and _words(string := _words(text.value or 0, 1)[0], 4)[2:] == [string + 32, 7]
         and type(type(kernel)).__name__ == "pybind11_type"
         and _words(address_of_kernel(kernel), 4) == [0, ctypes.cast(falls_through, ctypes.c_void_p).value, 0, 0]
     ):
-        raise MachineError("the layout of a tensor or of a kernel has changed")
+        raise MachineError("the layout of a tensor, a string or a kernel has changed")
     keys_offset = 8 * operator.indexOf((ctypes.c_uint64 * 24).from_address(_SAMPLE._cdata), _bits_of(_keys_of(_SAMPLE)))
     objects = Tensor, torch.nn.Parameter, vars(forward_ad), "_current_level", mark_written
     return library._handle, keys_offset, _UNUSUAL_KEYS % 2**64, *objects

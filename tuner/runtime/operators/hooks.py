@@ -12,35 +12,40 @@ from tuner.runtime.router import Router
 from tuner.variants.load import native
 from tuner.variants.spec import private_torch
 
-_KINDS = {"Tensor": "T", "bool": "b", "number": "n"}  # the types of argument that a native hook reads
+# The types of argument that a native hook reads. Each may also be optional.
+_KINDS = {"Tensor": "T", "bool": "b", "str": "s", "number": "n", "int": "n", "float": "n"}
 _TORCHS = re.compile(r"/(Register|VariableType)\w*\.cpp:|/torch/_native/")  # where torch registers its own kernels
 _sites: dict[tuple[str, str], int] = {}  # a number for each operator and dispatch key
 
 
 class Hook:
-    """Our kernel for one aten operator and dispatch key."""
+    """Our kernel for one operator and dispatch key. A name with no namespace is aten's."""
 
     def __init__(self, name: str, key: str, is_product: bool = False) -> None:
-        self.name, self._key, self._site = name, key, _sites.setdefault((name, key), len(_sites))
+        self._qualified = name if "::" in name else f"aten::{name}"
+        self._namespace, self.name = self._qualified.split("::")
+        self._key, self._site = key, _sites.setdefault((self._qualified, key), len(_sites))
         self._original = self._torch = self._current()
         self._is_product = is_product
         # Whoever has registered a kernel of their own wants it to be called, so it must not be replaced.
         self.is_free = bool(_TORCHS.search(repr(self._original)))
-        arguments = private_torch.arguments_of(name)
+        arguments = private_torch.arguments_of(self._qualified)
         self._defaults = {each.name: each.default_value for each in arguments}
-        kinds = [_KINDS.get(str(each.type), "") for each in arguments]
-        self._kinds = "".join(kinds) if all(kinds) and not native.WHY_ABSENT else ""
+        kinds = [_KINDS.get(str(each.type).removeprefix("Optional[").removesuffix("]"), "") for each in arguments]
+        is_native = all(kinds) and not native.WHY_ABSENT and self._site < native.routes.MOST_HOOKS
+        self._kinds = "".join(kinds) if is_native else ""
 
     def install(self, function: Callable[..., object], *, for_gradients: bool = False) -> None:
         """The function takes the dispatch keys first. With `for_gradients`, it may miss the calls that need none."""
-        self._library = torch.library.Library("aten", "IMPL")
+        self._library = torch.library.Library(self._namespace, "IMPL")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             private_torch.add_kernel(self._library, self.name, private_torch.hidden_from_compiler(function), self._key)
         if self._kinds:
             self._python = self._current()  # the native hook borrows this and the original
             kernels = map(private_torch.address_of_kernel, (self._python, self._original))
-            native.routes.hook(self._site, self.name, self._key, self._kinds, for_gradients, self._is_product, *kernels)
+            place = self._site, self._namespace, self.name, self._key
+            native.routes.hook(*place, self._kinds, for_gradients, self._is_product, *kernels)
             self._torch = self._current()
         self._signature = repr(self._current())
 
@@ -68,4 +73,4 @@ class Hook:
         return Origin(key, values, is_hook=True) if key else None
 
     def _current(self) -> Any:
-        return torch.library.get_kernel(f"aten::{self.name}", self._key)
+        return torch.library.get_kernel(self._qualified, self._key)

@@ -4,6 +4,7 @@ from typing import Any
 _Key = tuple[int, bytes]  # a hash, and the words that were hashed
 
 SOURCES: int  # the checksum of the sources that this was built from
+MOST_HOOKS: int
 
 def start(library: int, keys_offset: int, unusual_keys: int, *objects: object) -> None:
     """Finds torch's functions in a loaded library, or raises AttributeError."""
@@ -32,8 +33,17 @@ def flags_address() -> int:
     """Where the calling thread's flags are."""
 
 def hook(
-    site: int, name: str, key: str, kinds: str, for_gradients: bool, is_product: bool, python: int, torch: int, /
+    site: int,
+    namespace: str,
+    name: str,
+    key: str,
+    kinds: str,
+    for_gradients: bool,
+    is_product: bool,
+    python: int,
+    torch: int,
+    /,
 ) -> None:
-    """Registers a native kernel for an aten operator. The last two are the addresses of the kernels that it calls."""
+    """Registers a native kernel for an operator. The last two are the addresses of the kernels that it calls."""
 
 def unhook(site: int, /) -> None: ...

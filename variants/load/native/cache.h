@@ -38,6 +38,16 @@ class Key {
     return add_value(flag ? '1' : '0', {nullptr, nullptr, flag, 1.0 * flag}, values);
   }
 
+  bool add_text(const char* start, size_t size, Values& values) {
+    add('s'), add(size);
+    for (size_t at = 0; at < size; at += sizeof(int64_t)) {
+      int64_t word = 0;
+      memcpy(&word, start + at, std::min(sizeof word, size - at));
+      add(word);
+    }
+    return add_value('n', {}, values);
+  }
+
   // Python may tell zero and extreme numbers from the others, as it does for `addmm`.
   bool add_number(char kind, int64_t integer, double real, Values& values) {
     add(real == 0 ? 'z' : 1e-30 < std::abs(real) && std::abs(real) < 1e30 ? 'm' : 'x');
@@ -52,7 +62,7 @@ class Key {
     int64_t rank, *sizes, *strides;
     int32_t dtype, device;
     void* data;
-    if (keys & unusual_keys || torch::get_dim(tensor, &rank) || torch::get_sizes(tensor, &sizes) ||
+    if (!keys || keys & unusual_keys || torch::get_dim(tensor, &rank) || torch::get_sizes(tensor, &sizes) ||
         torch::get_strides(tensor, &strides) || torch::get_dtype(tensor, &dtype) ||
         torch::get_device_index(tensor, &device) || torch::get_data(tensor, &data) ||
         !add_value('T', {tensor, data, 0, 0}, values)) {

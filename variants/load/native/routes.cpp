@@ -14,7 +14,7 @@ namespace {
 
 // Our kernel for one operator and dispatch key.
 struct Hook {
-  std::string kinds;     // of the arguments: T for a tensor, b for a bool and n for a Scalar
+  std::string kinds;  // of the arguments: T for a tensor, b for a bool, n for a number and s for a string, or else None
   bool for_gradients;    // whether calls that need no gradient go straight to torch
   bool is_product;       // whether decisions depend on the precision that the program allows
   torch::Kernel python;  // decides
@@ -22,7 +22,7 @@ struct Hook {
   void* library;
 };
 
-constexpr int kMostHooks = 128;
+constexpr int kMostHooks = 256;
 Hook* const hooks = new Hook[kMostHooks]();
 std::atomic<int64_t> patched_cache;  // 0 while no patch is open
 
@@ -71,24 +71,28 @@ void notify_recording(const Route& route) {
 }
 
 // Each result takes over a reference, from the argument that it is or from the values.
-void replace_arguments(const Route& route, Values& values, int arguments, torch::Stack& stack) {
+void replace_arguments(const Route& route, Values& values, const std::string& kinds, torch::Stack& stack) {
+  const int arguments = kinds.size();
   const size_t first = stack.size() - arguments;
   torch::Value results[kMostValues];
   int count = 0;
   for (int64_t index : route.results) {
     torch::TensorImpl* tensor = index < arguments ? stack[first + index].tensor : values.owned[index].give();
-    results[count++] = {{tensor}, stack[first].tag};  // the first argument is a tensor
-    values.at[index].tensor = nullptr;
+    results[count++] = {{tensor}, torch::kTensor};
+    if (index < arguments) stack[first + index].tag = torch::kNone;
   }
   for (int index = 0; index < arguments; ++index) {
-    if (values.at[index].tensor) torch::Tensor().take(stack[first + index].tensor);
+    const torch::Value& x = stack[first + index];
+    if (x.tag == torch::kTensor || kinds[index] == 's') torch::release_value(new torch::Value(x));
   }
   stack.resize(first + count);
   std::copy_n(results, count, stack.begin() + first);
 }
 
 bool add_argument(Key& key, char kind, const torch::Value& x, Values& values) {
+  if (x.tag == torch::kNone) return key.add_value('n', {}, values);
   if (kind == 'T') return key.add_tensor(&x.tensor, values);
+  if (kind == 's') return key.add_text(x.text->start, x.text->size, values);
   if (kind == 'b') return key.add_flag(x.flag, values);
   if (x.tag == torch::kDouble) return key.add_number('f', 0, x.real, values);
   return x.tag == torch::kInt && key.add_number('i', x.integer, x.integer, values);
@@ -103,7 +107,7 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
   const int64_t cache = patched_cache.load(std::memory_order_relaxed);
   bool matters = !hook.for_gradients;
   for (int at = 0; at < count && !matters; ++at) {
-    matters = hook.kinds[at] == 'T' && Key::needs_gradient(&arguments[at].tensor);
+    matters = arguments[at].tag == torch::kTensor && Key::needs_gradient(&arguments[at].tensor);
   }
   if (!cache || !matters || thread_flags & kBypass) return pass_to(hook.torch);
 
@@ -118,7 +122,7 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
   if (const auto route = Cache::get().find(key); route && applies(*route, values)) {
     const Running running(*route);
     if (int status; !route->run || launch(*route, values, status)) {
-      route->run ? replace_arguments(*route, values, count, *stack) : pass_to(hook.torch);
+      route->run ? replace_arguments(*route, values, hook.kinds, *stack) : pass_to(hook.torch);
       if (running.count()) notify_recording(*route);
       return;
     }
@@ -150,7 +154,11 @@ bool add_object(Key& key, PyObject* object, Values& values) {
     }
     return true;
   }
-  if (PyUnicode_CheckExact(object)) key.add('h'), key.add(PyObject_Hash(object));
+  if (PyUnicode_CheckExact(object) && PyUnicode_IS_COMPACT_ASCII(object)) {
+    return key.add_text(static_cast<const char*>(PyUnicode_DATA(object)), PyUnicode_GET_LENGTH(object), values);
+  }
+  if (PyUnicode_CheckExact(object))
+    key.add('h'), key.add(PyObject_Hash(object));  // such a key is found only by `repeat`
   return (object == Py_None || PyUnicode_CheckExact(object)) && key.add_value('n', {}, values);
 }
 
@@ -295,9 +303,10 @@ PyObject* flags_address(PyObject*, PyObject*) { return PyLong_FromVoidPtr(&threa
 
 PyObject* hook(PyObject*, PyObject* given) {
   int site, for_gradients, is_product;
-  const char *name, *key, *kinds;
+  const char *space, *name, *key, *kinds;
   const torch::Kernel *python, *torch;
-  if (!PyArg_ParseTuple(given, "isssppKK", &site, &name, &key, &kinds, &for_gradients, &is_product, &python, &torch))
+  if (!PyArg_ParseTuple(given, "issssppKK", &site, &space, &name, &key, &kinds, &for_gradients, &is_product, &python,
+                        &torch))
     return nullptr;
   if (site < 0 || site >= kMostHooks) return PyErr_Format(PyExc_ValueError, "there is no hook %d", site);
   Hook& hook = hooks[site];
@@ -310,7 +319,7 @@ PyObject* hook(PyObject*, PyObject* given) {
   torch::Kernel kernel = {nullptr, entries(std::make_integer_sequence<int, kMostHooks>()) [site], {}};
   torch::Function function;
   void* no_schema = nullptr;
-  if (torch::open_library("aten", key, "tuner", 0, &hook.library))
+  if (torch::open_library(space, key, "tuner", 0, &hook.library))
     return PyErr_Format(PyExc_ValueError, "no key %s", key);
   torch::make_function(&function, &kernel, {}, &no_schema);
   torch::add_kernel(hook.library, name, &function, 0);
@@ -360,6 +369,8 @@ PyModuleDef module = {PyModuleDef_HEAD_INIT, "_routes", nullptr, -1, methods, nu
 
 PyMODINIT_FUNC PyInit__routes() {
   PyObject* module = PyModule_Create(&tuner::module);
-  if (module && PyModule_AddIntConstant(module, "SOURCES", TUNER_SOURCES)) Py_CLEAR(module);
+  if (module && (PyModule_AddIntConstant(module, "SOURCES", TUNER_SOURCES) ||
+                 PyModule_AddIntConstant(module, "MOST_HOOKS", tuner::kMostHooks)))
+    Py_CLEAR(module);
   return module;
 }

@@ -17,16 +17,23 @@ namespace torch {
 struct TensorImpl;
 using Handle = TensorImpl* const*;  // the address of an at::Tensor, which is one pointer
 
+struct Text {  // c10::ivalue::ConstantString, as far as the start of its std::string
+  void* counted[2];
+  const char* start;
+  size_t size;
+};
+
 struct Value {  // c10::IValue
   union {
     TensorImpl* tensor;
+    const Text* text;
     bool flag;
     int64_t integer;
     double real;
   };
   uint32_t tag;
 };
-enum Tag : uint32_t { kDouble = 3, kInt = 5 };
+enum Tag : uint32_t { kNone = 0, kTensor = 1, kDouble = 3, kInt = 5 };
 using Stack = std::vector<Value>;
 using Boxed = void(void* functor, const void* op, uint64_t keys, Stack* stack);
 
@@ -63,6 +70,7 @@ struct NoSignature {  // an empty std::optional<CppSignature>
   X(resize_on_cpu, "aoti_torch_cpu_resize_", int(Handle, const int64_t*, int64_t, int32_t*))                         \
   X(zero, "aoti_torch_zero_", int(Handle))                                                                           \
   X(release, "aoti_torch_delete_tensor_object", int(Handle))                                                         \
+  X(release_value, "aoti_torch_delete_c10_value_object", int(Value*))                                                \
   X(open_library, "aoti_torch_library_init_impl", int(const char*, const char*, const char*, uint32_t, void**))      \
   X(close_library, "aoti_torch_delete_library_object", int(void*))                                                   \
   X(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv", bool(TensorImpl*))                                       \
@@ -128,8 +136,7 @@ struct Tensor {
     if (handle) release(handle);
   }
 
-  // These two move the reference from and to a Value.
-  void take(TensorImpl* tensor) { handle = new TensorImpl*(tensor); }
+  // Moves the reference to a Value.
   TensorImpl* give() {
     TensorImpl* tensor = *handle;
     delete std::exchange(handle, nullptr);

@@ -12,7 +12,10 @@ static_assert(sizeof(at::Tensor) == sizeof(ours::TensorImpl*));
 static_assert(sizeof(c10::IValue) == sizeof(ours::Value));
 static_assert(offsetof(c10::IValue, payload) == 0 && offsetof(c10::IValue, tag) == offsetof(ours::Value, tag));
 static_assert(sizeof(c10::IValue::tag) == sizeof(ours::Value::tag));
-static_assert(static_cast<uint32_t>(c10::IValue::Tag::Double) == ours::kDouble &&
+static_assert(offsetof(c10::ivalue::ConstantString, str_) == offsetof(ours::Text, start));
+static_assert(static_cast<uint32_t>(c10::IValue::Tag::None) == ours::kNone &&
+              static_cast<uint32_t>(c10::IValue::Tag::Tensor) == ours::kTensor &&
+              static_cast<uint32_t>(c10::IValue::Tag::Double) == ours::kDouble &&
               static_cast<uint32_t>(c10::IValue::Tag::Int) == ours::kInt);
 static_assert(static_cast<int>(at::Float32Backend::CUDA) == ours::kOnGpu &&
               static_cast<int>(at::Float32Backend::MKLDNN) == ours::kOnCpu &&

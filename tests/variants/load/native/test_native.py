@@ -35,7 +35,7 @@ torch.library.get_kernel, get_kernel = lambda name, key: get_kernel(name, "CPU")
 from tuner.variants.load import native
 print(native.WHY_ABSENT)
 """
-    assert "does not fit this torch (the layout of a tensor or of a kernel has changed)" in python(code)
+    assert "does not fit this torch (the layout of a tensor, a string or a kernel has changed)" in python(code)
 
 
 def test_on_a_gpu_a_route_uses_its_device_and_stream_and_reads_info_only_if_it_is_checked(store, tmp_path):
