@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <numeric>
 
 #include "torch.h"
 
@@ -132,9 +133,24 @@ inline void* thread_workspace(size_t bytes) {
   return memory.get();
 }
 
+// Before 2.38, glibc aligns a block by cutting a few bytes from each end. If a thread's cache of small chunks has room,
+// it keeps them, and the block is then too short to be used again for the same request. A loop would get new pages for
+// its next seven results, which can cost more than the kernel. So that cache is filled first.
+inline void fill_small_chunk_cache() {
+  constexpr int kChunksOfEachSize = 7;
+  for (size_t bytes = 24; bytes <= 120; bytes += 16) {
+    void* volatile chunks[kChunksOfEachSize];
+    for (auto& chunk : chunks) chunk = malloc(bytes);
+    for (auto& chunk : chunks) free(chunk);
+  }
+}
+
 // Adds a new tensor to the values.
 inline bool allocate(const Layout& layout, int device_type, int gpu, Values& values) {
   const auto& [sizes, strides, dtype] = layout;
+  constexpr int64_t kManyElements = 1 << 15;
+  if (gpu < 0 && std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()) >= kManyElements)
+    fill_small_chunk_cache();
   Value& value = values.at[values.count];
   torch::Tensor& tensor = values.owned[values.count++];
   return !torch::empty(sizes.size(), sizes.data(), strides.data(), dtype, device_type, gpu, &tensor.handle) &&
