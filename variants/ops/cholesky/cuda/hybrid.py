@@ -60,6 +60,10 @@ def family(precision: Precision) -> Family:
             lambda p, shape, target: not p["merged"] or (p["tile"], p["rank"], precision) == (64, 4, FLOAT32),
         ),
         Constraint(
+            "merged with mma_f16 and bulk copies outgrows an SM's instruction cache too",
+            lambda p, shape, target: (p["merged"], p["engine"], p["access"]) != (1, "mma_f16", "bulk"),
+        ),
+        Constraint(
             f"a graph keeps copies of A and L, so replay is for up to {LARGEST_GRAPH_INPUT >> 20} MiB of input",
             lambda p, shape, target: not p["replay"] or _can_replay(precision, shape),
         ),
