@@ -79,7 +79,7 @@ def main() -> None:
         print(f"tuner tune: {tuning.seconds:.0f} s, {tuning.peak_bytes / 1e9:.2f} GB at most")
         recorded, tuned, skipped = document["recorded"]["uses"], document["results"], document["skipped"]
         print(f"{len(recorded)} shapes recorded, {len(tuned)} tuned, {len(skipped)} left for lack of time")
-        print(f"the whole file: estimated {document['estimated_speedup']:.2f}×, measured {gain:.2f}×", flush=True)
+        print(f"the whole file: estimated {document['speedup_after_start_up']:.2f}×, measured {gain:.2f}×", flush=True)
         long_store = (options.long_store or long_store).absolute()
         if not long_store.exists():
             long_search(long_store, recorded)

@@ -48,6 +48,11 @@ def device_text(name: str, threads: int) -> str:
     return one_line(f"{name}, {count(threads, 'thread')}" if threads else name)
 
 
+def status_text(status: int) -> str:
+    """How a process ended. The status is negative for a signal."""
+    return f"signal {-status}" if status < 0 else f"exit status {status}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

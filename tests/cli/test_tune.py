@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from dataclasses import replace
@@ -12,6 +13,7 @@ from tests.support.commands import Running, tuner, wait_until
 from tests.support.parts import row_for
 from tests.support.searches import pool_without_ray
 from tuner.cli import main
+from tuner.program.other_operators import OtherOperator
 from tuner.program.recording import Recorded, Recording
 from tuner.search import whole_program
 from tuner.store.releases import Releases
@@ -42,7 +44,7 @@ def test_ctrl_c_goes_on_to_tune_at_the_programs_own_dtype_and_threads(store, tmp
     document = json.loads(output)
     (result,), (row,) = document["results"], Releases(store).current().rows
     assert (result["op"], result["dtype"], result["shape"]) == ("cholesky", "float64", {"batch": 50, "n": 12})
-    assert (document["release"], row.threads, document["estimated_speedup"] >= 1) == (1, 1, True)
+    assert (document["release"], row.threads, document["speedup_after_start_up"] >= 1) == (1, 1, True)
     assert "the program's own output" in errors
 
 
@@ -56,11 +58,35 @@ def test_what_a_person_is_told(capfd, monkeypatch):
 
 def test_a_program_that_spends_its_time_elsewhere_is_left_alone(cli, store, monkeypatch):
     use = Recorded("cholesky", "float32", "cpu", "1x4", 1, "fallback", 1, 19_000, True)
-    monkeypatch.setattr("tuner.cli.tune.record_command", lambda *_, **__: Recording([use], 1, 0, False, 1))
+    recording = Recording([use], 1, 0, False, 1, others=[OtherOperator("aten::conv2d", 3, 700_000)])
+    monkeypatch.setattr("tuner.cli.tune.record_command", lambda *_, **__: recording)
     said = cli("tune", "--", "true")
+    assert re.search(r"70.0% +700.0 ms +3 +aten::conv2d\n28.1% was outside", said)
     assert ("1.9% of it in our ops" in said, "nothing is tuned" in said) == (True, True)
     document = cli("tune", "--json", "--", "true")
     assert (document["release"], document["results"], TrialLog(store).find()) == (None, [], [])
+
+
+def test_the_operators_that_we_cannot_tune_are_named_in_every_thread_and_process(cli, monkeypatch):
+    monkeypatch.setattr("tuner.cli.tune.LEAST_SHARE", 2)
+    program = """
+import os, threading, torch
+torch.set_num_threads(1)
+x = torch.ones(3, 3, requires_grad=True)
+for _ in range(5):
+    torch.nn.functional.linear(x, x).cumsum(0).tanh().sum().backward()
+thread = threading.Thread(target=x.erf)
+thread.start(), thread.join()
+if not os.fork():
+    x @ x.erf()
+    os._exit(0)
+os.wait()
+"""
+    recorded = cli("tune", "--json", "--", sys.executable, "-c", program)["recorded"]
+    calls = {each["operator"]: each["calls"] for each in recorded["others"]}
+    assert [calls[f"aten::{name}"] for name in ("linear", "tanh", "tanh_backward", "erf")] == [5, 5, 5, 2]
+    assert all(name.startswith("aten::") and name != "aten::mm" for name in calls)
+    assert recorded["start_up_s"] > 0
 
 
 def test_a_product_near_the_machines_peak_is_left_alone(cli, monkeypatch):
@@ -110,4 +136,7 @@ def test_the_estimate_is_over_torch_alone(match, shape, raced_s, expected):
     recording = Recording([Recorded("cholesky", "float32", "cpu", shape, 1, match, 2, 8e5, True)], 1, 0, False, 1)
     device_kind = DeviceKind(replace(Device().fingerprint(), threads=1), "", "", 0)
     (use,) = whole_program.tunable_uses(recording, (), pytest.fail)["cpu", 1]
-    assert whole_program.estimate_speedup(1, [(device_kind, use)], old, new) == pytest.approx(expected)
+    estimate = whole_program.estimate_speedup(replace(recording, start_up_s=2), [(device_kind, use)], old, new)
+    assert estimate.after_start_up == pytest.approx(expected)
+    if match == "fallback":  # of the 2 s of start-up, 0.1 s was the table's, and `tuner run` itself takes 0.07 s more
+        assert estimate.whole == pytest.approx(2.9 / (2.07 + 1 / expected))

@@ -21,9 +21,18 @@ run.examples = [
     "--table http://127.0.0.1:8642 --record http://127.0.0.1:8642 -- python serve.py",
 ]
 run.store()
-run.option("--table", "SOURCE", "a table's path or URL, a store's folder or a daemon's URL; default: the store")
+about_table = "a table's path or URL, a store's folder or a daemon's URL; default: the store"
+run.option("--table", "SOURCE", about_table)
 run.option("--record", "FILE", "save the workload to this CSV file, or to a daemon's URL")
 run.program()
+
+compare = Command("compare", "time a command with and without the table, and give the speed-up", store=False)
+compare.note = "The command runs twice for each of --runs, with no input, and its output is not shown."
+compare.examples = ["-- python train.py --epochs 1", "--runs 10 --json -- python train.py"]
+compare.store()
+compare.option("--table", "SOURCE", about_table)
+compare.whole("--runs", 2, 1000, "how many runs with the table, and as many without; default: 5", default=5)
+compare.program()
 
 search = Command("search", "tune shapes and publish the winners")
 search.examples = [

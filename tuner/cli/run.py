@@ -43,7 +43,7 @@ def run(options: Options) -> int:
     command = command_of(options)
     try:
         find_program(command[0])  # before an earlier recording is replaced
-        settings = _with_recording(_with_table(options), options)
+        settings = _with_recording(with_table(options), options)
         environment = settings.command_environment()
         return start(command, lambda program, arguments: _become(program, arguments, environment, options))
     except CannotStart as error:
@@ -51,7 +51,7 @@ def run(options: Options) -> int:
         return error.status
 
 
-def _with_table(options: Options) -> Settings:
+def with_table(options: Options) -> Settings:
     """Reads the table once, so that a bad one is refused before the command starts."""
     if options.table == "":
         raise InputError("--table needs a path or a URL")

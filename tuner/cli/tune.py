@@ -8,7 +8,7 @@ from tuner.cli.progress import shown_progress
 from tuner.cli.run import command_of
 from tuner.cli.search import exit_status, print_undecided, release_text, require_able_to_tune
 from tuner.cli.show import print_rows
-from tuner.formatting import count, device_text, time_text
+from tuner.formatting import count, device_text, status_text, time_text
 from tuner.program.processes import find_program
 from tuner.program.recording import Recording, record_command
 from tuner.search.request import Report, Settings
@@ -24,7 +24,7 @@ from tuner.workers.errors import WorkError
 from tuner.workers.ray.session import session
 
 LEAST_SHARE = 0.02  # of the program's time that must be in our ops
-MOST_SHOWN = 12  # of the recorded shapes
+MOST_SHOWN, MOST_OTHERS = 12, 6  # of the recorded shapes, and of torch's other operators
 
 
 def tune(options: Options) -> int:
@@ -38,12 +38,11 @@ def tune(options: Options) -> int:
     remark("recording the command; press Ctrl-C to tune what it has done so far")
     recording = record_command(words, store, output_to_stderr=options.json)
     if recording.status and not recording.interrupted:
-        how = f"signal {-recording.status}" if recording.status < 0 else f"exit status {recording.status}"
-        raise WorkError(f"the command failed with {how}, so nothing is tuned")
+        raise WorkError(f"the command failed with {status_text(recording.status)}, so nothing is tuned")
     if recording.processes and not options.json:
         _print_recording(recording)
 
-    report, speedup = Report(), None
+    report, estimate = Report(), None
     if not recording.processes:
         remark(
             "nothing is tuned, because no process of the command imported torch with the table in use. A Python is "
@@ -58,14 +57,16 @@ def tune(options: Options) -> int:
         address, max_devices = options.ray_address, options.max_devices
         settings = Settings(store, total_s=options.budget, ray_address=address, max_devices=max_devices)
         with shown_progress() as progress:
-            report, speedup = tune_program(recording, own_ops, settings, progress)
+            report, estimate = tune_program(recording, own_ops, settings, progress)
     if options.json:
         fields = ("op", "dtype", "device", "threads", "shape", "match", "calls", "time_us")
         uses = [{name: getattr(use, name) for name in fields} for use in recording.uses]
         recorded = {"seconds": recording.seconds, "share_in_ops": recording.share_in_ops, "uses": uses}
-        print_json(**report.document(), recorded=recorded, estimated_speedup=speedup)
-    elif speedup:
-        _print_report(report, speedup, store)
+        recorded |= {"start_up_s": recording.start_up_s, "others": [each._asdict() for each in recording.others]}
+        whole, after = estimate or (None, None)
+        print_json(**report.document(), recorded=recorded, estimated_speedup=whole, speedup_after_start_up=after)
+    elif estimate:
+        _print_report(report, *estimate, store)
     return exit_status(report)
 
 
@@ -94,10 +95,27 @@ def _print_recording(recording: Recording) -> None:
         print_table((">share", ">time", ">calls", "op", "dtype", ">shape", "device", "served by"), rows)
     if rest := recording.uses[MOST_SHOWN:]:
         print(f"{sum(use.time_us for use in rest) / total_us:.1%} went to {count(len(rest), 'other shape')}.")
+    _print_others(recording)
     print(flush=True)
 
 
-def _print_report(report: Report, speedup: float, store: Path) -> None:
+def _print_others(recording: Recording) -> None:
+    if not recording.others:
+        return
+    total_us = max(recording.seconds * 1e6, 1)
+    share = min(sum(each.time_us for each in recording.others) / total_us, 1 - recording.share_in_ops)
+    print(f"\n{share:.1%} went to operators that we cannot tune. The costliest are:")
+    rows = [
+        (f"{min(time_us / total_us, 1):.1%}", time_text(time_us), f"{calls:,}", name)
+        for name, calls, time_us in recording.others[:MOST_OTHERS]
+    ]
+    print_table((">share", ">time", ">calls", "operator"), rows)
+    print(f"{1 - share - recording.share_in_ops:.1%} was outside torch's operators, as in Python or in waits.")
+    if any(not use.device.startswith("cpu") for use in recording.uses):
+        print("These are the host's times. On a GPU, the operator that waits for a result pays for those before it.")
+
+
+def _print_report(report: Report, whole: float, after_start_up: float, store: Path) -> None:
     print_rows([result.row for result in report.results])
     for why in dict.fromkeys(each.why for each in report.skipped):
         shapes = [f"{each.op} at {each.shape}" for each in report.skipped if each.why == why]
@@ -111,7 +129,8 @@ def _print_report(report: Report, speedup: float, store: Path) -> None:
     if report.errors and not report.results:
         return
     print(
-        f"Estimate: with the table, the command will be {speedup:.2f}× as fast as on torch alone, "
-        "not counting start-up and imports."
+        f"Estimate: with the table, the command will be {whole:.2f}× as fast as on torch "
+        f"alone. The part after start-up and imports will be {after_start_up:.2f}× as fast."
     )
+    say(f"To measure that, run {command_for(store, 'compare', '--', 'COMMAND')}")
     say(f"To use the table, run {command_for(store, 'run', '--', 'COMMAND')}")

@@ -5,33 +5,43 @@ import math
 import os
 import signal
 import subprocess
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import psutil
 
 from tuner.program.processes import start
-from tuner.program.settings import Settings
 
 GRACE_S = 10.0  # for an interrupted program to end by itself
 TERMINATION_S = 3.0  # between SIGTERM and SIGKILL
 _KILLED_WITHIN_S = 5.0
-_POLL_S = 0.02
+_POLL_S = 0.005
+_MARK = "_TUNER_COMMAND"
 
 
-def run_to_end(command: Sequence[str], settings: Settings, output: int | None, signals: list[int]) -> int:
-    """Returns the exit status. `signals` grows as they arrive. The child shares our group, so it has the terminal."""
-    environment = settings.command_environment()
+class Ended(NamedTuple):
+    status: int  # negative for a signal
+    seconds: float  # until the command's own process ended
+
+
+def run_to_end(command: Sequence[str], environment: Mapping[str, str], signals: list[int], **streams: Any) -> Ended:
+    """`signals` grows as they arrive, and `streams` are `Popen`'s. The child shares our group, and so the terminal."""
+    mark = os.urandom(16).hex()
+    environment = {**environment, _MARK: mark}
 
     def launch(program: str, arguments: Sequence[str]) -> "subprocess.Popen[bytes]":
         # Only the files that the user's shell passed on are inheritable.
-        return subprocess.Popen(arguments, executable=program, env=environment, stdout=output, close_fds=False)
+        return subprocess.Popen(arguments, executable=program, env=environment, close_fds=False, **streams)
 
     # A signal does not say whether the whole group got it. If it did, this idle shell dies of it.
     with subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE) as witness:
-        tree = _Tree(child := start(command, launch), settings.journals)
+        began = time.monotonic()
+        tree = _Tree(child := start(command, launch), mark)
         try:
             tree.wait(lambda: signals or child.poll() is not None, look_every_s=1)
+            seconds = time.monotonic() - began
             if signals[:1] == [signal.SIGINT]:  # each process gets one, since a second would break off its clean-up
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     witness.wait(0.5)
@@ -42,7 +52,20 @@ def run_to_end(command: Sequence[str], settings: Settings, output: int | None, s
                 tree.wait(lambda: len(signals) > so_far or not tree.alive, TERMINATION_S)
         finally:
             tree.wait(lambda: not tree.send(signal.SIGKILL), _KILLED_WITHIN_S)  # repeated, since they may still fork
-        return child.wait()
+        return Ended(child.wait(), seconds)
+
+
+@contextlib.contextmanager
+def held_signals() -> Iterator[list[int]]:
+    """Lists each SIGINT and SIGTERM that arrives, so that none breaks off the clean-up. SIGTERM is then sent again."""
+    signals: list[int] = []
+    with contextlib.ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) != signal.SIG_IGN:
+                restore.callback(signal.signal, number, signal.signal(number, lambda got, _: signals.append(got)))
+        yield signals
+    if signal.SIGTERM in signals:
+        signal.raise_signal(signal.SIGTERM)
 
 
 class _Tree:

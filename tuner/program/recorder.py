@@ -9,7 +9,7 @@ from pathlib import Path
 from time import perf_counter_ns, sleep, thread_time  # by name, so that a later patch, as a mock, does not reach them
 from typing import NoReturn
 
-from tuner.program import saving
+from tuner.program import other_operators, saving
 from tuner.program.journal import Journal, note_fault
 from tuner.program.settings import Settings
 from tuner.program.startup.sitecustomize import Stopwatch, say
@@ -17,6 +17,7 @@ from tuner.runtime.counting import collect_samples
 from tuner.runtime.guest import in_background, is_from_signal_handler, period_s
 from tuner.runtime.router import clear_all_caches
 from tuner.runtime.tally import MOST_KINDS, CallKind, Ledger, Tally
+from tuner.variants.ops.registry import OPS
 
 FILE_PERIOD_S, DAEMON_PERIOD_S = 2.0, 60.0  # between two saves
 _FIRST_SAVE_S = 0.1  # after the first call, so that a program that is killed early leaves something
@@ -39,6 +40,7 @@ class Recorder(Ledger):
             if not settings.record:  # `tuner tune` also counts the processes that call none of our ops
                 self._journal = Journal(Path(settings.journals))
                 self._journal.seconds.value = clock.seconds()
+                other_operators.start(name for op in OPS for name in op.binding.aten_operators)
             elif self._is_uploaded:
                 import tuner.http_client  # noqa: F401 - a fork during an import in the saving thread could hang the child
         os.register_at_fork(after_in_child=self._reset)
@@ -135,6 +137,8 @@ class Recorder(Ledger):
                 self._journal.seconds.value = self._clock.seconds()
             with contextlib.suppress(RuntimeError):  # the program may be ending because of an error on the GPU
                 collect_samples(wait=True)
+            if self._journal is not None and not self._settings.record:
+                other_operators.save(Path(self._settings.journals))
         self._has_ended = True
         # A forked child that called nothing leaves the journals of others to its parent.
         has_work = self._settings.record and (self._journal is not None or self._pid == self._first_pid)

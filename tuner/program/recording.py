@@ -1,16 +1,15 @@
 """Runs a command as a child, and returns the calls that its processes made. Nothing here uses torch."""
 
-import contextlib
 import signal
 import tempfile
-import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tuner.program import other_operators
 from tuner.program.journal import make_room_for_fault, noted_fault, read_journals
-from tuner.program.process_tree import run_to_end
+from tuner.program.process_tree import held_signals, run_to_end
 from tuner.program.settings import Settings
 from tuner.runtime.tally import CallKind
 from tuner.store.files import TABLE_NAME
@@ -43,6 +42,8 @@ class Recording:
     interrupted: bool  # by Ctrl-C
     processes: int  # those that imported torch and used the table, and their forked children that called an op
     dropped_us: float = 0.0  # the time at shapes that were dropped for costlier ones
+    others: Sequence[other_operators.OtherOperator] = ()
+    start_up_s: float = 0.0  # the rest of the command's wall time: Python's start, imports, the table and the exit
 
     @property
     def share_in_ops(self) -> float:
@@ -59,10 +60,11 @@ def record_command(command: Sequence[str], store: Path, *, output_to_stderr: boo
     """
     if not command:
         raise InputError("there is no command to run")
-    with _held_signals() as signals, tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+    with held_signals() as signals, tempfile.TemporaryDirectory(prefix="tuner-") as folder:
         settings = Settings(str(store.absolute() / TABLE_NAME), optional="yes", journals=folder)
         make_room_for_fault(Path(folder))
-        status = run_to_end(command, settings, 2 if output_to_stderr else None, signals)
+        ended = run_to_end(command, settings.command_environment(), signals, stdout=2 if output_to_stderr else None)
+        others, observing_s = other_operators.read(Path(folder))
         journals, fault = read_journals(Path(folder)), noted_fault(Path(folder))
     if fault:
         raise MachineError(
@@ -77,25 +79,15 @@ def record_command(command: Sequence[str], store: Path, *, output_to_stderr: boo
         Recorded(**kind._asdict(), calls=sum(each.calls for each in same), time_us=sum(each.time_us for each in same))
         for kind, same in by_kind.items()
     ]
+    seconds = sum(journal.seconds for journal in callers or journals)
     return Recording(
         uses=sorted(uses, key=lambda use: -use.time_us),
         # Calls in several threads may overlap, and so add up to more than the wall time.
-        seconds=max(sum(journal.seconds for journal in callers or journals), sum(use.time_us for use in uses) / 1e6),
-        status=status,
+        seconds=max(seconds - observing_s, sum(each.time_us for each in uses) / 1e6),
+        status=ended.status,
         interrupted=signal.SIGINT in signals,
         processes=len(journals),
         dropped_us=sum(journal.dropped_us for journal in journals),
+        others=others,
+        start_up_s=max(ended.seconds - seconds, 0),
     )
-
-
-@contextlib.contextmanager
-def _held_signals() -> Iterator[list[int]]:
-    """Lists each SIGINT and SIGTERM that arrives, so that none breaks off the clean-up. SIGTERM is then sent again."""
-    signals: list[int] = []
-    with contextlib.ExitStack() as restore:
-        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(number) != signal.SIG_IGN:
-                restore.callback(signal.signal, number, signal.signal(number, lambda got, _: signals.append(got)))
-        yield signals
-    if signal.SIGTERM in signals:
-        signal.raise_signal(signal.SIGTERM)

@@ -33,12 +33,18 @@ class Settings:
 
     def command_environment(self) -> dict[str, str]:
         """The user's environment with these settings, which replace those of an outer run."""
-        environment = {**os.environ, **_set_aside}
-        _undo_locale_coercion(environment)
+        environment = users_environment()
         path = environment["PYTHONPATH"].split(os.pathsep) if environment.get("PYTHONPATH") else []
         theirs = (entry for entry in path if Path(entry).parts[-3:] != _STARTUP.parts[-3:])
         environment["PYTHONPATH"] = os.pathsep.join([str(_STARTUP), *theirs])
         return environment | {PREFIX + name.upper(): value for name, value in vars(self).items()}
+
+
+def users_environment() -> dict[str, str]:
+    """The variables as they were before Python and our command changed them."""
+    environment = {**os.environ, **_set_aside}
+    _undo_locale_coercion(environment)
+    return environment
 
 
 def set_aside(names: Iterable[str]) -> None:

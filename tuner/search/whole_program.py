@@ -32,6 +32,8 @@ from tuner.workers.progress import Progress
 NEGLIGIBLE_SHARE = 0.001  # a group of shapes is not tuned for a saving below this share of the program's time
 NEAR_PEAK = 0.85  # a product that already runs at this share of the machine's peak rate is left alone
 _LEAST_INTENSITY = 8  # flops for each byte. Memory bounds a product with fewer, so it needs no measure of the peak.
+# What `tuner run` costs before the command starts, and in it, by benchmarks.overhead. A recording pays the second too.
+_LAUNCHING_US, _LOADING_US = 70_000, 100_000
 _NOTHING_PAYS = (
     f"no shape is expected to save {NEGLIGIBLE_SHARE:.1%} of the command's time, beyond what the table saves already; "
     "to tune one all the same, search that shape"
@@ -47,9 +49,16 @@ class TunableUse(NamedTuple):
     match: str  # how its calls were served while they were recorded
 
 
+class Estimate(NamedTuple):
+    """The speed-up over torch alone."""
+
+    whole: float  # of the command under `tuner run`, which is what `tuner compare` measures
+    after_start_up: float
+
+
 def tune_program(
     recording: Recording, own_ops: Sequence[Op], settings: Settings, progress: Progress
-) -> tuple[Report, float]:
+) -> tuple[Report, Estimate]:
     """Tunes on each device and at each thread count that the program used, and also returns `estimate_speedup`."""
     uses, releases = tunable_uses(recording, own_ops, progress.warn), Releases(settings.store)
     old_rows, negligible_us, report = releases.current().rows, NEGLIGIBLE_SHARE * recording.seconds * 1e6, Report()
@@ -79,7 +88,7 @@ def tune_program(
             progress.warn(remark)
     if not (report.results or report.errors or report.undecided or report.skipped):
         report.remarks.append(_NOTHING_PAYS if uses else _NOTHING_TUNABLE)
-    return report, estimate_speedup(recording.seconds, placed, old_rows, releases.current().rows)
+    return report, estimate_speedup(recording, placed, old_rows, releases.current().rows)
 
 
 @cache
@@ -115,22 +124,27 @@ def _like_this_machine(tuned: Sequence[DeviceKind], device_name: str) -> tuple[D
 
 
 def estimate_speedup(
-    seconds: float, uses: Iterable[tuple[DeviceKind, TunableUse]], old_rows: Iterable[Row], new_rows: Iterable[Row]
-) -> float:
-    """The speed-up over torch alone of a program that took `seconds` with the old rows, once it has the new ones.
+    recording: Recording,
+    uses: Iterable[tuple[DeviceKind, TunableUse]],
+    old_rows: Iterable[Row],
+    new_rows: Iterable[Row],
+) -> Estimate:
+    """For a command that was recorded with the old rows, once it has the new ones.
 
     A call often takes longer in a program than in a race, because of cold caches and fresh memory. Our kernels pay for
     those too, so a call is taken to save no more time than it did in the race, and no greater share.
     """
     old_table, new_table = Lookup(old_rows, "strict"), Lookup(new_rows, "strict")
-    total_us, saved_us = seconds * 1e6, 0.0
+    total_us, saved_us = recording.seconds * 1e6, 0.0
     for device_kind, use in uses:
         raced_us, saved_share = _in_a_race(old_table, device_kind, use)
         already_saved_us = 0 if use.match == "fallback" else raced_us * saved_share
         total_us += already_saved_us
         raced_us, saved_share = _in_a_race(new_table, device_kind, use)
         saved_us += min(raced_us, use.spent.time_us + already_saved_us) * saved_share
-    return total_us / (total_us - saved_us)
+    start_up_us = max(recording.start_up_s * 1e6 - _LOADING_US, 0)
+    with_table_us = start_up_us + _LAUNCHING_US + _LOADING_US + total_us - saved_us
+    return Estimate((start_up_us + total_us) / with_table_us, total_us / (total_us - saved_us))
 
 
 def tunable_uses(recording: Recording, own_ops: Sequence[Op], warn: Remark) -> dict[Where, list[TunableUse]]:

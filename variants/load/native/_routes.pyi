@@ -47,3 +47,8 @@ def hook(
     """Registers a native kernel for an operator. The last two are the addresses of the kernels that it calls."""
 
 def unhook(site: int, /) -> None: ...
+def time_operators(ours: str, /) -> None:
+    """Times torch's operators from now on, in every thread, but for those named. Call it at most once."""
+
+def take_operator_times() -> tuple[list[tuple[bytes, int, int]], int]:
+    """The name, calls and nanoseconds of each since the last take, and the number of calls with nested ones."""

@@ -70,6 +70,12 @@ struct Route {
 
 inline thread_local uint8_t thread_flags;
 
+inline int64_t now() {  // as time.perf_counter_ns
+  timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
 // Sets a route's flags while it runs.
 class Running {
  public:
@@ -91,12 +97,6 @@ class Running {
   }
 
  private:
-  static int64_t now() {  // as time.perf_counter_ns
-    timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-  }
-
   const Route& route_;
   const uint8_t outer_flags_;
   const int64_t start_;

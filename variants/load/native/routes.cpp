@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cache.h"
+#include "operator_times.h"
 #include "reading.h"
 
 namespace tuner {
@@ -332,6 +333,26 @@ PyObject* unhook(PyObject*, PyObject* site) {
   Py_RETURN_NONE;
 }
 
+PyObject* time_operators(PyObject*, PyObject* ours) {
+  const char* names = PyUnicode_AsUTF8(ours);
+  if (!names) return nullptr;
+  operator_times::ours = std::string(" ") + names + " ";
+  torch::add_observer({operator_times::enter, operator_times::leave});
+  Py_RETURN_NONE;
+}
+
+PyObject* take_operator_times(PyObject*, PyObject*) {
+  PyObject* times = PyList_New(0);
+  for (auto& entry : operator_times::entries) {
+    const long long calls = entry.calls.exchange(0), nanoseconds = entry.nanoseconds.exchange(0);
+    if (!times || !calls || entry.is_ours) continue;
+    PyObject* item = Py_BuildValue("yLL", entry.name, calls, nanoseconds);
+    if (!item || PyList_Append(times, item)) Py_CLEAR(times);
+    Py_XDECREF(item);
+  }
+  return Py_BuildValue("NL", times, static_cast<long long>(operator_times::observed.exchange(0)));
+}
+
 PyObject* start(PyObject*, PyObject* given) {
   void* library;
   if (!PyArg_ParseTuple(given, "KnKOOO!UO", &library, &torch::keys_offset, &unusual_keys, &tensor_type, &parameter_type,
@@ -360,6 +381,8 @@ PyMethodDef methods[] = {
     TUNER_METHOD(flags_address, METH_NOARGS),
     TUNER_METHOD(hook, METH_VARARGS),
     TUNER_METHOD(unhook, METH_O),
+    TUNER_METHOD(time_operators, METH_O),
+    TUNER_METHOD(take_operator_times, METH_NOARGS),
     {},
 };
 PyModuleDef module = {PyModuleDef_HEAD_INIT, "_routes", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};

@@ -51,6 +51,19 @@ struct NoSignature {  // an empty std::optional<CppSignature>
   void* words[2];
 };
 
+struct NoContext {  // an empty std::unique_ptr<ObserverContext>, whose destructor has it returned through memory
+  void* pointer = nullptr;
+  ~NoContext() {}
+};
+
+struct Observer {  // at::RecordFunctionCallback
+  NoContext (*enter)(const void* call);
+  void (*leave)(const void* call, void* context);
+  double sampled_share = 1;
+  bool sees_operators = true;
+  bool unused[39] = {};  // other scopes and options: more than torch has
+};
+
 // Each line has our name for a function, its symbol and its type. The C functions return 0 on success.
 // clang-format off
 #define TUNER_TORCH_FUNCTIONS(X)                                                                                     \
@@ -75,6 +88,8 @@ struct NoSignature {  // an empty std::optional<CppSignature>
   X(close_library, "aoti_torch_delete_library_object", int(void*))                                                   \
   X(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv", bool(TensorImpl*))                                       \
   X(in_function_mode, "_ZN2at4impl27torch_function_mode_enabledEv", bool())                                          \
+  X(add_observer, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE", uint64_t(Observer))                      \
+  X(name_of, "_ZNK2at14RecordFunction4nameEv", const char*(const void*))                                             \
   X(context, "_ZN2at13globalContextEv", void*())                                                                     \
   X(get_precision, "_ZNK2at7Context16float32PrecisionENS_14Float32BackendENS_9Float32OpE", int(void*, int, int))     \
   X(to_python, "_Z16THPVariable_WrapRKN2at10TensorBaseE", PyObject*(Handle))                                         \

@@ -1,6 +1,7 @@
 // Compiles only if the declarations in torch.h agree with the installed torch's own headers.
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/record_function.h>
 #include <torch/csrc/stable/c/shim.h>
 #include <torch/library.h>
 
@@ -25,6 +26,13 @@ static_assert(sizeof(c10::KernelFunction) <= sizeof(ours::Kernel));
 static_assert(offsetof(c10::KernelFunction, boxed_kernel_func_.functor_) == offsetof(ours::Kernel, functor));
 static_assert(offsetof(c10::KernelFunction, boxed_kernel_func_.boxed_kernel_func_) == offsetof(ours::Kernel, boxed));
 static_assert(offsetof(c10::SafeKernelFunction, kernel_) == 0);
+using Observer = at::RecordFunctionCallback;
+static_assert(std::is_trivially_copyable_v<Observer> && sizeof(Observer) <= sizeof(ours::Observer));
+static_assert(offsetof(Observer, start_) == offsetof(ours::Observer, enter) &&
+              offsetof(Observer, end_) == offsetof(ours::Observer, leave) &&
+              offsetof(Observer, sampling_prob_) == offsetof(ours::Observer, sampled_share) &&
+              offsetof(Observer, scopes_) == offsetof(ours::Observer, sees_operators) &&
+              static_cast<int>(at::RecordScope::FUNCTION) == 0);
 static_assert(sizeof(torch::CppFunction) <= sizeof(ours::Function));
 static_assert(sizeof(c10::DispatchKeySet) == 8 && std::is_trivially_copyable_v<c10::DispatchKeySet>);
 static_assert(sizeof(c10::impl::PODLocalDispatchKeySet) == 16);
