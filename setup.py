@@ -15,8 +15,8 @@ setup(
             [str(FOLDER / "routes.cpp")],
             depends=list(map(str, SOURCES)),
             define_macros=[("TUNER_SOURCES", str(zlib.crc32(b"".join(map(Path.read_bytes, SOURCES)))))],
-            extra_compile_args=["-std=c++17", "-O2", "-g0", "-fvisibility=hidden", "-fno-plt"],
-            libraries=["dl"],
+            extra_compile_args=["-std=c++17", "-O2", "-g0", "-fvisibility=hidden", "-fno-plt", "-ffp-contract=fast"],
+            libraries=["dl", "pthread"],
             optional=True,
         )
     ]

@@ -54,6 +54,23 @@ def test_what_counts_as_progress(study_of, request_for, times, stops):
     assert not exploration.has_stopped_paying(study, study.candidates[-1:])
 
 
+def test_a_built_in_op_stops_near_the_machines_limit_or_soon_if_no_trial_beats_its_starting_points(study_of, store):
+    TrialLog(store).create()
+    study = study_of(Request(store, CHOLESKY, (shape("64x32"),), Device))
+    starts = study.starting_variants()
+    others = (each for each in study.candidates if each not in starts and each.family != "library")
+
+    def stops_after(variants, time_us, floor_us=0):
+        for variant in variants:
+            study.record(variant, Finding(Outcome.OK, samples_us=(time_us,)), None)
+        return exploration.has_stopped_paying(study, starts, floor_us)
+
+    assert not stops_after(starts[:-1], 100, floor_us=100)
+    assert (stops_after(starts[-1:], 100, floor_us=79), stops_after((), 0, floor_us=81)) == (False, True)
+    assert [stops_after([next(others)], 99) for _ in range(4)] == [False, False, False, True]
+    assert [stops_after([next(others)], 90) for _ in range(6)] == [False] * 6
+
+
 def test_the_winner_of_a_neighbour_is_tried_first(search, store):
     search(delays=(1, 50, 100, 150, 200))
     search(delays=(1, 50, 100, 150, 200), shapes=(shape("9x44"),), trials=1)

@@ -110,7 +110,7 @@ def print_benchmark(benchmark: Benchmark) -> None:
         precision = precision_of_products(benchmark.comparison.op.precision, on_gpu=on_gpu)
         print(
             f"\nThe limit is {time_text(benchmark.least_time_us)}, set by {benchmark.bound}: this device reached "
-            f"{limit.flops_per_s / 1e9:,.0f} GFLOP/s in {precision} matrix products, "
+            f"{limit.flops_per_s / 1e9:,.0f} GFLOP/s in {precision}, "
             f"and {limit.bytes_per_s / 1e9:,.0f} GB/s in a copy."
         )
     if on_gpu and any(each.device_time_us is None for each in timings):

@@ -1,4 +1,4 @@
-"""The best that a device can do: its rate of arithmetic in matrix products, and its bandwidth in a copy."""
+"""The best that a device can do: its rate of arithmetic, and its bandwidth in a copy."""
 
 import time
 from collections.abc import Sequence
@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from tuner.measure.timing import Clock, HostClock, TimedCall, undisturbed, unwatched
+from tuner.variants.load import native
 from tuner.variants.load.devices import Device
 from tuner.variants.spec.precision import FLOAT32, Precision
 
 _SMALLEST_COPY, _LARGEST_COPY = 1 << 19, 1 << 28  # in bytes
+_PEAK_ROUNDS = 1 << 21  # a few milliseconds
 _SHORT_CALL_US = 20_000  # waking its threads would be a large part of a call shorter than this
 
 
@@ -61,9 +63,12 @@ def precision_of_products(precision: Precision, *, on_gpu: bool) -> Precision:
 
 
 def _products(device: Device, precision: Precision) -> list[Product]:
-    """Each way in which the device can multiply large matrices in this precision."""
+    """Each way in which the device can multiply large matrices in this precision, or a loop that no way can beat."""
     on_gpu = device.torch_device.type == "cuda"
     precision = precision_of_products(precision, on_gpu=on_gpu)
+    if not (on_gpu or native.WHY_ABSENT):
+        loop = partial(native.routes.multiply_add, device.threads(), _PEAK_ROUNDS)
+        return [Product(loop, loop() * FLOAT32.itemsize / precision.itemsize)]
     n = 8192 if on_gpu else 1536
     flops = 2 * n**3
     a, b, c = torch.rand(3, n, n, dtype=precision.dtype, device=device.torch_device)

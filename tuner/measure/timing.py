@@ -33,7 +33,8 @@ FEWEST_SAMPLES, MOST_SAMPLES = 2, 21
 FEWEST_ROUNDS, MOST_ROUNDS = 20, 40  # of a race
 RACE_S = 10.0  # a race that has had its fewest rounds stops after this long
 # A brief race stops after this many rounds and seconds, if no two contenders' samples come within this factor.
-CLEAR_ROUNDS, CLEAR_S, CLEAR_LEAD = 8, 0.25, 1.05
+# Winning each of six rounds is enough for the sign test, even among three challengers.
+CLEAR_ROUNDS, CLEAR_S, CLEAR_LEAD = 6, 0.25, 1.05
 
 
 @dataclass(frozen=True)

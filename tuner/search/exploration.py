@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tuner.measure.evaluator import Evaluator, TooBusy
+from tuner.measure.limits import Limit
 from tuner.search.sampling.proposer import Proposer
 from tuner.search.sampling.space import Space
 from tuner.search.sampling.transfer import priors_for
@@ -26,6 +27,7 @@ LEAST_GAIN = 1.03  # a trial makes progress only if it beats the last one that d
 LEAST_PATIENCE = 4  # this many trials in a row may always fail to make progress
 FEWEST_TRIALS = 10  # the sampler spreads its first eight, so its model chooses at least two
 CHEAP_US = 20_000  # trials of a kernel this quick cost little, so the search waits twice as long for progress
+NEAR_LIMIT = 0.8  # a kernel that reaches this share of the machine's limit leaves too little to search for
 _FEWEST_FAILURES = 8  # the search gives up once this many builds have failed and none has worked
 
 
@@ -46,7 +48,7 @@ class Exploration:
         for variant, trial in study.trials.items():
             self._proposer.recall(self._rows[variant], trial.finding.time_us)
         self._most_trials = min(settings.trials or len(study.candidates), len(study.candidates))
-        self._deadline = math.inf
+        self._deadline, self._floor_us = math.inf, 0.0
         # On the CPU, builds and proposals would disturb the timings, so rounds of building and of timing alternate.
         self._works_in_rounds = study.target.platform == "cpu"
         self._building: dict[asyncio.Task[Built], Variant] = {}
@@ -63,6 +65,10 @@ class Exploration:
         if study.reused >= self._most_trials:
             return
         await self._workers()  # making the inputs does not count against the budget, but a wait for a cluster does
+        if study.settings.trials is None and _is_well_known(study):
+            limit, costs = await self._lease.run(Evaluator.limit), study.op.costs
+            if isinstance(limit, Limit):
+                self._floor_us, _ = limit.floor(costs.flops(study.shape), costs.traffic(study.shape))
         self._deadline = time.monotonic() + (study.settings.budget_s or math.inf) - self._lease.waited_s
         async with task_group() as group:
             while True:
@@ -101,7 +107,8 @@ class Exploration:
         study, pool = self._study, self._lease.pool
         if self._works_in_rounds and self._under_way():
             return
-        if study.settings.trials is None and has_stopped_paying(study, set(self._starts) - set(study.untimed)):
+        starts = set(self._starts) - set(study.untimed)
+        if study.settings.trials is None and has_stopped_paying(study, starts, self._floor_us):
             return
         # Propose just enough to keep every core and device busy. A later proposal can learn from more trials.
         cores = math.ceil(pool.cores(study.device_kind) * devices / len(pool.workers(study.device_kind)))
@@ -161,21 +168,32 @@ class Exploration:
             self._proposer.tell(self._rows[variant], finding.time_us)
 
 
-def has_stopped_paying(study: Study, starts: Collection[Variant]) -> bool:
-    """True once the starting points have been tried, and the latest trials have made no progress.
+def _is_well_known(study: Study) -> bool:
+    """Whether the op's costs are exact, and its starting points were chosen by searches on devices of this type."""
+    return study.op.is_built_in and study.target.platform == "cpu"
+
+
+def has_stopped_paying(study: Study, starts: Collection[Variant], floor_us: float = 0) -> bool:
+    """True once the starting points have been tried, and the best is near the floor or has stopped making progress.
 
     Only this search's own trials count as fruitless, so each new search of a shape looks a little further.
     """
-    if len(study.trials) < FEWEST_TRIALS or any(variant not in study.trials for variant in starts):
+    if any(variant not in study.trials for variant in starts):
         return False
-    mark_us, fruitless = math.inf, 0
+    if starts and NEAR_LIMIT * study.best_us() <= floor_us:
+        return True
+    if len(study.trials) < FEWEST_TRIALS:
+        return False
+    mark_us, leader, fruitless = math.inf, None, list[Variant]()
     for number, (variant, trial) in enumerate(study.trials.items()):
         time_us = trial.finding.time_us
         if time_us is None or not has_binary(variant):
             continue
         if time_us * LEAST_GAIN < mark_us:
-            mark_us, fruitless = time_us, 0
+            mark_us, leader, fruitless = time_us, variant, []
         elif number >= study.reused:
-            fruitless += 1
+            fruitless.append(variant)
+    if leader in starts and _is_well_known(study):
+        return len(set(fruitless) - set(starts)) >= LEAST_PATIENCE
     patience = max(round(math.sqrt(len(study.candidates)) / 2), LEAST_PATIENCE)  # in a larger space, progress is rarer
-    return fruitless >= (2 * patience if mark_us < CHEAP_US else patience)
+    return len(fruitless) >= (2 * patience if mark_us < CHEAP_US else patience)

@@ -1,9 +1,11 @@
 """The one path from plans to studies to a release, which `tuner search`, `tuner tune` and a night all take."""
 
 import contextlib
+import importlib
 import math
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from tuner.measure.preflight import require_fit, require_fit_here
@@ -15,6 +17,8 @@ from tuner.search.winners import Winners
 from tuner.store.errors import StoreError
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import BuildError, InputError, MachineError
 from tuner.variants.load.devices import Device, Gpu, open_device
 from tuner.variants.spec.op import Op
@@ -25,6 +29,8 @@ from tuner.workers.pool import Pool
 from tuner.workers.progress import Progress
 from tuner.workers.ray.asking import ClusterLimits
 from tuner.workers.ray.opening import ray_pool
+
+_EARLY_BUILDS = 2  # about as many as one core finishes before the first device is ready
 
 
 class Plan(NamedTuple):
@@ -82,8 +88,20 @@ def search(request: Request, progress: Progress) -> Report:
         require_fit_here(request.op, shapes, request.device_type or Device)
     prepare_store(request)
     limits = ClusterLimits(request.max_devices, request.budget_s)
-    with ray_pool(request.device_type, request.threads, request.ray_address, progress, limits) as pool:
-        return search_on(pool, request, progress)
+    with ThreadPoolExecutor(1) as meanwhile:
+        if request.ray_address is None and request.device_type in (None, Device) and request.op.is_built_in:
+            meanwhile.submit(_head_start, request.op, shapes[0])
+        with ray_pool(request.device_type, request.threads, request.ray_address, progress, limits) as pool:
+            meanwhile.shutdown()
+            return search_on(pool, request, progress)
+
+
+def _head_start(op: Op, shape: Shape) -> None:
+    """Fills the cache with the first builds while Ray starts, on one core. Any fault recurs in the search itself."""
+    target = Device().target
+    for variant in op.starting_variants(shape, target)[:_EARLY_BUILDS]:
+        build(recipe_for(variant, target))
+    importlib.import_module("tuner.search.exploration")
 
 
 def search_on(pool: Pool, request: Request, progress: Progress) -> Report:

@@ -17,7 +17,7 @@ from tuner.workers.tasks import side_by_side
 
 WITHIN_REACH = 2.0  # an entrant's best sample took at most this many times as long as the best of all
 FEWEST_ENTRANTS, MOST_ENTRANTS = 4, 40  # as many enter as time and memory allow, within these bounds
-LONGEST_HEATS_S = 4.0
+LONGEST_HEATS_S, LONGEST_FOR_AN_ENTRANT_S = 4.0, 0.35
 BUDGET_SHARE = 0.25  # the heats take no more than this share of the budget, on top of it
 _CALLS_FOR_AN_ENTRANT = 6  # at the least, on average
 
@@ -56,7 +56,8 @@ class Shortlist:
         if len(built) == 1:
             return built
         study.progress.note(f"running heats of {len(built)} variants")
-        places = await self._lease.run_when_quiet(Evaluator.heats, [binary for _, binary in built], self._seconds)
+        seconds = min(self._seconds, LONGEST_FOR_AN_ENTRANT_S * len(built))
+        places = await self._lease.run_when_quiet(Evaluator.heats, [binary for _, binary in built], seconds)
         if isinstance(places, Finding):
             # It is not known which kernel failed. The gate and the race will find out if it comes to matter.
             study.progress.warn(f"{study.shape}: the heats failed, so the trials decide the order: {places.message}")

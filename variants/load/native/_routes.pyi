@@ -52,3 +52,6 @@ def time_operators(ours: str, /) -> None:
 
 def take_operator_times() -> tuple[list[tuple[bytes, int, int]], int]:
     """The name, calls and nanoseconds of each since the last take, and the number of calls with nested ones."""
+
+def multiply_add(threads: int, rounds: int, /) -> int:
+    """Runs the CPU's widest multiply-adds in each thread, and returns the number of float32 flops."""

@@ -8,6 +8,7 @@
 
 #include "cache.h"
 #include "operator_times.h"
+#include "peak.h"
 #include "reading.h"
 
 namespace tuner {
@@ -353,6 +354,13 @@ PyObject* take_operator_times(PyObject*, PyObject*) {
   return Py_BuildValue("NL", times, static_cast<long long>(operator_times::observed.exchange(0)));
 }
 
+PyObject* multiply_add(PyObject*, PyObject* given) {
+  int threads;
+  long long rounds;
+  return PyArg_ParseTuple(given, "iL", &threads, &rounds) ? PyLong_FromLongLong(peak::on_cores(threads, rounds))
+                                                          : nullptr;
+}
+
 PyObject* start(PyObject*, PyObject* given) {
   void* library;
   if (!PyArg_ParseTuple(given, "KnKOOO!UO", &library, &torch::keys_offset, &unusual_keys, &tensor_type, &parameter_type,
@@ -381,6 +389,7 @@ PyMethodDef methods[] = {
     TUNER_METHOD(flags_address, METH_NOARGS),
     TUNER_METHOD(hook, METH_VARARGS),
     TUNER_METHOD(unhook, METH_O),
+    TUNER_METHOD(multiply_add, METH_VARARGS),
     TUNER_METHOD(time_operators, METH_O),
     TUNER_METHOD(take_operator_times, METH_NOARGS),
     {},
