@@ -100,7 +100,9 @@ class Jobs(Database):
         return _decode(rows[0]) if rows else None
 
     def latest(self, count: int, *, ended: bool = False) -> list[Job]:
-        query = f"{_SELECT} WHERE {_HAS_ENDED if ended else 'TRUE'} ORDER BY id DESC LIMIT ?"
+        """The latest to be added, or else the latest to have ended, come first."""
+        which = f"WHERE {_HAS_ENDED} ORDER BY finished DESC, started IS NULL," if ended else "ORDER BY"
+        query = f"{_SELECT} {which} id DESC LIMIT ?"
         return list(map(_decode, self._read(query, [count])))
 
     def unfinished(self) -> list[Job]:

@@ -14,6 +14,9 @@ from tuner.store.errors import TableError
 from tuner.values import Accuracy, FrozenDict, Sizes
 
 LARGEST_TABLE = 1 << 30  # bytes
+STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the orders in which it beat torch, unless all
+# Another, for an op with several orders: the row's speed-up in each, as a percentage of the one in its own figures.
+ORDER_GAINS = "gain by order"
 
 
 class Serves(FrozenDict[tuple[int, ...]]):

@@ -1,5 +1,6 @@
 """The trial log, a SQLite file with one row for each trial. A trial builds, checks and times one variant."""
 
+import contextlib
 import json
 import sqlite3
 import statistics
@@ -219,6 +220,18 @@ class TrialLog(Database):
         time_us = "CASE WHEN outcome = 'ok' AND time_us BETWEEN 1e-30 AND 1e30 THEN time_us END"
         rows = self._read(f"SELECT id, variant, {time_us} FROM trials WHERE {where} ORDER BY id", values)
         return [Outline(number, str(variant), time) for number, variant, time in rows]
+
+    def gate_errors(self, op: str | None = None) -> dict[tuple[Key, str], float]:
+        """For each key and variant that has passed the gate, its worst error there, as a share of the limit."""
+        where, values = Filter({"op": op}).sql()
+        query = (
+            f"SELECT {KEY}, variant, error FROM trials WHERE {where} AND residual NOT NULL AND error BETWEEN 0 AND 1"
+        )
+        errors = {}
+        for *key, variant, error in self._read(f"{query} ORDER BY id", values):
+            with contextlib.suppress(ValueError, TypeError):  # a damaged trial is named when it is read whole
+                errors[Key.parse(key), variant] = error
+        return errors
 
     def count(self, only: Filter) -> int:
         where, values = only.sql()

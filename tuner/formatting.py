@@ -35,6 +35,14 @@ def shape_text(sizes: Mapping[str, int], op: str | None = None) -> str:
     return one_line(" ".join(f"{axis}={size}" for axis, size in sizes.items()))
 
 
+def variant_text(variant: str, *, with_op: bool = False) -> str:
+    """A variant's id. The baseline's is a plain word, because it is no kernel of ours."""
+    brief = variant.partition("/")[2] or variant
+    if re.fullmatch(r"library/method=\w+", brief):
+        return "reference" if brief.endswith("=reference") else "torch"
+    return variant if with_op else brief
+
+
 def job_work(kind: str, request: Mapping[str, Any]) -> str:
     """What one of the daemon's jobs is to do: a search's op, dtype, accuracy and shapes, or else the job's kind."""
     listed = [shape_text(Sizes.parse(text), request.get("op")) for text in request.get("shapes", ())]

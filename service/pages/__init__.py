@@ -3,6 +3,7 @@
 They are HTML with inline SVG. They have no scripts, and load nothing from the network.
 """
 
+import time
 from http import HTTPStatus
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from markupsafe import Markup
 
 from tuner import formatting
 from tuner.service.pages.jobs import Activity
+from tuner.service.pages.orders import speedups
 from tuner.service.pages.overview import Overview
 from tuner.service.pages.studies import numbered_study
 from tuner.service.pages.tables import current_table
@@ -36,8 +38,9 @@ _templates.filters |= {
     "op": lambda each: f"{each.op} in {each.dtype}",
     "device": lambda each: formatting.device_text(each.device_name, each.threads),
     "detail": lambda job: formatting.job_detail(vars(job)),
-    # A variant's id without its op. A line may break after each comma.
-    "brief": lambda variant: Markup(",<wbr>").join((variant.partition("/")[2] or variant).split(",")),
+    # A line may break after each comma.
+    "brief": lambda variant: Markup(",<wbr>").join(formatting.variant_text(variant).split(",")),
+    "speedups": speedups,
     "percent": "{:.0%}".format,
     "times": "{:.2f}×".format,
 }
@@ -83,4 +86,5 @@ def _render(template: str, store: Path | None = None, **values: object) -> str:
     """A message may quote a request or a file name, with characters that UTF-8 cannot encode."""
     if store is not None:
         values["command"] = lambda *words: Markup('<code class="command">{}</code>').format(command_for(store, *words))
-    return _templates.get_template(template).render(now=timestamp(), **values).encode(errors="replace").decode()
+    values |= {"now": timestamp(), "stamp": time.time_ns()}
+    return _templates.get_template(template).render(**values).encode(errors="replace").decode()

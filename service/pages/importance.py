@@ -6,15 +6,22 @@ each parameter. A parameter's importance is the variance of its term, as a share
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 _PASSES = 100
 _SHRINKAGE = 1.0  # a value's term counts this many further trials of no effect, so that one trial cannot carry it
 
 
-def importances(points: Sequence[Mapping[str, object]], times: Sequence[float]) -> dict[str, float]:
-    """The share of each parameter that varies, greatest first. They add up to 1, unless all the times are equal."""
+class Fit(NamedTuple):
+    shares: dict[str, float]  # of each parameter that varies, greatest first. They add up to 1, unless all are 0.
+    residuals: NDArray[np.float64]  # what the terms leave of the logarithm of each time
+    explained: float  # the share of the variance
+
+
+def fit(points: Sequence[Mapping[str, object]], times: Sequence[float]) -> Fit:
     names = dict.fromkeys(name for point in points for name in point)
     codes = {name: np.unique([repr(point.get(name)) for point in points], return_inverse=True)[1] for name in names}
     codes = {name: column for name, column in codes.items() if column.any()}
@@ -27,4 +34,5 @@ def importances(points: Sequence[Mapping[str, object]], times: Sequence[float]) 
             residuals -= terms[name]
     variances = {name: round(float(term.var()), 15) for name, term in terms.items()}
     total = sum(variances.values()) or 1
-    return {name: variances[name] / total for name in sorted(variances, key=lambda name: -variances[name])}
+    shares = {name: variances[name] / total for name in sorted(variances, key=lambda name: -variances[name])}
+    return Fit(shares, residuals, float(1 - residuals.var() / (np.log(times).var() or 1)))

@@ -20,7 +20,7 @@ from tuner.store.trials import Filter, Summary, Trial, TrialLog
 from tuner.store.uploads import Uploads, read_saved_totals
 
 MOST_LISTED = 500  # rows of the table, and studies, on one page
-MOST_REPORTED = 30  # studies that the report draws
+MOST_REPORTED, MOST_LIVE_REPORTED = 30, 100  # studies that the report draws; it goes further for those of live rows
 MOST_DRAWN_IN_REPORT = 300  # trials in one plot
 MOST_FAILURES = 50
 
@@ -40,8 +40,11 @@ class Overview:
         self.problems: list[str] = []  # of the other files that cannot be read
         self.summaries: list[Summary] | None = None  # if the trial log can be read
         self.failures: list[Trial] = []
+        self.errors: dict[tuple[Key, str], float] = {}
+        of_any_op: list[Summary] = []
         try:
-            summaries = [each for each in TrialLog(store).summaries() if op in (None, each.setting.op)]
+            of_any_op, self.errors = TrialLog(store).summaries(), TrialLog(store).gate_errors(op)
+            summaries = [each for each in of_any_op if op in (None, each.setting.op)]
             self.failures = TrialLog(store).find(Filter({"op": op}, failed=True), last=MOST_FAILURES)[::-1]
             self.summaries = summaries
         except DamageError as error:
@@ -62,8 +65,8 @@ class Overview:
         listed, summaries = _fair_share(rows, _group_of, MOST_LISTED), self.summaries or []
         self.groups, self.unlisted = list(grouped(listed, _group_of).values()), len(rows) - len(listed)
         self.longest_bar = math.ceil(max((row.baseline_us / row.time_us for row in listed), default=1) + 0.01)
-        self.shown = _fair_share(summaries, lambda each: each.setting.op, MOST_LISTED if live else MOST_REPORTED)
-        self.study_of_row = _study_of_each_row(listed, summaries if live else self.shown)
+        self.shown = _fair_share(summaries, _op_of, MOST_LISTED) if live else _reported(summaries, table.rows)
+        self.study_of = _study_of_each_key(table.rows, of_any_op if live else self.shown)
         self.studies = [StudyView(store, each.setting, table, MOST_DRAWN_IN_REPORT) for each in self.shown if not live]
 
 
@@ -98,8 +101,20 @@ def _fair_share(items: Sequence[T], group_of: Callable[[T], Hashable], most: int
     return [items[index] for index in sorted(sorted(range(len(items)), key=turns.__getitem__)[:most])]
 
 
-def _study_of_each_row(rows: Sequence[Row], summaries: Sequence[Summary]) -> dict[Key, int]:
-    """A key has a study for each NVIDIA driver. A row gets that of its own driver, or else the latest."""
+def _op_of(summary: Summary) -> str:
+    return summary.setting.op
+
+
+def _reported(summaries: Sequence[Summary], rows: Sequence[Row]) -> list[Summary]:
+    live = {(row.key, row.driver) for row in rows}
+    by_liveness = grouped(summaries, lambda each: (each.setting.key, each.setting.driver) in live)
+    first = _fair_share(by_liveness.get(True, []), _op_of, MOST_LIVE_REPORTED)
+    return first + _fair_share(by_liveness.get(False, []), _op_of, max(MOST_REPORTED - len(first), 0))
+
+
+def _study_of_each_key(rows: Sequence[Row], summaries: Sequence[Summary]) -> dict[Key, int]:
+    """A key has a study for each NVIDIA driver. It gets that of its row's driver, or else the latest."""
+    live = {(row.key, row.driver) for row in rows}
     latest = {each.setting.key: each.first_id for each in reversed(summaries)}
-    by_driver = {(each.setting.key, each.setting.driver): each.first_id for each in reversed(summaries)}
-    return {row.key: by_driver.get((row.key, row.driver), latest[row.key]) for row in rows if row.key in latest}
+    of_rows = (each for each in summaries if (each.setting.key, each.setting.driver) in live)
+    return latest | {each.setting.key: each.first_id for each in of_rows}

@@ -6,7 +6,7 @@ from pathlib import Path
 from tuner.store.errors import TableError
 from tuner.store.files import version_of
 from tuner.store.releases import Hold, Note, Releases
-from tuner.store.table import Table, changes, read_table
+from tuner.store.table import Change, Table, changes, read_table
 
 MOST_RELEASES = 8
 
@@ -21,6 +21,13 @@ class ReleaseView:
         self.problem = problem or (earlier_problem and f"It cannot be compared with {earlier_problem}")
         earlier_was_pruned = before is None and number != 1
         self.changes = [] if self.problem or earlier_was_pruned else changes(earlier, table)
+        self.changes.sort(key=_size_of, reverse=True)
+
+
+def _size_of(change: Change) -> float:
+    """By how much the speed-up has moved, in either direction. With no row, it is 1."""
+    before, after = (row.baseline_us / row.time_us if row else 1 for row in (change.before, change.after))
+    return max(before / after, after / before)
 
 
 def current_table(store: Path) -> tuple[Table, str]:

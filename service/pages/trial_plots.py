@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tuner.formatting import time_text
+from tuner.formatting import time_text, variant_text
 from tuner.service.pages import charts
 from tuner.service.pages.charts import Axis, Dot, Plot, grouped, log_axis
 from tuner.store.trials import family_in
@@ -36,7 +36,7 @@ class Timed:
         return self.family == "library" and len(self.params) <= 1
 
     def dot(self, x: float, y: float) -> Dot:
-        label = f"{self.variant}: {time_text(self.time_us)}"
+        label = f"{variant_text(self.variant, with_op=True)}: {time_text(self.time_us)}"
         if self.is_winner:
             return Dot(x, y, f"the live winner, {label}", "winner")
         if not self.ok:
@@ -70,8 +70,16 @@ def effect(name: str, variants: Sequence[Timed]) -> Plot:
     return Plot(f"Effect of {name}", x_axis, _time_axis(variants), dots, marks=medians, width=width, height=200)
 
 
-def history(trials: Sequence[Timed], best_so_far: Sequence[tuple[int, float]], count: int) -> list[Plot]:
-    """`best_so_far` has the number and the time of each trial that was faster than all before it."""
+def history(
+    trials: Sequence[Timed],
+    best_so_far: Sequence[tuple[int, float]],
+    count: int,
+    untimed: Sequence[tuple[str, float | None]],
+) -> list[Plot]:
+    """`best_so_far` has the number and the time of each trial that was faster than all before it.
+
+    `untimed` has each variant that was wrong before it was timed, with its error if that has a size.
+    """
     times = _time_axis(trials)
     staircase: list[tuple[float, float]] = []
     for (number, time_us), (until, _) in zip(best_so_far, [*best_so_far[1:], (count, 0)], strict=True):
@@ -81,9 +89,13 @@ def history(trials: Sequence[Timed], best_so_far: Sequence[tuple[int, float]], c
 
     checked = [(each, each.error) for each in trials if each.error is not None]
     errors = [each.dot(min(max(error, _LEAST_ERROR), _GREATEST_ERROR), each.time_us) for each, error in checked]
-    title = "residual, as a share of the gate's limit"
+    furthest = max([10, *(dot.x for dot in errors), *(min(error or 0, _GREATEST_ERROR) for _, error in untimed)])
+    for variant, error in untimed:
+        x = min(error, furthest) if error and error > 1 else furthest
+        errors.append(Dot(x, times.high, f"{variant}: wrong, and so not timed", "bad"))
+    title = "error/limit"
     x_axis = log_axis(title, [0.1, 1, *(dot.x for dot in errors)], "{:g}".format, 1.6)
-    return [progress, Plot("Time against residual", x_axis, times, errors, gate=1)]
+    return [progress, Plot("Time against error", x_axis, times, errors, gate=1)]
 
 
 def _time_axis(timed: Sequence[Timed]) -> Axis:

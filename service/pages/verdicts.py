@@ -6,12 +6,12 @@ from pathlib import Path
 from tuner.formatting import time_text
 from tuner.measure.noise import spread
 from tuner.service.pages.charts import Dot, log_axis, strips
+from tuner.service.pages.orders import ORDER_NAMES
 from tuner.service.pages.tables import holds_of
 from tuner.store.races import RaceLog, RaceRecord
 from tuner.store.table import Key, Table
 
 MOST_RACES = 6  # that a shape's page lists
-_ORDER_NAMES = {2: ("column-major", "row-major"), 4: ("A·B", "A·Bᵀ", "Aᵀ·B", "Aᵀ·Bᵀ")}  # by their number
 
 
 class Standing:
@@ -32,7 +32,7 @@ class Timing:
 
     def __init__(self, race: RaceRecord, order: int) -> None:
         samples = race.entrants[0].samples_us
-        self.order = _ORDER_NAMES[len(samples)][order] if len(samples) in _ORDER_NAMES else ""
+        self.order = ORDER_NAMES.get(race.setting.op, "1234")[order] if len(samples) > 1 else ""
         self.rounds = len(samples[order])
         self.is_served = not race.orders or order in race.orders  # if not, its calls go to torch, though a kernel won
         standings = (Standing(race, index, order) for index in range(len(race.entrants)))
@@ -49,6 +49,7 @@ class RaceView:
         self.timings = [Timing(race, order) for order in range(len(self.winner.samples_us))]
         self.rivals = next((each for each in self.timings if each.is_served), self.timings[0]).standings[1:]
         self.spread = max(each.spread for timing in self.timings for each in timing.standings)
+        self.are_heats_in_order = sorted(race.heats.values()) == list(race.heats.values())
 
 
 class Verdict:

@@ -8,8 +8,9 @@ import pytest
 
 from tests.support import made_up_store as made_up
 from tests.support.commands import wait_until
-from tests.support.daemon import READ_TOKEN, idle_daemon
+from tests.support.daemon import idle_daemon
 from tests.support.made_up_store import MARKUP
+from tests.support.pages import bar_of, brief, cells, centre, sign_in
 from tuner.service import pages
 from tuner.store.jobs import Jobs
 from tuner.store.releases import Releases
@@ -21,32 +22,11 @@ def filled(tmp_path_factory):
     return SimpleNamespace(store=store, studies=made_up.fill(store))
 
 
-def sign_in(page, token=READ_TOKEN):
-    page.get_by_label("Token").fill(token)
-    with page.expect_navigation():
-        page.get_by_role("button", name="Sign in").click()
-
-
-def cells(place, table):
-    rows = place.locator(f"table.{table} tr:has(td)").all()
-    return [[text.strip() for text in row.locator("td").all_text_contents()] for row in rows]
-
-
-def brief(variant):
-    return variant.partition("/")[2]
-
-
-def centre(locator):
-    box = locator.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
 def check_overview(page):
     assert page.locator("h1").inner_text().startswith("Release 4: 3.63× torch")
     rollback = page.locator("#rollback")
     assert "rollback to 2" in rollback.inner_text()
-    holds = [row.all_inner_texts() for row in (each.locator("td") for each in rollback.locator("tr:has(td)").all())]
-    assert [row[:5] for row in holds] == [
+    assert [row[:5] for row in cells(rollback, "holds")] == [
         ["cholesky", "float64", "strict", "1x4096", "NVIDIA H100 80GB HBM3"],
         ["cholesky", "float32", "relaxed", "8x2048", "NVIDIA H100 80GB HBM3"],
     ]
@@ -58,7 +38,7 @@ def check_overview(page):
     ]
     rows = [row[:5] for row in cells(page, "rows")]
     assert ["cholesky", "float32", "relaxed", "8x2048", "3.03×"] in rows
-    assert ["cholesky_solve", "float64", "strict", "512x32x8", "3.03×"] in rows
+    assert ["cholesky_solve", "float64", "strict", "512x32x8", "column-major 3.03×"] in rows
     assert page.get_by_role(
         "heading", name="tridiagonal in float32 on A node of a cluster (avx512), 64 threads"
     ).count()
@@ -78,7 +58,7 @@ def check_winner_and_plots(study):
     assert [(row[0], row[1], row[4][:3], row[5]) for row in cells(study, "race")] == [
         ("finalist, winner", brief(made_up.WINNER), "1.0", ""),
         ("incumbent", brief(made_up.INCUMBENT), "5.0", "0 of 20"),
-        ("baseline", "library/method=batched", "9.0", "0 of 20"),
+        ("baseline", "torch", "9.0", "0 of 20"),
     ]
     assert cells(study, "heats")[1] == ["2", brief(made_up.LUCKY), "1.04×", ""]
 
@@ -115,7 +95,7 @@ def check_reasons(study_of):
 
     hostile = study_of(made_up.HOSTILE)
     assert ("A lead." in hostile.inner_text(), f"dropped out: {MARKUP}" in hostile.inner_text()) == (True, True)
-    accuracy = hostile.get_by_role("img", name="Time against residual")
+    accuracy = hostile.get_by_role("img", name="Time against error")
     gate = centre(accuracy.locator(".gate"))[0]
     assert {each.get_attribute("class") for each in accuracy.locator("circle").all() if centre(each)[0] > gate} == {
         "bad"
@@ -152,7 +132,7 @@ def test_the_live_pages(filled, page, store):
         assert (waiting[2], more[1]) == ("strict search: cholesky in float32 at 20000x11", "and 56 more waiting")
 
         # The page is now scrolled to its end, and is not loaded again.
-        bar = page.frame_locator("iframe")
+        bar = bar_of(page)
         assert 0 <= bar.get_by_text("Job 1 is running").bounding_box()["y"] < 100
         Jobs(store).report(1, progress={"shape": "512x32x8", "trials": 7, "most": 9, "doing": MARKUP})
         bar.get_by_text(f"61 jobs waiting. 512x32x8: 7 of up to 9 trials, {MARKUP}").wait_for()
@@ -209,7 +189,7 @@ def test_sessions_over_tls_beside_another_daemon(filled, page, store, certificat
         assert page.goto(daemon.url).status == 401
         assert page.goto(other.url).status == 200
         page.context.clear_cookies()
-        page.frame_locator("iframe").get_by_text("Your session has ended").wait_for()
+        bar_of(page).get_by_text("Your session has ended").wait_for()
 
 
 def test_an_empty_store_and_a_missing_table_are_told_apart(store, filled):

@@ -21,12 +21,14 @@ from tests.support.made_up_store import (
 )
 from tuner.service.pages import overview
 from tuner.service.pages.charts import count_axis, log_axis
-from tuner.service.pages.importance import importances
+from tuner.service.pages.importance import fit
+from tuner.service.pages.orders import ORDER_NAMES
 from tuner.service.pages.studies import StudyView
 from tuner.store.releases import Releases
 from tuner.store.table import Table
 from tuner.store.trials import Finding, Outcome
 from tuner.values import Sizes
+from tuner.variants.ops.registry import OPS
 
 
 def labels(plot, style=None):
@@ -48,7 +50,7 @@ def test_only_a_variants_latest_trial_is_compared_and_a_winner_from_elsewhere_is
     add_trials(store, [*trials, replace(trials[2], finding=Finding(Outcome.CRASH))])
     study = StudyView(store, TIED, Table((row_of(TIED, foreign, 15, 90),)), most=99)
     assert labels(study.families) == [f"the live winner, {foreign}: 15.0 µs", f"{two}: 20.0 µs", f"{one}: 30.0 µs"]
-    assert (study.winner_has_trial, study.ranking.is_uncertain, study.failed) == (False, True, 1)
+    assert (study.winner_has_trial, bool(study.ranking.why_not), study.failed) == (False, True, 1)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -65,14 +67,24 @@ def test_a_parameter_that_only_goes_along_with_the_deciding_one_ranks_below_it(s
         }
         for each in deciders
     ]
-    shares = importances(points, [1.3**each * draw.lognormvariate(0, 0.05) for each in deciders])
+    shares = fit(points, [1.3**each * draw.lognormvariate(0, 0.05) for each in deciders]).shares
     assert (next(iter(shares)), shares["decider"] > 0.7, "fixed" in shares) == ("decider", True, False)
     assert sum(shares.values()) == pytest.approx(1)
 
 
+def test_the_pages_name_the_storage_orders_that_each_op_is_raced_in():
+    raced = {op.name: op.signature for op in OPS if len(op.signature.storage_orders) > 1}
+    assert {name: len(each.storage_orders) for name, each in raced.items()} == {
+        name: len(names) for name, names in ORDER_NAMES.items()
+    }
+    for name, (first, *others) in ORDER_NAMES.items():
+        declared = raced[name].declared
+        assert others[1:] or declared.inputs[declared.raced_in_both_orders[0]].column_major == (first == "column-major")
+
+
 def test_equal_times_make_no_parameter_important():
     points = [{"a": a, "b": b} for a, b in itertools.product((1, 2, 3), "xy")]
-    assert importances(points, [0.7] * 6) == {"a": 0, "b": 0}
+    assert fit(points, [0.7] * 6).shares == {"a": 0, "b": 0}
 
 
 def test_an_op_with_many_rows_does_not_crowd_out_the_others(store, monkeypatch):

@@ -11,7 +11,7 @@ from tuner.cli.options import Options
 from tuner.cli.output import UNDECIDED, outside_store, print_json, print_table, say
 from tuner.cli.progress import Lines, cause_text
 from tuner.cli.reading import op_of, shapes_of
-from tuner.formatting import device_text, time_text
+from tuner.formatting import device_text, time_text, variant_text
 from tuner.inspection import profiling
 from tuner.inspection.bench import Benchmark, bench_all
 from tuner.inspection.contenders import Comparison, Contender, plan_comparisons
@@ -98,7 +98,7 @@ def print_benchmark(benchmark: Benchmark) -> None:
     for each in timings:
         times = map(time_text, [each.time_us, each.device_time_us] if on_gpu else [each.time_us])
         ratios = f"{each.spread:.1%}", f"{each.speedup:.2f}×", each.share_of_limit and f"{each.share_of_limit:.0%}"
-        figures.append((each.role, each.variant.partition("/")[2], *times, *ratios))
+        figures.append((each.role, variant_text(each.variant), *times, *ratios))
         samples = each.samples_us
         histograms.append((each.role, time_text(min(samples)), histogram(samples), time_text(max(samples))))
     print_table(("", "variant", ">time", *[">device time"] * on_gpu, ">spread", ">speed-up", ">of limit"), figures)
@@ -129,7 +129,7 @@ def _print_profiles(profiles: dict[Contender, profiling.Profile]) -> None:
         rows.append((contender.role, time_text(each.host_us), time_text(each.device_us), *memory, *waits))
     print_table(("", ">host", ">device", ">allocations", ">MiB", ">copies to host", ">synchronisations"), rows)
     for contender, found in profiles.items():
-        say(f"\n{contender.role}: {contender.variant}")
+        say(f"\n{contender.role}: {variant_text(contender.variant, with_op=True)}")
         shown, rest = found.kernels[:SHOWN], found.kernels[SHOWN:]
         cells = ((each.name[:100], f"{each.calls:g}", time_text(each.time_us), f"{each.share:.1%}") for each in shown)
         print_table(("kernel", ">calls", ">time", ">share"), cells)

@@ -9,7 +9,7 @@ from typing import Self
 from rich import progress as bars
 
 from tuner.cli.output import console, log
-from tuner.formatting import count, first_line, time_text
+from tuner.formatting import count, first_line, time_text, variant_text
 from tuner.store.safe_text import plain
 from tuner.store.trials import Finding, Trial
 from tuner.variants.spec.op import Op
@@ -40,7 +40,7 @@ class Lines(Progress):
     def tried(self, trial: Trial) -> None:
         self.done += 1
         result = time_text(trial.finding.time_us) or cause_text(trial.finding)
-        self.say(f"{self.shape} {self.done}/{self.most} {trial.variant} {result}")
+        self.say(f"{self.shape} {self.done}/{self.most} {variant_text(trial.variant, with_op=True)} {result}")
 
     def note(self, text: str) -> None:
         self.say(f"{self.shape or 'tuner:'} {text}")

@@ -9,7 +9,7 @@ from typing import Any
 from tuner.cli.options import Options
 from tuner.cli.output import outside_store, print_json, print_table, remark, say
 from tuner.cli.reading import is_release_number, key_filter
-from tuner.formatting import count, device_text, shape_text, time_text
+from tuner.formatting import count, device_text, shape_text, time_text, variant_text
 from tuner.store.advice import command_for
 from tuner.store.axis_columns import axis_columns
 from tuner.store.csv_files import csv_text
@@ -52,7 +52,10 @@ def releases(options: Options) -> None:
         print_table((">release", "created", "by", ">rows", "sha256"), rows)
         if holds:
             print("\nHeld back by rollbacks:")
-            print_table((*_KEY_HEADINGS, "variant"), ((*_key_cells(key), variant) for key, variant in holds))
+            print_table(
+                (*_KEY_HEADINGS, "variant"),
+                ((*_key_cells(key), variant_text(each, with_op=True)) for key, each in holds),
+            )
             _print_how_to_lift(kept)
 
 
@@ -196,4 +199,4 @@ def _key_cells(key: Key) -> tuple[str, ...]:
 
 
 def _brief(row: Row | None) -> str:
-    return f"{row.variant} {time_text(row.time_us)}" if row else ""
+    return f"{variant_text(row.variant, with_op=True)} {time_text(row.time_us)}" if row else ""

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from tuner.cli.options import Options
 from tuner.cli.output import print_json, print_tables, say, warn
 from tuner.cli.reading import key_filter
-from tuner.formatting import count, device_text, shape_text, time_text
+from tuner.formatting import count, device_text, shape_text, time_text, variant_text
 from tuner.store.advice import command_for
 from tuner.store.errors import StoreError
 from tuner.store.files import store_folder
@@ -47,7 +47,7 @@ def print_rows(rows: Iterable[Row], undecided: Container[Key] = ()) -> None:
     lines = []
     for row in rows:
         title = f"{row.op}, {row.dtype}, {row.accuracy}, on {device_text(row.device_name, row.threads)}"
-        winner = one_line(row.variant.removeprefix(f"{row.op}/")) + (" (undecided)" if row.key in undecided else "")
+        winner = one_line(variant_text(row.variant)) + (" (undecided)" if row.key in undecided else "")
         times = time_cells(row.time_us, row.baseline_us)
         lines.append((title, shape_text(row.shape, row.op), winner, *times, f"{row.residual:.2g}"))
     print_tables((">shape", "winner", ">time", ">torch", ">speed-up", ">residual"), lines)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tuner.cli.options import SHOWN_TRIALS, Options
 from tuner.cli.output import outside_store, print_tables, say, warn
 from tuner.cli.reading import DEVICE_TYPES, op_name, shape_keys
-from tuner.formatting import count, device_text, first_line, shape_text, time_text
+from tuner.formatting import count, device_text, first_line, shape_text, time_text, variant_text
 from tuner.store.files import store_folder
 from tuner.store.trials import Filter, Trial, TrialLog
 from tuner.variants.errors import InputError
@@ -90,7 +90,7 @@ def _print(found: list[Trial], total: int) -> None:
         title = f"{setting.op} in {setting.dtype} at {shape}, {setting.accuracy}, on {device}"
         error = None if finding.error is None else f"{finding.error:.2f}"
         outcome = "ok" if finding.ok else f"{finding.outcome}: {first_line(finding.message)}"
-        rows.append((title, trial.id, trial.variant.partition("/")[2], time_text(finding.time_us), error, outcome))
+        rows.append((title, trial.id, variant_text(trial.variant), time_text(finding.time_us), error, outcome))
     print_tables((">id", "variant", ">time", ">error/limit", "outcome"), rows)
     shown = f", the latest {len(found):,} shown" if len(found) < total else ""
     print(f"{count(total, 'trial')}{shown}.")

@@ -8,7 +8,7 @@ from tuner.cli.output import UNDECIDED, print_json, print_table, warn
 from tuner.cli.progress import Lines
 from tuner.cli.reading import is_release_number, key_filter
 from tuner.cli.show import place_text, time_cells
-from tuner.formatting import count, first_line, shape_text
+from tuner.formatting import count, first_line, shape_text, variant_text
 from tuner.inspection import verify as verifying
 from tuner.inspection.serving_rows import ServingRows
 from tuner.inspection.verify import FAILING, Verified
@@ -50,7 +50,8 @@ def verify(options: Options) -> int:
         print(one_line(f"{count(number, 'row')} not timed: {reason}"))
     for each in [*undecided, *failed]:
         row = each.row
-        name = f"the row of {row.op} in {row.dtype}, {row.accuracy}, at {place_text(row.key)} ({row.variant})"
+        winner = variant_text(row.variant, with_op=True)
+        name = f"the row of {row.op} in {row.dtype}, {row.accuracy}, at {place_text(row.key)} ({winner})"
         print(one_line(f"{each.status.capitalize()}: {name}: {first_line(each.message)}"))
     checked, bad, untimed = (len({each.row.key for each in group}) for group in (ran, failed, undecided))
     if status == 1:

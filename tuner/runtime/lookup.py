@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tuner.runtime.expected_gain import expected_gain
-from tuner.store.rows import Row
+from tuner.store.rows import ORDER_GAINS, STORAGE_ORDERS, Row
 from tuner.variants.errors import KernelError, MachineError
 from tuner.variants.load.archive import has_op_file, has_shared_library
 from tuner.variants.load.devices import Device
@@ -24,9 +24,6 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 Match = Literal["exact", "nearest", "fallback"]
-STORAGE_ORDERS = "storage_order"  # a key of a row's `serves`: the orders in which it beat torch, unless all
-# Another, for an op with several orders: the row's speed-up in each, as a percentage of the one in its own figures.
-ORDER_GAINS = "gain by order"
 # Another such key, in a user's row: the thread counts that it was checked with. No axis can have this name.
 # A row without it is from a release whose gate varied no conditions.
 CHECKED_THREADS = "checked threads"

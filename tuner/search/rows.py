@@ -8,13 +8,13 @@ from typing import Any
 
 from tuner.measure.noise import spread
 from tuner.measure.promotion import BASELINE, beats
-from tuner.runtime.lookup import ORDER_GAINS, STORAGE_ORDERS, checked_conditions, orders_of
+from tuner.runtime.lookup import checked_conditions, orders_of
 from tuner.search.qualifying import Qualifier, Qualifying
 from tuner.search.request import Result
 from tuner.search.study import Study
 from tuner.store.database import timestamp
 from tuner.store.races import RaceRecord
-from tuner.store.rows import Serves
+from tuner.store.rows import ORDER_GAINS, STORAGE_ORDERS, Serves
 from tuner.store.table import Row
 from tuner.store.undecided import UndecidedLog
 from tuner.variants.load.archive import kind_of
