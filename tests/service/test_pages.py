@@ -36,9 +36,9 @@ def check_overview(page):
         ["cholesky", "float32", "2", "5.22×", "6.00 s", "75%", "50%", "83%"],
         ["cholesky_inverse", "float64", "0", "", "2.00 s", "25%", "0%", "0%"],
     ]
-    rows = [row[:5] for row in cells(page, "rows")]
-    assert ["cholesky", "float32", "relaxed", "8x2048", "3.03×"] in rows
-    assert ["cholesky_solve", "float64", "strict", "512x32x8", "column-major 3.03×"] in rows
+    rows = [row[:3] for row in cells(page, "rows")]
+    assert ["relaxed", "8x2048", "3.03×"] in rows
+    assert ["strict", "512x32x8", "column-major 3.03×"] in rows
     assert page.get_by_role(
         "heading", name="tridiagonal in float32 on A node of a cluster (avx512), 64 threads"
     ).count()
@@ -139,7 +139,7 @@ def test_the_live_pages(filled, page, store):
 
         page.locator("table.ops").get_by_role("link", name="cholesky_solve").click()
         page.wait_for_url("**/?op=cholesky_solve#rows")
-        assert {row[0] for table in ("rows", "studies") for row in cells(page, table)} == {"cholesky_solve"}
+        assert ({row[0] for row in cells(page, "studies")}, len(cells(page, "rows"))) == ({"cholesky_solve"}, 1)
         page.get_by_role("link", name="Overview").click()
         page.locator("table.rows").get_by_role("link", name="20000x11").click()
         page.wait_for_url("**/studies/1")
