@@ -1,93 +1,93 @@
 """Whole programs, unmodified, with and without `patch_torch()`, in the same shuffled rounds.
 
-Each program is recorded first, and each shape that it uses gets the fastest of its starting points. With --budget,
-each gets the winner of a search.
+The suite `real` is real_programs/, and `batched` is torch_programs.py. `tuner tune` records three steps of each program
+of a suite, and tunes them together. The last column is how far torch's own result moves with its thread count.
 """
 
 import argparse
+import importlib
 import os
-import runpy
 import statistics
+import subprocess
+import sys
 import tempfile
-import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from benchmarks.common import search
-from benchmarks.quick_rows import median_times, quick_row
+from benchmarks import real_programs
+from benchmarks.common import ROOT, TUNER
+from benchmarks.quick_rows import median_times
 from tuner import load_dispatch
 from tuner.cli.output import print_table
 from tuner.formatting import time_text
-from tuner.store.releases import Releases
 from tuner.variants.load.devices import Device
-from tuner.variants.ops.registry import get_op
-from tuner.variants.spec.shape import Shape
 
 Step = Callable[[], torch.Tensor]
-SECONDS, FEWEST_ROUNDS = 5, 9  # for each program
+SECONDS, FEWEST_ROUNDS, RECORDED_STEPS = 5, 9, 3  # for each program
 
 
-def tune_for(step: Step, store: Path, budget: str | None) -> int:
-    """Publishes a row for each shape that the step uses, and returns how many there are."""
-    device = Device()
-    with warnings.catch_warnings(action="ignore"):  # that the table is empty
-        dispatch = load_dispatch()
-    with dispatch.record() as workload, dispatch.patch_torch():
-        step()
-    shapes = {(use.op, use.dtype, use.shape) for use in workload.uses}
-    for name, dtype in sorted({(name, dtype) for name, dtype, _ in shapes}):
-        op, texts = get_op(name, dtype), sorted(text for *kind, text in shapes if kind == [name, dtype])
-        if budget:
-            chosen = ("--op", name, "--dtype", dtype, "--threads", str(device.threads()))
-            search(store, texts, *chosen, "--device", "cpu", "--budget", budget)
-            continue
-        parsed = (Shape.parse(op.axes, text) for text in texts)
-        cases = ((shape, op.gate.timing_case(shape, "relaxed", device.torch_device)) for shape in parsed)
-        Releases(store).publish([quick_row(op, shape, case, device) for shape, case in cases])
-    return len(shapes)
+def programs_of(suite: str, only: list[str] | None) -> dict[str, Callable[[], Step]]:
+    if suite == "real":
+        names = [name for name in real_programs.NAMES if name in (only or [name])]
+        return {name: importlib.import_module(f"{real_programs.__name__}.{name}").make for name in names}
+    makers = importlib.import_module("benchmarks.torch_programs").ALL
+    return {make.__name__: make for make in makers if make.__name__ in (only or [make.__name__])}
 
 
-def compare(make: Callable[[], Step], store: Path, budget: str | None) -> tuple[float, tuple[object, ...]]:
+def difference(found: torch.Tensor, expected: torch.Tensor) -> float:
+    """The first element may be a loss, beside which the gradients that follow would be too small to count."""
+    whole, rest = ((found - expected).flatten()[at:].norm() / expected.flatten()[at:].norm() for at in (0, 1))
+    return float(whole.max(rest))
+
+
+def compare(name: str, step: Step, store: Path) -> tuple[float, tuple[object, ...]]:
     """The program's speed-up, and its line of the table."""
-    torch.manual_seed(0)
-    step = make()
-    shapes, dispatch = tune_for(step, store, budget), load_dispatch()
+    dispatch, threads = load_dispatch(store), torch.get_num_threads()
 
     def patched() -> torch.Tensor:
         with dispatch.patch_torch():
             return step()
 
-    # The first element may be a loss, beside which the gradients that follow would be too small to count.
-    parts = zip(*(result.flatten().tensor_split([1]) for result in (patched(), step())), strict=True)
-    difference = max(float((found - expected).norm() / expected.norm()) for found, expected in parts)
+    torch.set_num_threads(1 if threads > 1 else 2)
+    with_other_threads = step()
+    torch.set_num_threads(threads)
+    differences = (f"{each:.0e}" for each in map(partial(difference, expected=step()), (patched(), with_other_threads)))
     ours, theirs = median_times([patched, step], SECONDS, FEWEST_ROUNDS)
-    times = time_text(theirs), time_text(ours)
-    return theirs / ours, (make.__name__, shapes, *times, f"{theirs / ours:.2f}×", f"{difference:.0e}")
+    return theirs / ours, (name, time_text(theirs), time_text(ours), f"{theirs / ours:.2f}×", *differences)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--file", type=Path, default=Path(__file__).with_name("torch_programs.py"), help="has a list ALL"
-    )
+    parser.add_argument("--suite", nargs="+", choices=("real", "batched"), default=["real", "batched"])
     parser.add_argument("--only", nargs="+", metavar="NAME", help="default: every program")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--budget", help="search each shape for so long, such as 20s")
+    parser.add_argument("--budget", default="5m", help="for tuning each suite; with 0, the store is used as it is")
     parser.add_argument("--store", type=Path, help="keep the table here")
+    parser.add_argument("--steps", action="store_true", help="only run the steps that are recorded")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    programs = [
-        make for make in runpy.run_path(options.file)["ALL"] if make.__name__ in (options.only or [make.__name__])
-    ]
-    with tempfile.TemporaryDirectory() as scratch:
-        store = Path(options.store or scratch).absolute()
-        os.environ["TUNER_STORE"] = str(store)
-        gains, lines = zip(*(compare(make, store, options.budget) for make in programs), strict=True)
-    print(f"{Device().name}, threads={options.threads}, torch {torch.__version__}")
-    print_table(("program", ">shapes", ">torch", ">patched", ">speed-up", ">relative difference"), lines)
-    print(f"geometric mean: {statistics.geometric_mean(gains):.2f}×")
+    for suite in options.suite:
+        if not (programs := programs_of(suite, options.only)):
+            continue
+        torch.manual_seed(0)
+        if options.steps:
+            for step in (make() for make in programs.values()):
+                for _ in range(RECORDED_STEPS):
+                    step()
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            store = Path(options.store or scratch).absolute()
+            steps = [sys.executable, "-m", "benchmarks.programs", *sys.argv[1:], "--suite", suite, "--steps"]
+            if options.budget != "0":
+                tune = [*TUNER, "tune", "--store", os.fspath(store), "--budget", options.budget, "--", *steps]
+                subprocess.run(tune, cwd=ROOT, check=False)  # an undecided shape is no reason to stop
+            gains, lines = zip(*(compare(name, make(), store) for name, make in programs.items()), strict=True)
+        print(f"\n{suite} programs on {Device().name}, threads={options.threads}, torch {torch.__version__}")
+        print_table(("program", ">torch", ">patched", ">speed-up", ">relative difference", ">torch's own"), lines)
+        print(f"geometric mean: {statistics.geometric_mean(gains):.2f}×", flush=True)
 
 
 if __name__ == "__main__":
