@@ -65,7 +65,7 @@ class Exploration:
         if study.reused >= self._most_trials:
             return
         await self._workers()  # making the inputs does not count against the budget, but a wait for a cluster does
-        if study.settings.trials is None and _is_well_known(study):
+        if study.settings.trials is None and not study.settings.only_starts and _is_well_known(study):
             limit, costs = await self._lease.run(Evaluator.limit), study.op.costs
             if isinstance(limit, Limit):
                 self._floor_us, _ = limit.floor(costs.flops(study.shape), costs.traffic(study.shape))
@@ -114,6 +114,8 @@ class Exploration:
         cores = math.ceil(pool.cores(study.device_kind) * devices / len(pool.workers(study.device_kind)))
         ahead = min(cores, 4 * devices) if self._works_in_rounds else devices + min(cores, 8 * devices)
         ahead = min(ahead, self._most_trials - len(study.trials.keys() | study.untimed.keys()))
+        if study.settings.trials is None and (untried := starts - study.trials.keys()) and _is_well_known(study):
+            ahead = min(ahead, len(untried))  # they may well be the last trials
         while self._under_way() < ahead and (row := self._proposer.ask()) is not None:
             variant = study.candidates[row]
             self._building[group.create_task(pool.build(study.device_kind, variant))] = variant
@@ -180,7 +182,8 @@ def has_stopped_paying(study: Study, starts: Collection[Variant], floor_us: floa
     """
     if any(variant not in study.trials for variant in starts):
         return False
-    if starts and NEAR_LIMIT * study.best_us() <= floor_us:
+    is_enough = study.settings.only_starts or NEAR_LIMIT * study.best_us() <= floor_us
+    if is_enough and any(study.trials[variant].finding.ok for variant in starts):
         return True
     if len(study.trials) < FEWEST_TRIALS:
         return False

@@ -24,6 +24,7 @@ class Settings:
     accuracy: Accuracy = "strict"
     trials: int | None = None  # for each shape, counting reused ones; None: until they stop paying
     budget_s: float | None = None  # the time for each shape's trials
+    only_starts: bool = False  # whether the trials end with the starting points, if there are any
     total_s: float | None = None  # the time for the whole run; each shape's share of it replaces `budget_s`
     sampler: str = "gp"
     seed: int = 0

@@ -23,7 +23,7 @@ from tuner.workers.progress import Progress, Unfinished
 from tuner.workers.tasks import LONGEST_WAIT_S, task_group
 
 EXPLORATION_SHARE = 0.6  # under a deadline, a shape explores for this part of its time, and the rest is for its finals
-# A recorded shape explores for at least this long, since trying its starting points beats tuning more shapes badly.
+# A recorded shape has at least this long for its starting points, which give most of what it can gain.
 LEAST_EXPLORATION_S = 5.0
 MOST_LATE_FAILURES = 3  # work that has no result yet goes on past its deadline, until this many shapes have failed
 _LEAST_S = 1e-3  # a budget of 0 would mean no limit
@@ -56,8 +56,9 @@ class Scheduler:
                             self._report.skipped.append(Unfinished(task.op, task.shape, kind.fingerprint.name, why))
                             planner.drop(task)
                             continue
-                        own_s = budget_s if deadline == math.inf else _exploration_s(task, seconds_left, devices)
-                        running.add(group.create_task(self._tune(task, pool, planner, own_s)))
+                        own = replace(self._settings, budget_s=budget_s)
+                        own = own if deadline == math.inf else _with_share(own, task, seconds_left, devices)
+                        running.add(group.create_task(self._tune(task, pool, planner, own)))
                 if not running:
                     return
                 shapes = {kind: len(planner.running) + len(planner.waiting()) for kind, planner in planners.items()}
@@ -68,11 +69,11 @@ class Scheduler:
                         running, timeout=LONGEST_WAIT_S, return_when=asyncio.FIRST_COMPLETED
                     )
 
-    async def _tune(self, task: Task, pool: Pool, planner: Planner, budget_s: float | None) -> None:
+    async def _tune(self, task: Task, pool: Pool, planner: Planner, settings: Settings) -> None:
         report, device_kind, start, result = self._report, planner.device_kind, time.monotonic(), None
         try:
             with self._progress.study(task.op, task.shape) as progress:
-                study = Study(replace(self._settings, budget_s=budget_s), task.op, task.shape, device_kind, progress)
+                study = Study(settings, task.op, task.shape, device_kind, progress)
                 result = await tune_shape(pool, study, self._winners, self._hard_errors, planner.is_in_range(task))
         except (InputError, WorkError) as error:
             unfinished = Unfinished(task.op, task.shape, device_kind.fingerprint.name, str(error))
@@ -98,9 +99,9 @@ class Scheduler:
         return "the budget was spent" if seconds_left <= 0 and has_tried_enough else None
 
 
-def _exploration_s(task: Task, seconds_left: float, devices: int) -> float:
+def _with_share(settings: Settings, task: Task, seconds_left: float, devices: int) -> Settings:
     """If a shape finishes early, the remaining shapes share its spare time. If it runs over, they get less."""
     seconds = EXPLORATION_SHARE * task.share * devices * seconds_left
-    if task.why in (RECORDED, UNDECIDED):
-        seconds = max(seconds, LEAST_EXPLORATION_S)
-    return max(min(seconds, EXPLORATION_SHARE * seconds_left), _LEAST_S)
+    only_starts = task.why in (RECORDED, UNDECIDED) and seconds < LEAST_EXPLORATION_S
+    seconds = min(LEAST_EXPLORATION_S if only_starts else seconds, EXPLORATION_SHARE * seconds_left)
+    return replace(settings, budget_s=max(seconds, _LEAST_S), only_starts=only_starts)
