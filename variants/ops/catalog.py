@@ -2,14 +2,21 @@
 
 from tuner.variants.spec.shape import Axes
 
-_MATRICES, _SYSTEMS = Axes(("batch", "n")), Axes(("batch", "n", "k"))
+_MATRICES, _SYSTEMS, _RECTANGLES = Axes(("batch", "n")), Axes(("batch", "n", "k")), Axes(("batch", "m", "n"))
 AXES = {  # each op's folder declares the rest
     "cholesky": _MATRICES,
     "cholesky_backward": _MATRICES,
     "cholesky_inverse": _MATRICES,
     "cholesky_solve": _SYSTEMS,
+    "eigh": _MATRICES,
+    "inv": _MATRICES,
+    "lu_factor": _MATRICES,
+    "lu_solve": _SYSTEMS,
     "matmul": Axes(("batch", "m", "n", "k")),
+    "qr": _RECTANGLES,
+    "solve": _SYSTEMS,
     "solve_triangular": _SYSTEMS,
+    "svd": _RECTANGLES,
     "tridiagonal": Axes(("batch", "n", "rhs"), optional=1),
 }
 DEFAULT_OP = "cholesky"
