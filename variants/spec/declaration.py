@@ -11,7 +11,7 @@ from tuner.variants.spec.binding import Binding
 from tuner.variants.spec.family import Family
 from tuner.variants.spec.gate import Case, Judge
 from tuner.variants.spec.precision import Precision
-from tuner.variants.spec.signature import Flag, Signature
+from tuner.variants.spec.signature import Flag, Flags, Signature
 
 
 class Operand(NamedTuple):
@@ -21,6 +21,7 @@ class Operand(NamedTuple):
     sizes: tuple[str | Callable[..., int], ...]
     dtype: torch.dtype | None = None  # None for the op's own
     column_major: bool = False  # An input may have any strides, and this is how its example is stored.
+    only_if: Callable[..., bool] | None = None  # Takes the flags by name. A call for which it fails lacks this output.
 
 
 SQUARE = Operand(("n", "n"), column_major=True)
@@ -65,6 +66,9 @@ class Declaration(Binding):
     largest_hard: Mapping[str, int] = field(default_factory=dict)  # hard cases need be no larger on these axes
     reported_problems: int | None = 1  # how many problems of the timing input give the table's residual; None for all
     fill_lanes: Callable[[Case, int], Case] = lambda case, lanes: case  # see `Gate.fill_lanes`
+
+    def outputs_for(self, flags: Flags) -> dict[str, Operand]:
+        return {name: each for name, each in self.outputs.items() if not each.only_if or each.only_if(**flags)}
 
     def __post_init__(self) -> None:
         if self.saved is not Binding.saved and not self.gradients:

@@ -177,6 +177,16 @@ def requiring_grad(x: Tensor) -> Tensor:
         return x.detach().requires_grad_()
 
 
+def solve_with_factors(a: torch.Tensor, b: torch.Tensor, left: bool) -> tuple[torch.Tensor, ...]:
+    """X, LU, the pivots and `info`."""
+    return tuple(torch.ops.aten._linalg_solve_ex.default(a, b, left=left))
+
+
+def determinant_with_factors(a: torch.Tensor, as_logarithm: bool) -> tuple[torch.Tensor, ...]:
+    """The results of `det` or `slogdet`, LU and the pivots. If `a` is contiguous, those are of its transpose."""
+    return tuple((torch.ops.aten._linalg_slogdet if as_logarithm else torch.ops.aten._linalg_det).default(a))
+
+
 def check_info(info: Tensor, function: str) -> None:
     """Raises the error that torch's Cholesky `function` has for this `info`, if any. A compiler can trace it."""
     if _check_errors is None:  # only a compiled call gets here then, and its message will always name the first minor

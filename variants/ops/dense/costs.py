@@ -33,9 +33,9 @@ class DeclaredCosts(Costs):
     def _elements(self, shape: Shape) -> int:
         declared = self._declared
         values: dict[str, object] = {axis: shape[axis] for axis in shape.axes if axis != "batch"}
-        values |= {name: each[0] for name, each in declared.flags.items()}
-        operands = (*declared.inputs.values(), *declared.outputs.values())
-        return shape["batch"] * sum(math.prod(core_size(each, values)) for each in operands)
+        flags = {name: each[0] for name, each in declared.flags.items()}
+        operands = (*declared.inputs.values(), *declared.outputs_for(flags).values())
+        return shape["batch"] * sum(math.prod(core_size(each, {**values, **flags})) for each in operands)
 
 
 def orders_around(n: int) -> tuple[int, int]:

@@ -48,9 +48,11 @@ class CaseMaker:
 
     def limit(self, *inputs: Any, **flags: Flag) -> float:
         """The margin over torch's own error on these inputs. It is the same for both accuracies."""
+        return MARGIN * max(self.declared.error(*inputs, *self.theirs(*inputs, **flags), **flags), 1)
+
+    def theirs(self, *inputs: Any, **flags: Flag) -> Tensors:
         defaults = {name: values[0] for name, values in self.declared.flags.items()}
-        theirs = self.declared.baseline(*inputs, **defaults | flags)
-        return MARGIN * max(self.declared.error(*inputs, *theirs, **flags), 1)
+        return self.declared.baseline(*inputs, **defaults | flags)
 
     def within(self, limit: float, *inputs: Any, **flags: Flag) -> Judge:
         return lambda outputs: verdict_for(self.declared.error(*inputs, *outputs, **flags) / limit)

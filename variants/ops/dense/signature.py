@@ -6,7 +6,7 @@ tuner/matrices.h reads those of a matrix.
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -68,17 +68,19 @@ class Batched(Signature):
         return len(first) < 2 and not others and 0 not in self.core_ranks
 
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
-        leading, sizes = self.sizes_of(inputs)
+        return self.layouts(*self.sizes_of(inputs))
+
+    def layouts(self, leading: Sequence[int], sizes: Mapping[str, int]) -> tuple[Layout, ...]:
         return tuple(
             (Layout.column_major if each.column_major else Layout.contiguous)(
                 (*leading, *core_size(each, {**sizes, **self.flags})), each.dtype or self.dtype
             )
-            for each in self.declared.outputs.values()
+            for each in self.declared.outputs_for(self.flags).values()
         )
 
     def alarm(self, layouts: Sequence[Layout], on_host: bool) -> Alarm | None:
         """An `info` that is a result is read too if it is to raise an error, so that the error is torch's own."""
-        outputs, name = self.declared.outputs, self.declared.gives_up_in or "info"
+        outputs, name = self.declared.outputs_for(self.flags), self.declared.gives_up_in or "info"
         if name not in outputs:
             return None
         index = list(outputs).index(name)
@@ -92,7 +94,7 @@ class Batched(Signature):
         """The leading sizes after broadcasting, and the size of each other axis."""
         sizes: dict[Any, int] = {}
         wanted, fits, leadings = self.declared.inputs, len(inputs) == len(self.core_ranks), []
-        for x, (axes, _, _) in zip(inputs, wanted.values(), strict=False):
+        for x, (axes, *_) in zip(inputs, wanted.values(), strict=False):
             own = tuple(x.shape)
             split = len(own) - len(axes)
             fits = fits and split >= 0 and x.layout is torch.strided

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
@@ -107,17 +108,18 @@ def _restated(lower: torch.Tensor, b: torch.Tensor, judge: Judge, flags: Flags) 
     return Case(f"{name} and strides {inputs[0].stride()[1:]}", inputs, judge_restated, flags)
 
 
-def backward_error(triangles: Tensors, x: torch.Tensor, b: torch.Tensor) -> float:
+def backward_error(triangles: Tensors, x: torch.Tensor, b: torch.Tensor, *, normwise: bool = False) -> float:
     """The largest element of |A·X − B| / (|A|·|X| + |B|) over ε, where A is `triangles`, applied in turn.
 
+    If `normwise`, it divides by the largest such sum in the element's column.
     With many columns, it judges an evenly spaced sample of them, and a signed sum of all.
     """
     *leading, n, k = x.shape
     *triangles_, x, b = (t.expand(*leading, *t.shape[-2:]).reshape(-1, *t.shape[-2:]) for t in (*triangles, x, b))
-    return worst(_worst_share, _ELEMENTS_AT_A_TIME // (n * (n + k)), x, b, *triangles_)
+    return worst(partial(_worst_share, normwise), _ELEMENTS_AT_A_TIME // (n * (n + k)), x, b, *triangles_)
 
 
-def _worst_share(x: torch.Tensor, b: torch.Tensor, *triangles: torch.Tensor) -> torch.Tensor:
+def _worst_share(normwise: bool, x: torch.Tensor, b: torch.Tensor, *triangles: torch.Tensor) -> torch.Tensor:
     (head, tail, size), (b_head, b_tail, b_size) = _judged_columns(x), _judged_columns(b)
     for triangle in triangles:
         # Balancing the inner dimension by powers of two keeps the exact part of the product the large one.
@@ -128,7 +130,8 @@ def _worst_share(x: torch.Tensor, b: torch.Tensor, *triangles: torch.Tensor) -> 
             product, lost = times_head(wide * balance.mT)
             bands.append((product, lost + wide @ tail, wide.abs() @ size))
         head, tail, size = (torch.cat(parts, dim=-2) for parts in zip(*bands, strict=True))
-    return (((head - b_head) + (tail - b_tail)).abs() / (size + b_size).clamp(min=1e-300)).max()
+    size = (size + b_size).amax(-2, keepdim=True) if normwise else size + b_size
+    return (((head - b_head) + (tail - b_tail)).abs() / size.clamp(min=1e-300)).max()
 
 
 def _judged_columns(x: torch.Tensor) -> Tensors:

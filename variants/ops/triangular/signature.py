@@ -15,7 +15,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Flags, Layout, Tensors
 
 
-class _Folding(NamedTuple):
+class Folding(NamedTuple):
     """The dimensions that lead the matrices, after broadcasting, split into the batch and the groups."""
 
     leading: tuple[int, ...]
@@ -55,7 +55,7 @@ class Systems(Batched):
         a, b = self._from_the_left(inputs)
         if _is_plain(a, b):
             return Shape(self.axes, (math.prod(a.shape[:-2]), *b.shape[-2:]))
-        folding = _folding(a, b)
+        folding = self._folding(a, b)
         return Shape(self.axes, (folding.batch, a.shape[-1], folding.groups * b.shape[-1]))
 
     def storage_order(self, *inputs: torch.Tensor) -> int:
@@ -74,7 +74,7 @@ class Systems(Batched):
     def operands(self, *inputs: torch.Tensor) -> Tensors:
         """A is batch × n × n, and B is batch × groups × n × width."""
         a, b = self._from_the_left(inputs)
-        folding = _folding(a, b)
+        folding = self._folding(a, b)
         first = [0 if dim in folding.shared else slice(None) for dim in range(len(folding.leading))]
         matrices = a.expand(*folding.leading, *a.shape[-2:])[*first, ...]
         return matrices.reshape(folding.batch, *a.shape[-2:]), _groups_as_columns(folding.grouped(b))
@@ -85,14 +85,17 @@ class Systems(Batched):
         return (Layout.column_major((*_leading(a, b), *matrix), self.dtype),)
 
     def output_operands(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
-        ((size, stride, dtype),) = self.outputs(*inputs)
+        (size, stride, dtype), *others = self.outputs(*inputs)
         x = torch.empty_strided(size, stride, device="meta")
-        x = _groups_as_columns(_folding(*self._from_the_left(inputs)).grouped(x if self.left else x.mT))
-        return (Layout(tuple(x.shape), x.stride(), dtype),)
+        x = _groups_as_columns(self._folding(*self._from_the_left(inputs)).grouped(x if self.left else x.mT))
+        return (Layout(tuple(x.shape), x.stride(), dtype), *others)
 
     def further_strides(self, *inputs: torch.Tensor) -> list[int]:
-        (x,) = self.output_operands(*inputs)
+        x = self.output_operands(*inputs)[0]
         return [*x.stride, x.size[-1], *map(int, self.kernel_flags.values())]
+
+    def _folding(self, a: torch.Tensor, b: torch.Tensor) -> Folding:
+        return folding_of(a, b)
 
     def _from_the_left(self, inputs: Tensors) -> Tensors:
         a, b = (inputs[::-1] if self.operand_order else inputs) if len(inputs) == 2 else (None, None)
@@ -121,12 +124,12 @@ def _leading(a: torch.Tensor, b: torch.Tensor) -> tuple[int, ...]:
     return leading
 
 
-def _folding(a: torch.Tensor, b: torch.Tensor) -> _Folding:
+def folding_of(a: torch.Tensor, b: torch.Tensor) -> Folding:
     leading = _leading(a, b)
     strides = a.expand(*leading, *a.shape[-2:]).stride()
     varying = [dim for dim, size in enumerate(leading) if size != 1 and strides[dim] != 0]
     runs = (range(varying[0]), range(varying[-1] + 1, len(leading))) if varying else (range(len(leading)),)
-    return max((_Folding(leading, run) for run in runs), key=lambda folding: folding.groups)
+    return max((Folding(leading, run) for run in runs), key=lambda folding: folding.groups)
 
 
 def _groups_as_columns(x: torch.Tensor) -> torch.Tensor:
