@@ -60,11 +60,14 @@ rollback.whole("number", 0, 10**9, "a release, or 0 for an empty table; default:
 rollback.flag("--lift", "keep the table, and let searches publish anything again")
 rollback.exclusive = ["number", "--lift"]
 
-export = Command("export", "write a table, or some of its rows, to a file", module="releases")
-export.examples = ["dispatch.parquet", "rows.csv --device H100 --dtype float64"]
+export = Command("export", "write a table, or some of its rows, to a file or a C library", module="releases")
+export.examples = ["dispatch.parquet", "rows.csv --device H100 --dtype float64", "--library tuned"]
 export.path("file", "a program can load .parquet; .csv and .json are for reading", nargs="?")
 export.whole("--release", 0, 10**9, "default: the current one")
+export.path("--library", "write libtuned.so and tuned.h to this folder, for C and C++ programs", "DIR")
+export.choice("--accuracy", ACCURACIES, "with relaxed, a library has rows of that accuracy too; default: strict")
 export.filters()
+export.exclusive = ["file", "--library"]
 
 merge = Command("merge", "add the rows of tables made on other machines", module="releases")
 merge.examples = ["h100.parquet b200.parquet"]

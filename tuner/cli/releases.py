@@ -141,6 +141,11 @@ def export(options: Options) -> None:
     if not len(chosen):
         raise InputError("no row matches" if table.rows else f"nothing is published at {kept.current_path}")
     rows = [row for row in table.rows if wanted(row.key)]
+    if options.library:
+        _export_library(rows, table, options)
+        return
+    if options.accuracy:
+        raise InputError("--accuracy goes with --library: a file has the rows of every accuracy")
     if suffix == ".parquet":
         content = encode(with_axis_columns(chosen), table.release or 0)
     elif suffix == ".json":
@@ -157,6 +162,34 @@ def export(options: Options) -> None:
         print_json(file=str(path), release=table.release, rows=len(chosen), sha256=digest)
     else:
         print(f"Wrote {count(len(chosen), 'row')} of release {table.release} to {path}\nsha256 {digest}")
+
+
+def _export_library(rows: Sequence[Row], table: Table, options: Options) -> None:
+    from tuner.library.export import HEADER, LIBRARY, library_of  # it imports torch
+
+    paths = {name: outside_store(options.library / name, options.store) for name in (LIBRARY, HEADER)}
+    try:
+        options.library.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--library needs a folder, and cannot make {options.library}: {error.strerror}") from None
+    library = library_of(rows, table.rows, options.accuracy or "strict")
+    for name, path in paths.items():
+        write_atomically(path, library.files[name])
+    held, listed = len(rows) - len(library.left_out), {"left_out": library.left_out, "narrowed": library.narrowed}
+    if options.json:
+        documents = {
+            name: [{**row.key.document(), "variant": row.variant, "reason": why} for row, why in each.items()]
+            for name, each in listed.items()
+        }
+        files = {"library": str(paths[LIBRARY]), "header": str(paths[HEADER])}
+        print_json(**files, release=table.release, rows=held, functions=library.functions, **documents)
+        return
+    for name, each in listed.items():
+        if each:
+            print(f"{name.replace('_', ' ').capitalize()} {count(len(each), 'row')}:")
+            print_table((*_KEY_HEADINGS, "why"), ((*_key_cells(row.key), why) for row, why in each.items()))
+    say(f"Wrote {count(held, 'row')} of release {table.release} to {paths[LIBRARY]}")
+    say(f"{paths[HEADER]} declares {', '.join(library.functions) or 'no op'}")
 
 
 def _sheet(rows: Sequence[Row]) -> str:
