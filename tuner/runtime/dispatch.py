@@ -27,6 +27,7 @@ from tuner.variants.load import native
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops import inverse
 from tuner.variants.ops.cholesky import calls as cholesky_calls
+from tuner.variants.ops.lu import calls as lu_calls
 from tuner.variants.ops.matmul import calls as product_calls
 from tuner.variants.ops.triangular import calls as solve_calls
 from tuner.variants.ops.tridiagonal import arguments
@@ -65,7 +66,7 @@ class Dispatch:
         out: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """As `torch.linalg.solve_triangular`."""
-        return _caller()(_SOLVE, self._router, A, B, upper=upper, left=left, unitriangular=unitriangular, out=out)
+        return _caller()(_TRIANGULAR, self._router, A, B, upper=upper, left=left, unitriangular=unitriangular, out=out)
 
     def cholesky_solve(
         self, B: torch.Tensor, L: torch.Tensor, upper: bool = False, *, out: torch.Tensor | None = None
@@ -78,6 +79,33 @@ class Dispatch:
     ) -> torch.Tensor:
         """As `torch.cholesky_inverse`."""
         return _caller()(_CHOLESKY_INVERSE, self._router, L, upper, out=out)
+
+    def lu_factor(self, A: torch.Tensor, *, pivot: bool = True, out: Tensors | None = None) -> Tensors:
+        """As `torch.linalg.lu_factor`."""
+        return _caller()(_LU_FACTOR, self._router, A, pivot=pivot, out=out)
+
+    def lu_solve(
+        self,
+        LU: torch.Tensor,
+        pivots: torch.Tensor,
+        B: torch.Tensor,
+        *,
+        left: bool = True,
+        adjoint: bool = False,
+        out: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """As `torch.linalg.lu_solve`."""
+        return _caller()(_LU_SOLVE, self._router, LU, pivots, B, left=left, adjoint=adjoint, out=out)
+
+    def solve(
+        self, A: torch.Tensor, B: torch.Tensor, *, left: bool = True, out: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """As `torch.linalg.solve`."""
+        return _caller()(_SOLVE, self._router, A, B, left=left, out=out)
+
+    def inv(self, A: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
+        """As `torch.linalg.inv`."""
+        return _caller()(_INV, self._router, A, out=out)
 
     def matmul(self, input: torch.Tensor, other: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
         """As `torch.matmul`."""
@@ -179,9 +207,13 @@ def _standing_in(translate: Translator, function: Callable[..., T]) -> Callable[
 
 _CHOLESKY: Callable[..., torch.Tensor] = _standing_in(cholesky_calls.cholesky, torch.linalg.cholesky)
 _CHOLESKY_EX: Callable[..., Tensors] = _standing_in(cholesky_calls.cholesky_ex, torch.linalg.cholesky_ex)
-_SOLVE: Callable[..., torch.Tensor] = _standing_in(solve_calls.solve_triangular, torch.linalg.solve_triangular)
+_TRIANGULAR: Callable[..., torch.Tensor] = _standing_in(solve_calls.solve_triangular, torch.linalg.solve_triangular)
 _CHOLESKY_SOLVE = _standing_in(solve_calls.cholesky_solve, torch.cholesky_solve)
 _CHOLESKY_INVERSE = _standing_in(inverse.cholesky_inverse, torch.cholesky_inverse)
+_LU_FACTOR: Callable[..., Tensors] = _standing_in(lu_calls.lu_factor, torch.linalg.lu_factor)
+_LU_SOLVE: Callable[..., torch.Tensor] = _standing_in(lu_calls.lu_solve, torch.linalg.lu_solve)
+_SOLVE: Callable[..., torch.Tensor] = _standing_in(lu_calls.solve, torch.linalg.solve)
+_INV: Callable[..., torch.Tensor] = _standing_in(lu_calls.inv, torch.linalg.inv)
 _MATMUL = _standing_in(product_calls.matmul, torch.matmul)
 
 

@@ -71,7 +71,7 @@ class Origin(NamedTuple):
         outputs, results, resizes, copies = [], [], [], []
         written, apart = [inputs[at] for at in launch.mutated], inputs if launch.alignment > 1 else []
         for number, layout in enumerate(launch.outputs):
-            layout = layout if call.size is None else Layout.contiguous(call.size, layout.dtype)
+            layout = layout if call.size is None or number else Layout.contiguous(call.size, layout.dtype)
             size, stride, _ = layout
             is_transposed, target = call.transposes and number == 0, None
             if number < len(call.out):

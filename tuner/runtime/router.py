@@ -233,7 +233,7 @@ class Router:
                 return self._is_recorded
             return self.find(self.ops[OpKey(op.binding.backward_op)], shape, torch_device, dtype)[1] is not None
         is_large = op.costs.traffic(shape) >= LEAST_DIFFERENTIATED_BYTES
-        return op.binding.gradients is not None and is_large and not op.binding.is_product
+        return op.binding.replaces_torchs_gradients and is_large
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Counter | None:
         ledgers = [each for each in (_process_ledger, self._workload and self._workload.ledger) if each]

@@ -114,7 +114,7 @@ def _launch(router: Router, route: Route, call: Call, on_torch: OnTorch | None, 
     alarm = route.alarm if route.alarm and (route.alarm.always or call.checked_as or is_checking) else None
     if alarm and route.gave_up(outputs):
         return _redo(route, call, on_torch, outputs)
-    resized = [out.shape != x.shape for out, x in zip(call.out, outputs, strict=False)] if call.out else ()
+    resized = [out.shape != x.shape and not out.numel() for out, x in zip(call.out, outputs, strict=False)]
     result = call.result(outputs)
     if origin and route.launch:
         origin.send_to_kernel(route, call, alarm, resized)
@@ -127,7 +127,8 @@ def _redo(route: Route, call: Call, on_torch: OnTorch | None, outputs: Tensors) 
     """Has torch finish a call whose kernel raised its alarm. The launch has been counted, and this time is added."""
     start, binding, flags = time.perf_counter(), route.op.binding, TIMING if route.tally else 0
     try:
-        if binding.redo and with_flags(flags | BYPASS, binding.redo, binding.baseline, call.inputs, outputs):
+        is_done = binding.redo and with_flags(flags | BYPASS, binding.redo, binding.baseline, call.inputs, outputs)
+        if is_done and not (call.checked_as and outputs[-1].any()):  # the error must come from torch's own function
             return call.result(outputs)
         return with_flags(flags, _fall_back, route.op, call, on_torch)
     finally:

@@ -24,6 +24,13 @@ class Point(NamedTuple):
     wanted: tuple[bool, ...] = ()  # in reverse mode, whether each input needs a gradient
 
 
+class Unchecked(NamedTuple):
+    """One of torch's functions without its check of `info`."""
+
+    name: str  # as its error has it
+    function: Callable[..., Tensors]  # takes its arguments, and returns its results and then `info`
+
+
 def _the_inputs(inputs: Tensors, outputs: Tensors) -> Tensors:
     return inputs
 
@@ -36,7 +43,7 @@ class Binding:
     # Takes the tensors and scalars, and makes outputs without reading any data. It is needed if the baseline does.
     fake: Callable[..., Tensors] | None = None
     # Takes the bound baseline, the inputs and the outputs of a call in which a kernel gave up. It may overwrite those
-    # problems' results with torch's, and return True. Otherwise torch redoes the whole call.
+    # problems' results with torch's, `info` included, and return True. Otherwise torch redoes the whole call.
     redo: Callable[[Callable[..., Tensors], Tensors, Tensors], bool] | None = None
 
     # Picks the tensors that the derivatives need, from the inputs and the outputs.
@@ -48,12 +55,19 @@ class Binding:
     tangents: Callable[..., Derivatives] | None = None
     backward_op: str = ""  # the op, with the same axes, that computes this one's whole backward pass, if there is one
     is_product: bool = False  # if so, torch's way obeys autocast and TF32, and torch's own derivatives call the op
+    # If so, `patch_torch` leaves differentiation to torch, whose formulas call our operators with no Python.
+    keeps_torchs_gradients: bool = False
 
     # The aten operators that `patch_torch` routes to this op, by name.
     aten_operators: Mapping[str, Translator] = field(default_factory=dict)
-    # The aten operators that call one of those and then read its `info`, to raise an error. Each has a function that
-    # takes its arguments, and returns its results and then that `info`.
-    checking_operators: Mapping[str, Callable[..., Tensors]] = field(default_factory=dict)
+    # The aten operators that torch makes of those. A call that no derivative, mode or transform sees is served whole.
+    composite_operators: Mapping[str, Translator] = field(default_factory=dict)
+    # The aten operators that call one of those and then read its `info`, to raise an error.
+    checking_operators: Mapping[str, Unchecked] = field(default_factory=dict)
+
+    @property
+    def replaces_torchs_gradients(self) -> bool:
+        return self.gradients is not None and not (self.is_product or self.keeps_torchs_gradients)
 
     def is_defined_as(self, version: str) -> bool:
         """Whether this is the op that a graph was traced with, given the `Op.version` that the graph holds."""
@@ -62,14 +76,14 @@ class Binding:
     def backward(self, at: Point, cotangents: Derivatives) -> Derivatives:
         if cotangents[0] is None and all(x is None for x in cotangents):
             return (None,) * len(at.wanted)
-        return self.gradients(at, *cotangents) if self.gradients else _of_baseline(self.baseline, at, cotangents)
+        return self.gradients(at, *cotangents) if self.gradients else of_baseline(self.baseline, at, cotangents)
 
 
 def has_derivatives(x: torch.Tensor) -> bool:
     return x.is_floating_point() or x.is_complex()
 
 
-def _of_baseline(baseline: Callable[..., Tensors], at: Point, given: Derivatives) -> Derivatives:
+def of_baseline(baseline: Callable[..., Tensors], at: Point, given: Derivatives) -> Derivatives:
     # An output that holds integers has no cotangent, or else one of its own dtype.
     used = {index: x for index, x in enumerate(given) if x is not None and has_derivatives(x)}
     # Views separate two inputs that are the same tensor, and drop the wrappers of a finished torch.func call.

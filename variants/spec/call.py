@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tuner.variants.spec.private_torch import reshaped
 from tuner.variants.spec.signature import CallForm, Flag, Scalars, Tensors, alone_if_one
 
 
@@ -31,7 +32,7 @@ class Call:
     out: Tensors = ()  # the program's tensors for the results
     returned: int | None = None  # how many of the outputs the function returns, if not all
     transposes = False  # whether it returns the first one's transpose, in the strides that the op gives that output
-    size: tuple[int, ...] | None = None  # of its one result, if that is a contiguous output with other dimensions
+    size: tuple[int, ...] | None = None  # of its first result, if that is a contiguous output with other dimensions
     wrap: Callable[[Tensors], Any] | None = None  # the type in `torch.return_types` that it returns
 
     def __init__(self, op: OpKey, inputs: Tensors) -> None:
@@ -61,8 +62,9 @@ class FunctionCall(Call):
         self.out = () if out is None else (out,) if isinstance(out, torch.Tensor) else tuple(out)
 
     def result(self, outputs: Tensors) -> Any:
-        is_viewed = self.size not in (None, outputs[0].shape)
-        results = (outputs[0].view(self.size or ()),) if is_viewed else tuple(outputs[: self.returned])
+        results = tuple(outputs[: self.returned])
+        if self.size not in (None, results[0].shape):
+            results = (reshaped(results[0], self.size or ()), *results[1:])
         if self.transposes:
             results = (torch.empty_like(results[0]).copy_(results[0].mT), *results[1:])
         if self.out:

@@ -92,6 +92,8 @@ is_lazy_zeros: Callable[[Tensor], bool] = _find("torch.Tensor._is_zerotensor", _
 may_share_memory: Callable[[Tensor, Tensor], bool] = _find("torch._C._is_alias_of", lambda test: test(_SAMPLE, _SAMPLE))
 # Tells autograd that the tensors have been written to.
 mark_written: Callable[[tuple[Tensor, ...]], None] = _find("torch._C._increment_version", _gives(object, (_SAMPLE,)))
+# Does what `view` does to a new tensor, but autograd does not take the result for a view, which has more rules.
+reshaped: Callable[[Tensor, Sequence[int]], Tensor] = _find("torch.ops.aten._unsafe_view.default") or Tensor.view
 _find("torch.Tensor._version", lambda _: type(_SAMPLE._version) is int)
 # torch's own compiled code allocates with these. On the CPU, that takes less than half the time.
 _empty_on_cpu = _find("torch._C._dynamo.guards._empty_strided_cpu", _gives(Tensor, (1,), (1,), torch.uint8))
@@ -177,22 +179,19 @@ def requiring_grad(x: Tensor) -> Tensor:
         return x.detach().requires_grad_()
 
 
-def solve_with_factors(a: torch.Tensor, b: torch.Tensor, left: bool) -> tuple[torch.Tensor, ...]:
-    """X, LU, the pivots and `info`."""
-    return tuple(torch.ops.aten._linalg_solve_ex.default(a, b, left=left))
-
-
-def determinant_with_factors(a: torch.Tensor, as_logarithm: bool) -> tuple[torch.Tensor, ...]:
-    """The results of `det` or `slogdet`, LU and the pivots. If `a` is contiguous, those are of its transpose."""
-    return tuple((torch.ops.aten._linalg_slogdet if as_logarithm else torch.ops.aten._linalg_det).default(a))
-
-
 def check_info(info: Tensor, function: str) -> None:
-    """Raises the error that torch's Cholesky `function` has for this `info`, if any. A compiler can trace it."""
+    """Raises the error that torch's `function` has for this `info`, if any. A compiler can trace it."""
     if _check_errors is None:  # only a compiled call gets here then, and its message will always name the first minor
         torch.linalg.cholesky((info == 0).float()[..., None, None])
     else:
         _check_errors.default(info, function, is_matrix=info.dim() == 0)
+
+
+# torch's operators that also return LU and the pivots, for a derivative. A determinant's are those of the matrix's
+# transpose if the matrix is contiguous. The solve's `info` comes last.
+solve_with_factors, det_with_factors, slogdet_with_factors = (
+    _find(f"torch.ops.aten._linalg_{name}.default") for name in ("solve_ex", "det", "slogdet")
+)
 
 
 # Replacing torch's kernels.

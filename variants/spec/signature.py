@@ -84,6 +84,7 @@ class Signature(ABC):
     input_dtypes: tuple[torch.dtype, ...]  # one for each input; each output's is in its Layout
     # If the inputs may have any leading dimensions, which broadcast: how many dimensions of each follow those.
     core_ranks: tuple[int, ...] = ()
+    maps_all_inputs = False  # whether vmap must expand those that it does not map, as an output follows only some
     flag_values: Mapping[str, tuple[Flag, ...]] = MappingProxyType({})  # those that each flag may have
     flags: Flags = MappingProxyType({})  # those that they have
     alignment = 0  # if set, `operands` copies any input whose address is not a multiple of this many bytes

@@ -13,7 +13,7 @@ from tuner.variants.ops.cholesky.cpu.packed import packed
 from tuner.variants.ops.cholesky.residuals import residual
 from tuner.variants.ops.dense.calls import TRANSPOSED
 from tuner.variants.ops.dense.derivatives import factor_tangent
-from tuner.variants.spec.binding import Point
+from tuner.variants.spec.binding import Point, Unchecked
 from tuner.variants.spec.declaration import INFO, SQUARE, Declaration
 from tuner.variants.spec.signature import Tensors
 
@@ -67,7 +67,9 @@ DECLARATIONS = (
         tangents=lambda at, moved: (factor_tangent(at, at.saved[0], moved), None),
         backward_op="cholesky_backward",
         aten_operators={"linalg_cholesky_ex": calls.cholesky_ex, "linalg_cholesky_ex.L": calls.cholesky_ex_out},
-        checking_operators={"linalg_cholesky": calls.unchecked, "linalg_cholesky.out": calls.unchecked},
+        checking_operators=dict.fromkeys(
+            ("linalg_cholesky", "linalg_cholesky.out"), Unchecked("linalg.cholesky", calls.unchecked)
+        ),
         families=lambda _, precision: (*cuda.families(precision), interleaved(precision), packed(precision)),
         suites=SUITES,
         flops=lambda batch, n: batch * n**3 / 3,

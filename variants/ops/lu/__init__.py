@@ -7,8 +7,9 @@ from functools import partial
 
 import torch
 
-from tuner.variants.ops.lu import baselines, cpu, cuda, errors, gate, lanes
+from tuner.variants.ops.lu import baselines, calls, cpu, cuda, derivatives, errors, gate, lanes
 from tuner.variants.ops.lu.signature import LuSystems
+from tuner.variants.spec.binding import Unchecked
 from tuner.variants.spec.declaration import INFO, SQUARE, Declaration, Operand
 
 _SQUARES8 = ("100x4", "20000x3", "20000x4", "4000x9", "1000x16", "300x32", "150x64", "16x128")
@@ -24,6 +25,7 @@ _FACTORS = {"LU": SQUARE._replace(only_if=_has_factors), "pivots": _PIVOTS._repl
 _of_matrices = partial(
     Declaration,
     gives_up_in="info",
+    keeps_torchs_gradients=True,
     raced_in_both_orders=("A",),
     families=lambda op, precision: [each for place in (cuda, lanes, cpu) for each in place.families(op, precision)],
     suites={"squares8": _SQUARES8},
@@ -52,8 +54,22 @@ DECLARATIONS = (
             **_FACTORS,
             "info": INFO,
         },
-        flags={"determinant": ("none", "det", "slogdet"), "factors": (True, False), "checked": (False, True)},
+        flags=calls.FLAGS["lu_factor"],
         baseline=baselines.lu_factor,
+        redo=baselines.redo,
+        saved=lambda inputs, outputs: (*inputs, *outputs[:-1]),
+        gradients=derivatives.lu_factor,
+        aten_operators={
+            **dict.fromkeys(("linalg_lu_factor_ex", "linalg_lu_factor_ex.out"), calls.lu_factor_ex),
+            **dict.fromkeys(("_linalg_det", "_linalg_det.result"), calls.det_with_factors),
+            **dict.fromkeys(("_linalg_slogdet", "_linalg_slogdet.sign"), calls.slogdet_with_factors),
+        },
+        composite_operators={
+            "linalg_lu_factor": calls.lu_factor,
+            "linalg_det": calls.det,
+            "linalg_slogdet": calls.slogdet,
+        },
+        checking_operators={"linalg_lu_factor": Unchecked("torch.linalg.lu_factor", torch.linalg.lu_factor_ex)},
         flops=lambda batch, n: 2 * batch * n**3 / 3,
         error=errors.lu_factor,
     ),
@@ -61,8 +77,11 @@ DECLARATIONS = (
         name="lu_solve",
         inputs={"A": SQUARE, "pivots": _PIVOTS, "B": _SIDES},  # A holds L and U
         outputs={"X": _SIDES, "info": INFO},
-        flags={"left": (True, False), "adjoint": (False, True)},
+        flags=calls.FLAGS["lu_solve"],
         baseline=baselines.lu_solve,
+        saved=lambda inputs, outputs: (*inputs[:2], outputs[0]),
+        gradients=derivatives.lu_solve,
+        aten_operators=dict.fromkeys(("linalg_lu_solve", "linalg_lu_solve.out"), calls.lu_solve),
         flops=lambda batch, n, k: 2 * batch * n**2 * k,
         error=errors.lu_solve,
     ),
@@ -70,8 +89,14 @@ DECLARATIONS = (
         name="solve",
         inputs={"A": _BY_ROWS, "B": _SIDES},
         outputs={"X": _SIDES, **_FACTORS, "info": INFO},
-        flags={"left": (True, False), "factors": (False, True), "checked": (False, True)},
+        flags=calls.FLAGS["solve"],
         baseline=baselines.solve,
+        redo=baselines.redo,
+        saved=lambda inputs, outputs: (inputs[0], *outputs[:-1]),
+        gradients=derivatives.solve,
+        aten_operators=dict.fromkeys(("_linalg_solve_ex", "_linalg_solve_ex.result"), calls.solve_with_factors),
+        composite_operators={"linalg_solve": calls.solve, "linalg_solve_ex": calls.solve_ex},
+        checking_operators={"linalg_solve": Unchecked("torch.linalg.solve", torch.linalg.solve_ex)},
         flops=lambda batch, n, k: 2 * batch * n**2 * (n / 3 + k),
         error=errors.solve,
     ),
@@ -79,8 +104,14 @@ DECLARATIONS = (
         name="inv",
         inputs={"A": _BY_ROWS},
         outputs={"X": SQUARE, "info": INFO},
-        flags={"checked": (False, True)},
+        flags=calls.FLAGS["inv"],
         baseline=baselines.inv,
+        redo=baselines.redo,
+        saved=lambda inputs, outputs: outputs[:1],
+        gradients=derivatives.inv,
+        aten_operators=dict.fromkeys(("linalg_inv_ex", "linalg_inv_ex.inverse"), calls.inv_ex),
+        composite_operators={"linalg_inv": calls.inv},
+        checking_operators={"linalg_inv": Unchecked("linalg.inv", torch.linalg.inv_ex)},
         flops=lambda batch, n: 2 * batch * n**3,
         error=errors.inv,
     ),

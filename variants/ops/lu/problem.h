@@ -15,7 +15,7 @@ enum class Op { lu_factor, lu_solve, solve, inv };
 constexpr int32_t kDoubtful = -1;
 
 template <class Scalar>
-constexpr Scalar kDoubtfulShare = 128 * std::numeric_limits<Scalar>::epsilon();
+constexpr Scalar kDoubtfulShare = 256 * std::numeric_limits<Scalar>::epsilon();
 template <class Scalar>
 constexpr Scalar kLeastPivot = std::numeric_limits<Scalar>::min();
 

@@ -13,6 +13,8 @@ from tuner.variants.spec.signature import Flags, Layout, Signature, Tensors
 class LuSystems(Systems):
     """X has the leading dimensions of A and B together, and the other outputs have those of A, as in torch."""
 
+    maps_all_inputs = True
+
     @property
     def operand_order(self) -> tuple[int, ...]:  # type: ignore[override]
         return (0, 2, 1) if self._has_pivots else ()

@@ -12,7 +12,7 @@ def solve_gradients(at: Point, cotangent: torch.Tensor) -> Derivatives:
     if not at.wanted[0]:
         return None, for_b
     one, other = (for_b, x) if at.flags["left"] else (x.mT, for_b.mT)
-    return _used_part(at, _summed_products(-one, other, a)), for_b
+    return _used_part(at, summed_products(-one, other, a)), for_b
 
 
 def solve_tangents(at: Point, moved_a: torch.Tensor, moved_b: torch.Tensor) -> Derivatives:
@@ -38,7 +38,7 @@ def cholesky_solve_gradients(at: Point, cotangent: torch.Tensor) -> Derivatives:
         # The order of the operands decides the strides of the second derivative.
         thin = product(factor.mT, other).mT if at.flags["transposed"] else product(other.mT, factor)
         return for_b, factor_gradient(at, _solve_for_ones, -one, thin)
-    half = _summed_products(-for_b, x, factor)
+    half = summed_products(-for_b, x, factor)
     return for_b, factor_gradient(at, _solve_for_ones, half + half.mT, factor)
 
 
@@ -56,7 +56,7 @@ def _factor_part(x: torch.Tensor) -> torch.Tensor:
     return differentiated_part(_solve_for_ones, x)
 
 
-def _summed_products(one: torch.Tensor, other: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
+def summed_products(one: torch.Tensor, other: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
     """one @ otherᵀ, summed over the dimensions along which `a` was broadcast, without a matrix for each term."""
     own = (1,) * (one.dim() - a.dim()) + tuple(a.shape[:-2])
     summed = [dim for dim, size in enumerate(own) if size != one.shape[dim]]
