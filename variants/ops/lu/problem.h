@@ -46,7 +46,7 @@ struct Problem {
       has_factors = !*word++ || !determinant;
     } else if (op == Op::inv) {
       const int64_t strides[] = {n * n, 0, 1, n};
-      x = {reals(), strides, n};
+      x = tuner::Columns<Scalar>(reals(), strides, n);
     } else {
       const int64_t* of_x = word + (op == Op::lu_solve ? 6 : 4);
       b = {reals(), word, of_x[4]};
