@@ -22,6 +22,7 @@ template <class Scalar>
 struct Matrices {
   constexpr Matrices(void* buffer, const int64_t* strides)
       : first{static_cast<Scalar*>(buffer), strides[1], strides[2]}, stride(strides[0]) {}
+  constexpr Matrices(Matrix<Scalar> first, int64_t stride) : first(first), stride(stride) {}
 
   constexpr Matrix<Scalar> operator[](int64_t matrix) const {
     return {first.data + matrix * stride, first.row_stride, first.column_stride};

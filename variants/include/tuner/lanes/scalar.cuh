@@ -17,6 +17,7 @@ constexpr bool kIsSimd = false;
 // A warp's copies of one element are adjacent. The one more puts a matrix's adjacent elements in different banks too.
 constexpr int kSpacing = cuda::kWarp + 1;
 using Offset = int;
+constexpr int kRegisters = 64;
 
 constexpr int64_t pitch_for(int64_t length) { return length; }
 
@@ -54,6 +55,11 @@ TUNER_LANES Real select(bool mask, Real yes, Real no) {
 // Threads branch by themselves, so these need not ask the warp.
 TUNER_LANES bool any(bool mask) { return mask; }
 TUNER_LANES bool all(bool mask) { return mask; }
+
+template <class Real>
+TUNER_LANES Real in_register(Real value) {
+  return value;
+}
 
 TUNER_LANES float abs(float value) { return fabsf(value); }
 TUNER_LANES double abs(double value) { return ::fabs(value); }

@@ -17,6 +17,7 @@ namespace tuner::lanes {
 constexpr bool kIsSimd = true;
 constexpr int kSpacing = 1;  // from one element of a block in memory to the next, in Reals
 using Offset = int64_t;
+using simd::kRegisters;  // that hold a Real each
 
 template <class Real>
 using ScalarOf = std::decay_t<decltype(Real{}[0])>;
@@ -68,6 +69,13 @@ TUNER_LANES bool any(AnyMask mask) {
 template <class AnyMask>
 TUNER_LANES bool all(AnyMask mask) {
   return !any(!mask);
+}
+
+// Without this, the compiler may load a value again for each of its uses.
+template <class Real>
+TUNER_LANES Real in_register(Real value) {
+  simd::keep_in_register(value);
+  return value;
 }
 
 template <class Real>
