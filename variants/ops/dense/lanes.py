@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.variants.ops.dense.cpu_spaces import vector_fits
-from tuner.variants.ops.dense.cuda_squares import fits_shared_memory
+from tuner.variants.ops.dense.cuda_squares import fits_shared_memory, teams_footprint
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params, Value
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
-_WARP, _SPACING = 32, 33  # as in tuner/lanes/scalar.cuh
+_WARP, _SPACING, _MOST_THREADS = 32, 33, 128  # as in tuner/lanes/scalar.cuh and cuda.cuh
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,8 @@ class Algorithm:
         return (fits, *self.constraints)
 
     def all_starts(self, shape: Shape, target: Target) -> list[Params]:
-        return [{**sizes, **own} for sizes in self._sizes(shape) for own in self.starts(shape, target)]
+        """They have fixed sizes where the shape allows."""
+        return [{**next(self._sizes(shape)), **own} for own in self.starts(shape, target)]
 
     def _sizes(self, shape: Shape) -> Iterator[dict[str, int]]:
         if self.fixed and all(shape[axis] in sizes for axis, sizes in self.fixed.items()):
@@ -55,6 +56,11 @@ def cpu_family(op: str, precision: Precision, algorithm: Algorithm, name: str = 
         for lanes in [lanes for lanes in fitting if lanes < 2 * shape["batch"]][:-3:-1] or fitting[:1]:
             yield from ({**start, "lanes": lanes} for start in algorithm.all_starts(shape, target))
 
+    is_wide_enough = Constraint(
+        "a quarter of the CPU's widest vector is only for a batch that fits in one",
+        lambda p, shape, target: 2 * p["lanes"] >= precision.lanes(target) or shape["batch"] <= precision.lanes(target),
+        only_in_search=True,
+    )
     return Family(
         op,
         name,
@@ -64,7 +70,7 @@ def cpu_family(op: str, precision: Precision, algorithm: Algorithm, name: str = 
         precision=precision,
         instantiation="tuner::lanes::OnLanes<" + algorithm.instantiation + ", {lanes}>",
         headers=("tuner/lanes/cpu.h",),
-        constraints=(vector_fits(precision), *algorithm.all_constraints()),
+        constraints=(vector_fits(precision), is_wide_enough, *algorithm.all_constraints()),
         starting_params=starting_params,
         problems_at_once=lambda p: p["lanes"],
     )
@@ -72,25 +78,18 @@ def cpu_family(op: str, precision: Precision, algorithm: Algorithm, name: str = 
 
 def cuda_family(op: str, precision: Precision, algorithm: Algorithm, name: str = "thread") -> Family:
     def footprint(p: Params, shape: Shape) -> Footprint:
-        return Footprint(
-            1, p["warps"] * _WARP, p["warps"] * algorithm.elements(p, shape) * _SPACING * precision.itemsize
-        )
-
-    def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
-        """Small blocks spread a small batch over more SMs."""
-        warps = 1 if shape["batch"] <= 1 << 14 else 4
-        return ({**start, "warps": warps} for start in algorithm.all_starts(shape, target))
+        return teams_footprint(_MOST_THREADS, _WARP, algorithm.elements(p, shape) * _SPACING * precision.itemsize)
 
     return Family(
         op,
         name,
-        {"warps": (1, 4), **algorithm.all_parameters()},
+        algorithm.all_parameters(),
         platform="cuda",
         template=algorithm.template,
         precision=precision,
-        instantiation="tuner::lanes::OnThreads<" + algorithm.instantiation + ", {warps}>",
+        instantiation="tuner::lanes::OnThreads<" + algorithm.instantiation + ">",
         headers=("tuner/lanes/cuda.cuh",),
-        constraints=(*algorithm.all_constraints(), fits_shared_memory("the matrices of a block's threads", footprint)),
-        starting_params=starting_params,
+        constraints=(*algorithm.all_constraints(), fits_shared_memory("the matrices of a warp", footprint)),
+        starting_params=algorithm.all_starts,
         footprint=footprint,
     )

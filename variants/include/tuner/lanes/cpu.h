@@ -20,6 +20,10 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
  private:
   static constexpr int kMostInRegisters = 25;  // elements of a block that is transposed as one list
 
+  // int32_t go through the masked loads and stores of floats.
+  static constexpr int kWords = Lanes < 4 ? 4 : Lanes;
+  using Words = simd::FirstLanes<kWords, float>;
+
   // Converts between Scalars and int32_t. The compiler makes one instruction of it.
   template <class To, class From>
   TUNER_INLINE static void copy_lanes(To* to, const From* from) {
@@ -78,62 +82,106 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
     }
   }
 
+  // The first `count` numbers at an address. Zeros fill the rest.
   template <class Element>
-  TUNER_INLINE void read(const Matrices<const Element>& from, const InMemory& to) const {
-    const Matrix<Vector> copy{to.at, 1, to.pitch};
-    if (to.columns > 1 && (to.rows == 1 || from.first.row_stride != 1))
-      read_lines(from[first_], from.stride, count_, to.rows, to.columns, copy);
-    else read_lines(from[first_].transposed(), from.stride, count_, to.columns, to.rows, copy.transposed());
+  TUNER_INLINE static Vector load_some(const Element* from, int64_t count) {
+    if constexpr (std::is_same_v<Element, Scalar>) {
+      return simd::FirstLanes<Lanes, Scalar>(count).load(from);
+    } else {
+      const auto bits = Words(count).load(reinterpret_cast<const float*>(from));
+      return load_vector(reinterpret_cast<const Element*>(&bits));
+    }
   }
 
-  // The rows of `from` are the lines. Lines that follow each other in memory are read as one run.
   template <class Element>
-  TUNER_WHOLE static void read_lines(Matrix<const Element> from, int64_t stride, int count, int64_t lines,
-                                     int64_t length, Matrix<Vector> to) {
-    const Element* matrices[Lanes];
-    for (int lane = 0; lane < Lanes; ++lane) matrices[lane] = from.data + lesser(lane, count - 1) * stride;
-    const int64_t joined = from.row_stride == length ? lines : 1, run = joined * length;
+  TUNER_INLINE static void store_some(Element* to, int64_t count, Vector value) {
     if constexpr (std::is_same_v<Element, Scalar>) {
-      if (from.column_stride == 1 && run >= 4) {
-        for (int64_t line = 0; line < lines; line += joined) {
-          Vector *place = to.at(line, 0), four[4];
-          int64_t left = length, at = line * from.row_stride;
-          const int64_t end = at + run, to_next_line = to.row_stride - length * to.column_stride;
-          const auto put = [&](Vector value) {
-            *place = value, place += to.column_stride;
-            if (--left == 0) left = length, place += to_next_line;
-          };
-          for (; at + 4 <= end; at += 4) {
-            simd::load_transposed<Lanes>(four, [&](int lane) { return matrices[lane] + at; });
-            Size<4>().each([&](int e) { put(four[e]); });
-          }
-          if (at == end) continue;
-          simd::load_transposed<Lanes>(four, [&](int lane) { return matrices[lane] + end - 4; });
-          Size<4>().each(at + 4 - end, 4, [&](int e) { put(four[e]); });
-        }
-        return;
-      }
+      simd::FirstLanes<Lanes, Scalar>(count).store(to, value);
+    } else {
+      simd::Vector<kWords, float> bits = {};
+      store_vector(reinterpret_cast<Element*>(&bits), value);
+      Words(count).store(reinterpret_cast<float*>(to), bits);
     }
-    for (int64_t line = 0; line < lines; ++line)
-      for (int64_t e = 0; e < length; ++e)
-        for (int lane = 0; lane < Lanes; ++lane)
-          (*to.at(line, e))[lane] = matrices[lane][line * from.row_stride + e * from.column_stride];
+  }
+
+  // A group's matrices, whose rows lie along memory, and the block that holds them.
+  template <class Element>
+  struct Lines {
+    Matrix<Element> first;
+    int64_t stride, lines, length;
+    Matrix<Vector> block;
+  };
+
+  // Calls visit(offset, count, next) for each run of up to Lanes adjacent numbers of a matrix. next() gives their places
+  // in the block, one after another. A run goes on from one line to the next if no gap parts them.
+  template <class Element, class Visit>
+  TUNER_INLINE static void each_run(const Lines<Element>& all, Visit visit) {
+    const int64_t length = all.length, joined = all.first.row_stride == length ? all.lines : 1;
+    const int64_t step = all.block.column_stride, to_next_line = all.block.row_stride - length * step;
+    int64_t place = 0, left = length;
+    const auto next = [&]() TUNER_INLINE_LAMBDA {
+      Vector* const own = all.block.data + place;
+      place += step;
+      if (--left == 0) left = length, place += to_next_line;
+      return own;
+    };
+    for (int64_t line = 0; line < all.lines; line += joined) {
+      int64_t at = line * all.first.row_stride;
+      const int64_t end = at + joined * length;
+      for (; at + Lanes <= end; at += Lanes) visit(at, Size<Lanes>(), next);
+      if (at < end) visit(at, end - at, next);
+    }
+  }
+
+  template <class Element>
+  TUNER_INLINE void read(const Matrices<const Element>& from, const InMemory& to) const {
+    const Matrix<Vector> block{to.at, 1, to.pitch};
+    if (to.columns > 1 && (to.rows == 1 || from.first.row_stride != 1))
+      read_lines<Element>({from[first_], from.stride, to.rows, to.columns, block}, count_);
+    else read_lines<Element>({from[first_].transposed(), from.stride, to.columns, to.rows, block.transposed()}, count_);
+  }
+
+  template <class Element>
+  TUNER_WHOLE static void read_lines(const Lines<const Element> from, int matrices) {
+    const auto start = [&](int lane) { return lesser(lane, matrices - 1) * from.stride; };
+    if (from.first.column_stride != 1) {
+      for (int lane = 0; lane < Lanes; ++lane)
+        for (int64_t line = 0; line < from.lines; ++line)
+          for (int64_t e = 0; e < from.length; ++e) (*from.block.at(line, e))[lane] = from.first.at(line, e)[start(lane)];
+      return;
+    }
+    each_run(from, [&](int64_t at, auto count, auto next) TUNER_INLINE_LAMBDA {
+      Vector square[Lanes];
+      Size<Lanes>().each([&](int lane) {
+        const Element* const run = from.first.data + at + start(lane);
+        square[lane] = is_whole(count) ? load_vector(run) : load_some(run, count);
+      });
+      transpose(square);
+      Size<Lanes>().each(0, count, [&](int e) { *next() = square[e]; });
+    });
   }
 
   template <class Element>
   TUNER_INLINE void write(const Matrices<Element>& to, const InMemory& from) const {
-    write_lines(to[first_], to.stride, count_, from);
+    write_lines<Element>({to[first_].transposed(), to.stride, from.columns, from.rows, {from.at, from.pitch, 1}}, count_);
   }
 
   template <class Element>
-  TUNER_WHOLE static void write_lines(Matrix<Element> to, int64_t stride, int count, InMemory from) {
-    if constexpr (std::is_same_v<Element, Scalar>) {
-      scatter<Lanes>(from.at, from.columns, from.rows, from.pitch, to.column_stride,
-                     [&](int lane) { return to.data + lesser(lane, count - 1) * stride; });
-    } else {
-      for (int lane = 0; lane < count; ++lane)
-        each_element(from, [&](int i, int j) { to.at(i, j)[lane * stride] = from(i, j)[lane]; });
-    }
+  TUNER_WHOLE static void write_lines(const Lines<Element> to, int matrices) {
+    each_run(to, [&](int64_t at, auto count, auto next) TUNER_INLINE_LAMBDA {
+      Vector square[Lanes];
+      Size<Lanes>().each([&](int e) { square[e] = e < count ? *next() : Vector{}; });
+      transpose(square);
+      Size<Lanes>().each(0, matrices, [&](int lane) {
+        Element* const run = to.first.data + at + lane * to.stride;
+        is_whole(count) ? store_vector(run, square[lane]) : store_some(run, count, square[lane]);
+      });
+    });
+  }
+
+  template <class Count>
+  static constexpr bool is_whole(Count) {
+    return std::is_same_v<Count, Size<Lanes>>;
   }
 
   const int64_t first_;

@@ -1,7 +1,7 @@
 // Runs an algorithm of block.h with a thread to a matrix. A warp is a group. It moves its matrices between global and
 // shared memory in address order, and never waits for another warp.
 #pragma once
-#include "tuner/cuda/launch.cuh"
+#include "tuner/cuda/teams.cuh"
 #include "tuner/lanes/scalar.cuh"
 // This needs the functions of Reals.
 #include "tuner/lanes/block.h"
@@ -99,34 +99,35 @@ struct Batch {
   int scalars_of_warp;
 };
 
-template <class Algorithm, int Warps>
-__global__ void __launch_bounds__(Warps* cuda::kWarp) thread_kernel(Batch<Algorithm> batch) {
+template <class Algorithm, int MostWarps>
+__global__ void __launch_bounds__(MostWarps* cuda::kWarp) thread_kernel(Batch<Algorithm> batch) {
   using Scalar = typename Algorithm::Scalar;
   const int warp = cuda::warp_index();
-  const int64_t first = (int64_t{blockIdx.x} * Warps + warp) * cuda::kWarp;
+  const int64_t first = int64_t{blockIdx.x} * blockDim.x + warp * cuda::kWarp;
   if (first >= batch.matrices) return;
   Warp<Scalar> group(&cuda::shared_memory<Scalar>() + warp * batch.scalars_of_warp, first,
                      lesser(batch.matrices - first, cuda::kWarp));
   batch.algorithm(group);
 }
 
-template <class Algorithm, int Warps>
+template <class Algorithm, int MostWarps = 4>
 struct OnThreads : cuda::Family {
   static bool supports(const int64_t* dims) {
     return dims[0] >= 1 && dims[0] <= cuda::kMostBlocks && Algorithm::supports(dims) &&
-           shared_bytes(dims) <= cuda::kMostShared;
+           bytes_of_warp(dims) <= cuda::kMostShared;
   }
 
   static int run(const Call& call) {
-    constexpr int kThreads = Warps * cuda::kWarp;
-    cuda::Launcher launcher(thread_kernel<Algorithm, Warps>, kThreads, shared_bytes(call.dims), call.stream);
-    return launcher(ceil_div(call.dims[0], kThreads),
-                    {Algorithm(call), call.dims[0], int(Algorithm::elements(call.dims) * kSpacing)});
+    const size_t bytes = bytes_of_warp(call.dims);
+    const int warps = cuda::problems_per_block(MostWarps * cuda::kWarp, cuda::kWarp, bytes);
+    cuda::Launcher launcher(thread_kernel<Algorithm, MostWarps>, warps * cuda::kWarp, warps * bytes, call.stream);
+    return launcher(ceil_div(call.dims[0], warps * cuda::kWarp),
+                    {Algorithm(call), call.dims[0], int(bytes / sizeof(typename Algorithm::Scalar))});
   }
 
  private:
-  static size_t shared_bytes(const int64_t* dims) {
-    return Warps * Algorithm::elements(dims) * kSpacing * sizeof(typename Algorithm::Scalar);
+  static size_t bytes_of_warp(const int64_t* dims) {
+    return Algorithm::elements(dims) * kSpacing * sizeof(typename Algorithm::Scalar);
   }
 };
 

@@ -30,6 +30,12 @@ struct Unzip {
   static constexpr int of(int lane, int lanes) { return 2 * lane + (lane < lanes / 2 ? First : Second); }
 };
 
+// The first or second of each two runs of so many lanes, from the two vectors in turn.
+template <int Run, int Which>
+struct Alternate {
+  static constexpr int of(int lane, int lanes) { return (lane & Run ? lanes - Run : 0) + lane + Which * Run; }
+};
+
 template <class From, class Real>
 TUNER_INLINE Real shuffled(Real a, Real b) {
   return shuffled<From>(a, b, std::make_integer_sequence<int, kLanesOf<Real>>());
@@ -65,6 +71,20 @@ TUNER_INLINE void from_lanes(Real (&list)[Count]) {
     }
     TUNER_UNROLL_WHOLE
     for (int v = 0; v < Count; ++v) list[v] = next[v];
+  }
+}
+
+// It does what either of those does for a square, by shuffles that AVX2 too has as single instructions.
+template <int Run = 1, class Real, int Count>
+TUNER_INLINE void transpose(Real (&square)[Count]) {
+  if constexpr (Run < Count) {
+    TUNER_UNROLL
+    for (int v = 0; v < Count; ++v) {
+      if (v & Run) continue;
+      const Real a = square[v], b = square[v + Run];
+      square[v] = shuffled<Alternate<Run, 0>>(a, b), square[v + Run] = shuffled<Alternate<Run, 1>>(a, b);
+    }
+    transpose<2 * Run>(square);
   }
 }
 

@@ -10,7 +10,7 @@ from tuner.variants.spec.targets import Target
 
 LARGEST, _CHUNK = 128, 12  # as in swaps.h and fused.h
 _LARGEST_FIXED = 12
-_LARGEST_START_ON_GPU = 12  # beyond it, shared memory leaves an SM too few threads
+_LARGEST_START_ON_GPU = 9  # beyond it, registers and shared memory leave an SM too few threads
 
 
 def _elements(op: str, p: Params, shape: Shape) -> int:
