@@ -1,22 +1,24 @@
 // What an algorithm on lanes is written with. It is written once, for a type `Real` that holds one number of each
 // matrix of a *group*: a SIMD vector under cpu.h, and a scalar under cuda.cuh, where a group is a warp. One of those
-// two headers comes first, and brings the batch loop, the group and the functions of Reals. An algorithm is a type
-// with:
+// two headers comes first, and brings the batch loop, the group and the functions of Reals.
+//
+// An algorithm is a type with these members:
 //
 //   using Scalar = …;
-//   static bool supports(const int64_t* dims);        dims[0] is the batch
-//   static int64_t elements(const int64_t* dims);     the `room` of each block with a run-time size, plus the `room` of
-//                                                     the largest fixed block that it loads or stores
-//   static double flops(const int64_t* dims);         of one problem, roughly
-//   explicit Algorithm(const Call&);                  runs on the host, and the result is copied to the GPU
+//   static bool supports(const int64_t* dims);     dims[0] is the batch
+//   static int64_t elements(const int64_t* dims);  the `room` of each block with a run-time size, and beyond those
+//                                                  that it has by then, that of each fixed block that it moves
+//   static double flops(const int64_t* dims);      of one problem, roughly
+//   explicit Algorithm(const Call&);               runs on the host, and the result is copied to the GPU
 //   template <class Group> TUNER_LANES void operator()(Group& group) const;
 //
 // A group has these members. All its lanes must call them together, so no call may depend on the data.
 //
 //   Group::Real
-//   block(rows, columns)    a Block that is not initialised, and lasts until the algorithm returns
-//   load(matrices, block)   from matrices of Scalar or int32_t with any strides
-//   store(matrices, block)  to matrices of Scalar or int32_t with a row stride of 1, or to a dense batch at a pointer
+//   block(rows, columns)      a Block that is not initialised, and lasts until the algorithm returns
+//   load(matrices, block)     from matrices of Scalar or int32_t with any strides
+//   store(matrices, block)    to such matrices with a row or column stride of 1, or to a column-major batch's address
+//   each_matrix(mask, visit)  calls visit(number in the batch) where the mask is set, and it may change what is stored
 //
 // Pivots and other small integers are Reals too. Lanes past the end of the batch repeat its last matrix.
 #pragma once
@@ -74,7 +76,7 @@ struct Size<0> {
 constexpr int64_t room(int64_t rows, int64_t columns) { return pitch_for(rows) * columns; }
 
 // A column-major matrix of Reals. With two fixed sizes it is a value, which stays in registers if every index comes
-// from `each`. Otherwise it points into the group's memory.
+// from `each`. Otherwise it is a view of the group's memory, whose run-time sizes may be lowered.
 template <class Real, int Rows, int Columns, bool IsFixed = Rows && Columns>
 struct Block {
   static constexpr bool kIsFixed = true;

@@ -17,6 +17,13 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   TUNER_INLINE Group(char* memory, int64_t first, int count)
       : Base(reinterpret_cast<Vector*>(memory)), first_(first), count_(count) {}
 
+  template <class Visit>
+  TUNER_INLINE void each_matrix(Mask<Vector> mask, Visit visit) const {
+    if (!any(mask)) return;
+    for (int lane = 0; lane < count_; ++lane)
+      if (mask[lane]) visit(first_ + lane);
+  }
+
  private:
   static constexpr int kMostInRegisters = 25;  // elements of a block that is transposed as one list
 
@@ -47,39 +54,41 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
     copy_lanes(to, lanes);
   }
 
-  // Whether the group's matrices are whole, adjacent and column-major.
-  template <class Element>
-  TUNER_INLINE bool is_list(int64_t stride, Matrix<Element> first, int rows, int columns) const {
-    return count_ == Lanes && stride == rows * columns && (rows == 1 || first.row_stride == 1) &&
-           (columns == 1 || first.column_stride == rows);
+  // Whether the group's matrices fit in the registers, and lie row after row with no gap.
+  template <int Rows, int Columns, class Element>
+  TUNER_INLINE bool is_list(Matrix<Element> first, int64_t stride) const {
+    return Rows * Columns <= kMostInRegisters && count_ == Lanes && stride == Rows * Columns &&
+           (Columns == 1 || first.column_stride == 1) && (Rows == 1 || first.row_stride == Columns);
   }
 
   template <class Element, int Rows, int Columns>
   TUNER_INLINE bool read_directly(const Matrices<const Element>& from, Block<Vector, Rows, Columns>& to) const {
-    if constexpr (Rows * Columns > kMostInRegisters) {
-      return false;
-    } else {
-      const bool by_rows = Rows > 1 && Columns > 1 && is_list(from.stride, from.first.transposed(), Columns, Rows);
-      if (!by_rows && !is_list(from.stride, from.first, Rows, Columns)) return false;
+    const bool by_rows = Rows > 1 && Columns > 1 && is_list<Rows, Columns>(from.first, from.stride);
+    if (!by_rows && !is_list<Columns, Rows>(from.first.transposed(), from.stride)) return false;
+    if constexpr (Rows * Columns <= kMostInRegisters) {
       Vector list[Rows * Columns];
-      Size<Rows * Columns>().each([&](int v) { list[v] = load_vector(from[first_].data + v * Lanes); });
+      const Element* const start = from[first_].data;
+      Size<Rows * Columns>().each([&](int v) { list[v] = load_vector(start + v * Lanes); });
       to_lanes(list);
       if (by_rows) each_element(to, [&](int i, int j) { to(i, j) = list[i * Columns + j]; });
       else each_element(to, [&](int i, int j) { to(i, j) = list[j * Rows + i]; });
-      return true;
     }
+    return true;
   }
 
   template <class Element, int Rows, int Columns>
-  TUNER_INLINE bool write_directly(const Matrices<Element>& to, Block<Vector, Rows, Columns> from) const {
-    if constexpr (Rows * Columns > kMostInRegisters) {
-      return false;
-    } else {
-      if (!is_list(to.stride, to.first, Rows, Columns)) return false;
-      from_lanes(from.at);
-      Size<Rows * Columns>().each([&](int v) { store_vector(to[first_].data + v * Lanes, from.at[v]); });
-      return true;
+  TUNER_INLINE bool write_directly(const Matrices<Element>& to, const Block<Vector, Rows, Columns>& from) const {
+    const bool by_rows = Rows > 1 && Columns > 1 && is_list<Rows, Columns>(to.first, to.stride);
+    if (!by_rows && !is_list<Columns, Rows>(to.first.transposed(), to.stride)) return false;
+    if constexpr (Rows * Columns <= kMostInRegisters) {
+      Vector list[Rows * Columns];
+      if (by_rows) each_element(from, [&](int i, int j) { list[i * Columns + j] = from(i, j); });
+      else each_element(from, [&](int i, int j) { list[j * Rows + i] = from(i, j); });
+      from_lanes(list);
+      Element* const start = to[first_].data;
+      Size<Rows * Columns>().each([&](int v) { store_vector(start + v * Lanes, list[v]); });
     }
+    return true;
   }
 
   // The first `count` numbers at an address. Zeros fill the rest.
@@ -112,8 +121,8 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
     Matrix<Vector> block;
   };
 
-  // Calls visit(offset, count, next) for each run of up to Lanes adjacent numbers of a matrix. next() gives their places
-  // in the block, one after another. A run goes on from one line to the next if no gap parts them.
+  // Calls visit(offset, count, next) for each run of up to Lanes adjacent numbers of a matrix. next() gives their
+  // places in the block, one after another. A run goes on from one line to the next if no gap parts them.
   template <class Element, class Visit>
   TUNER_INLINE static void each_run(const Lines<Element>& all, Visit visit) {
     const int64_t length = all.length, joined = all.first.row_stride == length ? all.lines : 1;
@@ -134,20 +143,26 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   }
 
   template <class Element>
+  TUNER_INLINE Lines<Element> lines_of(const Matrices<Element>& all, const InMemory& held) const {
+    const Matrix<Vector> block{held.at, 1, held.pitch};
+    if (held.columns > 1 && (held.rows == 1 || all.first.row_stride != 1))
+      return {all[first_], all.stride, held.rows, held.columns, block};
+    return {all[first_].transposed(), all.stride, held.columns, held.rows, block.transposed()};
+  }
+
+  template <class Element>
   TUNER_INLINE void read(const Matrices<const Element>& from, const InMemory& to) const {
-    const Matrix<Vector> block{to.at, 1, to.pitch};
-    if (to.columns > 1 && (to.rows == 1 || from.first.row_stride != 1))
-      read_lines<Element>({from[first_], from.stride, to.rows, to.columns, block}, count_);
-    else read_lines<Element>({from[first_].transposed(), from.stride, to.columns, to.rows, block.transposed()}, count_);
+    read_lines(lines_of(from, to), count_);
   }
 
   template <class Element>
   TUNER_WHOLE static void read_lines(const Lines<const Element> from, int matrices) {
     const auto start = [&](int lane) { return lesser(lane, matrices - 1) * from.stride; };
-    if (from.first.column_stride != 1) {
+    if (from.first.column_stride != 1 && from.length > 1) {
       for (int lane = 0; lane < Lanes; ++lane)
         for (int64_t line = 0; line < from.lines; ++line)
-          for (int64_t e = 0; e < from.length; ++e) (*from.block.at(line, e))[lane] = from.first.at(line, e)[start(lane)];
+          for (int64_t e = 0; e < from.length; ++e)
+            (*from.block.at(line, e))[lane] = from.first.at(line, e)[start(lane)];
       return;
     }
     each_run(from, [&](int64_t at, auto count, auto next) TUNER_INLINE_LAMBDA {
@@ -163,7 +178,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
 
   template <class Element>
   TUNER_INLINE void write(const Matrices<Element>& to, const InMemory& from) const {
-    write_lines<Element>({to[first_].transposed(), to.stride, from.columns, from.rows, {from.at, from.pitch, 1}}, count_);
+    write_lines(lines_of(to, from), count_);
   }
 
   template <class Element>

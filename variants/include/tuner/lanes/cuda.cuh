@@ -17,6 +17,11 @@ class Warp : public GroupBase<Warp<Scalar>, Scalar> {
  public:
   TUNER_LANES Warp(Scalar* memory, int64_t first, int count) : Base(memory + lane()), first_(first), count_(count) {}
 
+  template <class Visit>
+  TUNER_LANES void each_matrix(bool mask, Visit visit) const {
+    if (mask && lane() < count_) visit(first_ + lane());
+  }
+
  private:
   static constexpr int kInFlight = 8;  // loads of a thread
 
