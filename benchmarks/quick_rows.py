@@ -8,9 +8,11 @@ import json
 import random
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 
+from tuner.measure.limits import QuietClock
 from tuner.measure.timing import SAMPLE_S, Clock, HostClock, TimedCall
 from tuner.runtime.dispatch import call_of
 from tuner.store.database import timestamp
@@ -26,6 +28,7 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 
 MOST_ROUNDS = 30
+Patch = Callable[[], AbstractContextManager[object]]
 
 
 def median_times(calls: Sequence[TimedCall], seconds: float, rounds: int, clock: Clock | None = None) -> list[float]:
@@ -40,7 +43,20 @@ def median_times(calls: Sequence[TimedCall], seconds: float, rounds: int, clock:
     return list(map(statistics.median, samples))
 
 
-def quick_row(op: Op, shape: Shape, case: Case, device: Device, *, with_torch: bool = True) -> Row:
+def patched_times(
+    ours: TimedCall, peers: Sequence[TimedCall], patch: Patch, seconds: float, rounds: int
+) -> list[float]:
+    """As `median_times`, with ours first. It alone is called under the patch."""
+    quiet = QuietClock()
+
+    def clock(call: TimedCall, repeats: int) -> float:
+        with patch() if call is ours else nullcontext():
+            return quiet(call, repeats)
+
+    return median_times([ours, *peers], seconds, rounds, clock)
+
+
+def quick_row(op: Op, shape: Shape, case: Case, device: Device, *, with_torch: bool = True, seconds: float = 1) -> Row:
     """`case` is the op's timing case at the shape. The baseline may win, if it is `with_torch`."""
     variants = op.starting_variants(shape, device.target)
     with ThreadPoolExecutor() as builders:
@@ -48,7 +64,7 @@ def quick_row(op: Op, shape: Shape, case: Case, device: Device, *, with_torch: b
     kernels = [Kernel(op, binary, device) for binary in binaries]
     baseline_us = HostClock()(call_of(kernels[0], case.inputs), 1)
     is_quick = baseline_us < 1e4  # then one sample is too few, and more cost nothing
-    times = median_times([call_of(kernel, case.inputs) for kernel in kernels[0 if is_quick else 1 :]], 1, 2)
+    times = median_times([call_of(kernel, case.inputs) for kernel in kernels[0 if is_quick else 1 :]], seconds, 2)
     times = times if is_quick else [baseline_us, *times]
     best = times.index(min(times[0 if with_torch else 1 :]))
     variant = [op.baseline_variant, *variants][best]
