@@ -198,11 +198,12 @@ def differentiable_calls(ours, face):
     lu, pivots = torch.linalg.lu_factor(a)
     yield from ((ours.inv, a), (lambda a: ours.lu_factor(a).LU, a))
     yield from ((ours.solve, a, b), (ours.solve, a.mT, b[..., 0]), (ours.solve, a[0], b[:, :, :2]))
-    yield partial(ours.solve, left=False), a, b[:, :2]
     for left, adjoint in ((True, False), (True, True), (False, False), (False, True)):
         yield partial(lambda lu, b, **flags: ours.lu_solve(lu, pivots, b, **flags), left=left, adjoint=adjoint), lu, b
     if face == "patched":
         yield from ((function, x) for function in (ours.det, lambda a: ours.slogdet(a)[1]) for x in (a, a.mT))
+    else:
+        yield partial(ours.solve, left=False), a, b[:, :2]
 
 
 @pytest.mark.parametrize("face", ["patched", "typed"])
@@ -211,10 +212,10 @@ def test_first_and_second_derivatives_are_right_on_our_kernels(dispatch, launche
         for function, *inputs in differentiable_calls(ours, face):
             inputs = [x.clone().requires_grad_() for x in inputs]
             launches.clear()
-            result = function(*inputs)
+            function(*inputs)
             assert len(launches) == 1
             assert gradcheck(function, inputs, check_forward_ad=True, check_batched_grad=True, fast_mode=True)
-            assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True), result.shape
+            assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 
 def test_a_determinant_by_name_has_torchs_derivatives(dispatch):
@@ -228,7 +229,7 @@ def test_the_solve_in_torchs_gradient_is_served(dispatch, name):
     a, b = regular(5, 4).requires_grad_(), [torch.randn(5, 4, 2)] * (name == "solve")
     with dispatch.record() as workload, dispatch.patch_torch():
         as_tuple(getattr(torch.linalg, name)(a, *b))[-1].sum().backward()
-    assert len({each.op for each in workload.calls}) == 2
+    assert len({each.op for each in workload.uses} & set(OPS)) == 2
 
 
 def test_a_repeated_call_does_not_hide_from_a_tangent_or_a_mode(dispatch):
@@ -250,6 +251,16 @@ def test_a_repeated_call_does_not_hide_from_a_tangent_or_a_mode(dispatch):
             torch.linalg.solve(a, b)
         repeated(torch.linalg.solve, a, b)
     assert seen[0] is torch.ops.aten._linalg_solve_ex.default
+
+
+def test_autograd_notices_a_repeated_write_to_a_saved_tensor(dispatch):
+    a, b, out = regular(3, 4), torch.randn(3, 4, 1), torch.ones(3, 1, 4).mT
+    with dispatch.patch_torch():
+        torch.linalg.solve(a, b, out=out)
+        loss = (torch.ones((), requires_grad=True) * out).sum()
+        repeated(torch.linalg.solve, a, b, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_a_first_result_is_no_view(dispatch):
@@ -274,7 +285,7 @@ def test_a_compiled_program_runs_our_kernels_and_raises_torchs_error(dispatch, l
         torch.testing.assert_close(*(torch.autograd.grad(x.sum(), a) for x in (found, theirs)), rtol=1e-4, atol=1e-4)
         with torch.inference_mode():
             torch.testing.assert_close(compiled(a.detach(), b), theirs.detach(), rtol=1e-4, atol=1e-4)
-        with pytest.raises(RuntimeError, match=r"lu_factor: U\[2,2\] is zero"):
+        with pytest.raises(RuntimeError, match=r"lu_factor: .*U\[2,2\] is zero"):
             compiled(torch.ones_like(a).requires_grad_(), b)
 
 

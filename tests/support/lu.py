@@ -21,7 +21,7 @@ EVERYWHERE = {"batch": (1, 10_000), "n": (1, 64), "k": (1, 10_000)}
 def serving_row(name, dtype):
     """One kernel for every batch up to n = 64."""
     op = get_op(name, dtype)
-    small, large = (Shape(op.axes, sizes[: len(op.axes)]) for sizes in ((1, 1, 1), (1, 200, 200)))
+    small, large = (Shape(op.axes, sizes[: len(op.axes)]) for sizes in ((1, 1, 1), (64, 40, 40)))
     starts = op.starting_variants(large, host_target())
     variant = next(each for each in starts if not why_illegal(each, small, host_target()))
     serves = Serves({axis: EVERYWHERE[axis] for axis in op.axes})

@@ -72,7 +72,8 @@ class Origin(NamedTuple):
         written, apart = [inputs[at] for at in launch.mutated], inputs if launch.alignment > 1 else []
         for number, layout in enumerate(launch.outputs):
             layout = layout if call.size is None or number else Layout.contiguous(call.size, layout.dtype)
-            size, stride, _ = layout
+            size, stride, dtype = layout
+            returned = Layout.column_major(size, dtype) if call.by_columns and number == 0 else layout
             is_transposed, target = call.transposes and number == 0, None
             if number < len(call.out):
                 out = call.out[number]
@@ -91,8 +92,10 @@ class Origin(NamedTuple):
                     results.append(target)
                     continue
             outputs.append(new(layout))
+            if target is None and (is_transposed or returned is not layout):
+                target = new(returned)
             if is_transposed:
-                target, stride = new(layout) if target is None else target, (*stride[:-2], stride[-1], stride[-2])
+                stride = (*stride[:-2], stride[-1], stride[-2])
             if target is not None:
                 copies.append((target, outputs[-1], (size, stride, 0)))
             results.append(outputs[-1] if target is None else target)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tuner.variants.spec.private_torch import reshaped
-from tuner.variants.spec.signature import CallForm, Flag, Scalars, Tensors, alone_if_one
+from tuner.variants.spec.signature import CallForm, Flag, Layout, Scalars, Tensors, alone_if_one
 
 
 class OpKey(NamedTuple):
@@ -33,6 +33,7 @@ class Call:
     returned: int | None = None  # how many of the outputs the function returns, if not all
     transposes = False  # whether it returns the first one's transpose, in the strides that the op gives that output
     size: tuple[int, ...] | None = None  # of its first result, if that is a contiguous output with other dimensions
+    by_columns = False  # whether the result of that size is instead a column-major copy
     wrap: Callable[[Tensors], Any] | None = None  # the type in `torch.return_types` that it returns
 
     def __init__(self, op: OpKey, inputs: Tensors) -> None:
@@ -65,6 +66,9 @@ class FunctionCall(Call):
         results = tuple(outputs[: self.returned])
         if self.size not in (None, results[0].shape):
             results = (reshaped(results[0], self.size or ()), *results[1:])
+        if self.by_columns:
+            size, stride, _ = Layout.column_major(results[0].shape, results[0].dtype)
+            results = (results[0].new_empty_strided(size, stride).copy_(results[0]), *results[1:])
         if self.transposes:
             results = (torch.empty_like(results[0]).copy_(results[0].mT), *results[1:])
         if self.out:

@@ -10,6 +10,7 @@ import torch
 from tuner.variants.ops.lu import baselines, calls, cpu, cuda, derivatives, errors, gate, lanes
 from tuner.variants.ops.lu.signature import LuSystems
 from tuner.variants.spec.binding import Unchecked
+from tuner.variants.spec.call import Translator
 from tuner.variants.spec.declaration import INFO, SQUARE, Declaration, Operand
 
 _SQUARES8 = ("100x4", "20000x3", "20000x4", "4000x9", "1000x16", "300x32", "150x64", "16x128")
@@ -19,6 +20,10 @@ _SIDES = Operand(("n", "k"), column_major=True)
 
 def _has_factors(factors: bool, determinant: str = "", **_: object) -> bool:
     return factors or determinant == "none"
+
+
+def _with_out(operator: str, translate: Translator, overload: str = "out") -> dict[str, Translator]:
+    return {operator: translate, f"{operator}.{overload}": translate}
 
 
 _FACTORS = {"LU": SQUARE._replace(only_if=_has_factors), "pivots": _PIVOTS._replace(only_if=_has_factors)}
@@ -60,14 +65,15 @@ DECLARATIONS = (
         saved=lambda inputs, outputs: (*inputs, *outputs[:-1]),
         gradients=derivatives.lu_factor,
         aten_operators={
-            **dict.fromkeys(("linalg_lu_factor_ex", "linalg_lu_factor_ex.out"), calls.lu_factor_ex),
-            **dict.fromkeys(("_linalg_det", "_linalg_det.result"), calls.det_with_factors),
-            **dict.fromkeys(("_linalg_slogdet", "_linalg_slogdet.sign"), calls.slogdet_with_factors),
+            **_with_out("linalg_lu_factor_ex", calls.lu_factor_ex),
+            **_with_out("_linalg_det", calls.det_with_factors, "result"),
+            **_with_out("_linalg_slogdet", calls.slogdet_with_factors, "sign"),
         },
         composite_operators={
             "linalg_lu_factor": calls.lu_factor,
-            "linalg_det": calls.det,
-            "linalg_slogdet": calls.slogdet,
+            "linalg_lu_factor.out": calls.lu_factor_out,
+            **_with_out("linalg_det", calls.det),
+            **_with_out("linalg_slogdet", calls.slogdet),
         },
         checking_operators={"linalg_lu_factor": Unchecked("torch.linalg.lu_factor", torch.linalg.lu_factor_ex)},
         flops=lambda batch, n: 2 * batch * n**3 / 3,
@@ -81,7 +87,7 @@ DECLARATIONS = (
         baseline=baselines.lu_solve,
         saved=lambda inputs, outputs: (*inputs[:2], outputs[0]),
         gradients=derivatives.lu_solve,
-        aten_operators=dict.fromkeys(("linalg_lu_solve", "linalg_lu_solve.out"), calls.lu_solve),
+        aten_operators=_with_out("linalg_lu_solve", calls.lu_solve),
         flops=lambda batch, n, k: 2 * batch * n**2 * k,
         error=errors.lu_solve,
     ),
@@ -94,8 +100,8 @@ DECLARATIONS = (
         redo=baselines.redo,
         saved=lambda inputs, outputs: (inputs[0], *outputs[:-1]),
         gradients=derivatives.solve,
-        aten_operators=dict.fromkeys(("_linalg_solve_ex", "_linalg_solve_ex.result"), calls.solve_with_factors),
-        composite_operators={"linalg_solve": calls.solve, "linalg_solve_ex": calls.solve_ex},
+        aten_operators=_with_out("_linalg_solve_ex", calls.solve_with_factors, "result"),
+        composite_operators={**_with_out("linalg_solve", calls.solve), **_with_out("linalg_solve_ex", calls.solve_ex)},
         checking_operators={"linalg_solve": Unchecked("torch.linalg.solve", torch.linalg.solve_ex)},
         flops=lambda batch, n, k: 2 * batch * n**2 * (n / 3 + k),
         error=errors.solve,
@@ -109,8 +115,8 @@ DECLARATIONS = (
         redo=baselines.redo,
         saved=lambda inputs, outputs: outputs[:1],
         gradients=derivatives.inv,
-        aten_operators=dict.fromkeys(("linalg_inv_ex", "linalg_inv_ex.inverse"), calls.inv_ex),
-        composite_operators={"linalg_inv": calls.inv},
+        aten_operators=_with_out("linalg_inv_ex", calls.inv_ex, "inverse"),
+        composite_operators=_with_out("linalg_inv", calls.inv),
         checking_operators={"linalg_inv": Unchecked("linalg.inv", torch.linalg.inv_ex)},
         flops=lambda batch, n: 2 * batch * n**3,
         error=errors.inv,

@@ -38,6 +38,10 @@ def lu_factor(a: torch.Tensor, *, pivot: bool = True, out: Tensors | None = None
     return call
 
 
+def lu_factor_out(a: torch.Tensor, *, pivot: bool = True, **out: torch.Tensor) -> Call | None:
+    return lu_factor(a, pivot=pivot, out=tuple(out.values()))
+
+
 def lu_factor_ex(
     a: torch.Tensor, *, pivot: bool = True, check_errors: bool = False, **out: torch.Tensor
 ) -> Call | None:
@@ -132,7 +136,7 @@ def _solving(
         return None
     call = _call(key, (a, columns), [(size[:-1] if is_vector else size, a.dtype), *others], out, name)
     if call is not None and is_vector:
-        call.size = size[:-1]
+        call.size, call.by_columns = size[:-1], len(size) > 2  # torch lays a batch of vectors out as matrices
     return call
 
 

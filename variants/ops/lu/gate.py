@@ -100,6 +100,7 @@ def _hard_matrices(make: CaseMaker, n: int) -> dict[str, torch.Tensor]:
     kinds = {
         "a random matrix": noise[2],
         "an ill-conditioned matrix": basis * falling(4) @ other,
+        "nearly rank one": basis[:, :1] * other[:1] + basis @ other * 1e-3**make.precision.hardness,
         "scaled rows": plain * falling(3)[mixed, None],
         "scaled columns": plain * falling(12)[mixed],
         "a swap at every step": (torch.eye(n).to(plain) + noise[0] * 1e-3 / n).roll(1, 0),
