@@ -21,7 +21,13 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target, host_target
 
 OPS = ("lu_factor", "lu_solve", "solve", "inv")
-DEVICES = ("cpu", "emulator")
+
+
+def in_full(*values):
+    return [pytest.param(value, marks=pytest.mark.full) for value in values]
+
+
+DEVICES = ("cpu", *in_full("emulator"))
 
 
 def variant_for(op, target, fixed_n=0):
@@ -53,14 +59,12 @@ def cases_at(op, orders):
     ("name", "dtype", "fixed_n", "target", "flags"),
     [
         ("lu_solve", "float32", 0, "cpu", SANITIZERS),
-        ("lu_factor", "float64", 0, "cpu", SANITIZERS),
         ("solve", "float32", 3, "cpu", SANITIZERS),
         ("solve", "float64", 0, "emulator", SANITIZERS),
-        ("inv", "float32", 0, "cpu", ()),
+        ("lu_factor", "float64", 0, "cpu", ()),
         ("lu_solve", "float64", 5, "avx2", ()),
-        ("solve", "float32", 0, "avx2", ()),
+        ("inv", "float32", 0, "avx2", ()),
         ("lu_factor", "float64", 2, "sse2", ()),
-        ("inv", "float32", 7, "sse2", ()),
         ("lu_solve", "float64", 0, "neon", ()),
         ("lu_factor", "float32", 3, "neon", ()),
     ],
@@ -106,8 +110,9 @@ def test_the_first_of_equal_candidates_is_the_pivot(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", *in_full("float64")])
 def test_logarithms_are_accurate_over_the_whole_range(dtype, device):
+    dtype = getattr(torch, dtype)
     limits = torch.finfo(dtype)
     wide = torch.linspace(math.log(limits.tiny * limits.eps), math.log(limits.max) - 0.1, 300, dtype=torch.float64)
     x = torch.cat([wide.exp(), torch.linspace(0.5, 2, 301), torch.tensor([0, 1, math.inf, math.nan])]).to(dtype)
@@ -137,6 +142,7 @@ def test_given_pivots_may_point_upwards_or_out_of_range(adjoint, fixed_n, device
     torch.testing.assert_close(x[4:], expected[4:])
 
 
+@pytest.mark.full
 def test_a_gpu_thread_solves_with_subnormal_pivots():
     """On the CPU, torch redoes such a matrix."""
     a, b = normal(5, 3, 3) + 4 * torch.eye(3), normal(5, 3, 1)

@@ -15,7 +15,7 @@
 // A group has these members. All its lanes must call them together, so no call may depend on the data.
 //
 //   Group::Real
-//   block(rows, columns)      a Block that is not initialised, and lasts until the algorithm returns
+//   block(rows, columns)      a Block that is not initialised, and lasts as long as this copy of the group
 //   load(matrices, block)     from matrices of Scalar or int32_t with any strides
 //   store(matrices, block)    to such matrices with a row or column stride of 1, or to a column-major batch's address
 //   each_matrix(mask, visit)  calls visit(number in the batch) where the mask is set, and it may change what is stored

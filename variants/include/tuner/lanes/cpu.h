@@ -14,8 +14,8 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   friend Base;
 
  public:
-  TUNER_INLINE Group(char* memory, int64_t first, int count)
-      : Base(reinterpret_cast<Vector*>(memory)), first_(first), count_(count) {}
+  TUNER_INLINE Group(char* memory, int64_t first, int64_t batch)
+      : Base(reinterpret_cast<Vector*>(memory)), first_(first), batch_(batch), count_(lesser(batch - first, Lanes)) {}
 
   template <class Visit>
   TUNER_INLINE void each_matrix(Mask<Vector> mask, Visit visit) const {
@@ -54,6 +54,11 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
     copy_lanes(to, lanes);
   }
 
+  template <class Element>
+  TUNER_INLINE void prepare(const Matrices<Element>& output) const {
+    if (first_ == 0) ask_for_huge_pages(output.first.data, (batch_ - 1) * output.stride * sizeof(Element));
+  }
+
   // Whether the group's matrices fit in the registers, and lie row after row with no gap.
   template <int Rows, int Columns, class Element>
   TUNER_INLINE bool is_list(Matrix<Element> first, int64_t stride) const {
@@ -85,6 +90,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
       if (by_rows) each_element(from, [&](int i, int j) { list[i * Columns + j] = from(i, j); });
       else each_element(from, [&](int i, int j) { list[j * Rows + i] = from(i, j); });
       from_lanes(list);
+      prepare(to);
       Element* const start = to[first_].data;
       Size<Rows * Columns>().each([&](int v) { store_vector(start + v * Lanes, list[v]); });
     }
@@ -178,6 +184,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
 
   template <class Element>
   TUNER_INLINE void write(const Matrices<Element>& to, const InMemory& from) const {
+    prepare(to);
     write_lines(lines_of(to, from), count_);
   }
 
@@ -199,7 +206,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
     return std::is_same_v<Count, Size<Lanes>>;
   }
 
-  const int64_t first_;
+  const int64_t first_, batch_;
   const int count_;
 };
 
@@ -230,7 +237,7 @@ class OnLanes : public CpuFamily {
   }
 
   TUNER_WHOLE static void run_group(const Algorithm& algorithm, char* memory, int64_t first, int64_t batch) {
-    Group<Scalar, Lanes> group(memory, first, lesser(batch - first, Lanes));
+    Group<Scalar, Lanes> group(memory, first, batch);
     algorithm(group);
   }
 };

@@ -23,7 +23,9 @@ class Warp : public GroupBase<Warp<Scalar>, Scalar> {
   }
 
  private:
-  static constexpr int kInFlight = 8;  // loads of a thread
+  // Loads of a thread. A 4 × 4 matrix of floats takes one round. More doubles would crowd a matrix out of the
+  // registers.
+  static constexpr int kInFlight = sizeof(Scalar) == 4 ? 16 : 9;
 
   TUNER_LANES static int lane() { return threadIdx.x % cuda::kWarp; }
 
@@ -36,13 +38,21 @@ class Warp : public GroupBase<Warp<Scalar>, Scalar> {
           line(lane() / length % lines),
           place(lane() % length) {}
 
+    // Whether an element's offset is simply its `number`, which spares three products of 64 bits.
+    template <class Element>
+    TUNER_LANES bool is_dense(Matrix<Element> first, int64_t stride) const {
+      return stride == lines * length && (lines == 1 || first.row_stride == length) &&
+             (length == 1 || first.column_stride == 1);
+    }
+
     TUNER_LANES void step() {
+      number += cuda::kWarp;
       place += cuda::kWarp % length, line += cuda::kWarp / length % lines, matrix += cuda::kWarp / length / lines;
       if (place >= length) place -= length, ++line;
       if (line >= lines) line -= lines, ++matrix;
     }
 
-    int lines, length, matrix, line, place;
+    int lines, length, matrix, line, place, number = lane();
   };
 
   template <class Element, class Any>
@@ -57,39 +67,49 @@ class Warp : public GroupBase<Warp<Scalar>, Scalar> {
 
   template <class Element>
   TUNER_LANES void read(const Matrices<const Element>& from, const InMemory& to) const {
-    if (to.columns > 1 && from.first.column_stride < from.first.row_stride)
-      read_lines(from[first_], from.stride, Cursor(to.rows, to.columns), to.at, 1, to.pitch);
-    else read_lines(from[first_].transposed(), from.stride, Cursor(to.columns, to.rows), to.at, to.pitch, 1);
+    const bool by_rows = to.columns > 1 && from.first.column_stride < from.first.row_stride;
+    const Matrix<const Element> lines = by_rows ? from[first_] : from[first_].transposed();
+    const Cursor start = by_rows ? Cursor(to.rows, to.columns) : Cursor(to.columns, to.rows);
+    const Matrix<Scalar> block{to.at, 1, to.pitch}, copy = by_rows ? block : block.transposed();
+    if (count_ == cuda::kWarp && start.is_dense(lines, from.stride))
+      read_each(start, copy, [&](const Cursor& at) { return lines.data[at.number]; });
+    else
+      read_each(start, copy, [&](const Cursor& at) {
+        return lines.at(at.line, at.place)[lesser(at.matrix, count_ - 1) * from.stride];
+      });
   }
 
-  // The rows of `from` are the lines. The last two arguments are the strides of the copy.
-  template <class Element>
-  TUNER_LANES void read_lines(Matrix<const Element> from, int64_t stride, Cursor at, Scalar* own, int of_line,
-                              int of_place) const {
+  template <class Fetch>
+  TUNER_LANES void read_each(Cursor at, Matrix<Scalar> copy, Fetch fetch) const {
+    const int of_line = copy.row_stride * kSpacing, of_place = copy.column_stride * kSpacing;
     __syncwarp();  // every lane has finished with what this memory held
     TUNER_KEEP_LOOP
     for (int left = at.lines * at.length; left > 0; left -= kInFlight) {
-      Element values[kInFlight];
+      Scalar values[kInFlight];
       int places[kInFlight];
 #pragma unroll
       for (int e = 0; e < kInFlight; ++e, at.step()) {
-        values[e] = e < left ? from.at(at.line, at.place)[lesser(at.matrix, count_ - 1) * stride] : Element{0};
-        places[e] = (at.line * of_line + at.place * of_place) * kSpacing + at.matrix - lane();
+        values[e] = e < left ? Scalar(fetch(at)) : Scalar{0};
+        places[e] = at.line * of_line + at.place * of_place + at.matrix - lane();
       }
 #pragma unroll
       for (int e = 0; e < kInFlight; ++e)
-        if (e < left) own[places[e]] = values[e];
+        if (e < left) copy.data[places[e]] = values[e];
     }
     __syncwarp();
   }
 
   template <class Element>
   TUNER_LANES void write(const Matrices<Element>& to, const InMemory& from) const {
-    const Matrix<Element> first = to[first_];
+    const Matrix<Element> lines = to[first_].transposed();
+    Cursor at(from.columns, from.rows);
+    const auto write_each = [&](auto place) {
+      TUNER_KEEP_LOOP
+      for (; at.matrix < count_; at.step()) *place() = (&from(at.place, at.line))[at.matrix - lane()];
+    };
     __syncwarp();
-    TUNER_KEEP_LOOP
-    for (Cursor at(from.columns, from.rows); at.matrix < count_; at.step())
-      first.at(at.place, at.line)[at.matrix * to.stride] = (&from(at.place, at.line))[at.matrix - lane()];
+    if (at.is_dense(lines, to.stride)) write_each([&] { return lines.data + at.number; });
+    else write_each([&] { return lines.at(at.line, at.place) + at.matrix * to.stride; });
     __syncwarp();  // a lane may now change its own numbers
   }
 

@@ -88,9 +88,17 @@ TUNER_LANES Real copysign(Real magnitude, Real sign) {
   return Real(to_bits(abs(magnitude)) | (to_bits(sign) & to_bits(-Real{})));
 }
 
-// The second, if either is NaN.
+// The second, if either is NaN. That is x86's rule, yet g++ would compare and blend, which takes twice as long.
 template <class Real>
 TUNER_LANES Real max(Real a, Real b) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof a == 64 && sizeof a[0] == 4) return Real(_mm512_max_ps(__m512(a), __m512(b)));
+  if constexpr (sizeof a == 64 && sizeof a[0] == 8) return Real(_mm512_max_pd(__m512d(a), __m512d(b)));
+#endif
+#if defined(__AVX2__)
+  if constexpr (sizeof a == 32 && sizeof a[0] == 4) return Real(_mm256_max_ps(__m256(a), __m256(b)));
+  if constexpr (sizeof a == 32 && sizeof a[0] == 8) return Real(_mm256_max_pd(__m256d(a), __m256d(b)));
+#endif
   return a > b ? a : b;
 }
 

@@ -15,7 +15,7 @@ constexpr int kEdge = lanes::kRegisters >= 32 ? 4 : 3;
 template <int N, class Visit>
 TUNER_LANES void in_pieces(Size<N>, int end, Visit visit) {
   if constexpr (N) {
-    if (end) visit(Size<N>(), 0);
+    visit(Size<N>(), 0);
   } else {
     int start = 0;
     TUNER_KEEP_LOOP
@@ -35,7 +35,7 @@ TUNER_LANES void substitute(const Square& a, bool is_unit, Size<Depth> depth, in
   using Real = std::decay_t<decltype(x(0, 0))>;
   const int n = a.rows;
   const auto row = [&](int step) { return triangle == Triangle::lower ? step : n - 1 - step; };
-  Real solved[Depth][Width];
+  Real solved[Depth][Width] = {};
   const auto reduce = [&](int i, int steps, Real(&own)[Width]) {
     width.each([&](int c) { own[c] = x(i, j + c); });
     depth.each(0, steps, [&](int d) {
@@ -78,7 +78,7 @@ TUNER_LANES void factor_piece(Block<Real, N, N>& a, Swaps<Real, N>& swaps, Size<
   width.each([&](int step) {
     const int k = j + step;
     swaps.set(k, best.row);
-    swaps.template apply<Width>(k, a, j);
+    swaps.apply(k, a, width, j);
     Real top[Width];
     width.each(step, Width, [&](int c) { top[c] = a(k, j + c); });
     const Real pivot = lanes::select(top[step] == 0, lanes::filled<Real>(1), top[step]), inverse = 1 / pivot;
@@ -94,15 +94,21 @@ TUNER_LANES void factor_piece(Block<Real, N, N>& a, Swaps<Real, N>& swaps, Size<
   });
 }
 
+// Takes the steps before `end` in `width` columns of x, from column j, with L as `factor` leaves it.
+template <int Width, int N, class Real, class Sides>
+TUNER_LANES void catch_up(const Block<Real, N, N>& a, const Swaps<Real, N>& swaps, int end, Sides& x, Size<Width> width,
+                          int j) {
+  in_pieces(a.rows, end, [&](auto depth, int first) {
+    a.rows.each(first, first + depth, [&](int k) { swaps.apply(k, x, width, j); });
+    substitute<Triangle::lower>(a, true, depth, first, x, width, j);
+  });
+}
+
 // Each piece of L is left with its rows in the order of its own last step.
 template <int N, class Real>
 TUNER_LANES void factor(Block<Real, N, N>& a, Swaps<Real, N>& swaps) {
   in_pieces(a.rows, a.rows, [&](auto width, int j) {
-    in_pieces(a.rows, j, [&](auto depth, int first) {
-      TUNER_KEEP_LOOP
-      for (int k = first; k < first + depth; ++k) swaps.template apply<width.kFixed>(k, a, j);
-      substitute<Triangle::lower>(a, true, depth, first, a, width, j);
-    });
+    if constexpr (!N) catch_up(a, swaps, j, a, width, j);
     factor_piece(a, swaps, width, j);
   });
 }
@@ -110,38 +116,29 @@ TUNER_LANES void factor(Block<Real, N, N>& a, Swaps<Real, N>& swaps) {
 // Gives each piece of L the later swaps, as LAPACK's L has them.
 template <int N, class Real>
 TUNER_LANES void finish_lower(Block<Real, N, N>& a, const Swaps<Real, N>& swaps) {
-  in_pieces(a.rows, a.rows, [&](auto width, int j) {
-    a.rows.each(j + width, a.rows, [&](int k) { swaps.template apply<width.kFixed>(k, a, j); });
-  });
+  in_pieces(a.rows, a.rows,
+            [&](auto width, int j) { a.rows.each(j + width, a.rows, [&](int k) { swaps.apply(k, a, width, j); }); });
 }
 
-enum class Swapping { before, after, never };
+// Solves with one triangle in `width` columns of x, from column j.
+template <Triangle triangle, int Width, class Square, class Sides>
+TUNER_LANES void solve_with(const Square& a, bool is_unit, Sides& x, Size<Width> width, int j) {
+  in_pieces(a.rows, a.rows,
+            [&](auto depth, int first) { substitute<triangle>(a, is_unit, depth, first, x, width, j); });
+}
 
-// Solves with both triangles of `a`. With Swapping::after, `a` is the transpose of the factors.
-template <int N, int K, class Real>
-TUNER_LANES void solve(const Block<Real, N, N>& a, const Swaps<Real, N>& swaps, Swapping swapping,
-                       Block<Real, N, K>& x) {
-  const Size<N> n = a.rows;
-  const auto solve_piece = [&](auto& y, auto width, int j) {
-    constexpr int kWidth = decltype(width)::kFixed;
-    const bool is_transposed = swapping == Swapping::after;
-    if (swapping == Swapping::before) n.each([&](int k) { swaps.template apply<kWidth>(k, y, j); });
-    in_pieces(n, n, [&](auto depth, int first) {
-      substitute<Triangle::lower>(a, !is_transposed, depth, first, y, width, j);
-    });
-    in_pieces(n, n,
-              [&](auto depth, int first) { substitute<Triangle::upper>(a, is_transposed, depth, first, y, width, j); });
-    if (is_transposed) n.each([&](int k) { swaps.template apply<kWidth>(n - 1 - k, y, j); });
-  };
+// Calls visit(block, width, first column) for pieces of x. With a fixed n, each column goes to registers in turn.
+template <int N, int K, class Real, class Visit>
+TUNER_LANES void each_piece_of(Block<Real, N, K>& x, Visit visit) {
   if constexpr (N) {
     x.columns.each([&](int j) {
       Block<Real, N, 1> column;
-      n.each([&](int i) { column(i) = x(i, j); });
-      solve_piece(column, Size<1>(), 0);
-      n.each([&](int i) { x(i, j) = column(i); });
+      x.rows.each([&](int i) { column(i) = x(i, j); });
+      visit(column, Size<1>(), 0);
+      x.rows.each([&](int i) { x(i, j) = column(i); });
     });
   } else {
-    in_pieces(n, x.columns, [&](auto width, int j) { solve_piece(x, width, j); });
+    in_pieces(x.rows, x.columns, [&](auto width, int j) { visit(x, width, j); });
   }
 }
 

@@ -19,8 +19,8 @@ class Fused {
     return Size<N>::admits(dims[1]) && dims[1] <= kLargest && (op == Op::lu_factor || sides(dims) >= 1);
   }
 
-  // A fixed matrix has left the group's memory before a chunk comes. Beside any other are the swaps, a column of pivots
-  // or row numbers, and one number on its way out. __init__.py has the same sums.
+  // A fixed matrix and a chunk are never in the group's memory together. Beside any other are the swaps, a column of
+  // pivots or row numbers, and one number on its way out. __init__.py has the same sums.
   static int64_t elements(const int64_t* dims) {
     const int64_t n = dims[1], chunk = tuner::lesser(sides(dims), +kChunk);
     if (N) return lanes::room(n, n > chunk ? n : chunk);
@@ -45,15 +45,15 @@ class Fused {
     group.load(given, a);
     if constexpr (op == Op::lu_solve) {
       read_pivots(group, swaps);
+      solve_with_given(group, a, swaps);
     } else {
       factor(a, swaps);
-      if (op != Op::lu_factor || problem_.factors) finish_lower(a, swaps);
       write_info(group, a);
-      if (op != Op::inv && problem_.factors) write_factors(group, a, swaps);
+      if constexpr (op == Op::lu_factor) write_determinant(group, a, swaps);
+      if constexpr (op == Op::solve) solve(group, a, swaps);
+      if constexpr (op == Op::inv) invert(group, a, swaps);
+      else if (problem_.factors) write_factors(group, a, swaps);
     }
-    if constexpr (op == Op::lu_factor) write_determinant(group, a, swaps);
-    else if constexpr (op == Op::inv) invert(group, a, swaps);
-    else solve_all(group, a, swaps);
   }
 
  private:
@@ -89,7 +89,8 @@ class Fused {
   }
 
   template <class Group, class Real>
-  TUNER_LANES void write_factors(Group& group, const Block<Real, N, N>& a, const Swaps<Real, N>& swaps) const {
+  TUNER_LANES void write_factors(Group& group, Block<Real, N, N>& a, const Swaps<Real, N>& swaps) const {
+    finish_lower(a, swaps);
     auto pivots = group.block(a.rows, Size<1>());
     a.rows.each([&](int k) { pivots(k) = swaps.partners(k) + 1; });
     group.store(problem_.factors, a);
@@ -115,15 +116,19 @@ class Fused {
 
   // Swapping one column of row numbers tells where each column of the identity has its 1.
   template <class Group, class Real>
-  TUNER_LANES void invert(Group& group, const Block<Real, N, N>& a, const Swaps<Real, N>& swaps) const {
+  TUNER_LANES void invert(Group& group, Block<Real, N, N>& a, const Swaps<Real, N>& swaps) const {
+    finish_lower(a, swaps);
     auto order = group.block(a.rows, Size<1>());
     a.rows.each([&](int i) { order(i) = lanes::filled<Real>(i); });
-    a.rows.each([&](int k) { swaps.template apply<1>(k, order, 0); });
+    a.rows.each([&](int k) { swaps.apply(k, order, Size<1>(), 0); });
     const auto make = [&](auto& x, int64_t left) {
       lanes::each_element(x, [&](int i, int j) {
         x(i, j) = lanes::select(order(i) == lanes::filled<Real>(int(left) + j), lanes::filled<Real>(1), Real{});
       });
-      solve(a, swaps, Swapping::never, x);
+      each_piece_of(x, [&](auto& y, auto width, int j) {
+        solve_with<Triangle::lower>(a, true, y, width, j);
+        solve_with<Triangle::upper>(a, false, y, width, j);
+      });
       group.store(from_column(problem_.x, left), x);
     };
     if constexpr (N && N <= kLargestWholeInverse) {
@@ -135,14 +140,35 @@ class Fused {
   }
 
   template <class Group, class Real>
-  TUNER_LANES void solve_all(Group& group, const Block<Real, N, N>& a, const Swaps<Real, N>& swaps) const {
+  TUNER_LANES void solve(Group& group, const Block<Real, N, N>& a, const Swaps<Real, N>& swaps) const {
+    from_b_to_x(group, [&](auto& y, auto width, int j) {
+      catch_up(a, swaps, a.rows, y, width, j);
+      solve_with<Triangle::upper>(a, false, y, width, j);
+    });
+  }
+
+  // For a transposed system, `a` holds the transpose of the factors.
+  template <class Group, class Real>
+  TUNER_LANES void solve_with_given(Group& group, const Block<Real, N, N>& a, const Swaps<Real, N>& swaps) const {
+    const bool transposed = problem_.transposed;
+    from_b_to_x(group, [&](auto& y, auto width, int j) {
+      if (!transposed) a.rows.each([&](int k) { swaps.apply(k, y, width, j); });
+      solve_with<Triangle::lower>(a, !transposed, y, width, j);
+      solve_with<Triangle::upper>(a, transposed, y, width, j);
+      if (transposed) a.rows.each([&](int k) { swaps.apply(a.rows - 1 - k, y, width, j); });
+    });
+  }
+
+  // It takes a copy of the group, so that the chunk's memory is free again afterwards.
+  template <class Group, class SolvePiece>
+  TUNER_LANES void from_b_to_x(Group group, SolvePiece solve_piece) const {
     const auto make = [&](auto& x, int64_t left) {
       group.load(from_column(problem_.b, left), x);
-      solve(a, swaps, op == Op::lu_solve && problem_.transposed ? Swapping::after : Swapping::before, x);
+      each_piece_of(x, solve_piece);
       group.store(from_column(problem_.x, left), x);
     };
     if constexpr (N) {
-      auto x = group.block(a.rows, Size<1>());
+      auto x = group.block(Size<N>(), Size<1>());
       if (problem_.k == 1) return make(x, 0);
     }
     in_chunks(group, make);

@@ -48,10 +48,9 @@ class Swaps {
     }
   }
 
-  // Takes step k in Width columns of x, from column j.
+  // Takes step k in `width` columns of x, from column j.
   template <int Width, class Any>
-  TUNER_LANES void apply(int k, Any& x, int j) const {
-    constexpr Size<Width> width;
+  TUNER_LANES void apply(int k, Any& x, Size<Width> width, int j) const {
     const Real partner = partners(k);
     Real old[Width], found[Width];
     width.each([&](int c) { old[c] = found[c] = x(k, j + c); });
