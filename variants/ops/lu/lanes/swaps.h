@@ -17,7 +17,6 @@ TUNER_LANES uint64_t set_of(Real numbers, int first) {
   Scalar each[kLanes];
   memcpy(each, &numbers, sizeof numbers);
   uint64_t set = 0;
-#pragma omp simd reduction(| : set)
   for (int lane = 0; lane < kLanes; ++lane) {
     const uint64_t bit = uint32_t(int(each[lane]) - first);
     set |= uint64_t{bit < 64} << bit % 64;
