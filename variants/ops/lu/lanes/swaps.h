@@ -17,7 +17,6 @@ TUNER_LANES uint64_t set_of(Real numbers, int first) {
   Scalar each[kLanes];
   memcpy(each, &numbers, sizeof numbers);
   uint64_t set = 0;
-#pragma omp simd reduction(| : set)
   for (int lane = 0; lane < kLanes; ++lane) {
     const uint64_t bit = uint32_t(int(each[lane]) - first);
     set |= uint64_t{bit < 64} << bit % 64;
@@ -48,10 +47,9 @@ class Swaps {
     }
   }
 
-  // Takes step k in Width columns of x, from column j.
+  // Takes step k in `width` columns of x, from column j.
   template <int Width, class Any>
-  TUNER_LANES void apply(int k, Any& x, int j) const {
-    constexpr Size<Width> width;
+  TUNER_LANES void apply(int k, Any& x, Size<Width> width, int j) const {
     const Real partner = partners(k);
     Real old[Width], found[Width];
     width.each([&](int c) { old[c] = found[c] = x(k, j + c); });
