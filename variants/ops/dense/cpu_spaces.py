@@ -10,13 +10,19 @@ from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
-_PACKED_FROM_BYTES = 1 << 19  # two smaller matrices fit in the L2 cache, so packing them gains nothing
+PACKED_FROM_BYTES = 1 << 19  # two smaller matrices fit in the L2 cache, so packing them gains nothing
 NO_PREFETCH, INTO_L2, INTO_L1 = PREFETCHES = (0, 1, 2)  # as in tuner/cpu/memory.h
 Starts = Callable[[Shape, Target], Iterable[Params]]
 
 
 def vector_fits(precision: Precision) -> Constraint:
     return Constraint("the CPU has no vector so wide", lambda p, shape, target: p["lanes"] <= precision.lanes(target))
+
+
+def filled_lanes(precision: Precision, target: Target, length: int) -> list[int]:
+    """The widths of the CPU's vectors that so many numbers fill, in ascending order, or else the narrowest."""
+    narrowest, *wider = precision.lane_counts
+    return [narrowest, *(lanes for lanes in wider if lanes <= min(precision.lanes(target), length))]
 
 
 def microtile_fits(rows: str, columns: str) -> Constraint:
@@ -65,7 +71,7 @@ def packed(op: str, precision: Precision, folder: Path, kernel: str, starts: Sta
 
 def panel_starting_params(precision: Precision, target: Target, batch: int, n: int, columns: int) -> Iterator[Params]:
     """Yields the tiles that fill the registers, and then the second tile with other values of `packs` or `prefetch`."""
-    lanes, is_large = precision.lanes(target), precision.itemsize * n * n >= _PACKED_FROM_BYTES
+    lanes, is_large = precision.lanes(target), precision.itemsize * n * n >= PACKED_FROM_BYTES
     memory = {
         "packs": int(is_large and columns > lanes),
         "prefetch": INTO_L1 if batch > 1 and not is_large else NO_PREFETCH,

@@ -22,6 +22,16 @@ struct Panel {
   Matrix<Scalar> rows_from(int64_t i) const { return {row(i), step, 1}; }
   Panel reversed(int64_t rows) const { return {row(rows - 1), -step}; }
 
+  TUNER_INLINE void swap_rows(int64_t i, int64_t j) const {
+    Scalar *const one = row(i), *const other = row(j);
+    TUNER_UNROLL
+    for (int c = 0; c < kWidth; c += Lanes) {
+      const Vector kept = simd::load<Lanes>(one + c);
+      simd::store(one + c, simd::load<Lanes>(other + c));
+      simd::store(other + c, kept);
+    }
+  }
+
   // Calls visit(count), where `count` is a compile-time constant: the fewest vectors that hold so many columns.
   template <int Count = Vectors, class Visit>
   TUNER_INLINE static void with_vectors(int64_t columns, Visit visit) {

@@ -1,8 +1,95 @@
-"""The spaces of the templates in this folder."""
+"""The spaces of the templates in this folder, which take one matrix at a time."""
 
-from tuner.variants.spec.family import Family
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.variants.ops.dense import cpu_spaces
+from tuner.variants.ops.dense.templates import template_family
+from tuner.variants.ops.triangular import cpu as triangular
+from tuner.variants.spec.family import Constraint, Family, Params, Value
 from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
+
+_HERE = Path(__file__).parent
+LARGEST_BLOCKED = (1 << 15) - 1  # n: a row's number has 15 bits in leaf.hpp
+WIDEST_PANEL = 96  # columns
+_TILES = {32: (3, 4), 16: (2, 3)}  # the vectors across the tiles that fill so many registers
+_SOLVERS: dict[str, tuple[Value, ...]] = {"solve": ("streaming", "in_place", "packed"), "inv": ("in_place", "packed")}
 
 
 def families(op: str, precision: Precision) -> tuple[Family, ...]:
-    return ()
+    if op != "lu_solve":
+        return (_blocked(op, precision),)
+    shared = (make(op, precision, "lu::Systems<{scalar}>") for make in (triangular.streaming, triangular.packed))
+    return tuple(
+        replace(
+            family,
+            template=_HERE / "given_factors.hpp",
+            instantiation="lu::GivenFactors<{scalar}, " + family.instantiation + ">",
+        )
+        for family in shared
+    )
+
+
+def _blocked(op: str, precision: Precision) -> Family:
+    solver = {"solver": _SOLVERS[op]} if op in _SOLVERS else {}
+    arguments = [
+        "{scalar}",
+        f"lu::Op::{op}",
+        "{lanes}",
+        "{vectors}",
+        "{tiles}",
+        *["lu::Solver::{solver}"] * len(solver),
+    ]
+    return replace(
+        template_family(op, precision, _HERE / "blocked.hpp"),
+        instantiation=f"lu::Blocked<{', '.join(arguments)}>",
+        parameters={"lanes": precision.lane_counts, "vectors": (2, 3, 4), "tiles": (1, 2, 4), **solver},
+        constraints=(
+            Constraint(f"n is at most {LARGEST_BLOCKED}", lambda p, shape, target: shape["n"] <= LARGEST_BLOCKED),
+            cpu_spaces.vector_fits(precision),
+            Constraint(
+                "the tile must fill the CPU's vector registers",
+                lambda p, shape, target: p["vectors"] in _TILES[target.registers],
+            ),
+            Constraint(
+                "a narrower vector than the CPU's is only for panels of one tile of three vectors",
+                lambda p, shape, target: p["lanes"] == precision.lanes(target) or (p["vectors"], p["tiles"]) == (3, 1),
+            ),
+            Constraint(
+                f"a square of a panel wider than {WIDEST_PANEL} columns does not stay in the L1 cache",
+                lambda p, shape, target: p["lanes"] * p["vectors"] * p["tiles"] <= WIDEST_PANEL,
+            ),
+        ),
+        starting_params=lambda shape, target: (
+            {**panel, **solving}
+            for solving in _starting_solvers(op, precision, shape)
+            for panel in _starting_panels(precision, shape["n"], target)
+        ),
+    )
+
+
+def _starting_panels(precision: Precision, n: int, target: Target) -> Iterator[Params]:
+    """Yields each tile with a panel of up to 64 columns, and with another width or, at a small n, other vectors."""
+    lanes = precision.lanes(target)
+    if n > lanes // 2:
+        for vectors in _TILES[target.registers]:
+            tiles = min(1 << (64 // (lanes * vectors)).bit_length() - 1, 4)
+            yield {"lanes": lanes, "vectors": vectors, "tiles": tiles}
+            yield {"lanes": lanes, "vectors": vectors, "tiles": min(2 * tiles, 4) if n > 512 else max(tiles // 2, 1)}
+    if n < 2 * lanes:
+        for narrow in cpu_spaces.filled_lanes(precision, target, 2 * n - 1)[-2:]:
+            yield {"lanes": narrow, "vectors": 3, "tiles": 1}
+
+
+def _starting_solvers(op: str, precision: Precision, shape: Shape) -> Iterator[Params]:
+    if op == "lu_factor":
+        yield {}
+        return
+    k, size = shape["k" if op == "solve" else "n"], precision.itemsize * shape["n"] ** 2
+    if op == "solve" and k <= 4:
+        yield {"solver": "streaming"}
+    if op == "inv" or k > 1:
+        yield {"solver": "packed" if size >= cpu_spaces.PACKED_FROM_BYTES and k > 4 else "in_place"}

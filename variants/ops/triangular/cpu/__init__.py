@@ -18,24 +18,30 @@ MOST_STREAMED = 8  # right-hand sides
 
 def families(op: str, precision: Precision) -> tuple[Family, ...]:
     twice = "true" if op == "cholesky_solve" else "false"
-    return _streaming(op, precision, twice), _packed(op, precision, twice), _interleaved(op, precision, twice)
+    systems = "triangular::Systems<{scalar}, " + twice + ">"
+    return streaming(op, precision, systems), packed(op, precision, systems), _interleaved(op, precision, twice)
 
 
-def _streaming(op: str, precision: Precision, twice: str) -> Family:
+def streaming(op: str, precision: Precision, systems: str) -> Family:
+    """`systems` is the C++ type that says what to solve. See systems.hpp."""
+
     def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
-        fitting = [
-            lanes for lanes in precision.lane_counts if lanes <= min(precision.lanes(target), max(shape["n"], 4))
-        ]
-        if shape["k"] <= 4:
-            together = 4 if shape["n"] <= 64 or shape["k"] > 1 else 1
-            for lanes in fitting[:-3:-1]:
-                yield {"lanes": lanes, "together": together, "prefetch": cpu_spaces.INTO_L1}
-                yield {"lanes": lanes, "together": 1, "prefetch": cpu_spaces.INTO_L2}
+        batch, n, k = shape.sizes
+        *narrower, lanes = cpu_spaces.filled_lanes(precision, target, n)
+        most = 8 if target.registers == 32 else 4  # each side keeps two vectors in registers
+        together = min(most, 1 << (batch * k - 1).bit_length())
+        yield {"lanes": lanes, "together": min(together, 4), "prefetch": cpu_spaces.NO_PREFETCH}
+        yield {"lanes": lanes, "together": together if n <= 128 else 1, "prefetch": cpu_spaces.NO_PREFETCH}
+        if batch > 1:
+            yield {"lanes": lanes, "together": min(together, 4), "prefetch": cpu_spaces.INTO_L1}
+            yield {"lanes": lanes, "together": together if n <= 128 else 2, "prefetch": cpu_spaces.INTO_L2}
+        if narrower and n < 3 * lanes and n % lanes:
+            yield {"lanes": narrower[-1], "together": together, "prefetch": cpu_spaces.INTO_L1}
 
     return replace(
         template_family(op, precision, _HERE / "streaming.hpp"),
-        instantiation="triangular::Streaming<{scalar}, " + twice + ", {lanes}, {together}, {prefetch}>",
-        parameters={"lanes": precision.lane_counts, "together": (1, 2, 4), "prefetch": cpu_spaces.PREFETCHES},
+        instantiation="triangular::Streaming<" + systems + ", {lanes}, {together}, {prefetch}>",
+        parameters={"lanes": precision.lane_counts, "together": (1, 2, 4, 8), "prefetch": cpu_spaces.PREFETCHES},
         constraints=(
             cpu_spaces.vector_fits(precision),
             Constraint(
@@ -47,12 +53,12 @@ def _streaming(op: str, precision: Precision, twice: str) -> Family:
     )
 
 
-def _packed(op: str, precision: Precision, twice: str) -> Family:
+def packed(op: str, precision: Precision, systems: str) -> Family:
     def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         if shape["k"] > 1:
             yield from cpu_spaces.panel_starting_params(precision, target, *shape.sizes)
 
-    return cpu_spaces.packed(op, precision, _HERE, "triangular::Packed<{scalar}, " + twice, starting_params)
+    return cpu_spaces.packed(op, precision, _HERE, "triangular::Packed<" + systems, starting_params)
 
 
 def _interleaved(op: str, precision: Precision, twice: str) -> Family:

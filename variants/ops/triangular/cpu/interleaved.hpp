@@ -1,6 +1,6 @@
 // `interleaved`: one system to each SIMD lane, for many small systems.
 #pragma once
-#include "by_division.hpp"
+#include "systems.hpp"
 #include "tuner/cpu/lane_tiles.h"
 
 namespace triangular {
@@ -21,13 +21,13 @@ class Interleaved : public tuner::CpuFamily {
   static int64_t workspace(const int64_t* dims, int threads) { return job(dims).workspace(threads); }
 
   static int run(const tuner::Call& call) {
-    const tuner::Solve<Scalar> solve(call);
+    const Systems<Scalar, Twice> solve(call);
     tuner::ask_for_huge_pages(solve.x.data, solve.batch * solve.n * solve.k * sizeof(Scalar));
     job(call.dims).run(call, [&](tuner::Team& team) {
       Interleaved own(solve, team.own_memory());
       team.each_problem([&](int64_t group) { own.solve_group(group * Lanes); });
     });
-    if (!Twice) redo_where_an_inverse_overflowed(solve);
+    redo_where_an_inverse_overflowed(solve);
     return tuner::kOk;
   }
 
