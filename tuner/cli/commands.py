@@ -22,6 +22,7 @@ run.examples = [
 ]
 run.store()
 run.option("--table", "SOURCE", "a table's path or URL, a store's folder or a daemon's URL; default: the store")
+run.repeated("--op", "FILE.py", "an op of your own that may have no row yet; repeat it for more")
 run.option("--record", "FILE", "save the workload to this CSV file, or to a daemon's URL")
 run.program()
 

@@ -107,7 +107,7 @@ class Command:
         self.repeated("--shapes", "FILE", "a list of shapes, or a workload", type=Path)
         self.repeated("--suite", "NAME", "a named list of the op's shapes")
         self.choice("--accuracy", ACCURACIES, "default: strict", "strict")
-        trials = "the trials for each shape, counting reused ones; default: until more no longer pay"
+        trials = "the kernels to try at each shape, counting reused trials; default: until more no longer pay"
         self.whole("--trials", 1, 10**6, trials)
         budget = f"the most time for each shape's trials; default: {DEFAULT_BUDGET_S:.0f} s, or no limit with --trials"
         self.option("--budget", "90s", budget, type=duration)

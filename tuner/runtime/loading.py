@@ -2,12 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from tuner.runtime.dispatch import Dispatch, make_dispatch
 from tuner.runtime.source import Loaded, Source, source_of
+from tuner.runtime.source.op_files import read_op_files
 from tuner.variants.spec.private_torch import UNSUPPORTED
 
 
@@ -35,6 +36,7 @@ def load_dispatch(
     token: str | None = None,
     sha256: str | None = None,
     refresh: float | None = None,
+    ops: Iterable[str | os.PathLike[str]] = (),
 ) -> Dispatch:
     """Loads a dispatch table. It holds code: load only what you would be willing to run.
 
@@ -43,8 +45,9 @@ def load_dispatch(
     passed only the relaxed accuracy check. `token` is sent to a URL as a bearer token. `sha256` is the hash
     that the file must have. `refresh` is the number of seconds between checks for a new release, which run
     in a background thread. By default a daemon is checked every 60 s, and any other source is read once.
+    `ops` are op files, whose ops can then be called even if the table has no row for them.
 
-    Under `tuner run`, the default source is the run's table.
+    Under `tuner run`, the default source is the run's table, and the run's op files are added to `ops`.
 
     Raises TableError if the table is missing, damaged, of a newer format or not the pinned one.
     """
@@ -53,13 +56,18 @@ def load_dispatch(
     origin = source_of(run.source.where if run and is_runs else source, accuracy, token, sha256, refresh)
     if run and is_runs:
         origin = replace(origin, optional=run.source.optional and sha256 is None)
+    given = read_op_files([ops] if isinstance(ops, str | os.PathLike) else ops)
+    origin = replace(origin, ops=(*(run.source.ops if run else ()), *given))
     loaded = run.read(origin) if run else origin.read()
     # `tuner run` gives its own warnings.
     if UNSUPPORTED and not run:
         _warn_once(f"every call goes to torch: {UNSUPPORTED}")
     if loaded is None and not is_runs:
         _warn_once(origin.why_empty("search", "--shape", "8x2048"))
-    return make_dispatch(origin, loaded)
+    dispatch = make_dispatch(origin, loaded)
+    for op in given:
+        dispatch._router.ops.named(op.name)  # raises for a mistake in its file
+    return dispatch
 
 
 def _warn_once(text: str) -> None:

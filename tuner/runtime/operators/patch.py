@@ -13,12 +13,13 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
+from tuner.runtime.operators import replacing
 from tuner.runtime.operators.hooks import Hook
 from tuner.runtime.router import Router
 from tuner.runtime.serving import checked, is_differentiable, serve
@@ -32,7 +33,8 @@ from tuner.variants.spec.signature import Tensors, alone_if_one
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.RLock()  # a signal's handler may open a patch too
 _routers: list[Router] = []  # the latest patch that is still open serves every call
-_installed: dict[str, list[Hook]] = {}  # by the name of the op whose aten operators they replace
+# By the name of the built-in op whose aten operators they replace, or of the operator that users' ops replace.
+_installed: dict[str, Sequence[Hook | replacing.Tripwire]] = {}
 
 
 def _new_lock() -> None:
@@ -73,18 +75,34 @@ def close_patch(router: Router) -> None:
 
 def remove_hooks() -> None:
     """No other thread may be calling torch. A hook stays while a patch is open, or a later kernel may call it."""
-    for name, hooks in list(_installed.items()):
+    for name, hooks in reversed(list(_installed.items())):
         if not _routers and all(hook.is_outermost() for hook in hooks):
             for hook in _installed.pop(name):
                 hook.remove()
 
 
-def install_what_is_needed() -> None:
+def install_what_is_needed(*, may_be_in_background: bool = False) -> None:
     """Replaces only the operators that can gain. Call it again whenever a router gets a table or starts to record."""
     with _lock:
         for name, (op, *_) in BY_NAME.items():
             if op.binding.aten_operators and name not in _installed and any(each.has_use_for(op) for each in _routers):
                 _installed[name] = list(_install(op))
+        for router in () if may_be_in_background else _routers:  # the program may be calling the operator
+            for name, keys in router.ops.replacing.items():
+                if name not in _installed and any(router.may_serve(key.name) for key in keys):
+                    is_whole = replacing.has_kernels(name)
+                    _installed[name] = _replace(name) if is_whole else [replacing.Tripwire(name, partial(_trip, name))]
+
+
+def _replace(name: str) -> list[Hook]:
+    return list(replacing.install(name, _patched_router))
+
+
+def _trip(name: str) -> None:
+    with _lock:
+        for tripwire in [each for each in _installed.get(name, ()) if isinstance(each, replacing.Tripwire)]:
+            tripwire.remove()
+            _installed[name] = _replace(name)
 
 
 def _tell_hooks() -> None:

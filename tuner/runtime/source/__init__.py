@@ -10,6 +10,7 @@ from typing import Self
 
 from tuner.runtime.guest import period_s
 from tuner.runtime.source.copies import copy_path, keep
+from tuner.runtime.source.op_files import GivenOp
 from tuner.store.advice import command_for
 from tuner.store.errors import StoreError, TableError
 from tuner.store.files import TABLE_NAME, store_folder
@@ -40,6 +41,7 @@ class Source:
     token: str | None = field(default=None, repr=False)
     refresh_s: float = 0.0  # seconds between automatic reloads, or 0 for none
     has_lost_query: bool = False  # whether a pickle left out a part of the URL
+    ops: tuple[GivenOp, ...] = field(default=(), repr=False)
 
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds no secret, unless it only goes down the pipe to a process that is being started."""
