@@ -53,9 +53,11 @@ def count(number: int, noun: str) -> str:
 
 
 def first_line(message: str) -> str:
-    """The first line that mentions an error, as a compiler's message has one, or else the very first line."""
-    lines = message.splitlines() or [""]
-    return next((line for line in lines if "error" in line), lines[0]).strip()
+    """The very first line, unless that is no sentence and another mentions an error, as in a compiler's message."""
+    first, *others = message.splitlines() or [""]
+    if first.endswith(".") or "error" in first:
+        return first.strip()
+    return next((line for line in others if "error" in line), first).strip()
 
 
 def seconds_of(text: str) -> float:

@@ -23,6 +23,10 @@ class Declined(KernelError):
     """A kernel will not take this one call, and has changed nothing. A program's call then goes to the baseline."""
 
 
+class NotStarted(Declined):
+    """A call was declined before any of a user's code ran, so even an op that mutates may go to the baseline."""
+
+
 class MachineError(RuntimeError):
     """This machine cannot run or build a kernel now, through no fault of the kernel's. The message has the cause.
 

@@ -89,7 +89,8 @@ def shape_keys(options: Options) -> list[Sizes]:
     named = [sizes for sizes in written if isinstance(sizes, dict)]
     if len(named) == len(written) and name not in RESERVED_NAMES and not is_file_name(options.op or ""):
         # Sizes that are named, as in rows=5, need no op. So a user's op need not be published, or even given.
-        return list(map(Sizes, named))
+        lowered = ({axis.lower(): size for axis, size in sizes.items()} for sizes in named)
+        return list(dict.fromkeys(map(Sizes, (*named, *lowered))))
     # A name that is not reserved may belong to a user's op, with axes of its own.
     name = name or DEFAULT_OP
     axes = AXES[name] if name in RESERVED_NAMES else op_of(options, published=True).axes

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tuner.variants.build.extensions import header_flags
 from tuner.variants.build.ninja import TIME_LIMIT_S
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
-from tuner.variants.build.toolchain import find_cuda_tool, find_nvcc, run_tool
+from tuner.variants.build.toolchain import find_cuda_tool, find_nvcc, library_header_flags, run_tool
 from tuner.variants.errors import BuildError
 
 _REPORT = re.compile(
@@ -57,7 +58,8 @@ class Compiled:
 def inspect(recipe: Recipe) -> Compiled:
     with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
         recipe.write(folder := Path(scratch))
-        options = ("-I.", "-cubin", "--keep", "-Xptxas=-v", TRANSLATION_UNIT, "-o", "cubin")
+        headers = (*header_flags(recipe), *library_header_flags(), "-I.")
+        options = (*headers, "-cubin", "--keep", "-Xptxas=-v", TRANSLATION_UNIT, "-o", "cubin")
         remarks = _run([*find_nvcc(recipe.target).command, *recipe.flags, *options], folder).stderr
         kernels = tuple(
             KernelReport(

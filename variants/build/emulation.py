@@ -7,74 +7,51 @@ runs, and every line keeps its number.
 import re
 from collections.abc import Iterator
 
-_Edit = tuple[int, int, str]  # the start and end of a piece of the source, and what replaces it
+from tuner.variants.build.source_text import (
+    ATTRIBUTE,
+    CLOSERS,
+    DIRECTIVE,
+    Edit,
+    after_group,
+    edited,
+    launches,
+    line_breaks,
+    outer_level,
+    without_includes,
+)
 
-_COMMENT_OR_LITERAL = re.compile(
-    r"""//(?:\\\n|[^\n])* | /\*.*?\*/ | R"(\w*)\(.*?\)\1" | "(?:\\.|[^"\\\n])*" | '(?:\\.[0-9a-fA-F]*|[^'\\\n])'""",
-    re.DOTALL | re.VERBOSE,
-)
-# CUDA's headers whose usual contents ordinary_cuda.h has, and that have no file of their own in the emulator.
-_COVERED_HEADER = re.compile(
-    r"""^[ \t]*\#[ \t]*include[ \t]*[<"]
-    (?:cuda_runtime_api|device_launch_parameters|device_functions|device_atomic_functions|vector_types|vector_functions
-      |math_constants|builtin_types|driver_types|cooperative_groups/reduce)\.h[>"]""",
-    re.MULTILINE | re.VERBOSE,
-)
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\r?\n|[^\n])*", re.MULTILINE)
-_ATTRIBUTE = re.compile(r"\b(?:__align__|alignas|__attribute__)\s*\(")
+# What stands for each of these headers, which have no file of their own in the emulator.
+_HEADERS = {
+    # ordinary_cuda.h has their usual contents.
+    r"(?:cuda_runtime_api|device_launch_parameters|device_functions|device_atomic_functions|vector_types"
+    r"|vector_functions|math_constants|builtin_types|driver_types|cooperative_groups/reduce)\.h": "",
+    # Files often include these and never use them. A use is then an error, which `explained` tells of.
+    r"(?:curand(?:_kernel)?|cusparse(?:_v2)?|cusolverDn|cufft|cudnn|nccl|cuda_profiler_api"
+    r"|(?:nvtx3/)?nvToolsExt)\.h": "",
+    r"cublas(?:_v2|_api|Lt)?\.h": '#include "ordinary/cublas.h"',
+    r"cub/[\w/]+\.cuh|cuda/(?:std/)?functional": '#include "ordinary/cub.h"',
+    # An extension's wrapper includes ordinary/torch_cuda.h.
+    r"ATen/cuda/(?:CUDAContext(?:Light)?|Exceptions)\.h|c10/cuda/CUDA(?:Stream|Guard|Exception)\.h": "",
+}
 _KEYWORDS = {"volatile", "float", "double", "int", "unsigned", "char"}  # a macro may end before the names come
-_CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 def rewritten(text: str) -> str:
     """Returns a CUDA source as C++ that g++ can compile after `ordinary_cuda.h`."""
-    text = _COVERED_HEADER.sub("", text)
-    for step in (_shared_declarations, _launches, _assembly, _copies):
-        pieces, done = [], 0
-        for start, end, replacement in step(text, _code_of(text)):
-            if start >= done:
-                pieces += [text[done:start], replacement]
-                done = end
-        text = "".join(pieces) + text[done:]
-    return text
+    for header, replacement in _HEADERS.items():
+        text = without_includes(text, header, replacement)
+    return edited(text, _shared_declarations, _launches, _assembly, _copies)
 
 
-def _code_of(text: str) -> str:
-    """Returns the text with spaces for its comments, its literals and the backslashes that join lines."""
-    code = _COMMENT_OR_LITERAL.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
-    return re.sub(r"\\(?=\r?\n)", " ", code)
+def with_cpu_tensors(text: str) -> str:
+    """For a torch extension. The emulator's tensors are on the CPU, and its source must take them for a GPU's."""
+    text = re.sub(r"(?:\.type\(\)\s*)?\.is_cuda\(", ".is_cpu(", text)
+    return re.sub(r"\b(k|DeviceType::)CUDA\b", r"\1CPU", text)
 
 
-def _line_breaks(text: str) -> str:
-    return "".join(re.findall(r"\\?\r?\n", text))
-
-
-def _after_group(code: str, start: int) -> int:
-    """Returns the place after the bracket that closes the one at `start`."""
-    depth = 0
-    for place in range(start, len(code)):
-        depth += (code[place] == code[start]) - (code[place] == _CLOSERS[code[start]])
-        if depth == 0:
-            return place + 1
-    return len(code)
-
-
-def _outer_level(code: str) -> str:
-    """Returns the code with spaces for its attributes, and for the contents of its brackets."""
-    while attribute := _ATTRIBUTE.search(code):
-        end = _after_group(code, attribute.end() - 1)
-        code = code[: attribute.start()] + " " * (end - attribute.start()) + code[end:]
-    pieces, done = [], 0
-    while opening := re.compile(r"[(\[{]").search(code, done):
-        end = _after_group(code, opening.start())
-        pieces += [code[done : opening.end()], " " * (end - opening.end())]
-        done = end
-    return "".join(pieces) + code[done:]
-
-
-def _shared_declarations(text: str, code: str) -> Iterator[_Edit]:
+def _shared_declarations(text: str, code: str) -> Iterator[Edit]:
     """Makes `__shared__ float a[8], b;` a typedef of two types, and a static reference of each type."""
-    directives = [found.span() for found in _DIRECTIVE.finditer(text)]
+    directives = [found.span() for found in DIRECTIVE.finditer(text)]
     at_file_scope: dict[str, int] = {}  # where each such declaration was last seen
     synonyms = re.findall(r"#[ \t]*define[ \t]+(\w+)[ \t]+__shared__[ \t\r]*$", code, re.MULTILINE)
     for word in re.finditer(rf"\b(?:{'|'.join(['__shared__', *synonyms])})\b(?!\s*__shared__)", code):
@@ -82,14 +59,14 @@ def _shared_declarations(text: str, code: str) -> Iterator[_Edit]:
         ends = [code.rfind(mark, 0, word.start()) + 1 for mark in ";{}"]
         start, end = max(ends + [stop for _, stop in directives if stop < word.start()]), word.end()
         while end < (macro_end or len(code)) and code[end] != ";":
-            end = _after_group(code, end) if code[end] in _CLOSERS else end + 1
+            end = after_group(code, end) if code[end] in CLOSERS else end + 1
         end = len(code[:end].rstrip())
         if macro_end is None and code.count("{", 0, start) == code.count("}", 0, start):
             # An extern declaration may be repeated, and a reference's definition may not.
             words = "".join(code[start:end].split())
             earlier, at_file_scope[words] = at_file_scope.get(words), start
             if earlier is not None and not re.search(r"#\s*(?:el|endif)", code[earlier:start]):
-                yield start, end, _line_breaks(text[start:end])
+                yield start, end, line_breaks(text[start:end])
                 continue
         # If no name is found the word stays, and `explained` tells of it.
         if names := _declared_names(code, word.end(), end):
@@ -100,7 +77,7 @@ def _shared_declarations(text: str, code: str) -> Iterator[_Edit]:
 
 def _declared_names(code: str, start: int, end: int) -> list[tuple[int, int]]:
     """Returns the span of each name that a declaration declares, or nothing if one cannot be found."""
-    outer = _outer_level(code[start:end])
+    outer = outer_level(code[start:end])
     while arguments := re.search(r"<[^<>]*>", outer):
         outer = outer[: arguments.start()] + " " * len(arguments[0]) + outer[arguments.end() :]
     spans = []
@@ -112,15 +89,15 @@ def _declared_names(code: str, start: int, end: int) -> list[tuple[int, int]]:
     return spans
 
 
-def _without_specifiers(text: str, code: str, start: int, end: int) -> Iterator[_Edit]:
+def _without_specifiers(text: str, code: str, start: int, end: int) -> Iterator[Edit]:
     """Removes what a typedef cannot have. Every shared variable starts on a page, so it needs no alignment."""
-    for found in re.compile(rf"\b(?:extern|static)\b|{_ATTRIBUTE.pattern}").finditer(code, start, end):
-        stop = _after_group(code, found.end() - 1) if found[0].endswith("(") else found.end()
+    for found in re.compile(rf"\b(?:extern|static)\b|{ATTRIBUTE.pattern}").finditer(code, start, end):
+        stop = after_group(code, found.end() - 1) if found[0].endswith("(") else found.end()
         if code.count("{", start, stop) == code.count("}", start, stop):  # it is not on a struct's member
-            yield found.start(), stop, _line_breaks(text[found.start() : stop])
+            yield found.start(), stop, line_breaks(text[found.start() : stop])
 
 
-def _references(code: str, names: list[tuple[int, int]], end: int, kind: str, in_macro: bool) -> Iterator[_Edit]:
+def _references(code: str, names: list[tuple[int, int]], end: int, kind: str, in_macro: bool) -> Iterator[Edit]:
     references = ""
     for start, stop in names:
         name = code[start:stop]
@@ -130,13 +107,12 @@ def _references(code: str, names: list[tuple[int, int]], end: int, kind: str, in
     yield end, end, references
 
 
-def _launches(text: str, code: str) -> Iterator[_Edit]:
+def _launches(text: str, code: str) -> Iterator[Edit]:
     """Makes `kernel<<<grid, block>>>(a, b)` a call of `emulator::Chevrons`."""
-    for found in re.finditer(r"(?<!operator)<<<([^;]*?)>>>\s*(?=\()", code):
-        start, end = _start_of_kernel(code, found.start()), _after_group(code, found.end())
+    for start, found, end in launches(code):
         kernel, arguments = " ".join(code[start : found.start()].split()), text[found.end() + 1 : end - 1]
         launch = f"emulator::Chevrons({text[found.start(1) : found.end(1)]})"
-        launch += _line_breaks(text[start : found.start()] + text[found.end(1) : found.end()])
+        launch += line_breaks(text[start : found.start()] + text[found.end(1) : found.end()])
         # These arguments take their type from the kernel's parameter, so they cannot be passed on by a template.
         if re.search(r"\bNULL\b|[(,]\s*(?:\{|0\s*[,)]|\))", code[found.end() : end]):
             yield start, end, f"{launch}([&] {{ {kernel}({arguments}); }})"
@@ -144,34 +120,15 @@ def _launches(text: str, code: str) -> Iterator[_Edit]:
             yield start, end, f"{launch}([&](auto... emulator_values) {{ {kernel}(emulator_values...); }}, {arguments})"
 
 
-def _start_of_kernel(code: str, end: int) -> int:
-    """Reads backwards over an expression such as `space::kernel<float, 4>` or `(*kernels[i])`."""
-    place = len(code[:end].rstrip())
-    while place and (closer := code[place - 1]) in ">)]":
-        depth, opener = 0, {">": "<", ")": "(", "]": "["}[closer]
-        while place:
-            place -= 1
-            if code[place] == ")" and closer == ">":  # an argument in parentheses may have comparisons
-                place -= _after_group(code[place::-1].translate(str.maketrans("()", ")(")), 0) - 1
-            depth += (code[place] == closer) - (code[place] == opener)
-            if depth == 0:
-                break
-        if closer == ")":
-            return place
-        place = len(code[:place].rstrip())
-    name = re.compile(r"(?:\w|::|\.|->|\s*##\s*)+\Z").search(code, max(place - 200, 0), place)
-    return name.start() if name else place
-
-
-def _assembly(text: str, code: str) -> Iterator[_Edit]:
+def _assembly(text: str, code: str) -> Iterator[Edit]:
     """An empty asm statement is only a barrier for the compiler, and g++ understands it."""
     for found in re.finditer(r"\b(?:asm|__asm|__asm__)\s*(?:(?:volatile|__volatile__)\s*)?\(", code):
-        end = _after_group(code, found.end() - 1)
+        end = after_group(code, found.end() - 1)
         if not re.match(r'\s*""\s*[:)]', text[found.end() : end]):
-            yield found.start(), end, "emulator::inline_ptx()" + _line_breaks(text[found.start() : end])
+            yield found.start(), end, "emulator::inline_ptx()" + line_breaks(text[found.start() : end])
 
 
-def _copies(text: str, code: str) -> Iterator[_Edit]:
+def _copies(text: str, code: str) -> Iterator[Edit]:
     for found in re.finditer(r"(?<![\w.>:])(?:(?:std)?::)?(memcpy|memset)(?=\s*\()", code):
         yield found.start(), found.end(), f"emulator::checked_{found[1]}"
 
@@ -180,17 +137,17 @@ def _copies(text: str, code: str) -> Iterator[_Edit]:
 _LACKS = {
     "inline PTX": r"emulator::inline_ptx",
     "thread block clusters": r"__cluster|\bthis_cluster\b",
-    "the wmma functions of <mma.h>": r"\bmma\.h|\bnvcuda\b|\bwmma\b",
+    "the parts of <mma.h> for integers of under 8 bits": r"\bbmma_sync\b|wmma::experimental|'experimental'",
     "textures and surfaces": r"\b(?:tex|surf)[123]D|'texture' does not|cuda(?:\w*Texture|Surface|Array|ChannelFormat)",
-    "CUB": r"\bcub(?:/|::|' (?:has not|does not|is not a namespace))",
+    "CUB, except for its block and warp reductions and scans": r"\bcub::|(?:of|namespace) 'cub'",
     "Thrust": r"\bthrust(?:/|::|' (?:has not|does not|is not a namespace))",
     "CUTLASS and CuTe": r"\b(?:cutlass|cute)(?:/|::)",
-    "libcu++, the headers in <cuda/...>": r"\bcuda/(?:std/|atomic|barrier|pipeline|semaphore|ptx|functional)",
+    "libcu++, the headers in <cuda/...>": r"(?<!/)\bcuda/[\w/]+: No such|(?:of|namespace) 'cuda\b",
     "the asynchronous copies of <cuda_pipeline.h>": r"cuda_pipeline|\b__pipeline_",
-    "NVIDIA's libraries, such as cuBLAS and cuRAND": r"\b(?:cublas|curand|cufft|cusparse|cusolver|cudnn|nccl|nvtx)",
+    "NVIDIA's libraries, such as cuBLAS and cuRAND": r"(?i)\bcu(?:blas|rand|fft|sparse|solver|dnn)|\bnccl|\bnvtx",
     "the complex numbers of <cuComplex.h>": r"\bcu(?:Float|Double)?Complex",
     "the helper headers of NVIDIA's samples": r"\bhelper_(?:cuda|math|functions|timer)\.h",
-    "PyTorch's C++ headers": r"\b(?:torch|ATen|c10)/",
+    "torch's CUDA headers, except for streams, guards and checks": r"\b(?:ATen|c10)/(?:native/)?cuda/|(?:at|c10)::cuda",
     "cooperative groups, except for the block and its tiles of up to a warp": r"cooperative.groups|'cg'",
     "the host's rarer atomic operations, such as those of 128 bits": r"__tsan_atomic",
     "a way to read this `__shared__` declaration (write the word, the type and the names in one statement)": (

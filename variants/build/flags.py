@@ -49,11 +49,16 @@ def own_flags(given: Sequence[str], target: Target) -> tuple[str, ...]:
     """A family's own flags, as this target's compiler gets them. The emulator takes only the preprocessor's."""
     flags = [flag for flag in _joined(given) if not names_an_instruction_set(flag)]
     if target.is_emulator:
-        return tuple(flag for flag in flags if flag.startswith(("-D", "-U", "-I", "-std=")))
+        return preprocessor_flags(flags)
     if target.platform == "cuda":
         return tuple(flags)
     # Plain loops are written for a compiler that vectorises them, and GCC does that in earnest only from -O3.
     return ("-O3", *(each for flag in flags for each in _SPELLED_OUT.get(flag, (flag,))))
+
+
+def preprocessor_flags(flags: Sequence[str]) -> tuple[str, ...]:
+    """Those of nvcc's that the host's compiler takes too."""
+    return tuple(flag for flag in flags if flag.startswith(("-D", "-U", "-I", "-std=")))
 
 
 def names_an_instruction_set(flag: str) -> bool:

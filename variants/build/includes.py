@@ -8,7 +8,7 @@ from pathlib import Path
 from tuner.variants.errors import BuildError
 
 MOST_BYTES = 1 << 26  # of all the files together, which travel with every build
-_OWN_FOLDER = "source"  # of a user's files in a recipe, so that none can replace one of ours
+OWN_FOLDER = "source"  # of a user's files in a recipe, so that none can replace one of ours
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"/][^"]*)"|<([^>/][^>]*)>)', re.MULTILINE)  # none absolute
 
 Files = dict[str, str]  # texts by their paths
@@ -30,22 +30,22 @@ def with_includes(files: Files, roots: Sequence[Path], folders: Sequence[str] = 
             if path and name not in files:
                 if (size := size + path.stat().st_size) > MOST_BYTES:
                     raise BuildError(f"with {path}, the included files exceed the limit of {MOST_BYTES >> 20} MiB")
-                files[name] = _read(path)
+                files[name] = read_source(path)
                 waiting.append(name)
     return files
 
 
-def own_sources(source: Path, include_folders: Sequence[Path]) -> tuple[str, Files, list[str]]:
-    """A user's source, its files and its -I folders, by their paths in a recipe.
+def own_sources(source: Path, include_folders: Sequence[Path], text: str | None = None) -> tuple[str, Files, list[str]]:
+    """A user's source, its files and its -I folders, by their paths in a recipe. A `text` replaces the source's own.
 
     The files keep their places relative to each other, so an include such as "../common.h" still works.
     """
     first, *folders = (os.path.normpath(each.absolute()) for each in (source, *include_folders, source.parent))
-    files = with_includes({first: _read(source)}, [Path("/")], folders)
+    files = with_includes({first: read_source(source) if text is None else text}, [Path("/")], folders)
     top = os.path.commonpath([*(Path(name).parent for name in files), *folders])
-    moved = {name: str(_OWN_FOLDER / Path(name).relative_to(top)) for name in (*files, *folders)}
+    moved = {name: str(OWN_FOLDER / Path(name).relative_to(top)) for name in (*files, *folders)}
     return moved[first], {moved[name]: text for name, text in files.items()}, [moved[name] for name in folders]
 
 
-def _read(path: Path) -> str:
+def read_source(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")

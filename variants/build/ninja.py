@@ -15,17 +15,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.variants import faults
-from tuner.variants.build import cache_folder
+from tuner.variants.build import cache_folder, extensions
+from tuner.variants.build.extensions import OUTPUT
+from tuner.variants.build.includes import OWN_FOLDER
 from tuner.variants.build.portability import LINKER_FILES, linker_inputs, portable_flags
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
-from tuner.variants.build.toolchain import Compiler, compiler_for, find_cxx, find_ninja
+from tuner.variants.build.toolchain import Compiler, compiler_for, find_cxx, find_ninja, library_header_flags
 from tuner.variants.errors import BuildError, MachineError
 from tuner.variants.load import archive
 
 TIME_LIMIT_S = 300
-_OUTPUT = "variant.so"
 _STATUS = "ninja has run "
 _FAILED = re.compile(r"^FAILED: .*\n.*\n", re.MULTILINE)  # its second line is the command
+# The wrapper's own errors, which no other way to build would mend.
+_REFUSED = re.compile(r"is a parameter of the family|wrong count of arguments|, so it must be a")
 _KEY_DIGITS, _DIGEST_BYTES = 40, 32
 _ABANDONED_AFTER_S = 24 * 3600
 
@@ -57,7 +60,7 @@ def build_libraries(recipes: Sequence[Recipe]) -> list[bytes | BuildError]:
 def prune_cache(days: float) -> int:
     """Deletes the builds that have not been used for this many days, and returns their number."""
     deleted = 0
-    for entry in cache_folder().glob(f"{'[0-9a-f]' * _KEY_DIGITS}.so"):
+    for entry in [*cache_folder().glob(f"{'[0-9a-f]' * _KEY_DIGITS}.so"), *extensions.precompiled_headers()]:
         with contextlib.suppress(FileNotFoundError):
             if time.time() - entry.stat().st_mtime > days * 24 * 3600:
                 entry.unlink()
@@ -88,6 +91,8 @@ def _entry(recipe: Recipe) -> Path:
 def _command(recipe: Recipe) -> Command:
     compiler = compiler_for(recipe.target)
     flags = recipe.flags if recipe.target.is_emulator else portable_flags(recipe, compiler)
+    if recipe.target.is_gpu and any(name.startswith(f"{OWN_FOLDER}/") for name in recipe.files):
+        flags = [*flags, *library_header_flags()]
     # The source comes before any library, or the linker would find no use for that library.
     return [*compiler.command, *sorted([*flags, "-I.", "-shared", TRANSLATION_UNIT], key=lambda x: x[:2] == "-l")]
 
@@ -96,12 +101,17 @@ def _build(recipes: Mapping[Path, Recipe]) -> dict[Path, bytes | BuildError]:
     """Fills these entries of the cache."""
     results: dict[Path, bytes | BuildError] = {}
     with _scratch_folder() as scratch:
-        outputs = {entry: scratch / entry.stem / _OUTPUT for entry in recipes}
+        outputs = {entry: scratch / entry.stem / OUTPUT for entry in recipes}
+        failures, commands = {}, {}
         for entry, recipe in recipes.items():
-            recipe.write(outputs[entry].parent)
-            for name, content in ({} if recipe.target.is_emulator else _linker_files(find_cxx())).items():
-                outputs[entry].with_name(name).write_bytes(content)
-        failures = _compile(scratch, {outputs[entry]: _command(recipe) for entry, recipe in recipes.items()})
+            folder = outputs[entry].parent
+            if not recipe.torch:
+                _prepare(folder, recipe)
+                recipe.write(folder)
+                commands[outputs[entry]] = _command(recipe)
+            elif failure := _build_extension(recipe, folder):
+                failures[outputs[entry]] = failure
+        failures |= _compile(scratch, commands) if commands else {}
         for entry, output in outputs.items():
             if output in failures:
                 results[entry] = BuildError(recipes[entry].explained(failures[output]))
@@ -110,6 +120,26 @@ def _build(recipes: Mapping[Path, Recipe]) -> dict[Path, bytes | BuildError]:
                 output.write_bytes(library + hashlib.sha256(library).digest())
                 output.replace(entry)
     return results
+
+
+def _prepare(folder: Path, recipe: Recipe) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for name, content in ({} if recipe.target.is_emulator else _linker_files(find_cxx())).items():
+        (folder / name).write_bytes(content)
+
+
+def _build_extension(recipe: Recipe, folder: Path) -> str | None:
+    """Makes its library in the folder, or returns the compiler's message from the last way that was tried."""
+    failure = None
+    for way in extensions.ways(recipe, _command(recipe)):
+        _prepare(folder, recipe)
+        with contextlib.closing(way(folder)) as steps:
+            results = (_compile(folder.parent, {folder / name: command}) for name, command in steps)
+            failure = next((message for each in results for message in each.values()), None)
+        if failure is None or _REFUSED.search(failure):
+            break
+    return failure
 
 
 @functools.cache

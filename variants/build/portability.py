@@ -43,7 +43,9 @@ def portable_flags(recipe: Recipe, compiler: Compiler) -> list[str]:
     # A file that is not given to the linker itself would be compiled, because of the recipe's -x.
     linker = [_STAND_INS, "--push-state", "--no-as-needed", _UNVERSIONED, *_OLD_HOMES, "--pop-state"]
     driver = []
-    if has_library(find_cxx(), "libstdc++.a"):  # Fedora and Red Hat have it in a package of its own
+    # An extension shares objects and exceptions with torch, so it must share the C++ library too. Fedora and Red Hat
+    # have the static one in a package of its own.
+    if not recipe.torch and has_library(find_cxx(), "libstdc++.a"):
         driver.append("-static-libstdc++")
         linker += ["--exclude-libs=libstdc++.a", f"--version-script={_EXPORTS}"]
     if recipe.target.is_gpu:

@@ -6,7 +6,6 @@ files with its sender. Its digest changes only when a file that the variant uses
 
 import hashlib
 import json
-import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,14 +13,20 @@ from pathlib import Path
 from tuner.variants.build import emulation
 from tuner.variants.build.flags import own_flags, target_flags
 from tuner.variants.build.includes import Files, own_sources, with_includes
-from tuner.variants.build.wrapper import refusing_redefinitions, wrapper
+from tuner.variants.build.parameters import clash_in
+from tuner.variants.build.torch_sources import needs_extension_key, without_registrations
+from tuner.variants.build.wrapper import wrapper
 from tuner.variants.load import archive
+from tuner.variants.load.torch_install import torch_version
 from tuner.variants.spec.family import Family, Params, Variant, family_of
 from tuner.variants.spec.targets import Target
 
 TRANSLATION_UNIT = "variant.cpp"  # the generated file that the compiler is run on
 _VARIANTS = Path(__file__).absolute().parents[1]
-ORDINARY_FLAGS = ("-fwrapv", "-Wno-narrowing")  # integers wrap on a GPU, and nvcc only warns of narrowing
+# Integers wrap on a GPU, nvcc only warns of narrowing, and a fault is traced to its line.
+ORDINARY_FLAGS = ("-fwrapv", "-Wno-narrowing", "-g1")
+# As on the CPU and the emulator, host code that is never called may refer to a library that is not linked.
+_DROP_UNUSED = ("-Xcompiler=-ffunction-sections,-fdata-sections", "-Xlinker=--gc-sections")
 # The C++ type of a dtype, and its header, where the precision's own `scalar` will not do alone.
 _HALF_TYPES = {
     ("cuda", "float16"): ("__half", "<cuda_fp16.h>"),
@@ -29,6 +34,7 @@ _HALF_TYPES = {
     ("cpu", "float16"): ("_Float16", '"tuner/float16.h"'),
     ("cpu", "bfloat16"): ("tuner::bfloat16", '"tuner/bfloat16.h"'),
 }
+_TORCH_TYPES = {"float16": "at::Half", "bfloat16": "at::BFloat16"}  # the same, for an extension
 
 
 @dataclass(frozen=True)
@@ -37,10 +43,11 @@ class Recipe:
     files: Mapping[str, str]  # C++ texts by their #include names; it is empty if there is nothing to compile
     flags: tuple[str, ...]
     archived: Mapping[str, str] = field(default_factory=dict)  # other files; if any, the binary is an archive of them
+    torch: str = ""  # for an extension, the version of torch to build against
 
     @property
     def digest(self) -> str:
-        parts = [dict(self.files), self.flags, dict(self.archived)]
+        parts = [dict(self.files), self.flags, dict(self.archived), *filter(None, [self.torch])]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def write(self, folder: Path) -> None:
@@ -49,7 +56,10 @@ class Recipe:
             (folder / name).write_text(text, encoding="utf-8")
 
     def explained(self, message: str) -> str:
-        """Adds to a compiler's message what the emulator lacks, if that is why the build failed."""
+        """Puts a sentence before a compiler's message, if the cause is one that the compiler cannot know."""
+        sentence = clash_in(message, self.files[TRANSLATION_UNIT], self.files)
+        if sentence := sentence or (not self.torch and needs_extension_key(message)):
+            return f"{sentence}\n{message}"
         return emulation.explained(message) if self.target.is_emulator else message
 
 
@@ -58,8 +68,10 @@ def recipe_for(variant: Variant, target: Target) -> Recipe:
     archived = dict(family.archived)
     if family.driver:
         archived[archive.DRIVER] = family.driver.read_text(encoding="utf-8")
+    torch = torch_version() if family.plain and family.plain.is_extension else ""
     if archived:
-        archived[archive.MANIFEST] = archive.manifest(family=family.name, params=variant.params)
+        needs = {archive.TORCH: torch} if torch else {}
+        archived[archive.MANIFEST] = archive.manifest(family=family.name, params=variant.params, **needs)
     if family.template is None:
         return Recipe(target, {}, (), archived)
     # The emulator's headers come first, so that its models of instructions replace the real ones.
@@ -71,7 +83,7 @@ def recipe_for(variant: Variant, target: Target) -> Recipe:
         files, flags = _built_in_unit(family, family.template, variant.params, target)
         # The last root is for a header that an op's cpu/ and cuda/ share, such as "tridiagonal/systems.h".
         roots += [family.template.parent, _VARIANTS / "include", _VARIANTS / "ops"]
-    return Recipe(target, with_includes(files, roots), flags, archived)
+    return Recipe(target, with_includes(files, roots), flags, archived, torch)
 
 
 def _built_in_unit(family: Family, template: Path, params: Params, target: Target) -> tuple[Files, tuple[str, ...]]:
@@ -86,24 +98,31 @@ def _own_unit(
     family: Family, path: Path, folder: Path, params: Params, target: Target
 ) -> tuple[Files, tuple[str, ...]]:
     """The user's files, and the flags, of a plain function or a template."""
-    given = own_flags(family.plain.flags, target) if family.plain else ()
+    plain = family.plain
+    given, is_extension = own_flags(plain.flags, target) if plain else (), bool(plain and plain.is_extension)
     relative = [flag for flag in given if flag.startswith("-I") and not flag.startswith("-I/")]
-    source, files, folders = own_sources(path, [folder / flag.removeprefix("-I") for flag in relative])
+    searched = [folder / flag.removeprefix("-I") for flag in relative]
+    source, files, folders = own_sources(path, searched, plain.text if plain else None)
+    if is_extension:
+        files = {name: without_registrations(text) for name, text in files.items()}
     scalar, header = _HALF_TYPES.get((target.platform, family.precision.name), (family.precision.scalar, ""))
-    entry, flags = family.instantiation.format(**{"T": scalar, **params}), target_flags(target)
-    if family.plain:
-        fields = {name for _, name, _, _ in string.Formatter().parse(family.instantiation)}
-        defined = {name: value for name, value in params.items() if name not in fields}  # these become macros
-        unit = wrapper(family.plain.arguments, entry, defined, source, files, is_cuda=target.platform == "cuda")
-        files = {name: refusing_redefinitions(text, defined) for name, text in files.items()}
+    if is_extension and header:
+        scalar, header = _TORCH_TYPES[family.precision.name], ""
+    entry, flags = family.instantiation, target_flags(target)
+    entry = entry if "T" in params else entry.replace("{T}", scalar)
+    if plain:
+        unit, files = wrapper(plain, entry, params, source, files, is_cuda=target.platform == "cuda")
+        flags += _DROP_UNUSED if target.is_gpu else ()
     else:
-        unit = _exporting([source], entry)
+        unit = _exporting([source], entry.format(**params))
     if header and "{T}" in family.instantiation:
         unit = f"#include {header}\n{unit}"
     if target.is_emulator:
         unit, flags = f'#include "ordinary_cuda.h"\n{unit}', (*flags, *ORDINARY_FLAGS)
         files = {name: emulation.rewritten(text) for name, text in files.items()}
-    language = ("-x", "c") if path.suffix == ".c" and family.plain else ("-std=c++17",)
+        if is_extension:
+            files = {name: emulation.with_cpu_tensors(text) for name, text in files.items()}
+    language = ("-x", "c") if path.suffix == ".c" and plain else ("-std=c++20" if is_extension else "-std=c++17",)
     others = [*(f"-I{each}" for each in folders), *(flag for flag in given if flag not in relative)]
     # Warnings about a source that its owner will not edit would only push an error out of the message.
     return {**files, TRANSLATION_UNIT: unit}, (*language, *flags, "-w", "-I.", *others)

@@ -126,6 +126,21 @@ def _try_empty_file(nvcc: Compiler, target: Target) -> None:
         raise BuildError(f"{nvcc.command[0]} cannot build for {target.name}: {cause}")
 
 
+@functools.cache
+def library_header_flags() -> tuple[str, ...]:
+    """A toolkit may lack the headers of cuBLAS and the like. torch's wheels bring them, and are searched after it."""
+    roots = [root for folder in sys.path if folder and (root := Path(folder, "nvidia")).is_dir()]
+    names = ("cublas_v2.h", "cusparse.h", "cusolverDn.h", "curand.h")
+    folders = dict.fromkeys(path.parent for root in roots for name in names for path in root.glob(f"*/include/{name}"))
+    return tuple(flag for folder in folders for flag in ("-isystem", str(folder)))
+
+
+def cuda_header_flags() -> list[str]:
+    """The flags with which the host's compiler finds the toolkit's headers, as nvcc passes them."""
+    steps = run_tool((*find_nvcc().command, "--dryrun", "-E", "-x", "cu", os.devnull)).stderr
+    return [flag for flags in re.findall(r"(?m)^#\$ (?:SYSTEM_)?INCLUDES=(.*)", steps) for flag in shlex.split(flags)]
+
+
 def find_cuda_tool(name: str) -> str | None:
     return next(_cuda_tools(name), None)
 

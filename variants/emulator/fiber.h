@@ -99,7 +99,7 @@ class Fiber {
     arrive();
   }
 
-  const char* stack() const { return stack_; }
+  EMULATOR_INLINE const char* stack() const { return stack_; }
 
   EMULATOR_INLINE static void arrive() { complete(&scheduler_stack_, &scheduler_bytes_); }
 

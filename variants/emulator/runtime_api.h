@@ -106,11 +106,29 @@ struct Record {
   }
 };
 inline thread_local Record record;
+
+// A stream that has waited for an event of another is *forked* from it. Its work counts as that other's, once the
+// other has waited for it in turn. Until then it counts as its own.
+struct Fork {
+  cudaStream_t stream, origin;
+  bool has_work;
+};
+inline thread_local List<Fork> forks;
+
+inline void use_stream(cudaStream_t stream) {
+  for (Fork& fork : forks)
+    if (fork.stream == stream) return void(fork.has_work = true);
+  record.use(stream);
+}
+
 inline thread_local int questions;  // the calls that are neither launches nor fills, likewise
 
 }  // namespace emulator
 
 extern "C" __attribute__((visibility("default"))) void emulator_take_record(emulator::Record* to) {
+  for (const emulator::Fork& fork : emulator::forks)
+    if (fork.has_work) emulator::record.use(fork.stream);
+  emulator::forks.size = 0;
   *to = emulator::record;
   emulator::record = {};
 }
@@ -148,7 +166,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
 }
 
 inline cudaError_t cudaMemsetAsync(void* memory, int byte, size_t bytes, cudaStream_t stream = nullptr) {
-  emulator::record.use(stream);
+  emulator::use_stream(stream);
   return memset(memory, byte, bytes), cudaSuccess;
 }
 
@@ -187,7 +205,7 @@ inline cudaError_t accept(const cudaLaunchConfig_t& config, size_t permitted_sha
   if (is_cooperative(config) && volume(config.gridDim) > kResidentBlocks)
     return report(cudaErrorInvalidValue, "the cooperative grid does not fit");
 
-  record.use(config.stream);
+  use_stream(config.stream);
   ++record.launches;
   if (threads > record.most_threads) record.most_threads = threads;
   if (int64_t(config.dynamicSmemBytes) > record.most_shared) record.most_shared = config.dynamicSmemBytes;

@@ -3,6 +3,8 @@
 Published tables hold these, so a change to the members or to `Host` needs a new version number.
 """
 
+import contextlib
+import functools
 import io
 import json
 import zipfile
@@ -13,6 +15,7 @@ from tuner.variants.errors import KernelError
 
 VERSION = 1
 MANIFEST, DRIVER, OP_FILE, SHARED_LIBRARY = "manifest.json", "driver.py", "op.py", "kernel.so"
+TORCH = "torch"  # a key of the manifest of an extension: see `needed_torch`
 MODULES = "modules/"  # the folder of an op file's local modules
 _LARGEST = 1 << 28  # bytes, unpacked
 
@@ -31,6 +34,14 @@ def has_op_file(binary: bytes | None) -> bool:
 
 def has_shared_library(binary: bytes | None) -> bool:
     return kind_of(binary) == "native" or SHARED_LIBRARY in _members(binary)
+
+
+@functools.lru_cache(maxsize=256)
+def needed_torch(binary: bytes | None) -> str | None:
+    """The version of torch that an extension is linked to. Any other shared library has the C interface instead."""
+    with contextlib.suppress(KernelError):  # loading it will say what is wrong
+        return unpack(binary)[0].get(TORCH) if binary and SHARED_LIBRARY in _members(binary) else None
+    return None
 
 
 def _members(binary: bytes | None) -> list[str]:

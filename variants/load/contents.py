@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.variants import faults
+from tuner.variants.errors import KernelError
 from tuner.variants.load import archive
 from tuner.variants.load.autotuned import Pinned
+from tuner.variants.load.extensions import Extension, load_extension
 from tuner.variants.load.op_module import OpSource, run_source
 from tuner.variants.load.shared_library import SharedLibrary, load_shared_library
+from tuner.variants.load.torch_install import why_other_torch
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,7 @@ class Contents:
     function: Callable[..., Any] | None = None  # the function of a family in a user's op file
     params: Mapping[str, Any] = field(default_factory=dict)  # the variant's parameters, for the driver or the function
     pinned: Pinned | None = None  # the config of an autotuned Triton kernel that the function launches
+    extension: Extension | None = None  # then the function is its operator, which takes the family's `arguments`
 
 
 def contents_of(binary: bytes | None, gpu: int | None) -> Contents:
@@ -35,6 +39,11 @@ def contents_of(binary: bytes | None, gpu: int | None) -> Contents:
 @functools.lru_cache(maxsize=64)
 def _contents_of_archive(binary: bytes, gpu: int | None) -> Contents:
     manifest, members = archive.unpack(binary)
+    if needed := archive.needed_torch(binary):
+        if reason := why_other_torch(needed):
+            raise KernelError(f"the binary {reason}")
+        extension = load_extension(members[archive.SHARED_LIBRARY], gpu)
+        return Contents(function=extension.run, extension=extension)
     shared_library = None
     if archive.SHARED_LIBRARY in members:
         shared_library = load_shared_library(members[archive.SHARED_LIBRARY], gpu)

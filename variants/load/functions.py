@@ -1,16 +1,19 @@
 """The plan of a Python function from a user's op file. It gets the modes and settings that it was checked under."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tuner.variants.errors import Declined, KernelError
+from tuner.variants import faults
+from tuner.variants.errors import Declined, KernelError, NotStarted
 from tuner.variants.load.autotuned import OwnTuning, Steering, uses_triton
 from tuner.variants.load.contents import Contents
 from tuner.variants.load.devices import Device
 from tuner.variants.load.host import float32_products_are_exact
-from tuner.variants.load.plans import PASSED_ON, TORCH_FAULTS, Plan, wrapped
+from tuner.variants.load.plans import PASSED_ON, TORCH_FAULTS, Plan
+from tuner.variants.spec.absent import or_none
 from tuner.variants.spec.gate import Standing
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.private_torch import any_requires_grad, is_autocast_enabled, no_autocast, set_grad_enabled
@@ -50,6 +53,8 @@ def function_plan(contents: Contents, op: Op, device: Device, inputs: Tensors, s
                 pairs = zip(signature.operands(*tensors), strides, strict=True)
                 given = (*(x.as_strided(x.shape, stride).detach() for x, stride in pairs), *given[count:])
             arguments = [given[index] for index in order] if is_reordered else given
+            if form.optional:
+                arguments = [*map(or_none, arguments)]
             if not is_autocast_enabled():
                 returned = function(*arguments, **params)
             else:
@@ -57,13 +62,17 @@ def function_plan(contents: Contents, op: Op, device: Device, inputs: Tensors, s
                     returned = function(*arguments, **params)
             outputs = tuple([x.contiguous() for x in as_tuple(returned)]) if wanted else ()
         except (Exception, SystemExit) as error:
-            if isinstance(error, TORCH_FAULTS if mutated else PASSED_ON):
+            if isinstance(error, (NotStarted, *TORCH_FAULTS) if mutated else PASSED_ON):
                 raise
+            what = "extension" if contents.extension else "function"
+            message = f"the {what} failed: {type(error).__name__}: {error}"
+            if place := op.place_of(error):
+                message = re.sub("(?m)$", lambda _: f", at {place}", message, count=1)  # tables show one line
             if mutated:
                 # This has no cause and no special type, because a fallback could apply the update a second time.
                 failure = _TunedTooLate if isinstance(error, OwnTuning) else KernelError
-                raise failure(f"the function failed: {type(error).__name__}: {error}") from None
-            raise wrapped("function", error) from error
+                raise failure(message) from None
+            raise faults.error_for(message) from error
         finally:
             set_grad_enabled(had_gradients)
         if not wanted:

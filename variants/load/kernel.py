@@ -1,7 +1,8 @@
-"""A variant that is ready to run: a shared library, a driver, an op file's function, or the baseline."""
+"""A variant that is ready to run: a shared library, a driver, an op file's function or extension, or the baseline."""
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from tuner.variants.errors import InputError
 from tuner.variants.load.contents import contents_of
 from tuner.variants.load.devices import Allocate, Device
+from tuner.variants.load.extensions import extension_function
 from tuner.variants.load.functions import function_plan
 from tuner.variants.load.isolation import OTHER_PACKAGES, in_turn, on_own_copy
 from tuner.variants.load.mutation import mutating_plan
@@ -17,6 +19,7 @@ from tuner.variants.load.plans import Launch, Plan, driver_plan, native_plan
 from tuner.variants.load.reach import uses_other_code
 from tuner.variants.load.shared_library import int64_array
 from tuner.variants.load.teams import with_whole_team
+from tuner.variants.spec.absent import is_absent
 from tuner.variants.spec.family import family_of
 from tuner.variants.spec.gate import Standing
 from tuner.variants.spec.op import Op
@@ -72,7 +75,7 @@ class Kernel:
         if elsewhere := [tensor.device for tensor in inputs if tensor.device != device.torch_device]:
             raise InputError(f"the variant runs on {device.torch_device} tensors, and an input is on {elsewhere[0]}")
         for tensor, dtype in zip(inputs, op.signature.input_dtypes, strict=True):
-            if tensor.dtype != dtype:
+            if tensor.dtype != dtype and not is_absent(tensor):
                 raise InputError(f"the variant takes {dtype}, not {tensor.dtype}")
         if self.is_baseline or 0 in shape.sizes:
             return op.binding.baseline
@@ -96,7 +99,11 @@ class Kernel:
         is_shared = uses_other_code(op, self.binary)
         owner, launch = OTHER_PACKAGES if is_shared else op.name, None
         if library is None:
-            plan, _ = in_turn(function_plan(self.contents, op, device, inputs, self._standing), owner, device)
+            contents, variant = self.contents, self._variant
+            if contents.extension and variant:
+                call = extension_function(contents.extension, variant, op.signature, shape, inputs, device, allocate)
+                contents = replace(contents, function=call)
+            plan, _ = in_turn(function_plan(contents, op, device, inputs, self._standing), owner, device)
         else:
             launch = Launch.of(library, op, device, self._dims(shape), inputs, threads)
             plan_for = partial(native_plan, launch=launch, op=op, device=device, allocate=allocate)

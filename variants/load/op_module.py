@@ -68,7 +68,7 @@ class Run(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         try:
             self._execute(op_file, source.text, source.file_name())
         except (Exception, SystemExit) as error:
-            raise located_error(source, path, error) from error
+            raise located_error(path, error) from error
         self.names: Mapping[str, Any] = vars(op_file)
 
     def find_spec(
@@ -111,13 +111,19 @@ def run_source(source: OpSource, path: str) -> Mapping[str, Any]:
     return Run(source, path).names
 
 
-def located_error(source: OpSource, path: str, error: BaseException, context: str = "") -> InputError:
-    """Turns an exception from the code of an op file or its modules into an error that names the file and line."""
-    paths = {source.file_name(): path}
-    paths |= {source.file_name(module): str(Path(path).parent / module) for module, _ in source.modules}
+def place_of(error: BaseException, path: str) -> str | None:
+    """The innermost line of an op file or its modules that the error passed through. `path` is the op file's."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    message = str(error)
-    if isinstance(error, SyntaxError) and error.filename in paths:
-        places, message = [(error.filename, error.lineno)], error.msg
-    where = next((f"{paths[file]}, line {line}" for file, line in reversed(places) if file in paths), path)
-    return InputError(f"{where}: {context}{type(error).__name__}: {message}")
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+    for file, line in reversed(places):
+        if file.startswith(PREFIX):
+            module = file.partition("/")[2]
+            return f"{Path(path).parent / module if module else path}, line {line}"
+    return None
+
+
+def located_error(path: str, error: BaseException, context: str = "") -> InputError:
+    """Turns an exception from the code of an op file or its modules into an error that names the file and line."""
+    message = error.msg if isinstance(error, SyntaxError) else str(error)
+    return InputError(f"{place_of(error, path) or path}: {context}{type(error).__name__}: {message}")

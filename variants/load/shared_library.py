@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from tuner.variants import faults
 from tuner.variants.errors import Declined, KernelError, MachineError
+from tuner.variants.load.emulated_faults import with_line
 
 ABI_VERSION = 1
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5, ctypes.c_int)  # the type of tuner_run
@@ -31,16 +32,14 @@ class SharedLibrary:
         pointer, integer = ctypes.c_void_p, ctypes.c_int
         self._origin, self._is_for_gpu = (binary, digest, gpu), gpu is not None
         self.copies, self.in_use = [self], threading.Lock()  # see isolation.py
+        shared_library = self.handle = open_library(binary, digest)
         try:
-            shared_library = self.handle = _open(binary, digest)
             if (version := shared_library.tuner_abi_version()) != ABI_VERSION:
                 raise KernelError(f"the binary has ABI version {version}, and this package reads {ABI_VERSION}")
             self.supports, self.workspace = shared_library.tuner_supports, shared_library.tuner_workspace
             self.run, self.describe = shared_library.tuner_run, shared_library.tuner_describe
-        except (OSError, AttributeError) as error:
-            message = f"the binary does not load: {error}"
-            otherwise = KernelError if _MALFORMED.search(str(error)) else MachineError
-            raise faults.machine_fault(message) or otherwise(message) from None
+        except AttributeError as error:
+            raise KernelError(f"the binary does not load: {error}") from None
         self.run_address = ctypes.cast(self.run, pointer).value or 0
         self.supports.argtypes = [pointer]
         self.workspace.argtypes, self.workspace.restype = [pointer, integer], ctypes.c_int64
@@ -60,12 +59,23 @@ class SharedLibrary:
         message = (self.describe(status) or b"").decode(errors="replace")
         if self._is_for_gpu and status == _OLD_DRIVER:  # a user's template may have words of its own for it
             message = "CUDA driver version is insufficient for CUDA runtime version"
+        if self.is_emulated:
+            message = with_line(message, self.handle, self._origin[0])
         return faults.error_for(f"the launch failed with status {status}: {message}")
 
     def raise_own_error(self, status: int) -> None:
         """Raises unless the kernel declined the call or the machine is at fault, in which cases torch stands in."""
         if not isinstance(error := self.launch_error(status), Declined | MachineError):
             raise error
+
+
+def open_library(binary: bytes, digest: str) -> ctypes.CDLL:
+    try:
+        return _open(binary, digest)
+    except OSError as error:
+        message = f"the binary does not load: {error}"
+        otherwise = KernelError if _MALFORMED.search(str(error)) else MachineError
+        raise faults.machine_fault(message) or otherwise(message) from None
 
 
 def _open(binary: bytes, digest: str) -> ctypes.CDLL:

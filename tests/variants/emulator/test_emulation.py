@@ -46,11 +46,11 @@ def in_kernel(statement):
 
 LACKS = {
     "inline PTX": in_kernel('asm volatile("ex2.approx.f32 %0, %1;" : "=f"(x[0]) : "f"(x[1]));'),
-    "the wmma functions": "#include <mma.h>\n",
-    "CUB": "#include <cub/cub.cuh>\n",
+    "the parts of <mma.h>": "#include <mma.h>\nusing nvcuda::wmma::experimental::precision::u4;\n",
+    "CUB": "#include <cub/cub.cuh>\nusing Sort = cub::BlockRadixSort<int, 32, 1>;\n",
     "Thrust": "#include <thrust/device_vector.h>\n",
     "libcu++": "#include <cuda/barrier>\n",
-    "NVIDIA's libraries": "#include <curand_kernel.h>\n",
+    "NVIDIA's libraries": "#include <curand_kernel.h>\ncurandState state;\n",
     "textures": in_kernel("x[0] = tex1Dfetch<float>(cudaTextureObject_t{}, 0);"),
     "cooperative groups": in_kernel("cooperative_groups::this_grid().sync();"),
     "cooperative groups, except": "namespace cg = cooperative_groups;\n" + in_kernel("cg::coalesced_threads();"),

@@ -7,9 +7,6 @@
 
 namespace emulator::counting {
 
-extern "C" __attribute__((visibility("hidden"))) char __ehdr_start,
-    _end;  // the linker's names for this library's bounds
-
 // Only the kernel's own functions report their calls. A hook that is called with any other stack pointer than the
 // innermost one's comes from the emulator's code.
 struct Calls {

@@ -8,6 +8,7 @@ namespace emulator {
 // Any other address belongs to a stack, a variable at file scope, a buffer that is not watched or the emulator.
 EMULATOR_INLINE void check(const volatile void* pointer, size_t bytes, Access access) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
+  if (!kStrict && watched.size) check_watched(address, bytes, access);
   if (global_space.holds(address)) {
     check_global(address, bytes, access);
   } else if (shared_space.holds(address)) {

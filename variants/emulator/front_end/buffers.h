@@ -20,6 +20,34 @@ inline Buffer* placed;
 inline size_t placed_count;
 inline pthread_mutex_t placing = PTHREAD_MUTEX_INITIALIZER;  // one call's buffers at a time
 
+// Memory that is checked where it lies, because nothing else is near it: a piece of the workspace, or a tensor between
+// the gate's guards.
+inline List<Buffer> watched;
+constexpr intptr_t kWatchedMargin = 1 << 16;
+
+extern "C" __attribute__((visibility("default"))) void emulator_watch(const char* name, char* start, size_t bytes) {
+  watched.append() = {name, start, bytes, start};
+}
+
+extern "C" __attribute__((visibility("default"))) void emulator_stop_watching() { watched.size = 0; }
+
+inline void watch_part(const char* name, void* start, size_t bytes) {
+  if (global_space.holds(reinterpret_cast<uintptr_t>(start))) emulator_watch(name, static_cast<char*>(start), bytes);
+}
+
+EMULATOR_OUT_OF_LINE void check_watched(uintptr_t address, size_t bytes, Access access) {
+  const Buffer* nearest = nullptr;
+  intptr_t least = kWatchedMargin;
+  for (const Buffer& each : watched) {
+    const intptr_t offset = address - reinterpret_cast<uintptr_t>(each.copy);
+    const intptr_t beyond = offset < 0 ? -offset : offset + bytes - each.bytes;
+    if (beyond < least) nearest = &each, least = beyond;
+  }
+  if (nearest && in_kernel)
+    check_bounds(access, address - reinterpret_cast<uintptr_t>(nearest->copy), bytes, "the buffer", nearest->name,
+                 nearest->bytes);
+}
+
 inline bool place_buffers() {
   constexpr size_t kStretch = size_t{1} << 37;  // any 32-bit index of 16-byte elements stays inside it
   constexpr size_t kKeptAlignment = 4096;
@@ -51,7 +79,7 @@ extern "C" __attribute__((visibility("default"))) void emulator_return_buffers()
        ++each)  // an input may lie in memory that cannot be written
     if (each->copy && memcmp(each->original, each->copy, each->bytes)) memcpy(each->original, each->copy, each->bytes);
   global_space.release();
-  placed_count = 0;
+  placed_count = watched.size = 0;
   pthread_mutex_unlock(&placing);
 }
 

@@ -13,9 +13,6 @@ struct Misaligned {
   unsigned char alignment_bits;
 };
 
-extern "C" __attribute__((visibility("hidden"))) char __ehdr_start,
-    _end;  // the linker's names for this library's bounds
-
 // nvcc aligns a thread's own arrays and those at file scope as their uses need, which g++ does not.
 EMULATOR_OUT_OF_LINE void check_misaligned(const Misaligned& access, char* pointer) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(pointer);

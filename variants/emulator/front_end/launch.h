@@ -7,6 +7,7 @@ namespace emulator {
 
 inline BlockState block_states[kResidentBlocks];
 inline Stacks stacks;
+inline thread_local void (*on_fault)(const char* fault);
 
 #ifdef EMULATOR_COUNTING
 constexpr bool kCounting = true;
@@ -70,7 +71,7 @@ inline const char* run_grid(const cudaLaunchConfig_t& config, void (*body)(const
   stacks.reserve((blocks < kResidentBlocks ? blocks : kResidentBlocks) * threads);
   engine_rank = (threads + kWarpSize - 1) / kWarpSize * kWarpSize;
   gridDim = config.gridDim, blockDim = config.blockDim;
-  *fault_text = 0, idle_polls = 0;
+  *fault_text = 0, fault_trace.count = 0, idle_polls = 0;
   lowest_priority = uint64_t{1} << 40;  // nearly all priorities that are drawn lie far above it
   prepare_shared(config.dynamicSmemBytes);
   in_kernel = true;
@@ -89,6 +90,7 @@ inline cudaError_t launch_closure(const cudaLaunchConfig_t& config, size_t permi
   pthread_mutex_lock(&device);
   const char* fault = run_grid(config, body, closure);
   pthread_mutex_unlock(&device);
+  if (fault && on_fault) on_fault(fault);
   return fault ? report(cudaErrorLaunchFailure, fault) : cudaSuccess;
 }
 

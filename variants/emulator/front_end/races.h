@@ -38,6 +38,7 @@ struct DoubtfulWrite {
   char before[16];
   Access access;
   Stamp rival;  // its time is zero if any new value is allowed
+  Trace trace;
 };
 constexpr int kMostDoubts = 64;
 inline DoubtfulWrite doubts[kMostDoubts];
@@ -50,6 +51,7 @@ EMULATOR_OUT_OF_LINE void settle_doubts() {
       const Instance& own = variable.instances[this_slot];
       for (size_t i = 0; i < doubt->bytes && !kStrict; ++i) own.cells[(doubt->offset + i) >> own.cell_bits].write = {};
     } else if (doubt->rival.time()) {
+      if (!*fault_text) fault_trace = doubt->trace;
       report_race(variable, doubt->offset, doubt->access, doubt->rival);
     }
   }
@@ -69,11 +71,12 @@ EMULATOR_OUT_OF_LINE void doubt_write(SharedVariable& variable, const Cell& cell
                                       Access access) {
   if (doubt_count == kMostDoubts) return;
   DoubtfulWrite& doubt = doubts[doubt_count++];
-  doubt = {&variable, offset, bytes, {}, access, {}};
+  doubt.variable = &variable, doubt.offset = offset, doubt.bytes = bytes, doubt.access = access, doubt.rival = {};
   memcpy(doubt.before, variable.start + offset, bytes);
   const Stamp earlier[] = {cell.write, cell.reads[0], cell.reads[1]};
   for (const Stamp& each : earlier)
     if (!Past().holds(each) && !may_overlap(each, access)) doubt.rival = each;
+  if (!kStrict && doubt.rival.time()) doubt.trace.take();
   if (kStrict && doubt.rival.time() && doubt.rival.access() != access)
     report_race(variable, offset, access, doubt.rival);
 }

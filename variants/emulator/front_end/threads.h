@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "front_end/trace.h"
 #include "runtime_api.h"
 
 inline uint3 threadIdx, blockIdx;
@@ -68,6 +69,7 @@ EMULATOR_OUT_OF_LINE __attribute__((format(printf, 1, 2))) void stop(const char*
   if (*fault_text) return;
   const int used = sprintf(fault_text, "thread (%u, %u, %u) of block (%u, %u, %u) ", threadIdx.x, threadIdx.y,
                            threadIdx.z, blockIdx.x, blockIdx.y, blockIdx.z);
+  if (!fault_trace.count) fault_trace.take();
   va_list values;
   va_start(values, predicate);
   vsnprintf(fault_text + used, sizeof fault_text - used, predicate, values);

@@ -1,6 +1,8 @@
 // The calls of the CUDA runtime that a file's host code usually makes. Device memory is the host's own, and all work
 // is done by the time its call returns, so there is never anything to wait for.
 #pragma once
+#include <stdexcept>
+
 #include "front_end/launch.h"
 
 enum cudaMemcpyKind {
@@ -16,7 +18,10 @@ enum cudaFuncCache {
   cudaFuncCachePreferL1,
   cudaFuncCachePreferEqual
 };
-using cudaEvent_t = struct CUevent_st*;
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
+using cudaEvent_t = struct CUevent_st {
+  cudaStream_t stream;  // that it was last recorded on
+}*;
 constexpr unsigned cudaStreamDefault = 0, cudaStreamNonBlocking = 1, cudaHostAllocDefault = 0, cudaMemAttachGlobal = 1;
 constexpr unsigned cudaEventDefault = 0, cudaEventBlockingSync = 1, cudaEventDisableTiming = 2;
 
@@ -49,7 +54,8 @@ inline cudaError_t cudaGetLastError() {
 template <class Element>
 cudaError_t cudaMalloc(Element** memory, size_t bytes) {
   *memory = static_cast<Element*>(aligned_alloc(256, bytes / 256 * 256 + 256));
-  return *memory ? cudaSuccess : cudaErrorMemoryAllocation;
+  if (!*memory) return cudaErrorMemoryAllocation;
+  return memset(static_cast<void*>(*memory), 0xff, bytes), cudaSuccess;  // NaN, as shared memory starts
 }
 template <class Element>
 cudaError_t cudaMallocManaged(Element** memory, size_t bytes, unsigned = 0) {
@@ -74,7 +80,7 @@ inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t) { return cudaFree(m
 inline cudaError_t cudaMemset(void* memory, int byte, size_t bytes) { return cudaMemsetAsync(memory, byte, bytes); }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                                    cudaStream_t stream = nullptr) {
-  emulator::record.use(stream);
+  emulator::use_stream(stream);
   return memcpy(to, from, bytes), cudaSuccess;
 }
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
@@ -106,20 +112,52 @@ inline cudaError_t cudaDeviceSynchronize() {
   return emulator::last_status == cudaErrorLaunchFailure ? cudaErrorLaunchFailure : cudaSuccess;
 }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
-inline cudaError_t cudaStreamCreate(cudaStream_t* stream) {
-  return *stream = reinterpret_cast<cudaStream_t>(new char), cudaSuccess;
+// A blocking stream is ordered with the default stream in both directions, so that one stands for it.
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return *stream = reinterpret_cast<cudaStream_t>(flags & cudaStreamNonBlocking ? new char : nullptr), cudaSuccess;
 }
-inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
+inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return cudaStreamCreateWithFlags(stream, 0); }
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
+}
 inline cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return delete reinterpret_cast<char*>(stream), cudaSuccess;
 }
-inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned = 0) { return cudaSuccess; }
+inline cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned = 0) {
+  using namespace emulator;
+  for (Fork& fork : forks) {
+    if (fork.stream != event->stream || fork.origin != stream) continue;
+    const bool has_work = fork.has_work;
+    fork = forks.items[--forks.size];
+    if (has_work) use_stream(stream);
+    return cudaSuccess;
+  }
+  for (const Fork& fork : forks)
+    if (fork.stream == stream || fork.origin == stream) return cudaSuccess;
+  if (stream != event->stream) forks.append() = {stream, event->stream, false};
+  return cudaSuccess;
+}
 
-inline cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned = 0) { return *event = nullptr, cudaSuccess; }
+inline cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned = 0) { return *event = new CUevent_st{}, cudaSuccess; }
 inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
-inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t = nullptr) { return cudaSuccess; }
+inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream = nullptr) {
+  return event->stream = stream, cudaSuccess;
+}
 inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
-inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSuccess; }
 inline cudaError_t cudaEventElapsedTime(float*, cudaEvent_t, cudaEvent_t) {
   return emulator::report(cudaErrorNotSupported, "the emulator lacks a clock");
 }
+
+namespace emulator {
+
+// While one lives, a kernel's fault ends the host function that launched it. That might otherwise ignore the status, or
+// answer it with exit().
+struct ThrowingFaults {
+  ThrowingFaults() {
+    on_fault = [](const char* fault) { throw std::runtime_error(fault); };
+  }
+  ~ThrowingFaults() { on_fault = nullptr; }
+};
+
+}  // namespace emulator

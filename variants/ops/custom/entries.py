@@ -43,6 +43,11 @@ class Entry:
             raise self.error(f"must be a tuple of {of_what}")
         return self.value
 
+    def is_set(self, key: str) -> bool:
+        if not isinstance(value := self.value.get(key, False), bool):
+            raise self[key].error(f"must be True or False, not {value!r}")
+        return value
+
     def check_known(self, what: str, names: Iterable[str], known: Iterable[str]) -> None:
         for name in names:
             try:
@@ -66,7 +71,7 @@ class Entry:
         try:
             return call(self.value)
         except (Exception, SystemExit) as error:
-            raise located_error(self.source, self.path, error, f"{name or self.keys[-1]} raised ") from error
+            raise located_error(self.path, error, f"{name or self.keys[-1]} raised ") from error
 
     def _line(self, text: str | None) -> int | None:
         """The nearest to the entry, and to a `text` in it."""

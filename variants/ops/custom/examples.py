@@ -1,8 +1,8 @@
 """The inputs that a user's op is checked on, and what its reference makes of them."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from tuner.variants.ops.custom.entries import Entry
 from tuner.variants.ops.custom.signature import CustomSignature, Declared
 from tuner.variants.ops.custom.tolerance import Pair, Tolerance, automatic_tolerance
+from tuner.variants.spec.absent import or_none, stand_in
 from tuner.variants.spec.precision import dtype_name
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Scalars, Tensors, as_tuple
@@ -59,9 +60,15 @@ class Example:
             tolerances.append(automatic_tolerance(declared, result, self.shape, [pair, *others]))
         return tolerances
 
+    def without(self, names: Collection[str]) -> "Example":
+        """The same example with these optional tensors absent."""
+        pairs = zip(self.declared.inputs, self.inputs, strict=True)
+        return replace(self, inputs=tuple(stand_in(x) if each.name in names else x for each, x in pairs))
+
     def _results(self, inputs: Tensors, name: str) -> Tensors:
         declared, reference, copies = self.declared, self.declared.file["reference"], [x.clone() for x in inputs]
-        returned = reference.run(lambda f: f(*declared.form.in_declared_order([*copies, *self.scalars])), name)
+        given = declared.form.in_declared_order([*map(or_none, copies), *self.scalars])
+        returned = reference.run(lambda f: f(*given), name)
         outputs = as_tuple(returned) if declared.returned else ()
         _check_sizes(reference, outputs, declared.returned, self.shape)
         for each, before, after in zip(declared.inputs, inputs, copies, strict=True):
@@ -77,10 +84,15 @@ def make_example(declared: CustomSignature, shape: Shape, seed: int, device: tor
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if example.value:
-            made = as_tuple(example.run(lambda f: f(**shape)))
-        else:  # a float64 kernel must not get away with reading its inputs as float32
-            drawn = torch.promote_types(declared.precision.dtype, torch.float32)
-            made = tuple(torch.randn(each.size_at(shape), dtype=drawn) for each in declared.inputs)
+            made = list(as_tuple(example.run(lambda f: f(**shape))))
+        else:
+            made = [_normal(declared, each, shape) for each in declared.inputs]
+        # A row also serves calls that give an optional tensor, so the gate needs one. It leaves them out itself.
+        for each, position in zip(declared.inputs, form.tensors, strict=True):
+            if each.optional and position < len(made) and made[position] is None:
+                if not each.dtype.is_floating_point:
+                    raise example.error(f"returns None as {each.name}: give a tensor, which the gate also leaves out")
+                made[position] = _normal(declared, each, shape)
     if form.scalars and len(made) != len(form.names):
         raise example.error(f"returns {len(made)} values, and must return {', '.join(form.names)}")
     tensors = [made[position] for position in form.tensors] if form.scalars else made
@@ -88,6 +100,11 @@ def make_example(declared: CustomSignature, shape: Shape, seed: int, device: tor
     inputs = tuple(_as_input(example, each, x, device) for each, x in zip(declared.inputs, tensors, strict=True))
     scalars = (_as_scalar(example, name, kind, made[form.names.index(name)]) for name, kind in declared.scalars.items())
     return Example(declared, shape, inputs, tuple(scalars))
+
+
+def _normal(declared: CustomSignature, tensor: Declared, shape: Shape) -> torch.Tensor:
+    """A float64 kernel must not get away with reading its inputs as float32."""
+    return torch.randn(tensor.size_at(shape), dtype=torch.promote_types(declared.precision.dtype, torch.float32))
 
 
 @functools.lru_cache(maxsize=16)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tuner.variants.ops.custom.family_entries import FamilyEntry
 from tuner.variants.ops.custom.op_file import NAME
-from tuner.variants.ops.custom.plain_family import CUDA_SUFFIXES, LAUNCH_KEYS, plain_family
+from tuner.variants.ops.custom.plain_family import CUDA_SUFFIXES, PLAIN_KEYS, plain_family
 from tuner.variants.ops.custom.signature import CustomSignature
 from tuner.variants.ops.custom.triton_family import triton_family
 from tuner.variants.spec.family import Family
@@ -26,7 +26,8 @@ def _function_family(entry: FamilyEntry) -> Family:
 
 # Each kind of family: how it is read, the keys that it needs, and its other keys. Its first key tells it from the rest.
 _KINDS: tuple[tuple[Callable[[FamilyEntry], Family], tuple[str, ...], tuple[str, ...]], ...] = (
-    (plain_family, ("source", "entry", "arguments"), ("parameters", "constraints", "flags", *LAUNCH_KEYS)),
+    (plain_family, ("source", "entry"), PLAIN_KEYS),
+    (plain_family, ("text", "entry"), PLAIN_KEYS),
     (triton_family, ("autotuned", "function"), ("device", "constraints")),
     (_template_family, ("template", "type"), ("device", "parameters", "constraints")),
     (_function_family, ("function",), ("device", "parameters", "constraints")),
@@ -46,4 +47,4 @@ def family_in(declared: CustomSignature, name: str, folder: Path | None) -> Fami
             if foreign := [key for key in given if key not in needed + optional]:
                 raise entry[foreign[0]].error(f"does not go with {needed[0]!r}")
             return reader(entry)
-    raise entry.error("needs either a template and its type, a source with its entry, or a function")
+    raise entry.error("needs either a template and its type, a source or text with its entry, or a function")

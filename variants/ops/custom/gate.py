@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -24,7 +24,7 @@ from tuner.variants.spec.signature import Scalars, Tensors
 
 _HARD_SEEDS = (1, 2, 3)  # of the further inputs that a finalist must pass
 _REFERENCES_SHARE = 0.5  # of the tolerance, that the reference may use up on a scalar that the gate has made up
-_MOST_COMBINED_BOOLS = 4  # with more bools than this, each is flipped alone
+_MOST_COMBINED = 4  # with more bools and optional tensors than this, they are not switched in every combination
 _LARGEST_DRY_RUN_BYTES = 1 << 24
 _ROUND_SIZE, _RAGGED_SIZES = "64", ("37", "19", "11", "7", "5", "3", "2", "13")
 
@@ -35,6 +35,7 @@ class CustomGate(Gate):
     def __init__(self, declared: CustomSignature, costs: Costs) -> None:
         self._example, self._costs, count = functools.partial(make_example, declared), costs, len(declared.axes)
         self._tightenings: dict[Shape, list[Tightening]] = {}
+        self._optional = [each.name for each in declared.inputs if each.optional]
         ragged = "x".join(_RAGGED_SIZES[:count])
         # With more than three axes, the round shape would be too large.
         self.check_shapes = ("x".join([_ROUND_SIZE] * count), ragged) if count <= 3 else (ragged,)
@@ -48,7 +49,7 @@ class CustomGate(Gate):
             case = self._case(f"the input of seed {seed}", self._example(shape, seed, device))
             seen.append(case.scalars)
             yield case
-        if any(seen):
+        if any(seen) or self._optional:
             yield from self._with_other_scalars(self._example(shape, 0, device), seen)
 
     def range_cases(
@@ -61,6 +62,8 @@ class CustomGate(Gate):
             if any(isinstance(value, bool) for value in example.scalars):
                 flipped = tuple(not value if isinstance(value, bool) else value for value in example.scalars)
                 yield self._case(f"{name} with its bools flipped", replace(example, scalars=flipped), tuned)
+            if self._optional:
+                yield self._case(f"{name} without {', '.join(self._optional)}", example.without(self._optional), tuned)
         yield self._case(f"the input at {tuned}, after other sizes", self._example(tuned, 0, device))
 
     def dry_run(self, shape: Shape) -> None:
@@ -70,17 +73,24 @@ class CustomGate(Gate):
             self.timing_case(shape, "strict", torch.device("cpu"))
 
     def _with_other_scalars(self, example: Example, seen: Sequence[Scalars]) -> Iterator[Case]:
-        """A row serves every value of a scalar, whichever values `example` happens to make."""
+        """A row serves every value of a scalar, and calls without an optional tensor, whatever `example` makes."""
         given = dict(zip(example.declared.scalars, example.scalars, strict=True))
 
-        def varied(changes: dict[str, float]) -> tuple[str, Example]:
+        def varied(changes: Mapping[str, float | None]) -> tuple[str, Example]:
             name = "the timing input with " + ", ".join(f"{name}={value}" for name, value in changes.items())
-            return name, replace(example, scalars=tuple((given | changes).values()))
+            scalars = tuple(value if (other := changes.get(key)) is None else other for key, value in given.items())
+            return name, replace(example, scalars=scalars).without(changes)
 
-        bools = [name for name, value in given.items() if isinstance(value, bool)]
-        for count in range(1, len(bools) + 1) if len(bools) <= _MOST_COMBINED_BOOLS else (1,):
-            for flipped in itertools.combinations(bools, count):
-                yield self._case(*varied({name: not given[name] for name in flipped}))
+        switches: dict[str, bool | None] = {name: not x for name, x in given.items() if isinstance(x, bool)}
+        switches |= dict.fromkeys(self._optional)
+        for count in range(1, len(switches) + 1) if len(switches) <= _MOST_COMBINED else (1, len(switches)):
+            for switched in itertools.combinations(switches, count):
+                title, changed = varied({name: switches[name] for name in switched})
+                try:
+                    yield self._case(title, changed)
+                except InputError:  # a reference may want two tensors together, but must take a call with neither
+                    if set(self._optional).isdisjoint(switched) or set(self._optional) == set(switched):
+                        raise
         truths = example.truths
         for index, (name, value) in enumerate(given.items()):
             for other in _other_values(value, is_varied=any(each[index] != value for each in seen)):

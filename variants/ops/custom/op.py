@@ -10,13 +10,14 @@ from typing import Any
 
 from tuner.variants.errors import InputError, KernelError
 from tuner.variants.load import archive
-from tuner.variants.load.op_module import OpSource
+from tuner.variants.load.op_module import OpSource, place_of
 from tuner.variants.ops.custom.families import family_in
 from tuner.variants.ops.custom.gate import CustomGate
 from tuner.variants.ops.custom.mistakes import refuse_mistakes
 from tuner.variants.ops.custom.op_file import OpFile, run_file
 from tuner.variants.ops.custom.signature import CustomSignature
 from tuner.variants.ops.custom.source import digests_in_every_python, imports_digest, read_source
+from tuner.variants.spec.absent import is_absent, or_none
 from tuner.variants.spec.binding import Binding
 from tuner.variants.spec.costs import Costs
 from tuner.variants.spec.family import Family, Variant
@@ -66,8 +67,8 @@ class CustomBinding(Binding):
     def __init__(self, file: OpFile, signatures: Iterable[CustomSignature]) -> None:
         super().__init__(baseline=self._baseline, fake=self._fake)
         self._file, self._reference = file, file["reference"].value
-        self._by_dtypes = {each.input_dtypes: each for each in signatures}
-        self._form = next(iter(self._by_dtypes.values())).form
+        self._signatures = list(signatures)
+        self._form = self._signatures[0].form
         self._order = self._form.in_declared_order(range(len(self._form.names)))
 
     @functools.cached_property
@@ -81,14 +82,16 @@ class CustomBinding(Binding):
     def _baseline(self, *inputs: Any) -> Tensors:
         """What the reference of an op with no outputs returns is ignored."""
         form = self._form
-        returned = self._reference(*([inputs[index] for index in self._order] if form.scalars else inputs))
+        given = [inputs[index] for index in self._order] if form.scalars else inputs
+        returned = self._reference(*(map(or_none, given) if form.optional else given))
         outputs = tuple(each.contiguous() for each in as_tuple(returned)) if form.outputs else ()
         return apart_from(outputs, [inputs[index] for index in form.mutated]) if form.mutated else outputs
 
     def _fake(self, *given: Any) -> Tensors:
         """A reference that reads its indices cannot run without data, so the declarations are used where they apply."""
         inputs = given[: len(self._form.tensors)]
-        signature = self._by_dtypes.get(tuple(x.dtype for x in inputs))
+        dtypes = [(index, x.dtype) for index, x in enumerate(inputs) if not is_absent(x)]
+        signature = next((x for x in self._signatures if all(x.input_dtypes[at] == it for at, it in dtypes)), None)
         if signature and not self._file.is_interface_1:  # its reference may return any dtype
             with contextlib.suppress(InputError):
                 return tuple(inputs[0].new_empty(each.size, dtype=each.dtype) for each in signature.outputs(*inputs))
@@ -118,6 +121,9 @@ class CustomOp(Op):
     @property
     def packages(self) -> frozenset[str]:
         return self.file.packages
+
+    def place_of(self, error: BaseException) -> str | None:
+        return place_of(error, self.file.path)
 
     def copy_test(self, like: Tensors) -> Callable[[Tensors], bool]:
         return self.signature.copy_test(like)

@@ -14,6 +14,7 @@ from tuner.variants.spec.signature import as_tuple
 
 INTERFACE = 2
 NAME = re.compile(r"[a-z_][a-z0-9_]{0,39}")
+_AXIS = re.compile(NAME.pattern, re.IGNORECASE | re.ASCII)
 _TAKEN_AXES = ("op", "device", "dtype", "target")  # these are keyword arguments of `select` and `list_variants`
 
 
@@ -35,9 +36,12 @@ class OpFile(Entry):
     @functools.cached_property
     def axes(self) -> tuple[str, ...]:
         axes = (entry := self["AXES"]).sequence('one to eight names, such as ("m", "n") or ("n",)', range(1, 9))
+        taken = set(_TAKEN_AXES)  # in lower case, because shapes may be typed in either
         for axis in axes:
-            if not isinstance(axis, str) or not NAME.fullmatch(axis) or axis in _TAKEN_AXES or axes.count(axis) > 1:
-                raise entry.error(f"needs distinct lower-case names other than {', '.join(_TAKEN_AXES)}: {axis!r}")
+            if not isinstance(axis, str) or not _AXIS.fullmatch(axis) or axis.lower() in taken:
+                rule = f"distinct names of one word, whatever their case, other than {', '.join(_TAKEN_AXES)}"
+                raise entry.error(f"needs {rule}: {axis!r}")
+            taken.add(axis.lower())
         return tuple(axes)
 
     @functools.cached_property

@@ -11,6 +11,7 @@ from tuner.variants.errors import InputError
 from tuner.variants.ops.custom.entries import Entry
 from tuner.variants.ops.custom.op_file import OpFile
 from tuner.variants.ops.custom.sizes import Size, size_in
+from tuner.variants.spec.absent import is_absent
 from tuner.variants.spec.precision import ALL_PRECISIONS, Precision, dtype_name
 from tuner.variants.spec.shape import Axes, Shape
 from tuner.variants.spec.signature import CallForm, Layout, Signature, Tensors
@@ -33,6 +34,7 @@ class Declared:
     has_own_dtype: bool  # if not, it has the op's
     mutated: bool = False
     zeroed: bool = False
+    optional: bool = False
 
     def size_at(self, shape: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(size.at(shape) for size in self.sizes)
@@ -52,7 +54,7 @@ class CustomSignature(Signature):
         self.file, self.precision, self.axes = file, precision, Axes(file.axes)
         inputs, outputs = (file.get(name, {}).entries('{"x": ("m", "n")}') for name in ("INPUTS", "OUTPUTS"))
         self.scalars = {name: x.value for name, x in inputs.items() if any(x.value is t for t in (float, int, bool))}
-        self.inputs = [self._tensor(x, "mutated") for name, x in inputs.items() if name not in self.scalars]
+        self.inputs = [self._tensor(x, "mutated", "optional") for name, x in inputs.items() if name not in self.scalars]
         self.returned = [self._tensor(x, "zeroed") for x in outputs.values()]
         self.results = self.returned + [each for each in self.inputs if each.mutated]
         self.tensors = self.inputs + self.returned
@@ -66,10 +68,12 @@ class CustomSignature(Signature):
             scalar_types=tuple(each.__name__ for each in self.scalars.values()),
             mutated=self.mutated,
             outputs=len(outputs),
+            optional=tuple(names.index(each.name) for each in self.inputs if each.optional),
         )
-        # The first input that has the op's dtype, if any has.
-        self.typed_input = next((index for index, each in enumerate(self.inputs) if not each.has_own_dtype), None)
-        self._sources = {axis: self._source_of(axis) for axis in self.axes}
+        required = {index: each for index, each in enumerate(self.inputs) if not each.optional}
+        # The first of those that has the op's dtype, if any has.
+        self.typed_input = next((index for index, each in required.items() if not each.has_own_dtype), None)
+        self._sources = self._sources_among(required)
         read_only = (index for index, each in enumerate(self.inputs) if not each.mutated)
         self._read_only_pairs = list(itertools.combinations(read_only, 2))
 
@@ -77,19 +81,19 @@ class CustomSignature(Signature):
         if len(inputs) != len(self.inputs):
             names = ", ".join(each.name for each in self.inputs)
             raise InputError(f"{self.file.name} takes {names}, not {len(inputs)} inputs")
-        for declared, x in zip(self.inputs, inputs, strict=True):
+        given = [(each, x) for each, x in zip(self.inputs, inputs, strict=True) if not (each.optional and is_absent(x))]
+        for declared, x in given:
             if x.dim() != len(declared.sizes):
                 raise InputError(f"{declared.name} must be {declared.sizes}, and is {tuple(x.shape)}")
-        sizes = {
-            axis: (inputs[index].shape[dimension] - offset) // slope
-            for axis, (index, dimension, slope, offset) in self._sources.items()
-        }
+        sizes: dict[str, int] = {}
+        for axis, (index, dimension, source) in self._sources.items():
+            sizes[axis] = source.solved(axis, inputs[index].shape[dimension], sizes)
         if any(size < 0 for size in sizes.values()):
             raise InputError(f"the inputs are too small: they give {sizes}")
-        for declared, x in zip(self.inputs, inputs, strict=True):
+        for declared, x in given:
             if declared.size_at(sizes) != x.shape:
                 raise InputError(f"{declared.name} must be {declared.sizes} with {sizes}, and is {tuple(x.shape)}")
-        return Shape(self.axes, tuple(sizes.values()))
+        return Shape(self.axes, tuple(sizes[axis] for axis in self.axes))
 
     def dtype_of(self, *inputs: torch.Tensor) -> torch.dtype:
         return self.precision.dtype if self.typed_input is None else inputs[self.typed_input].dtype
@@ -128,20 +132,26 @@ class CustomSignature(Signature):
         shape = self.shape_of(*inputs)
         return tuple(Layout.contiguous(each.size_at(shape), each.dtype) for each in self.returned)
 
-    def _tensor(self, entry: Entry, flag: str) -> Declared:
-        name, dtype = entry.keys[-1], self.precision.dtype
+    def parts_of(self, entry: Entry, *flags: str) -> tuple[Entry, torch.dtype | None, dict[str, bool]]:
+        """A tensor is its shape, or a dictionary with that. Returns the shape, any dtype of its own, and its flags."""
         if not isinstance(entry.value, Mapping):
-            scalar = ", or for a scalar one of the types float, int and bool" if entry.keys[0] == "INPUTS" else ""
-            return Declared(name, entry, self._sizes(entry, scalar), dtype, has_own_dtype=False)
-        entry.check_known("key", map(str, entry.value), ("shape", "dtype", flag))
+            return entry, None, dict.fromkeys(flags, False)
+        entry.check_known("key", map(str, entry.value), ("shape", "dtype", *flags))
         if "shape" not in entry.value:
             raise entry.error('needs a shape, as in {"shape": ("n",), "dtype": "int64"}')
-        if not isinstance(is_set := entry.get(flag, False).value, bool):
-            raise entry[flag].error(f"must be True or False, not {is_set!r}")
-        if has_own_dtype := "dtype" in entry.value:
+        dtype = None
+        if "dtype" in entry.value:
             entry["dtype"].check_known("dtype", [own := dtype_name(entry.value["dtype"])], _DTYPES)
             dtype = getattr(torch, own)
-        return Declared(name, entry, self._sizes(entry["shape"]), dtype, has_own_dtype, **{flag: is_set})
+        return entry["shape"], dtype, {flag: entry.is_set(flag) for flag in flags}
+
+    def _tensor(self, entry: Entry, *flags: str) -> Declared:
+        shape, own, settings = self.parts_of(entry, *flags)
+        if settings.get("optional") and settings["mutated"]:
+            raise entry.error("is both optional and mutated, so declare one op with it and another without")
+        may_be_scalar = shape is entry and entry.keys[0] == "INPUTS"
+        sizes = self._sizes(shape, ", or for a scalar one of the types float, int and bool" if may_be_scalar else "")
+        return Declared(entry.keys[-1], entry, sizes, own or self.precision.dtype, own is not None, **settings)
 
     def _sizes(self, entry: Entry, or_else: str = "") -> tuple[Size, ...]:
         written = entry.sequence(f'axes and sizes, such as ("m", 3) or ("n",){or_else}')
@@ -150,14 +160,19 @@ class CustomSignature(Signature):
             raise entry.error(f"has the size {small[0]}, and a size must be at least 1")
         return sizes
 
-    def _source_of(self, axis: str) -> tuple[int, int, int, int]:
-        """The input and the dimension that tell a call's size on this axis, and that dimension's slope and offset."""
-        for index, tensor in enumerate(self.inputs):
-            for dimension, size in enumerate(tensor.sizes):
-                if size.line and size.axes == (axis,):
-                    return index, dimension, *size.line
-        how = f"alone or as a * {axis} + b, so a call could not tell its size"
-        raise self.file["AXES"].error(f"has {axis!r}, which no input has {how}")
+    def _sources_among(self, inputs: Mapping[int, Declared]) -> dict[str, tuple[int, int, Size]]:
+        """For each axis, the input, dimension and size that tell it in a call. Each may need the axes before it."""
+        places = [(index, *place) for index, each in inputs.items() for place in enumerate(each.sizes)]
+        places.sort(key=lambda place: len(place[2].axes))
+        sources: dict[str, tuple[int, int, Size]] = {}
+        while left := [axis for axis in self.axes if axis not in sources]:
+            told = next(((axis, place) for place in places for axis in left if place[2].tells(axis, sources)), None)
+            if told is None:
+                which = "no input that is required" if len(inputs) < len(self.inputs) else "no input"
+                how = f"alone or as a * {left[0]} + b, so a call could not tell its size"
+                raise self.file["AXES"].error(f"has {left[0]!r}, which {which} has {how}")
+            sources[told[0]] = told[1]
+        return sources
 
 
 def _copy(x: torch.Tensor) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 import ast
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tuner.variants.errors import InputError, choose
 from tuner.variants.ops.custom.entries import Entry
@@ -22,13 +22,29 @@ class Size:
         self.axes = tuple(dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)))
         for name in self.axes:
             choose("axis", name, dict.fromkeys(axes))
-        self.line: tuple[int, int] | None = None  # the slope and offset, if it is `slope * axis + offset`
-        if len(self.axes) <= 1 and _degree(tree) <= 1:
-            try:
-                offset, at_one = (self.at(dict.fromkeys(self.axes, size)) for size in (0, 1))
+        self._linear_in = [axis for axis in self.axes if _degree(tree, axis) == 1]
+        if self._linear_in or not self.axes:
+            try:  # the sizes differ, so that a difference of two axes is not zero
+                usual = {axis: 7919 * 31**place for place, axis in enumerate(self.axes)}
+                self.at(usual)
+                self._linear_in = [axis for axis in self._linear_in if self._line(axis, usual)[0]]
             except InputError:
                 raise InputError(f"entry {written!r}, which divides by zero") from None
-            self.line = (at_one - offset, offset) if at_one != offset else None
+
+    def tells(self, axis: str, known: Collection[str]) -> bool:
+        """Whether it is `slope * axis + offset`, where those two follow from the `known` axes."""
+        return axis in self._linear_in and all(each == axis or each in known for each in self.axes)
+
+    def solved(self, axis: str, size: int, known: Mapping[str, int]) -> int:
+        """The axis's value at which this has the given size, rounded down."""
+        slope, offset = self._line(axis, known)
+        if slope == 0:
+            raise InputError(f"the size {self.written} does not tell {axis} at {dict(known)}")
+        return (size - offset) // slope
+
+    def _line(self, axis: str, known: Mapping[str, int]) -> tuple[int, int]:
+        offset = self.at({**known, axis: 0})
+        return self.at({**known, axis: 1}) - offset, offset
 
     def at(self, shape: Mapping[str, int]) -> int:
         try:
@@ -61,13 +77,13 @@ def _is_allowed(node: ast.AST) -> bool:
     return isinstance(node, (ast.Name, ast.Load, ast.BinOp, ast.UnaryOp, ast.USub, *_OPERATORS))
 
 
-def _degree(node: ast.expr) -> int:
-    """As a polynomial in the axes. It is above 1 for a quotient or a remainder that has an axis, which is no line."""
+def _degree(node: ast.expr, axis: str) -> int:
+    """As a polynomial in the axis. It is above 1 for a quotient or a remainder that has the axis, which is no line."""
     if isinstance(node, ast.UnaryOp):
-        return _degree(node.operand)
+        return _degree(node.operand, axis)
     if not isinstance(node, ast.BinOp):
-        return int(isinstance(node, ast.Name))
-    left, right = _degree(node.left), _degree(node.right)
+        return int(isinstance(node, ast.Name) and node.id == axis)
+    left, right = _degree(node.left, axis), _degree(node.right, axis)
     if isinstance(node.op, ast.Add | ast.Sub):
         return max(left, right)
     return (left + right) * (1 if isinstance(node.op, ast.Mult) else 2)

@@ -74,7 +74,7 @@ def imports_digest(source: OpSource, packages: frozenset[str]) -> str:
 def digest_of(source: OpSource, dump: Callable[[ast.AST], str] = ast.dump) -> str:
     """It is equal for files that differ only in comments, layout and FAMILIES."""
     kept = [node for node in ast.parse(source.text).body if not re.match(r"FAMILIES\b", ast.unparse(node))]
-    kept += [node for _, text in source.modules for node in _tree_of(text).body]
+    kept += [node for _, text in source.modules for node in tree_of(text).body]
     return hashlib.sha256("".join(map(dump, kept)).encode()).hexdigest()
 
 
@@ -100,7 +100,7 @@ def _dump(node: object, python: tuple[int, int]) -> str:
     return f"{type(node).__name__}({', '.join(shown)})"
 
 
-def _tree_of(text: str | bytes) -> ast.Module:
+def tree_of(text: str | bytes) -> ast.Module:
     """It is empty if the text does not parse. Running the text will then report that, with the line."""
     try:
         return ast.parse(text)
@@ -113,7 +113,7 @@ def _imports(text: str | bytes, package: tuple[str, ...] | None = None) -> Itera
 
     Relative imports are left out unless the text's `package` is given.
     """
-    for node in ast.walk(_tree_of(text)):
+    for node in ast.walk(tree_of(text)):
         if isinstance(node, ast.Import):
             yield from (tuple(alias.name.split(".")) for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not (node.level and package is None):

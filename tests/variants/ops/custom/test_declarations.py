@@ -133,11 +133,11 @@ def test_a_size_is_what_python_makes_of_it_and_a_line_is_exact(text, n):
         return
     size = Size(text, ["n"])
     assert size.at({"n": n}) == expected
-    assert size.line is None or size.line[0] * n + size.line[1] == expected
+    assert not size.tells("n", ()) or size.solved("n", expected, {}) == n
 
 
 def test_an_axis_may_have_the_name_of_a_keyword():
-    assert (Size("in", ["in"]).at({"in": 5}), Size("in", ["in"]).line) == (5, (1, 0))
+    assert (Size("in", ["in"]).at({"in": 5}), Size("in", ["in"]).solved("in", 5, {})) == (5, 5)
 
 
 def test_an_axis_is_worked_out_from_an_expression(tmp_path):

@@ -1,0 +1,150 @@
+"""Kernels in the styles that people publish go in as they are, and are rejected with a bug planted."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support.op_files import binary_of, gate, op_in, publish
+from tuner.variants.build.ninja import build
+from tuner.variants.build.recipe import recipe_for
+from tuner.variants.errors import BuildError, InputError
+from tuner.variants.spec.targets import get_target
+
+STYLES = Path(__file__).with_name("styles")
+# Each style's source, a variant, a shape and the device that checks it without a GPU.
+CASES = {
+    "launcher": ("launcher.cu", "two_launches/block_size=64,BLOCK_THREADS=64", "200", "emulator"),
+    "constant": ("constant.cu", "windowed/block_size=64", "100x5", "emulator"),
+    "wmma": ("wmma.cu", "tiles/WARPS=2", "32x48x32", "emulator"),
+    "text": ("texts.py", "chunks/size=4", "10x7", "cpu"),
+    "inline": ("texts.py", "inline/THREADS=64", "100", "emulator"),
+}
+QUICK = ("launcher", "text")
+FULL, ON_GPU = pytest.mark.full, [pytest.mark.gpu, pytest.mark.device]
+FOR_CUDA = [name for name, case in CASES.items() if case[3] == "emulator"]
+
+
+def op_of(folder, style, *changes):
+    names = f"{style}_op.py", CASES[style][0]
+    return op_in(folder, {name: (STYLES / name).read_text() for name in names}, *changes)
+
+
+def finding_of(folder, style, *changes, device=None):
+    _, variant, shape, own_device = CASES[style]
+    return gate(op_of(folder, style, *changes), variant, shape, device or own_device)
+
+
+def line_of(style, text):
+    name = CASES[style][0]
+    return f"{name}:{(STYLES / name).read_text().partition(text)[0].count(chr(10)) + 1}"
+
+
+@pytest.mark.parametrize("style", CASES)
+def test_the_op_file_is_short_and_the_source_knows_nothing_of_it(style):
+    assert len((STYLES / f"{style}_op.py").read_text().splitlines()) <= 25
+    assert not re.search("(?i)tuner", (STYLES / CASES[style][0]).read_text())
+
+
+@pytest.mark.parametrize(
+    ("style", "device"),
+    [
+        *(pytest.param(style, None, marks=() if style in QUICK else FULL) for style in CASES),
+        *(pytest.param(style, "cuda", marks=ON_GPU) for style in FOR_CUDA),
+    ],
+)
+def test_it_passes_the_gate(tmp_path, style, device):
+    finding = finding_of(tmp_path, style, device=device)
+    assert finding.ok, finding.message
+
+
+@FULL
+@pytest.mark.parametrize("style", [style for style in FOR_CUDA if style != "inline"])  # see test_extensions.py
+def test_it_compiles_for_sm_90(tmp_path, style, nvcc):
+    assert build(recipe_for(op_of(tmp_path, style).variant(CASES[style][1]), get_target("sm_90"))).startswith(b"PK")
+
+
+@pytest.mark.parametrize(
+    ("style", "old", "new", "said", "line"),
+    [
+        ("launcher", "(-(-N // block_size),)", "(N // block_size,)", "bounds.* `partials`", "partials[blockIdx.x] ="),
+        ("text", "(-(-R // size), W)", "(R // size, W)", "outside its scratch memory, .* partials", None),
+        ("text", ', "zeroed": True', "", "on the timing input", None),
+        ("text", "(weights ? weights[row] : 1)", "(weights ? weights[row] : 0)", "with weights=None", None),
+        pytest.param("launcher", "__syncthreads();", "", "race", "warps[w", marks=FULL),
+        pytest.param("constant", "__syncthreads();", "", "race", None, marks=FULL),
+        pytest.param("constant", "d_filter[64]", "d_filter[4]", "does not support", None, marks=FULL),
+        pytest.param("wmma", "if (column >= N) return;", "", "reads out of bounds", "wmma::load_matrix", marks=FULL),
+        pytest.param("wmma", "wmma::col_major", "wmma::row_major", "bounds|error", None, marks=FULL),
+        pytest.param("inline", "if (i >= n) return;", "if (i > n) return;", "bounds.* `x`", "y[i] =", marks=FULL),
+    ],
+)
+def test_a_planted_bug_is_rejected(tmp_path, style, old, new, said, line):
+    finding = finding_of(tmp_path, style, (old, new))
+    assert not finding.ok
+    assert re.search(said, finding.message)
+    if line == "warps[w":  # either the write or the read may come second
+        assert finding.message.endswith((line_of(style, "warps[warp] = sum"), line_of(style, "total += warps[w]")))
+    elif line:
+        assert finding.message.endswith(f", at {line_of(style, line)}")
+
+
+def test_an_optional_tensor_may_be_none_or_left_out(tmp_path, store, launches):
+    dispatch = publish(store, op_of(tmp_path, "text"), "chunks/size=4", "10x7")
+    x, weights = torch.randn(12, 7), torch.randn(12)
+    for _ in range(3):  # the native cache repeats the later calls
+        torch.testing.assert_close(dispatch.call("column_sums", x, weights), weights @ x)
+        torch.testing.assert_close(dispatch.call("column_sums", x, None), x.sum(0))
+        torch.testing.assert_close(dispatch.call("column_sums", x=x), x.sum(0))
+    assert len(launches) == 9
+    assert dispatch.select("column_sums", R=10, W=7).match == "exact"
+    torch.testing.assert_close(dispatch.call("column_sums", x.double()), x.double().sum(0))
+    with pytest.raises(InputError, match="takes a tensor as x, not NoneType"):
+        dispatch.call("column_sums", None, weights)
+
+
+def test_an_absent_tensor_passes_through_autograd_vmap_and_the_compiler(tmp_path, store, launches):
+    dispatch = publish(store, op_of(tmp_path, "text"), "chunks/size=4", "10x7")
+    x = torch.randn(10, 7, requires_grad=True)
+
+    def sums(x):
+        return dispatch.call("column_sums", x)
+
+    for function in (sums, torch.compile(sums, backend="aot_eager", fullgraph=True)):
+        torch.testing.assert_close(torch.autograd.grad(function(x).square().sum(), x)[0], 2 * x.sum(0).expand(10, 7))
+    torch.testing.assert_close(torch.vmap(sums)(x.detach().expand(2, 10, 7)), x.detach().sum(0).expand(2, 7))
+    assert len(launches) == 4
+
+
+def test_variants_that_differ_only_in_an_argument_share_one_library(tmp_path):
+    op, target = op_of(tmp_path, "text"), get_target("cpu")
+    one, other = (recipe_for(op.variant(f"chunks/size={size}"), target) for size in (4, 16))
+    assert one.files == other.files
+
+
+def test_a_compiler_error_in_a_text_has_its_line_in_the_python_file(tmp_path):
+    with pytest.raises(BuildError, match=line_of("text", "sums[at] = 0;")):
+        binary_of(op_of(tmp_path, "text", ("sums[at] = 0;", "sums[at] = zero;")), "chunks/size=4")
+
+
+@pytest.mark.parametrize(
+    ("style", "old", "new", "said"),
+    [
+        ("constant", '        "constants": {"d_filter": "filter"},\n', "", "line 10: .* leaves out the input filter"),
+        ("constant", '"d_filter": "filter"', '"d_filter": "filtre"', "line 11: .* unknown input tensor 'filtre'"),
+        ("constant", '"d_filter": "filter"', '"x; y": "filter"', "needs the name of a __constant__ variable"),
+        ("constant", '"filter": ("f",)', '"filter": ("f * f",)', "AXES has 'n', which no input has"),
+        ("launcher", '"entry": "global_norm"', '"entry": "finish"', "is a CUDA kernel, so it needs 'block'"),
+        ("launcher", '"norm", "partials",', '"norm",', "leaves out partials"),
+        ("launcher", '{"partials":', '{"x":', "has the name of an input"),
+        ("launcher", 'AXES = ("N",)', 'AXES = ("N", "n")', "whatever their case"),
+        ("text", '"optional": True', '"optional": True, "mutated": True', "both optional and mutated"),
+        ("text", '"x": ("R", "W")', '"x": (3, "W")', "'R', which no input that is required has"),
+        ("text", '"text": COLUMN_SUMS', '"text": [COLUMN_SUMS]', "must be C.. or CUDA in one string"),
+        ("inline", '"extension": True', '"extension": True, "block": 4', "does not go with 'extension'"),
+    ],
+)
+def test_a_mistake_in_the_op_file_is_named(tmp_path, style, old, new, said):
+    with pytest.raises(InputError, match=said):
+        op_of(tmp_path, style, (old, new))
