@@ -99,6 +99,8 @@ def _objection(known: _Offer, offer: _Offer, is_outdated: IsOutdated) -> Reason 
     # The same variant may have been mended, or have had its range narrowed.
     if has_raced or old is None or new is None or old.variant == new.variant or _is_torch(old):
         return None
+    if new.kind == "triton" and (old.toolchain, old.source_hash) != (new.toolchain, new.source_hash):
+        return None  # another Triton, another source or another size of launch
     # One machine may be slower than the other, and one time may have been disturbed, so both measures must agree.
     is_slower = new.time_us > old.time_us or new.baseline_us / new.time_us < old.baseline_us / old.time_us
     if not (_is_torch(new) or is_slower) or is_outdated(old, new):

@@ -19,7 +19,7 @@ from tuner.store.rows import Row as Row  # users' pickles name it here
 from tuner.values import ACCURACIES
 
 FORMAT_VERSION = 1
-KINDS = ("native", "builtin", "python")
+KINDS = ("native", "builtin", "python", "triton")
 REPLACED = "replaced_kernels"  # an optional column: see merging.py
 _NOTE, _RELEASE = b"tuner.note", b"tuner.release"  # keys of the file's metadata
 _TYPES: dict[object, pa.DataType] = {int: pa.int64(), float: pa.float64(), bytes | None: pa.binary()}

@@ -1,10 +1,11 @@
-"""Everything that needs this machine's device, in three parts. Each stands alone and ends within --minutes.
+"""Everything that needs this machine's device, in four parts. Each stands alone and ends within --minutes.
 
 cholesky  the README's main job, and then Cholesky's speed at each shape of `cholesky15`
 ops       `tuner tune` and `tuner run` on a training script, and then every other op
+triton    `tuner tune` on a Triton kernel, beside Triton's own tuner. It has not yet run on a GPU
 checks    launches of the starting points, bare and under compute-sanitizer, and the tests that need the device
 
-With --device cpu it is the same code, on less work.
+With --device cpu it is the same code, on less work, and the part triton runs only if it is named.
 """
 
 import argparse
@@ -33,7 +34,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.host", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all three, one after another")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all, one after another")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--out", type=Path, default=ROOT / "figures", help="each part writes a folder in it")
     parser.add_argument("--minutes", type=float, default=8, help="for each part; default: 8")
@@ -46,7 +47,7 @@ def main() -> int:
         parser.error(f"unknown part {unknown.pop()!r}: choose from {', '.join(PARTS)}")
     plans = {
         part: steps
-        for part in options.parts or PARTS
+        for part in options.parts or [each for each in PARTS if each != "triton" or options.device == "cuda"]
         if (steps := [x for x in PARTS[part](options.device) if any(text in x.name for text in options.only or [""])])
     }
     if not plans:

@@ -84,7 +84,13 @@ def checks(device: str) -> list[Step]:
     ]
 
 
-PARTS = {"cholesky": cholesky, "ops": ops, "checks": checks}
+def triton(device: str) -> list[Step]:
+    """It has run only on Triton's interpreter, whose times say nothing about a GPU."""
+    budget = "180s" if device == "cuda" else "5s"
+    return [Step("tuner tune beside Triton's tuner", "benchmarks.host.programs:beside_triton", (budget,))]
+
+
+PARTS = {"cholesky": cholesky, "ops": ops, "triton": triton, "checks": checks}
 
 
 def _tuning(device: str, op: str, shape: str) -> Step:

@@ -6,6 +6,7 @@ import math
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,15 @@ from benchmarks.host.tuning import report_trial
 from tuner import load_dispatch
 from tuner.store.files import store_folder
 from tuner.store.trials import TrialLog
+from tuner.variants import faults
 from tuner.variants.load.devices import open_device
+from tuner.variants.load.launches import PREFIX
 from tuner.variants.ops.registry import get_op
 from tuner.variants.spec.shape import Shape
+from tuner.workers.ray.session import environment
 
 TRAINING = (sys.executable, str(Path(__file__).with_name("training.py")))
+TRITON_TRAINING = (sys.executable, str(Path(__file__).with_name("triton_training.py")))
 ROW_FIELDS = ("op", "shape", "variant", "time_us", "baseline_us", "device_name", "toolchain")
 
 
@@ -83,6 +88,27 @@ def run() -> None:
             report_fault(f"the loss is {outcome['loss']}, and on torch alone it is {alone['loss']}")
     seconds = {"alone_s": alone["seconds"], "served_s": served["seconds"], "recorded_s": recorded["seconds"]}
     report(results={"speedup": round(alone["seconds"] / served["seconds"], 2), **seconds})
+
+
+def beside_triton(budget: str) -> None:
+    """Triton's own tuner, and then `tuner tune` and `tuner run`. Each tuner starts with an empty cache of builds."""
+    with tempfile.TemporaryDirectory() as cache, environment({"TRITON_CACHE_DIR": cache}):
+        alone = _json_from(*TRITON_TRAINING)
+    with tempfile.TemporaryDirectory() as cache, environment({"TRITON_CACHE_DIR": cache}):
+        start = time.perf_counter()
+        rows = _json_from(*TUNER, "tune", "--json", "--budget", budget, "--", *TRITON_TRAINING)["results"]
+        tune_s, served = time.perf_counter() - start, _json_from(*TUNER, "run", "--", *TRITON_TRAINING)
+    trials = [trial for trial in TrialLog(store_folder(None)).find() if trial.setting.op.startswith(PREFIX)]
+    for trial in trials:
+        if not faults.does_not_compile(trial.finding.message):  # some of the configs are meant not to fit
+            report_trial(trial)
+    if served["timed"]:
+        report_fault(f"Triton timed {served['timed']} configs in the served run")
+    if not math.isclose(served["loss"], alone["loss"], rel_tol=1e-2):
+        report_fault(f"the loss is {served['loss']}, and with Triton's own tuner it is {alone['loss']}")
+    speedup = round(alone["later_step_s"] / served["later_step_s"], 3)
+    ours = {"tune_s": round(tune_s, 1), "trials": len(trials), "winners": [row["variant"] for row in rows]}
+    report(results={"speedup": speedup, **ours, "triton": alone, "served": served})
 
 
 def _tune_with(*arguments: str) -> Any:

@@ -40,7 +40,7 @@ def pool_without_ray(device_type, threads, address, progress, limits):
     """Takes the place of `ray_pool` in tuner.search.run."""
     with local_pool(one_of_each_kind(device_type), threads, progress) as pool:
         for worker in pool.all_workers():
-            if worker.description.no_compiler:
+            if limits.needs_compiler and worker.description.no_compiler:
                 raise worker.description.no_compiler
         yield pool
 

@@ -9,17 +9,23 @@ from tuner.cli.reading import families_of, op_of, shapes_of, small_shapes
 from tuner.formatting import count, first_line
 from tuner.inspection.checks import check_variants
 from tuner.inspection.covering import covering_sample
+from tuner.inspection.triton_compiles import compile_each
 from tuner.measure.preflight import require_legal
+from tuner.store.safe_text import one_line
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, open_device
+from tuner.variants.ops.custom.launch_op import TritonFamily
 from tuner.variants.spec.family import Variant, has_binary, why_illegal
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target, get_target
 
 MOST_EMULATED_FLOPS = 1e9
 
 
 def check(options: Options) -> int:
+    if options.target:
+        return _check_compiles(options, op_of(options, only_described=True), get_target(options.target))
     op, device = op_of(options), open_device(options.device)
     shapes = shapes_of(options, op) or small_shapes(op)
     for shape in shapes:
@@ -46,6 +52,35 @@ def check(options: Options) -> int:
     else:
         print_table((">shape", "variant", "gate", ">error/limit", "outcome"), rows)
         print(f"\n{count(len(rows), 'check')} in {op.precision} on {device.name}: {failed or 'none'} failed.")
+    return 1 if failed else 0
+
+
+def _check_compiles(options: Options, op: Op, target: Target) -> int:
+    """A config that only lacks room on the target has not failed, since a search would leave it out."""
+    shapes, variants = shapes_of(options, op) or small_shapes(op)[-1:], list(map(op.variant, options.variant))
+    families = [family for family in families_of(options, op) if isinstance(family, TritonFamily)]
+    if not families:
+        raise InputError(f"--target is for Triton kernels, and {options.family or op.name} has none")
+    legal = {each for shape in shapes for each in op.legal(shape, target)}
+    every = [each for family in families for each in family.variants() if each in legal]
+    variants = variants or covering_sample(every, options.sample, options.seed)
+    wanted = [(each, shape) for shape in shapes for each in variants if not why_illegal(each, shape, target)]
+    if not wanted:
+        why = why_illegal(variants[0] if variants else next(families[0].variants()), shapes[0], target)
+        raise InputError(f"{op.name} has no such legal variant on {target.name}: {why}")
+    documents, rows = [], []
+    for (variant, shape), compiled in zip(wanted, compile_each(wanted, target), strict=True):
+        outcome = "ok" if not compiled.refusal else "too_large" if compiled.ptx else "build_error"
+        log(f"{shape} {variant} {outcome}")
+        found = {"outcome": outcome, "message": compiled.refusal, "shared_bytes": compiled.shared_bytes}
+        documents.append({"variant": variant.id, "shape": dict(shape), **found})
+        rows.append((shape, variant, compiled.shared_bytes, f"{outcome} {one_line(compiled.refusal)[-200:]}"))
+    failed = sum(each["outcome"] == "build_error" for each in documents)
+    if options.json:
+        print_json(op=op.name, dtype=op.precision.name, target=target.name, failed=failed, checks=documents)
+    else:
+        print_table((">shape", "variant", ">shared bytes", "outcome"), rows)
+        print(f"\n{count(len(rows), 'compilation')} for {target.name}: {failed or 'none'} failed. Nothing was run.")
     return 1 if failed else 0
 
 

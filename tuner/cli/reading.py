@@ -1,5 +1,6 @@
 """Reads the options that several commands share: which op, which shapes, and which rows."""
 
+import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from tuner.store.files import store_folder
 from tuner.store.rows import Key
 from tuner.values import Sizes
 from tuner.variants.errors import InputError, choose
+from tuner.variants.load import launches
 from tuner.variants.ops.catalog import AXES, DEFAULT_OP, RESERVED_NAMES, is_file_name
 from tuner.variants.spec.family import Family
 from tuner.variants.spec.shape import Shape, written_shapes
@@ -20,11 +22,11 @@ if TYPE_CHECKING:
 DEVICE_TYPES = ("cpu", "cuda")
 
 
-def op_of(options: Options, *, published: bool = False) -> "Op":
+def op_of(options: Options, *, published: bool = False, only_described: bool = False) -> "Op":
     """The op that --op and --dtype name. It imports torch, which listings otherwise do without.
 
     A user's op is named by its file. With `published`, the name of one in the store's table will also do, and it is
-    preferred to a built-in op of the same name.
+    preferred to a built-in op of the same name. A program's Triton kernel is only for a command that runs nothing.
     """
     from tuner.runtime.table_ops import TableOps
     from tuner.store.releases import Releases
@@ -35,10 +37,29 @@ def op_of(options: Options, *, published: bool = False) -> "Op":
     parts = (given if isinstance(given, str) else given[0]).strip().split("/")
     text = options.op or (parts[0] if len(parts) > 2 else "") or DEFAULT_OP
     name = text.strip().lower()  # the names of all ops, users' too, are in lower case
+    if name.startswith(launches.PREFIX) and not is_file_name(name):
+        return _launch_op(options, name, only_described)
     if not published or name in RESERVED_NAMES or is_file_name(name):
         return named_op(text, options.dtype)
     rows = Releases(store_folder(options.store)).current().rows
     return in_dtype(TableOps(rows).named(name), options.dtype)
+
+
+def _launch_op(options: Options, name: str, only_described: bool) -> "Op":
+    """It is read from the row at --shape, or else from the latest row."""
+    from tuner.store.releases import Releases
+    from tuner.variants.ops.custom.launch_op import ARGUMENTS_GONE, description_in, launch_op
+
+    if not only_described:
+        raise InputError(f"{name}: {ARGUMENTS_GONE}. To compile it, use tuner check with --target")
+    rows = [row for row in Releases(store_folder(options.store)).current().rows if row.kind == launches.KIND]
+    choose("Triton kernel in the table", name, {row.op: row for row in rows})
+    for row in sorted((row for row in rows if row.op == name), key=lambda row: row.tuned_at, reverse=True):
+        op = launch_op(description_in(row.binary))
+        with contextlib.suppress(InputError):  # the shape may have the axes of another of its keys
+            if options.dtype in (None, row.dtype) and shapes_of(options, op) in ([], [op.shape]):
+                return op
+    raise InputError(f"{name} has no row with this shape and dtype: see tuner show --op {name}")
 
 
 def families_of(options: Options, op: "Op") -> list[Family]:

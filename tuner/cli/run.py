@@ -69,7 +69,7 @@ def _with_table(options: Options) -> Settings:
 def _with_recording(settings: Settings, options: Options) -> Settings:
     if options.record is None:  # the recording of an outer run, if there is one, goes on
         outer = Settings.read(os.environ)
-        return replace(settings, record=outer.record, journals=outer.journals)
+        return replace(settings, record=outer.record, journals=outer.journals, launches=outer.launches)
     journals = _writable_folder() / f"tuner-{os.urandom(8).hex()}"  # made by the first call that is recorded
     record = _checked_daemon(options.record) if is_url(options.record) else _emptied_file(settings, options)
     return replace(settings, record=record, journals=str(journals))

@@ -13,6 +13,7 @@ from tuner.store.releases import Releases
 from tuner.store.safe_text import one_line
 from tuner.store.table import Key, Row, read_table
 from tuner.store.undecided import NOISY_ROW, UndecidedLog
+from tuner.variants.load import launches
 
 
 def show(options: Options) -> None:
@@ -44,13 +45,15 @@ def show(options: Options) -> None:
 
 def print_rows(rows: Iterable[Row], undecided: Container[Key] = ()) -> None:
     """Prints one table for each op, dtype, accuracy and device. The rows of `undecided` keys are marked."""
-    lines = []
+    lines: dict[str, list[tuple[str, ...]]] = {"torch": [], "reference": []}  # by what the baseline is
     for row in rows:
         title = f"{row.op}, {row.dtype}, {row.accuracy}, on {device_text(row.device_name, row.threads)}"
         winner = one_line(row.variant.removeprefix(f"{row.op}/")) + (" (undecided)" if row.key in undecided else "")
         times = time_cells(row.time_us, row.baseline_us)
-        lines.append((title, shape_text(row.shape, row.op), winner, *times, f"{row.residual:.2g}"))
-    print_tables((">shape", "winner", ">time", ">torch", ">speed-up", ">residual"), lines)
+        line = title, shape_text(row.shape, row.op), winner, *times, f"{row.residual:.2g}"
+        lines["reference" if row.kind == launches.KIND else "torch"].append(line)
+    for baseline, own in lines.items():
+        print_tables((">shape", "winner", ">time", f">{baseline}", ">speed-up", ">residual"), own)
 
 
 def time_cells(time_us: float | None, baseline_us: float | None) -> tuple[str, str, str]:

@@ -4,13 +4,14 @@ from pathlib import Path
 
 from tuner.cli.options import Options
 from tuner.cli.output import log, print_json, print_table, remark, say
-from tuner.cli.progress import shown_progress
+from tuner.cli.progress import Lines, shown_progress
 from tuner.cli.run import command_of
 from tuner.cli.search import exit_status, print_undecided, release_text, require_able_to_tune
 from tuner.cli.show import print_rows
 from tuner.formatting import count, device_text, time_text
 from tuner.program.processes import find_program
-from tuner.program.recording import Recording, record_command
+from tuner.program.recording import Recorded, Recording, record_command
+from tuner.search.launches import Launches, kept_launches
 from tuner.search.request import Report, Settings
 from tuner.store.advice import command_for
 from tuner.store.files import store_folder
@@ -18,8 +19,10 @@ from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.build.toolchain import find_cxx, find_ninja
 from tuner.variants.errors import InputError
+from tuner.variants.load.launches import PREFIX
 from tuner.variants.ops.catalog import is_file_name
 from tuner.variants.ops.registry import named_ops
+from tuner.variants.spec.op import Op
 from tuner.workers.errors import WorkError
 from tuner.workers.ray.session import session
 
@@ -35,37 +38,42 @@ def tune(options: Options) -> int:
         why = "built-in ops are tuned without it"
         raise InputError(f"--op takes the file of an op of your own, not {names[0]!r}: {why}")
     own_ops = [op for text in options.op for op in named_ops(text)]  # in each of their dtypes
-    remark("recording the command; press Ctrl-C to tune what it has done so far")
-    recording = record_command(words, store, output_to_stderr=options.json)
+    settings = Settings(store, total_s=options.budget, ray_address=options.ray_address, max_devices=options.max_devices)
+    with kept_launches(settings, options.scratch, Lines()) as launches:
+        remark("recording the command; press Ctrl-C to tune what it has done so far")
+        with launches.answering():
+            recording = record_command(words, store, output_to_stderr=options.json, launches=str(launches.folder))
+        return _tune(recording, own_ops, launches, settings, options)
+
+
+def _tune(recording: Recording, own_ops: list[Op], launches: Launches, settings: Settings, options: Options) -> int:
     if recording.status and not recording.interrupted:
         how = f"signal {-recording.status}" if recording.status < 0 else f"exit status {recording.status}"
         raise WorkError(f"the command failed with {how}, so nothing is tuned")
     if recording.processes and not options.json:
         _print_recording(recording)
 
-    report, speedup = Report(), None
+    report, speedup, launched = Report(), None, launches.ops()
     if not recording.processes:
         remark(
             "nothing is tuned, because no process of the command imported torch with the table in use. A Python is "
             "left out if it lacks this package, is started with -I or -E, or has had its $PYTHONPATH replaced"
         )
-    elif recording.share_in_ops < LEAST_SHARE:
+    elif recording.share_in_ops < LEAST_SHARE and not launched:
         tell = log if options.json else say
         tell(f"Under {LEAST_SHARE:.0%} of the time is in ops that can be tuned, so nothing is tuned.")
     else:
         from tuner.search.whole_program import tune_program  # only now, because its imports set variables
 
-        address, max_devices = options.ray_address, options.max_devices
-        settings = Settings(store, total_s=options.budget, ray_address=address, max_devices=max_devices)
         with shown_progress() as progress:
-            report, speedup = tune_program(recording, own_ops, settings, progress)
+            report, speedup = tune_program(recording, own_ops, settings, progress, launched)
     if options.json:
         fields = ("op", "dtype", "device", "threads", "shape", "match", "calls", "time_us")
         uses = [{name: getattr(use, name) for name in fields} for use in recording.uses]
         recorded = {"seconds": recording.seconds, "share_in_ops": recording.share_in_ops, "uses": uses}
         print_json(**report.document(), recorded=recorded, estimated_speedup=speedup)
     elif speedup:
-        _print_report(report, speedup, store)
+        _print_report(report, speedup, settings.store, recording)
     return exit_status(report)
 
 
@@ -82,13 +90,17 @@ def _require_ready(store: Path, ray_address: str | None) -> None:
     TrialLog(store).create()
 
 
+def _is_triton(use: Recorded) -> bool:
+    return use.op.startswith(PREFIX)
+
+
 def _print_recording(recording: Recording) -> None:
     total_us, share, rows = recording.seconds * 1e6, recording.share_in_ops, []
     print(f"\nThe command ran for {time_text(total_us)} after its imports, {share:.1%} of it in our ops.")
     for use in recording.uses[:MOST_SHOWN]:
         figures = f"{use.time_us / total_us:.1%}", time_text(use.time_us), f"{use.calls:,}"
         device = device_text(use.device, use.threads if use.device == "cpu" else 0)
-        served_by = "torch" if use.match == "fallback" else f"{use.match} row"
+        served_by = f"{use.match} row" if use.match != "fallback" else "no row" if _is_triton(use) else "torch"
         rows.append((*figures, use.op, use.dtype, use.shape, device, served_by))
     if rows:
         print_table((">share", ">time", ">calls", "op", "dtype", ">shape", "device", "served by"), rows)
@@ -97,7 +109,7 @@ def _print_recording(recording: Recording) -> None:
     print(flush=True)
 
 
-def _print_report(report: Report, speedup: float, store: Path) -> None:
+def _print_report(report: Report, speedup: float, store: Path, recording: Recording) -> None:
     print_rows([result.row for result in report.results])
     for why in dict.fromkeys(each.why for each in report.skipped):
         shapes = [f"{each.op} at {each.shape}" for each in report.skipped if each.why == why]
@@ -110,8 +122,9 @@ def _print_report(report: Report, speedup: float, store: Path) -> None:
             say(f"{text[0].upper()}{text[1:]}.")
     if report.errors and not report.results:
         return
-    print(
-        f"Estimate: with the table, the command will be {speedup:.2f}× as fast as on torch alone, "
-        "not counting start-up and imports."
-    )
+    if not all(are_triton := list(map(_is_triton, recording.uses))):
+        print(
+            f"Estimate: with the table, the command will be {speedup:.2f}× as fast as on torch alone, "
+            f"not counting start-up{', imports and Triton' if any(are_triton) else ' and imports'}."
+        )
     say(f"To use the table, run {command_for(store, 'run', '--', 'COMMAND')}")

@@ -7,10 +7,12 @@ from typing import Any
 from tuner.cli.options import Options
 from tuner.cli.output import print_json, print_table, say
 from tuner.cli.reading import families_of, op_of, shapes_of, small_shapes
-from tuner.variants.build.disassembly import inspect
+from tuner.inspection.triton_compiles import compile_each
+from tuner.variants.build.disassembly import Compiled, inspect
 from tuner.variants.build.recipe import TRANSLATION_UNIT, recipe_for
-from tuner.variants.errors import InputError
+from tuner.variants.errors import BuildError, InputError
 from tuner.variants.load.devices import open_device
+from tuner.variants.ops.custom.launch_op import LaunchOp, TritonFamily
 from tuner.variants.spec.family import Variant, family_of, has_binary, why_illegal
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target, get_target
@@ -19,7 +21,7 @@ USUAL_TARGETS = ("sm_90", "sm_100", "sm_80", "cpu")
 
 
 def variants(options: Options) -> None:
-    op = op_of(options)
+    op = op_of(options, only_described=True)
     shape, *more = shapes_of(options, op) or small_shapes(op)[-1:]
     if more:
         raise InputError("tuner variants takes one shape")
@@ -41,23 +43,36 @@ def variants(options: Options) -> None:
 
 
 def source(options: Options) -> None:
-    op = op_of(options)
+    op = op_of(options, only_described=True)
     variant = op.variant(options.variant)
     if not has_binary(variant):
         raise InputError(f"{variant} is a call of torch itself, so it has no source here")
     shapes = shapes_of(options, op)[:1] or small_shapes(op)[::-1]
     targets = [_target(options), *map(get_target, () if options.target else USUAL_TARGETS)]
+    if isinstance(family_of(variant), TritonFamily) and (options.ptx or options.sass) and not options.target:
+        targets = [target for target in targets if target.is_gpu]
     target, shape = _legal(variant, [(target, shape) for target in targets for shape in shapes])
     recipe, family = recipe_for(variant, target), family_of(variant)
     native = recipe.files.get(TRANSLATION_UNIT)
     python = "\n".join(text for name, text in recipe.archived.items() if name.endswith(".py")) or None
+    if isinstance(op, LaunchOp):
+        python = "\n".join(function["text"] for function in op.description.functions)
     document: dict[str, Any] = {"variant": variant.id, "dtype": op.precision.name, "target": target.name}
     document |= {"source": native, "python": python}
     notes, code = [f"{variant} in {op.precision} for {target.name}"], "\n".join(filter(None, [native, python]))
     if family.template:
         notes.append(f"Its template is {family.template.resolve()}")
 
-    if options.ptx or options.sass:
+    if isinstance(family, TritonFamily) and (options.ptx or options.sass):
+        (config,) = compile_each([(variant, shape)], target)
+        if not config.ptx:
+            raise BuildError(f"{variant} does not compile for {target.name}: {config.refusal}")
+        code = config.ptx if options.ptx else Compiled((), "", config.ptx, config.cubin).sass()
+        document |= {"ptx" if options.ptx else "sass": code, "shape": dict(shape), "shared_bytes": config.shared_bytes}
+        notes += filter(
+            None, [f"At {shape}, a block has {config.shared_bytes:,} bytes of shared memory", config.refusal]
+        )
+    elif options.ptx or options.sass:
         if not target.is_gpu or not recipe.files:
             raise InputError(f"--ptx and --sass are for a CUDA kernel on a GPU target, not {variant} on {target.name}")
         compiled = inspect(recipe)
@@ -75,7 +90,11 @@ def source(options: Options) -> None:
     if options.json:
         print_json(document)
     else:
-        print("".join(f"{'//' if recipe.files else '#'} {note}\n" for note in notes) + code, end="")
+        print(
+            "".join(f"{'//' if recipe.files or options.ptx or options.sass else '#'} {note}\n" for note in notes)
+            + code,
+            end="",
+        )
 
 
 def _target(options: Options) -> Target:

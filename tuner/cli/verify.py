@@ -35,6 +35,7 @@ def verify(options: Options) -> int:
     failed = [each for each in results if each.status in FAILING]
     undecided = [each for each in results if each.status == "undecided"]
     has_kernel_here = any(each.service and not each.service.why_unused for each in results)
+    has_kernel_here |= any(map(serving.is_for_triton_here, rows))
     if not has_kernel_here:
         warn(_NO_KERNEL_HERE)
     status = 1 if failed or not has_kernel_here else UNDECIDED if undecided else 0

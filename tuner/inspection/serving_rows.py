@@ -1,5 +1,6 @@
 """Finds the rows of a table that would serve calls on this machine, and a shape at which each of them would."""
 
+import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,9 +9,11 @@ from tuner.runtime.table_ops import TableOps
 from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.variants.errors import InputError
+from tuner.variants.load import launches
 from tuner.variants.load.archive import has_op_file
 from tuner.variants.load.devices import Device
 from tuner.variants.load.host_limits import usable_cores
+from tuner.variants.ops.custom.launch_op import ARGUMENTS_GONE
 from tuner.variants.ops.registry import in_dtype
 from tuner.variants.spec.call import OpKey
 from tuner.variants.spec.family import ACCURACIES, Accuracy
@@ -36,7 +39,7 @@ class Service:
 
 
 class Unused(Exception):
-    """The row has no kernel."""
+    """The row has no kernel that could be run."""
 
 
 class CannotRun(Exception):
@@ -53,6 +56,8 @@ class ServingRows:
         """Raises Unused or CannotRun if there is none, and KernelError if the row's op file does not load."""
         if row.binary is None:
             raise Unused("torch won, so it has no kernel")
+        if row.kind == launches.KIND:
+            raise Unused(ARGUMENTS_GONE if self.is_for_triton_here(row) else "it is for another device or Triton")
         try:
             op = in_dtype(self._ops[OpKey(row.op, not has_op_file(row.binary))], row.dtype)
             tuned = Shape.of(op.axes, row.shape)
@@ -80,6 +85,13 @@ class ServingRows:
             if device.target.runs(row.target) and op.accepts(row.binary):
                 return [service(device, self._thread_counts(row, device)[-1], tuned, why)]
         raise CannotRun(why)
+
+    def is_for_triton_here(self, row: Row) -> bool:
+        """Whether it would serve a program's Triton kernel, as long as that has not been edited."""
+        if row.kind != launches.KIND or all(device.name != row.device_name for device in self._devices):
+            return False
+        installed = importlib.util.find_spec("triton") and importlib.import_module("triton").__version__
+        return bool(row.toolchain.split()[1:2] == [installed])
 
     def _thread_counts(self, row: Row, device: Device) -> list[int]:
         default = device.threads()  # 0 on a GPU

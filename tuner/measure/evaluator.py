@@ -37,7 +37,7 @@ class TooBusy(Finding):
     """Other processes left no quiet moment in which to time. That says nothing about a kernel, and is never stored."""
 
 
-def _unless_too_busy(take: Callable[[], R]) -> R | TooBusy:
+def unless_too_busy(take: Callable[[], R]) -> R | TooBusy:
     try:
         return take()
     except timing.Disturbed as cause:
@@ -51,8 +51,12 @@ class Evaluator:
         self, experiment: Experiment, device: Device, watchdog: Watchdog | None = None, core: ReservedCore | None = None
     ) -> None:
         self.experiment, self._device, self._core = experiment, device, core
+        self._prepare(watchdog or Watchdog())
+
+    def _prepare(self, watchdog: Watchdog) -> None:
+        experiment, device = self.experiment, self._device
         self._cases = Cases(experiment, device)
-        self._supervisor = Supervisor(experiment, device, watchdog or Watchdog(), self._cases.timing)
+        self._supervisor = Supervisor(experiment, device, watchdog, self._cases.timing)
         self._traffic = experiment.op.costs.traffic(experiment.shape)
 
     @faults_as_findings
@@ -70,7 +74,7 @@ class Evaluator:
         caller = Caller(kernel, inputs, cases.timing)
         with self._undisturbed(), supervisor.watching([kernel], calls=6) as restart_timer:
             leaks = LeakDetector(self._device)
-            samples = _unless_too_busy(lambda: timing.sample(self._clock, caller.call, give_up_us, restart_timer))
+            samples = unless_too_busy(lambda: timing.sample(self._clock, caller.call, give_up_us, restart_timer))
         require_unchanged(self.experiment.op.signature, inputs, cases.timing.inputs)
         fault = fault_after_timing(supervisor, cases, caller, leaks, judge_results=self._traffic <= _SMALL_TRAFFIC)
         return fault or (samples if isinstance(samples, TooBusy) else replace(finding, samples_us=samples))
@@ -83,7 +87,7 @@ class Evaluator:
         inputs = [cases.copy_of_timing_inputs(order) for order in self.experiment.op.signature.storage_orders]
         entrants = [[Caller(kernel, each, cases.timing).call for each in inputs] for kernel in kernels]
         with self._undisturbed(), supervisor.watching(kernels, calls=len(kernels) * len(inputs)) as restart_timer:
-            return _unless_too_busy(lambda: heats.run_heats(self._clock, entrants, seconds, restart_timer))
+            return unless_too_busy(lambda: heats.run_heats(self._clock, entrants, seconds, restart_timer))
 
     @faults_as_findings
     def gate(self, binary: bytes | None, hard_error: float | None = None) -> Finding:
@@ -126,7 +130,7 @@ class Evaluator:
         with self._undisturbed(), supervisor.watching(kernels, calls=len(kernels)) as restart_timer:
             leaks = LeakDetector(self._device)
             calls = [call_of(caller.kernel) if call_of else caller.call for caller in callers]
-            samples = _unless_too_busy(lambda: timing.interleave(self._clock, calls, restart_timer, brief=brief))
+            samples = unless_too_busy(lambda: timing.interleave(self._clock, calls, restart_timer, brief=brief))
         require_unchanged(self.experiment.op.signature, inputs, cases.timing.inputs)
         for index, caller in enumerate(callers):
             if fault := fault_after_timing(supervisor, cases, caller, leaks, judge_results=True):
@@ -143,13 +147,13 @@ class Evaluator:
         calls = [Caller(kernel, inputs, cases.timing).call for kernel in kernels]
         with self._undisturbed(), supervisor.watching(kernels) as restart_timer:
             times_us = [clock.time_us(call, restart_timer) for call in calls]
-        return _unless_too_busy(lambda: timing.confirm_quiet(self._clock)) or times_us
+        return unless_too_busy(lambda: timing.confirm_quiet(self._clock)) or times_us
 
     def limit(self) -> Limit | TooBusy:
         """Measures the best rates that the device reaches in the op's precision."""
         precision = self.experiment.op.precision
         with self._undisturbed():
-            return _unless_too_busy(lambda: measure_limit(self._device, self._clock, precision, self._traffic))
+            return unless_too_busy(lambda: measure_limit(self._device, self._clock, precision, self._traffic))
 
     def _undisturbed(self) -> contextlib.AbstractContextManager[None]:
         """Gives a GPU's clock a core to itself. Enter it before `watching`, so that a wait is not taken for a hang."""

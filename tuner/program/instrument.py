@@ -5,11 +5,12 @@ import functools
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from tuner.program.decoded import recall
 from tuner.program.settings import Settings
 from tuner.program.startup.sitecustomize import Stopwatch, say
-from tuner.runtime import loading
+from tuner.runtime import autotuners, loading
 from tuner.runtime.dispatch import make_dispatch
 from tuner.runtime.operators.patch import close_patch, open_patch
 from tuner.runtime.router import record_all
@@ -42,6 +43,10 @@ def start(variables: Mapping[str, str], clock: Stopwatch) -> None:
             _at_exit.callback(recorder.finish)
             record_all(recorder)
             undo.callback(record_all, None)
+        if settings.launches:
+            from tuner.program.launches import LaunchSaver
+
+            autotuners.observer = LaunchSaver(Path(settings.launches), clock)
         read = clock.leaving_out(lambda wanted: wanted.read(decoded=dispatch._loaded))
         loading.use_run(loading.Run(source, read, dispatch))
         undo.callback(loading.use_run, None)

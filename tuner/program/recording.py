@@ -50,17 +50,17 @@ class Recording:
         return min(time_us / 1e6 / self.seconds, 1) if self.seconds else 0
 
 
-def record_command(command: Sequence[str], store: Path, *, output_to_stderr: bool) -> Recording:
+def record_command(command: Sequence[str], store: Path, *, output_to_stderr: bool, launches: str = "") -> Recording:
     """Runs the command with the store's table in use, and leaves none of its processes running.
 
     Ctrl-C interrupts the command, and the calls until then are returned. SIGTERM ends the
     command, and then goes to this process's own handler. Raises InputError if the command cannot be started, and
-    MachineError if a process could not record its calls.
+    MachineError if a process could not record its calls. `launches` is as in `Settings`.
     """
     if not command:
         raise InputError("there is no command to run")
     with _held_signals() as signals, tempfile.TemporaryDirectory(prefix="tuner-") as folder:
-        settings = Settings(str(store.absolute() / TABLE_NAME), optional="yes", journals=folder)
+        settings = Settings(str(store.absolute() / TABLE_NAME), optional="yes", journals=folder, launches=launches)
         make_room_for_fault(Path(folder))
         status = run_to_end(command, settings, 2 if output_to_stderr else None, signals)
         journals, fault = read_journals(Path(folder)), noted_fault(Path(folder))

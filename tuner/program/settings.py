@@ -25,6 +25,7 @@ class Settings:
     decoded: str = ""  # the file in which `tuner run` has left the table's rows, if it could
     journals: str = ""  # the folder in which each process counts its calls, or empty if nothing is recorded
     record: str = ""  # the file or daemon that the processes save to, or empty if their parent reads the journals
+    launches: str = ""  # the folder in which Triton's launches are saved, or empty if they are not
     environment: str = sys.prefix  # the Python environment of the `tuner` command
 
     @classmethod

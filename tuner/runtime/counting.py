@@ -73,12 +73,17 @@ def counter_for(ledgers: Sequence[Ledger], op: Op, like: torch.Tensor, shape: Sh
     """`like` has the call's dtype and device. Only the first ledger hears of calls."""
     dtype = str(like.dtype).removeprefix("torch.")
     kind = CallKind(op.name, dtype, str(like.device), str(shape), match, torch.get_num_threads(), op.is_built_in)
-    if like.is_cuda and not Gpu.cuda.is_current_stream_capturing():
+    return counter_of(ledgers, kind, like.device)
+
+
+def counter_of(ledgers: Sequence[Ledger], kind: CallKind, device: torch.device) -> Counter | None:
+    on_gpu = device.type == "cuda"
+    if on_gpu and not Gpu.cuda.is_current_stream_capturing():
         collect_samples(wait=False)  # a full ledger ranks its tallies by what is known
     tallies = [tally for ledger in ledgers if (tally := ledger.tally(kind)) is not None]
     if not tallies:
         return None
-    return GpuCounter(tallies, ledgers[0], like.device.index) if like.is_cuda else Counter(tallies, ledgers[0])
+    return GpuCounter(tallies, ledgers[0], device.index) if on_gpu else Counter(tallies, ledgers[0])
 
 
 def collect_samples(*, wait: bool) -> None:

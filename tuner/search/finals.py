@@ -37,8 +37,9 @@ class Finals:
         self._entered += await qualifying.finalist(self._entered)
         if len(self._entered) == 1:
             self._require_all_timed()
+        baseline = "the reference" if has_binary(study.op.baseline_variant) else "torch"
         for done in range(MOST_RACES):
-            study.progress.note("racing again, because of noise" if done else "racing against torch")
+            study.progress.note("racing again, because of noise" if done else f"racing against {baseline}")
             if isinstance(races := await self._race_until_none_fails(), TooBusy):
                 why = races.message
                 continue

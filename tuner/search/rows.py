@@ -17,7 +17,9 @@ from tuner.store.races import RaceRecord
 from tuner.store.rows import Serves
 from tuner.store.table import Row
 from tuner.store.undecided import UndecidedLog
+from tuner.variants.load import launches
 from tuner.variants.load.archive import kind_of
+from tuner.variants.ops.custom.launch_op import LaunchOp
 
 
 async def result_of(race: RaceRecord, best: Qualifier, study: Study, qualifying: Qualifying) -> Result:
@@ -55,5 +57,6 @@ async def result_of(race: RaceRecord, best: Qualifier, study: Study, qualifying:
             ranges[STORAGE_ORDERS] = orders * 2 if len(orders) == 1 else orders  # a pair, as in every release
     fields["serves"] = Serves({**ranges, **checked})
     fields["tuned_at"] = timestamp()  # even a row that is only brought up to date, as a merge keeps the later of two
-    kernel: dict[str, Any] = {"residual": best.residual, "kind": kind_of(best.binary), "binary": best.binary}
+    kind = launches.KIND if isinstance(study.op, LaunchOp) else kind_of(best.binary)
+    kernel: dict[str, Any] = {"residual": best.residual, "kind": kind, "binary": best.binary}
     return study.result(Row(**vars(study.setting) | kernel | origin | fields), changed, slowdowns)

@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     threads: int | None
     planner: MakePlanner
     weight: float = 1  # the plans share the run's total time in proportion to these
+    replays_launches: bool = False  # if so, it stays on this machine, as the program's arguments do
 
 
 def tune(
@@ -52,7 +53,8 @@ def tune(
         for position, plan in enumerate(plans):
             share = plan.weight / sum(each.weight for each in plans[position:])
             deadline = time.monotonic() + share * (end - time.monotonic())
-            address, limits = settings.ray_address, ClusterLimits(settings.max_devices, settings.budget_s, deadline)
+            address = None if plan.replays_launches else settings.ray_address
+            limits = ClusterLimits(settings.max_devices, settings.budget_s, deadline, not plan.replays_launches)
             try:
                 with contextlib.ExitStack() as stack:
                     opened = pool or stack.enter_context(

@@ -7,12 +7,14 @@ from dataclasses import replace
 
 from tuner.measure.experiment import Experiment
 from tuner.runtime.lookup import Lookup
+from tuner.search.defaults import trials_for_configs
 from tuner.search.request import Result, Settings
 from tuner.store.releases import Releases
 from tuner.store.table import Row
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
 from tuner.store.undecided import UndecidedLog
 from tuner.variants import faults
+from tuner.variants.ops.custom.launch_op import LaunchOp
 from tuner.variants.spec.family import Variant, family_of, has_binary
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
@@ -50,6 +52,8 @@ class Study:
         self.untimed: dict[Variant, str] = {}  # those that the machine was too busy to time, each with the cause
         self._reuse_stored_trials()
         self.reused = len(self.trials)
+        if isinstance(op, LaunchOp):
+            self._take_over_vote(op)
 
     def record(self, variant: Variant, finding: Finding, build_s: float | None) -> None:
         trial = Trial(self.setting, variant.id, variant.params, *self.device_kind.provenance(variant), finding, build_s)
@@ -105,6 +109,15 @@ class Study:
         candidates, torch_version = [variant.id for variant in self.candidates], self.device_kind.torch_version
         parts = (limits, self.op.version, self.setting, torch_version, sorted(self.held), candidates, trials)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def _take_over_vote(self, op: LaunchOp) -> None:
+        """A config that has already failed has had its trial."""
+        for variant, finding in op.failures.items():
+            if variant in self.candidates and variant not in self.trials:
+                self.record(variant, finding, None)
+            elif variant in self.trials and self.trials[variant].finding.ok:
+                self.amend(variant, finding)
+        self.settings = replace(self.settings, trials=trials_for_configs(len(self.candidates)) + len(op.failures))
 
     def _reuse_stored_trials(self) -> None:
         candidates = {variant.id: variant for variant in self.candidates}

@@ -10,6 +10,7 @@ from tuner.search.wrong_kernels import WrongKernels
 from tuner.store.undecided import UndecidedLog
 from tuner.variants.errors import InputError
 from tuner.variants.load.archive import has_op_file
+from tuner.variants.ops.custom.launch_op import LaunchOp
 from tuner.workers.errors import UndecidedError, WorkError
 from tuner.workers.lease import Lease
 from tuner.workers.pool import Pool
@@ -33,6 +34,8 @@ async def tune_shape(pool: Pool, study: Study, winners: Winners, hard_errors: Ha
         return result
     wrong, undecided, publishes = WrongKernels(study), UndecidedLog(study.settings.store), study.settings.publish
     try:
+        if isinstance(op, LaunchOp) and op.dispute:
+            raise WorkError(op.dispute)
         with Lease(pool, study.device_kind, study.experiment) as lease:
             await Exploration(study, lease, nearby_winners(study, winners.rows())).run()
             raced_against = winners.published().get(study.key)

@@ -13,7 +13,7 @@ from tuner.measure.limits import Limit
 from tuner.program.recording import Recording
 from tuner.runtime.expected_gain import expected_gain
 from tuner.runtime.lookup import Lookup
-from tuner.search.planning.planner import Planner, TimeSpent, undecided_shapes
+from tuner.search.planning.planner import RECORDED, Named, Planner, TimeSpent, undecided_shapes
 from tuner.search.request import Report, Settings
 from tuner.search.run import Plan, tune
 from tuner.store.releases import Releases
@@ -21,6 +21,8 @@ from tuner.store.shape_lists import Remark
 from tuner.store.table import Row
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import open_device
+from tuner.variants.load.launches import PREFIX
+from tuner.variants.ops.custom.launch_op import LaunchOp
 from tuner.variants.ops.registry import OPS
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
@@ -37,6 +39,7 @@ _NOTHING_PAYS = (
     "to tune one all the same, search that shape"
 )
 _NOTHING_TUNABLE = "none of the recorded calls can be tuned; the warnings give the cause and the remedy for each op"
+_NO_ROW = "it has no row yet"  # such a key goes first, so that each run gets further than the last
 
 Where = tuple[str, int | None]  # a type of device, with the thread count if it is the CPU
 
@@ -48,7 +51,11 @@ class TunableUse(NamedTuple):
 
 
 def tune_program(
-    recording: Recording, own_ops: Sequence[Op], settings: Settings, progress: Progress
+    recording: Recording,
+    own_ops: Sequence[Op],
+    settings: Settings,
+    progress: Progress,
+    launched: Sequence[LaunchOp] = (),
 ) -> tuple[Report, float]:
     """Tunes on each device and at each thread count that the program used, and also returns `estimate_speedup`."""
     uses, releases = tunable_uses(recording, own_ops, progress.warn), Releases(settings.store)
@@ -69,7 +76,7 @@ def tune_program(
     plans = [Plan(*where, partial(planner, where), sum(each.time_us for each in tunable[where])) for where in uses]
     # The cheapest go first, so that the time that they leave goes to the costliest.
     plans = sorted((plan for plan in plans if plan.weight > negligible_us), key=lambda plan: plan.weight)
-    tune(plans, settings, progress, report)
+    tune([*_replays(launched, recording, plans), *plans], settings, progress, report)
     placed = []
     for where, kinds in device_kinds.items():
         kind, remark = _like_this_machine(kinds, where[0]) if settings.ray_address else (kinds[0], None)
@@ -80,6 +87,29 @@ def tune_program(
     if not (report.results or report.errors or report.undecided or report.skipped):
         report.remarks.append(_NOTHING_PAYS if uses else _NOTHING_TUNABLE)
     return report, estimate_speedup(recording.seconds, placed, old_rows, releases.current().rows)
+
+
+def _replays(launched: Sequence[LaunchOp], recording: Recording, others: Sequence[Plan]) -> list[Plan]:
+    """Every key is tuned, however little time it takes, because Triton would otherwise tune it in every run."""
+    times_us = defaultdict[tuple[str, str, str], float](float)
+    for use in recording.uses:
+        times_us[use.op, use.dtype, use.shape] += use.time_us
+    spent = {op: TimeSpent(op, op.shape, times_us[op.name, op.precision.name, str(op.shape)]) for op in launched}
+
+    def planner(device_kind: DeviceKind, rows: Sequence[Row]) -> Planner:
+        ops = [op for op in launched if op.saved and op.saved.device_name == device_kind.fingerprint.name]
+        served = {
+            op
+            for op in ops
+            for row in rows
+            if (row.op, row.shape) == (op.name, op.shape.key) and op.accepts(row.binary)
+        }
+        named = [Named(op, op.shape, _NO_ROW if served and op not in served else RECORDED) for op in ops]
+        return Planner(device_kind, "strict", rows, named, [spent[op] for op in ops])
+
+    weight = max(sum(each.time_us for each in spent.values()), sum(plan.weight for plan in others), 1)
+    devices = sorted({op.saved.device for op in launched if op.saved})
+    return [Plan(device, None, planner, weight, replays_launches=True) for device in devices]
 
 
 @cache
@@ -137,7 +167,7 @@ def tunable_uses(recording: Recording, own_ops: Sequence[Op], warn: Remark) -> d
     ops = {(op.name, op.precision.name, op.is_built_in): op for op in (*OPS, *own_ops)}
     uses: dict[Where, list[TunableUse]] = defaultdict(list)
     left_out = set()
-    for use in recording.uses:
+    for use in (use for use in recording.uses if not use.op.startswith(PREFIX)):
         op, device_type = ops.get((use.op, use.dtype, use.is_built_in)), use.device.partition(":")[0]
         if device_type not in ("cpu", "cuda") or (op is None and use.is_built_in):
             left_out.add(f"{use.op} in {use.dtype} on {device_type} is not tuned, because it has no kernels")

@@ -7,6 +7,7 @@ from tuner.store.table import Key
 from tuner.values import Accuracy, Sizes
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.load.devices import Fingerprint
+from tuner.variants.ops.custom.launch_op import TritonFamily
 from tuner.variants.spec.family import Variant, family_of, has_binary
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
@@ -34,7 +35,9 @@ class DeviceKind:
 
     def provenance(self, variant: Variant) -> tuple[str, str]:
         """The variant's present toolchain and source hash. A stored trial is reused only if it has the same two."""
-        imports = family_of(variant).imports
+        if isinstance(family := family_of(variant), TritonFamily) and family.provenance:
+            return family.provenance
+        imports = family.imports
         if not has_binary(variant):
             return self.torch_version, imports
         return self.toolchain, recipe_for(variant, get_target(self.fingerprint.target)).digest + imports

@@ -15,11 +15,13 @@ from tuner.measure.evaluator import Evaluator
 from tuner.measure.experiment import Experiment
 from tuner.measure.failures import out_of_memory
 from tuner.measure.post_mortem import PostMortem
+from tuner.measure.replay import Replay
 from tuner.measure.watchdog import ExitingWatchdog
 from tuner.variants import faults
 from tuner.variants.build.toolchain import compiler_for
 from tuner.variants.errors import BuildError, InputError, MachineError, OpFileWarning
 from tuner.variants.load.devices import Device, Gpu
+from tuner.variants.ops.custom.launch_op import LaunchOp
 from tuner.workers.device_kind import DeviceKind
 from tuner.workers.errors import WorkError
 
@@ -77,7 +79,8 @@ class DeviceWorker:
         try:
             with lock, on_spare_cores() if self._core else contextlib.nullcontext():
                 evaluator, op_file_warnings = self._evaluator_for(order.experiment)
-                return Reply(order.method(evaluator, *order.arguments, **order.options), op_file_warnings)
+                method = getattr(type(evaluator), order.method.__name__, order.method)  # a subclass may have its own
+                return Reply(method(evaluator, *order.arguments, **order.options), op_file_warnings)
         except (InputError, MachineError):
             raise
         except Exception as error:
@@ -92,7 +95,8 @@ class DeviceWorker:
             return self._evaluator, []
         self._evaluator = None  # frees the previous inputs first
         with warnings.catch_warnings(record=True, action="always", category=OpFileWarning) as caught:
-            self._evaluator = Evaluator(experiment, self._device, self._watchdog, self._core)
+            kind = Replay if isinstance(experiment.op, LaunchOp) else Evaluator
+            self._evaluator = kind(experiment, self._device, self._watchdog, self._core)
         return self._evaluator, [str(each.message) for each in caught or () if each.category is OpFileWarning]
 
 

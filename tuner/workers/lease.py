@@ -8,11 +8,12 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable, Collection
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tuner.measure.evaluator import Evaluator, TooBusy
 from tuner.measure.experiment import Experiment
 from tuner.measure.promotion import MOST_RACES
+from tuner.measure.replay import Replay
 from tuner.store.trials import Finding
 from tuner.workers.building import is_lost
 from tuner.workers.device_kind import DeviceKind
@@ -23,9 +24,10 @@ from tuner.workers.tasks import side_by_side
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Method = Callable[Concatenate[Evaluator, P], R | Finding]  # such as `Evaluator.gate`
+Method = Callable[Concatenate[Any, P], R | Finding]  # such as `Evaluator.gate`
 
-_UNTIMED: tuple[object, ...] = (make_inputs, Evaluator.gate, Evaluator.check_at, Evaluator.check_range)
+_UNTIMED: set[object] = {make_inputs, Evaluator.gate, Evaluator.check_at, Evaluator.check_range}
+_UNTIMED |= {Replay.compare, Replay.forget}
 _PAUSE_S = 0.05  # between two looks for a device that another lease has returned
 
 

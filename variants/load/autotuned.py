@@ -158,6 +158,11 @@ class Steering:
         return _launch(autotuner, left[0], left[0].all_kwargs(), arguments, keywords)
 
 
+def is_steered() -> bool:
+    """Whether a function of an op file is running in this thread."""
+    return _steering.get() is not None
+
+
 def uses_triton(packages: frozenset[str], device: Device) -> bool:
     """Whether a function that imports these packages may launch a Triton kernel, perhaps through one of them."""
     can_run = device.target.is_gpu or "TRITON_INTERPRET" in os.environ

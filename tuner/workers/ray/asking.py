@@ -20,6 +20,7 @@ class ClusterLimits(NamedTuple):
     max_devices: int | None = None  # the most that the search holds at one time
     budget_s: float | None = None  # a search's budget for one shape, which is also the longest that it waits
     deadline: float = math.inf  # by `time.monotonic`, for a run with one budget for all of its shapes
+    needs_compiler: bool = True  # Triton brings its own
 
     def end_of_wait(self, start: float) -> float:
         """When a search gives up if it has had no device since `start`."""

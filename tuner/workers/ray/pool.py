@@ -96,6 +96,8 @@ class RayPool(Pool):
         for worker in list(self._starting):
             try:
                 if worker.has_started():
+                    if self._limits.needs_compiler and worker.description.no_compiler:
+                        raise worker.description.no_compiler
                     self._starting.remove(worker)
                     self._add(worker)
             except (BuildError, MachineError) as error:
