@@ -14,11 +14,11 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   friend Base;
 
  public:
-  TUNER_INLINE Group(char* memory, int64_t first, int64_t batch)
+  TUNER_LANES Group(char* memory, int64_t first, int64_t batch)
       : Base(reinterpret_cast<Vector*>(memory)), first_(first), batch_(batch), count_(lesser(batch - first, Lanes)) {}
 
   template <class Visit>
-  TUNER_INLINE void each_matrix(Mask<Vector> mask, Visit visit) const {
+  TUNER_LANES void each_matrix(Mask<Vector> mask, Visit visit) const {
     if (!any(mask)) return;
     for (int lane = 0; lane < count_; ++lane)
       if (mask[lane]) visit(first_ + lane);
@@ -33,13 +33,13 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
 
   // Converts between Scalars and int32_t. The compiler makes one instruction of it.
   template <class To, class From>
-  TUNER_INLINE static void copy_lanes(To* to, const From* from) {
+  TUNER_LANES static void copy_lanes(To* to, const From* from) {
 #pragma omp simd simdlen(Lanes)
     for (int lane = 0; lane < Lanes; ++lane) to[lane] = To(from[lane]);
   }
 
   template <class Element>
-  TUNER_INLINE static Vector load_vector(const Element* from) {
+  TUNER_LANES static Vector load_vector(const Element* from) {
     if constexpr (std::is_same_v<Element, Scalar>) return simd::load<Lanes>(from);
     Scalar lanes[Lanes];
     copy_lanes(lanes, from);
@@ -47,7 +47,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   }
 
   template <class Element>
-  TUNER_INLINE static void store_vector(Element* to, Vector value) {
+  TUNER_LANES static void store_vector(Element* to, Vector value) {
     if constexpr (std::is_same_v<Element, Scalar>) return simd::store(to, value);
     Scalar lanes[Lanes];
     simd::store(lanes, value);
@@ -55,19 +55,19 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   }
 
   template <class Element>
-  TUNER_INLINE void prepare(const Matrices<Element>& output) const {
+  TUNER_LANES void prepare(const Matrices<Element>& output) const {
     if (first_ == 0) ask_for_huge_pages(output.first.data, (batch_ - 1) * output.stride * sizeof(Element));
   }
 
   // Whether the group's matrices fit in the registers, and lie row after row with no gap.
   template <int Rows, int Columns, class Element>
-  TUNER_INLINE bool is_list(Matrix<Element> first, int64_t stride) const {
+  TUNER_LANES bool is_list(Matrix<Element> first, int64_t stride) const {
     return Rows * Columns <= kMostInRegisters && count_ == Lanes && stride == Rows * Columns &&
            (Columns == 1 || first.column_stride == 1) && (Rows == 1 || first.row_stride == Columns);
   }
 
   template <class Element, int Rows, int Columns>
-  TUNER_INLINE bool read_directly(const Matrices<const Element>& from, Block<Vector, Rows, Columns>& to) const {
+  TUNER_LANES bool read_directly(const Matrices<const Element>& from, Block<Vector, Rows, Columns>& to) const {
     const bool by_rows = Rows > 1 && Columns > 1 && is_list<Rows, Columns>(from.first, from.stride);
     if (!by_rows && !is_list<Columns, Rows>(from.first.transposed(), from.stride)) return false;
     if constexpr (Rows * Columns <= kMostInRegisters) {
@@ -82,7 +82,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   }
 
   template <class Element, int Rows, int Columns>
-  TUNER_INLINE bool write_directly(const Matrices<Element>& to, const Block<Vector, Rows, Columns>& from) const {
+  TUNER_LANES bool write_directly(const Matrices<Element>& to, const Block<Vector, Rows, Columns>& from) const {
     const bool by_rows = Rows > 1 && Columns > 1 && is_list<Rows, Columns>(to.first, to.stride);
     if (!by_rows && !is_list<Columns, Rows>(to.first.transposed(), to.stride)) return false;
     if constexpr (Rows * Columns <= kMostInRegisters) {
@@ -99,7 +99,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
 
   // The first `count` numbers at an address. Zeros fill the rest.
   template <class Element>
-  TUNER_INLINE static Vector load_some(const Element* from, int64_t count) {
+  TUNER_LANES static Vector load_some(const Element* from, int64_t count) {
     if constexpr (std::is_same_v<Element, Scalar>) {
       return simd::FirstLanes<Lanes, Scalar>(count).load(from);
     } else {
@@ -109,7 +109,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   }
 
   template <class Element>
-  TUNER_INLINE static void store_some(Element* to, int64_t count, Vector value) {
+  TUNER_LANES static void store_some(Element* to, int64_t count, Vector value) {
     if constexpr (std::is_same_v<Element, Scalar>) {
       simd::FirstLanes<Lanes, Scalar>(count).store(to, value);
     } else {
@@ -130,7 +130,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   // Calls visit(offset, count, next) for each run of up to Lanes adjacent numbers of a matrix. next() gives their
   // places in the block, one after another. A run goes on from one line to the next if no gap parts them.
   template <class Element, class Visit>
-  TUNER_INLINE static void each_run(const Lines<Element>& all, Visit visit) {
+  TUNER_LANES static void each_run(const Lines<Element>& all, Visit visit) {
     const int64_t length = all.length, joined = all.first.row_stride == length ? all.lines : 1;
     const int64_t step = all.block.column_stride, to_next_line = all.block.row_stride - length * step;
     int64_t place = 0, left = length;
@@ -149,7 +149,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   }
 
   template <class Element>
-  TUNER_INLINE Lines<Element> lines_of(const Matrices<Element>& all, const InMemory& held) const {
+  TUNER_LANES Lines<Element> lines_of(const Matrices<Element>& all, const InMemory& held) const {
     const Matrix<Vector> block{held.at, 1, held.pitch};
     if (held.columns > 1 && (held.rows == 1 || all.first.row_stride != 1))
       return {all[first_], all.stride, held.rows, held.columns, block};
@@ -157,7 +157,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   }
 
   template <class Element>
-  TUNER_INLINE void read(const Matrices<const Element>& from, const InMemory& to) const {
+  TUNER_LANES void read(const Matrices<const Element>& from, const InMemory& to) const {
     read_lines(lines_of(from, to), count_);
   }
 
@@ -183,7 +183,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   }
 
   template <class Element>
-  TUNER_INLINE void write(const Matrices<Element>& to, const InMemory& from) const {
+  TUNER_LANES void write(const Matrices<Element>& to, const InMemory& from) const {
     prepare(to);
     write_lines(lines_of(to, from), count_);
   }

@@ -10,7 +10,7 @@ namespace tuner::lanes {
 
 // Lane l of the result is lane From::of(l) of the two vectors, taken as one.
 template <class From, class Real, int... Lane>
-TUNER_INLINE Real shuffled(Real a, Real b, std::integer_sequence<int, Lane...>) {
+TUNER_LANES Real shuffled(Real a, Real b, std::integer_sequence<int, Lane...>) {
 #ifdef TUNER_HAS_SHUFFLEVECTOR
   return __builtin_shufflevector(a, b, From::of(Lane, sizeof...(Lane))...);
 #else
@@ -37,12 +37,12 @@ struct Alternate {
 };
 
 template <class From, class Real>
-TUNER_INLINE Real shuffled(Real a, Real b) {
+TUNER_LANES Real shuffled(Real a, Real b) {
   return shuffled<From>(a, b, std::make_integer_sequence<int, kLanesOf<Real>>());
 }
 
 template <class Real, int Count>
-TUNER_INLINE void to_lanes(Real (&list)[Count]) {
+TUNER_LANES void to_lanes(Real (&list)[Count]) {
   constexpr int kOdd = Count % 2;
   TUNER_UNROLL
   for (int round = 1; round < (Count > 1 ? kLanesOf<Real> : 1); round *= 2) {
@@ -58,7 +58,7 @@ TUNER_INLINE void to_lanes(Real (&list)[Count]) {
 }
 
 template <class Real, int Count>
-TUNER_INLINE void from_lanes(Real (&list)[Count]) {
+TUNER_LANES void from_lanes(Real (&list)[Count]) {
   TUNER_UNROLL
   for (int round = 1; round < (Count > 1 ? kLanesOf<Real> : 1); round *= 2) {
     Real next[Count];
@@ -76,7 +76,7 @@ TUNER_INLINE void from_lanes(Real (&list)[Count]) {
 
 // It does what either of those does for a square, by shuffles that AVX2 too has as single instructions.
 template <int Run = 1, class Real, int Count>
-TUNER_INLINE void transpose(Real (&square)[Count]) {
+TUNER_LANES void transpose(Real (&square)[Count]) {
   if constexpr (Run < Count) {
     TUNER_UNROLL
     for (int v = 0; v < Count; ++v) {

@@ -8,7 +8,15 @@
 #include <immintrin.h>
 #endif
 
+// An algorithm runs in a TUNER_WHOLE. With clang that inlines only its own calls, and would miss the lambdas further
+// in. g++ 8 may refuse a forced inlining there.
+#if defined(__clang__)
+#define TUNER_LANES TUNER_INLINE __attribute__((flatten))
+#elif __GNUC__ > 8
 #define TUNER_LANES TUNER_INLINE
+#else
+#define TUNER_LANES inline
+#endif
 #define TUNER_UNROLL_WHOLE _Pragma("GCC unroll 128")
 #define TUNER_KEEP_LOOP
 

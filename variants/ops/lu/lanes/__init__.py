@@ -22,7 +22,7 @@ def _elements(op: str, p: Params, shape: Shape) -> int:
 def _can_win(shape: Shape, target: Target) -> bool:
     if target.platform == "cuda":
         return shape["n"] <= _LARGEST_START_ON_GPU
-    return shape["batch"] >= 3 or shape["n"] <= 16
+    return shape["batch"] >= 4 or shape["n"] <= 32
 
 
 def families(op: str, precision: Precision) -> tuple[Family, ...]:
