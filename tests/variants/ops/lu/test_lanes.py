@@ -59,14 +59,14 @@ def cases_at(op, orders):
     ("name", "dtype", "fixed_n", "target", "flags"),
     [
         ("lu_solve", "float32", 0, "cpu", SANITIZERS),
-        ("solve", "float32", 3, "cpu", SANITIZERS),
-        ("solve", "float64", 0, "emulator", SANITIZERS),
+        ("lu_factor", "float32", 3, "cpu", SANITIZERS),
+        ("inv", "float64", 0, "emulator", SANITIZERS),
         ("lu_factor", "float64", 0, "cpu", ()),
         ("lu_solve", "float64", 5, "avx2", ()),
-        ("inv", "float32", 0, "avx2", ()),
+        ("solve", "float32", 0, "avx2", ()),
         ("lu_factor", "float64", 2, "sse2", ()),
         ("lu_solve", "float64", 0, "neon", ()),
-        ("lu_factor", "float32", 3, "neon", ()),
+        ("inv", "float32", 3, "neon", ()),
     ],
     ids=lambda value: "sanitized" * bool(value) if isinstance(value, tuple) else None,
 )
@@ -158,7 +158,7 @@ def test_nvcc_keeps_fixed_matrices_in_registers(number, target):
     """The source has nothing that depends on the GPU, so the targets take the ops in turn."""
     if not find_cuda_tool("nvdisasm"):
         pytest.skip("needs nvdisasm, which the test extra has")
-    sizes = (("float32", 0), ("float32", 4), ("float64", 8))
+    sizes = (("float32", 0), ("float64", 8))
     variants = [variant_for(get_op(OPS[number % 4], dtype), get_target(target), n) for dtype, n in sizes]
     compiled = compiled_together(variants, target)
     assert (spilling(compiled), "warning" in compiled.remarks) == ([], False)

@@ -210,7 +210,8 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   const int count_;
 };
 
-template <class Algorithm, int Lanes>
+// A group takes Lanes matrices. It may be of another kind, such as that of pairs.h.
+template <class Algorithm, int Lanes, class AnyGroup = Group<typename Algorithm::Scalar, Lanes>>
 class OnLanes : public CpuFamily {
   using Scalar = typename Algorithm::Scalar;
 
@@ -237,7 +238,7 @@ class OnLanes : public CpuFamily {
   }
 
   TUNER_WHOLE static void run_group(const Algorithm& algorithm, char* memory, int64_t first, int64_t batch) {
-    Group<Scalar, Lanes> group(memory, first, batch);
+    AnyGroup group(memory, first, batch);
     algorithm(group);
   }
 };

@@ -23,9 +23,8 @@ class Warp : public GroupBase<Warp<Scalar>, Scalar> {
   }
 
  private:
-  // Loads of a thread. A 4 × 4 matrix of floats takes one round. More doubles would crowd a matrix out of the
-  // registers.
-  static constexpr int kInFlight = sizeof(Scalar) == 4 ? 16 : 9;
+  // Loads of a thread, so that a 3 × 3 matrix takes one round. More would crowd the matrix out of the registers.
+  static constexpr int kInFlight = 9;
 
   TUNER_LANES static int lane() { return threadIdx.x % cuda::kWarp; }
 
@@ -124,8 +123,9 @@ struct Batch {
   int scalars_of_warp;
 };
 
+// Without the 1, ptxas may spill to fit more blocks than the shared memory has room for.
 template <class Algorithm, int MostWarps>
-__global__ void __launch_bounds__(MostWarps* cuda::kWarp) thread_kernel(Batch<Algorithm> batch) {
+__global__ void __launch_bounds__(MostWarps* cuda::kWarp, 1) thread_kernel(Batch<Algorithm> batch) {
   using Scalar = typename Algorithm::Scalar;
   const int warp = cuda::warp_index();
   const int64_t first = int64_t{blockIdx.x} * blockDim.x + warp * cuda::kWarp;
