@@ -19,6 +19,14 @@ constexpr Matrix<Scalar> by_columns(Scalar* batch, int64_t matrix, int64_t rows,
   return {batch + matrix * rows * columns, 1, rows};
 }
 
+// Whether a matrix's first row starts with so many zeros.
+template <class Scalar>
+constexpr bool is_zero(Matrix<const Scalar> row, int64_t count) {
+  for (int64_t j = 0; j < count; ++j)
+    if (*row.at(0, j) != 0) return false;
+  return true;
+}
+
 // A = V · diag(values) · Vᵀ, with ascending values. Only the lower triangle of A may be used.
 template <class Scalar>
 struct Eigh {
@@ -38,14 +46,26 @@ struct Eigh {
   // value(i) is a scalar, or a vector with a matrix in each lane. So is the result.
   template <class Count, class Value>
   static constexpr auto need_settling(Count n, Value value) {
-    const auto low = -value(0), high = value(n - 1), least = (low > high ? low : high) * kLeastGap<Scalar>;
-    auto found = low < low;
-    for (int i = 1; i < n; ++i) found = found | (value(i) - value(i - 1) <= least);
+    auto found = value(n - 1) < value(0);
+    for (int i = 1; i < n; ++i) found = found | (value(i) - value(i - 1) <= kLeastDivisor<Scalar>);
     return found;
   }
 
   // One thread calls this, once the matrix's values are stored. It is harmless where it is not needed.
-  constexpr void settle(int64_t matrix) const {}
+  constexpr void settle(int64_t matrix) const {
+    if (!has_exact_tie(a[matrix])) part_ties(values(matrix), 1, n, [](Scalar low, Scalar high) { return high - low; });
+  }
+
+  // LAPACK does not round the last rows if they are zero beside the diagonal, as in a padded or a diagonal matrix.
+  // A tie among them is one that a program may count on, and torch's gradient is not finite either.
+  constexpr bool has_exact_tie(Matrix<const Scalar> lower) const {
+    for (int64_t i = n - 1; i >= 0; --i) {
+      if (!is_zero(lower.from(i, 0), i)) return false;
+      for (int64_t later = i + 1; later < n; ++later)
+        if (*lower.at(i, i) == *lower.at(later, later)) return true;
+    }
+    return true;
+  }
 
   int64_t batch, n;
   Matrices<const Scalar> a;
@@ -88,7 +108,51 @@ struct Svd {
   }
 
   // One thread calls this, once the matrix's values and vectors are stored. It is harmless where it is not needed.
-  constexpr void settle(int64_t matrix) const {}
+  constexpr void settle(int64_t matrix) const {
+    Scalar *const first = values(matrix), *const last = first + k - 1;
+    if (*last <= *first * kNoise<Scalar>) sign_last_of_u(matrix);
+    // LAPACK does not round a diagonal matrix, nor the zeros that pad one. So there torch's ties are exact too.
+    const int64_t padding =
+        greater(zero_rows_at_end(a[matrix], m, n) - (m - k), zero_rows_at_end(a[matrix].transposed(), n, m) - (n - k));
+    if (padding > 1 || is_diagonal(a[matrix])) return;
+    // Unless the matrix is square, gradients also divide by the values themselves.
+    if (m != n && padding < 1 && *last <= kLeastDivisor<Scalar>) {
+      const Scalar least = *first * kEpsilon<Scalar> / (2 * k);
+      for (Scalar* at = last; at > first && *at < least; --at) *at = least;
+    }
+    part_ties(last, -1, k, [](Scalar low, Scalar high) { return (high - low) * (high + low); });
+  }
+
+  // If rounding alone has decided the sign of uᵀ·A·v, then v does not fix that of u, so u takes its own.
+  constexpr void sign_last_of_u(int64_t matrix) const {
+    const Matrix<Scalar> left = u(matrix).from(0, k - 1), right = v(matrix).from(0, k - 1);
+    if (sign_of<Scalar>(m, [&](int i) { return *left.at(i, 0); }) > 0) return;
+    const Scalar size = greater(*values(matrix), kLeastDivisor<Scalar>), scale = size > 1 ? Scalar(0x1p-20) : 1 / size;
+    Scalar sum = 0, magnitudes = 0;
+    for (int64_t i = 0; i < m; ++i) {
+      Scalar row = 0, row_magnitudes = 0;
+      for (int64_t j = 0; j < n; ++j) {
+        const Scalar term = *a[matrix].at(i, j) * scale * *right.at(j, 0);
+        row += term, row_magnitudes += magnitude(term);
+      }
+      sum += *left.at(i, 0) * row, magnitudes += magnitude(*left.at(i, 0)) * row_magnitudes;
+    }
+    if (sum > 16 * kEpsilon<Scalar> * magnitudes) return;
+    for (int64_t i = 0; i < m; ++i) *left.at(i, 0) = -*left.at(i, 0);
+  }
+
+  static constexpr int64_t zero_rows_at_end(Matrix<const Scalar> x, int64_t rows, int64_t columns) {
+    int64_t count = 0;
+    while (count < rows && is_zero(x.from(rows - 1 - count, 0), columns)) ++count;
+    return count;
+  }
+
+  constexpr bool is_diagonal(Matrix<const Scalar> x) const {
+    for (int64_t i = 0; i < m; ++i)
+      for (int64_t j = 0; j < n; ++j)
+        if (i != j && *x.at(i, j) != 0) return false;
+    return true;
+  }
 
   int64_t batch, m, n, k, u_columns, v_columns;
   Matrices<const Scalar> a;
