@@ -1,13 +1,17 @@
 """The decompositions into orthogonal factors: `eigh`, `svd` and `qr`. problem.h says what their kernels must do."""
 
 from functools import partial
+from typing import Any
 
 import torch
 
-from tuner.variants.ops.spectral import cpu, cuda, gate, lanes
+from tuner.variants.ops.spectral import calls, conventions, cpu, cuda, derivatives, gate, lanes
 from tuner.variants.ops.spectral.signature import Decomposition
 from tuner.variants.spec.declaration import SQUARE, Declaration, Operand
 from tuner.variants.spec.signature import Tensors
+
+_SQUARES8 = ((100, 4), (20000, 3), (20000, 4), (4000, 9), (1000, 16), (300, 32), (150, 64), (16, 128))
+_TALLEST_HARD = 2100  # more rows than any kernel factors together
 
 
 def _shorter(m: int, n: int, mode: str) -> int:
@@ -23,56 +27,71 @@ def _right(m: int, n: int, mode: str) -> int:
 
 
 def _eigh(a: torch.Tensor, mode: str) -> Tensors:
-    return tuple(torch.ops.aten._linalg_eigh(a, "L", mode != "values"))
+    return (torch.linalg.eigvalsh(a), a.new_empty(0)) if mode == "values" else tuple(torch.linalg.eigh(a))
 
 
 def _svd(a: torch.Tensor, mode: str) -> Tensors:
-    return tuple(torch.ops.aten._linalg_svd(a, mode == "complete", mode != "values"))
+    if mode == "values":
+        return a.new_empty(0), torch.linalg.svdvals(a), a.new_empty(0)
+    return tuple(torch.linalg.svd(a, mode == "complete"))
 
 
-_decomposition = partial(
-    Declaration,
-    signature=Decomposition,
-    families=lambda op, dtype: (*lanes.families(op, dtype), *cuda.families(op, dtype), *cpu.families(op, dtype)),
-    example=gate.example,
-    hard_cases=gate.hard_cases,
-)
-_RECTANGLES = ("21x3x3", "19x9x5", "5x4x7", "3x32x32", "2x45x45", "1x300x21")
+def _decomposition(name: str, **fields: Any) -> Declaration:
+    """The fields that all three share. Unless `fields` say otherwise, the matrix may have any sides."""
+    rectangular = {
+        "inputs": {"A": Operand(("m", "n"))},
+        "suites": {"squares8": tuple(f"{batch}x{n}x{n}" for batch, n in _SQUARES8)},
+        "largest_hard": {"m": _TALLEST_HARD, "n": _TALLEST_HARD},
+        "check_shapes": ("21x3x3", "19x9x5", "5x4x7", "3x32x32", "2x45x45", "1x300x11"),
+    }
+    return Declaration(
+        name=name,
+        flags={"mode": calls.MODES[name]},
+        signature=Decomposition,
+        saved=derivatives.saved,
+        keeps_torchs_gradients=True,
+        aten_operators=calls.ATEN_OPERATORS[name],
+        families=lambda op, precision: [each for kind in (lanes, cuda, cpu) for each in kind.families(op, precision)],
+        example=gate.example,
+        hard_cases=gate.hard_cases,
+        error=partial(gate.error, name),
+        judge=gate.judge,
+        **rectangular | fields,
+    )
+
+
+_with_values = partial(_decomposition, gives_up_in="values", redo=conventions.redo)
 DECLARATIONS = (
-    _decomposition(
-        name="eigh",
+    _with_values(
+        "eigh",
         inputs={"A": Operand(("n", "n"))},
         outputs={"values": Operand(("n",)), "V": SQUARE},
-        flags={"mode": ("vectors", "values")},
         baseline=_eigh,
-        gives_up_in="values",
+        gradients=derivatives.eigh_gradients,
+        tangents=derivatives.eigh_tangents,
+        suites={"squares8": tuple(f"{batch}x{n}" for batch, n in _SQUARES8)},
         flops=lambda batch, n: 9 * batch * n**3,
+        largest_hard={},
         check_shapes=("21x3", "19x9", "3x32", "2x45"),
-        error=gate.eigh_error,
     ),
-    _decomposition(
-        name="svd",
-        inputs={"A": Operand(("m", "n"))},
+    _with_values(
+        "svd",
         outputs={
             "U": Operand(("m", _left), column_major=True),
             "values": Operand((_shorter,)),
             "Vh": Operand((_right, "n"), column_major=True),
         },
-        flags={"mode": ("reduced", "complete", "values")},
         baseline=_svd,
-        gives_up_in="values",
+        gradients=derivatives.svd_gradients,
+        tangents=derivatives.svd_tangents,
         flops=lambda batch, m, n: batch * min(m, n) ** 2 * (6 * max(m, n) + 15 * min(m, n)),
-        check_shapes=_RECTANGLES,
-        error=gate.svd_error,
     ),
     _decomposition(
-        name="qr",
-        inputs={"A": Operand(("m", "n"))},
+        "qr",
         outputs={"Q": Operand(("m", _left), column_major=True), "R": Operand((_left, "n"), column_major=True)},
-        flags={"mode": ("reduced", "complete", "r")},
         baseline=lambda a, mode: tuple(torch.linalg.qr(a, mode)),
+        gradients=derivatives.qr_gradients,
+        tangents=derivatives.qr_tangents,
         flops=lambda batch, m, n: 4 * batch * min(m, n) ** 2 * (max(m, n) - min(m, n) / 3),
-        check_shapes=_RECTANGLES,
-        error=gate.qr_error,
     ),
 )

@@ -8,12 +8,12 @@ from tuner.variants.spec.signature import Layout
 
 class Decomposition(Batched):
     def outputs(self, *inputs: torch.Tensor) -> tuple[Layout, ...]:
-        """Vectors that are not wanted are a tensor of no elements, with one dimension."""
+        """Vectors that are not wanted are a tensor of one dimension and no elements. Vh is row-major on a GPU."""
         layouts = dict(zip(self.declared.outputs, super().outputs(*inputs), strict=True))
         if "Vh" in layouts and inputs[0].is_cuda:
             layouts["Vh"] = Layout.contiguous(layouts["Vh"].size, self.dtype)
-        if self.flags["mode"] in ("values", "r"):
-            layouts |= {name: Layout((0,), (1,), self.dtype) for name in layouts.keys() & {"V", "U", "Vh", "Q"}}
+        if self.flags["mode"] == self.flag_values["mode"][-1]:
+            layouts |= {name: Layout((0,), (1,), self.dtype) for name in layouts.keys() - {"values", "R"}}
         return tuple(layouts.values())
 
     def further_strides(self, *inputs: torch.Tensor) -> list[int]:
