@@ -1,8 +1,44 @@
-"""The CUDA families with a warp or a block to a matrix."""
+"""The space of warp.cuh."""
 
-from tuner.variants.spec.family import Family
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from tuner.variants.ops.dense.cuda_squares import EDGES, edge_for, fits_shared_memory
+from tuner.variants.ops.spectral import lanes
+from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import Target
+
+_WARP = 32
+
+
+def _footprint(op: str, precision: Precision, p: Params, shape: Shape) -> Footprint:
+    elements = lanes.elements(op, shape, pitch=lambda rows: rows | 1, noted=2)
+    return Footprint(1, _WARP, _WARP // p["team"] * elements * precision.itemsize)
+
+
+def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
+    """A thread to a row ends soonest. Smaller teams leave fewer threads idle in a sweep, which suits a large batch."""
+    return ({"team": team} for team in reversed(EDGES) if team <= edge_for(lanes.sides(shape)[1]))
 
 
 def families(op: str, precision: Precision) -> tuple[Family, ...]:
-    return ()
+    footprint = partial(_footprint, op, precision)
+    few_rows = Constraint(
+        "a thread would have more than four rows", lambda p, shape, target: lanes.sides(shape)[0] <= 4 * p["team"]
+    )
+    warp = Family(
+        op,
+        "warp",
+        {"team": EDGES},
+        platform="cuda",
+        template=Path(__file__).with_name("warp.cuh"),
+        precision=precision,
+        instantiation=f"spectral::small::OnTeams<spectral::small::{op.capitalize()}, {{scalar}}, {{team}}>",
+        constraints=(lanes.fits(64), few_rows, fits_shared_memory("the matrices of a warp's teams", footprint)),
+        starting_params=_starting_params,
+        footprint=footprint,
+    )
+    return (warp,)
