@@ -1,7 +1,5 @@
 """How far a decomposition is from the equations that define it, for each matrix of a batch and in units of ε."""
 
-import math
-
 import torch
 
 from tuner.variants.ops.dense.exact import power_of_two_above
@@ -9,7 +7,7 @@ from tuner.variants.ops.spectral.matrices import mirrored
 from tuner.variants.spec.signature import Tensors
 
 MEASURES = ("residual", "loss of orthogonality", "error of the values")
-_SAMPLED = 128  # of more columns than this, only so many are multiplied with all the others
+_LARGEST_FORMED, _SAMPLED = 256, 32  # of more columns than the first, only a sample is multiplied with all the others
 
 
 class Errors:
@@ -53,7 +51,7 @@ class Errors:
 
 def _products(x: torch.Tensor, less: float = 0) -> torch.Tensor:
     """Rows of xᵀ·x − less·I."""
-    step = math.ceil(x.shape[-1] / _SAMPLED)
+    step = 1 if x.shape[-1] <= _LARGEST_FORMED else x.shape[-1] // _SAMPLED
     products = x[..., ::step].mT @ x
     products[..., ::step].diagonal(0, -2, -1).sub_(less)
     return products

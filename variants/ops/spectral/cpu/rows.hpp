@@ -1,6 +1,6 @@
 // The working copies of matrices, whose rows are whole vectors, and the ways into and out of them.
 #pragma once
-#include "../problem.h"
+#include "spectral/problem.h"
 #include "tuner/cpu/simd.h"
 
 namespace spectral::cpu {
