@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tuner.variants.ops.dense.costs import orders_around
 from tuner.variants.ops.spectral import calls, conventions, cpu, cuda, derivatives, gate, lanes
 from tuner.variants.ops.spectral.signature import Decomposition
 from tuner.variants.spec.declaration import SQUARE, Declaration, Operand
@@ -24,6 +25,12 @@ def _left(m: int, n: int, mode: str) -> int:
 
 def _right(m: int, n: int, mode: str) -> int:
     return _left(n, m, mode)
+
+
+def _sizes_around(size: int) -> tuple[int, int]:
+    """A range whose end no kernel takes would shrink to the row's own size."""
+    low, high = orders_around(size)
+    return low, min(high, cpu.LARGEST) if size <= cpu.LARGEST else high
 
 
 def _eigh(a: torch.Tensor, mode: str) -> Tensors:
@@ -52,6 +59,7 @@ def _decomposition(name: str, **fields: Any) -> Declaration:
         keeps_torchs_gradients=True,
         aten_operators=calls.ATEN_OPERATORS[name],
         families=lambda op, precision: [each for kind in (lanes, cuda, cpu) for each in kind.families(op, precision)],
+        ranges={"m": _sizes_around, "n": _sizes_around},
         example=gate.example,
         hard_cases=gate.hard_cases,
         error=partial(gate.error, name),

@@ -43,10 +43,12 @@ def svd(
 
 
 def svdvals(a: torch.Tensor, *, driver: str | None = None, out: torch.Tensor | None = None) -> Call | None:
-    """It leaves `out` to torch, because a call fills its first outputs, and the values are not the first."""
-    call = _svd(a, False, _is_differentiated(a), driver, None) if out is None else None
+    if not (are_dense_matrices(a) and driver is None):
+        return None
+    key = _SVD["reduced" if _is_differentiated(a) else "values",]
+    call = _call(key, a, [(*a.shape[:-2], min(a.shape[-2:]))], None if out is None else (out,))
     if call is not None:
-        call.wrap = _singular_values
+        call.skipped, call.returned = 1, 2
     return call
 
 
@@ -102,10 +104,6 @@ def _named(call: Call | None) -> Call | None:
     if call is not None:
         call.wrap = _NAMED[call.op.name + "_out" if call.out else call.op.name]
     return call
-
-
-def _singular_values(outputs: Tensors) -> torch.Tensor:
-    return outputs[1]
 
 
 def _is_differentiated(a: object) -> bool:
