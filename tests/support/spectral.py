@@ -22,10 +22,12 @@ def shape_for(op, batch, m, n):
     return Shape(op.axes, (batch, m, n)[: len(op.axes)])
 
 
-def householder(op, lanes=None, chunk=1024):
-    """With this CPU's widest vectors, by default."""
-    lanes = lanes or op.precision.lanes(host_target())
-    return op.variant(f"householder/lanes={lanes}" + ("" if op.name == "eigh" else f",chunk={chunk}"))
+def householder(op, target=None):
+    return op.variant(f"householder/lanes={op.precision.lanes(target or host_target())}")
+
+
+def tall(op, target=None):
+    return op.variant(f"tall/lanes={op.precision.lanes(target or host_target())},chunk=512")
 
 
 @functools.cache

@@ -1,184 +1,43 @@
-// The family `householder`, which takes one matrix at a time, with vectors along its rows.
+// The family `householder`, which gives each matrix to one thread, with vectors along its rows.
 #pragma once
-#include "chunked_qr.hpp"
-#include "iteration.hpp"
-#include "reduction.hpp"
-#include "results.hpp"
+#include "solvers.hpp"
 
 namespace spectral::cpu {
 
-// A solver's constructor lays out the memory of one matrix, and its `solve` is called by all who share that matrix.
-template <class Solver>
-struct Householder : tuner::CpuFamily {
-  static bool supports(const int64_t* dims) { return Solver::supports(dims); }
-  static int64_t workspace(const int64_t* dims, int threads) { return job_for(dims).workspace(threads); }
-
-  static int run(const tuner::Call& call) {
-    const typename Solver::Problem problem(call);
-    job_for(call.dims).run(call, [&](tuner::Team& team) {
-      team.each_problem([&](int64_t matrix) {
-        Arena arena{reinterpret_cast<uintptr_t>(team.problem_memory())};
-        Solver(arena, call.dims).solve(problem, matrix, team);
-      });
-    });
-    return tuner::kOk;
-  }
-
- private:
-  static tuner::Job job_for(const int64_t* dims) {
-    Arena arena;
-    tuner::Job job = Solver(arena, dims).job_of_one();
-    job.problems = dims[0], job.flops *= dims[0], job.problem_bytes = arena.next;
-    return job;
-  }
-};
-
-// As flops, the time of the steps that wait for each other in a matrix of this order.
-constexpr double waiting(int64_t n) { return 5000. * n; }
-
-// Where the longer side is at least twice the shorter, QR is most of the work, and that gains at any size.
-inline bool fits(int64_t m, int64_t n) { return lesser(m, n) <= (m >= 2 * n || n >= 2 * m ? 2 * kLargest : kLargest); }
-
 template <class Scalar, int Lanes>
-class EighSolver {
+class WholeQr {
+  using Rows = cpu::Rows<Scalar, Lanes>;
+
  public:
-  using Problem = Eigh<Scalar>;
-  static bool supports(const int64_t* dims) { return dims[1] <= kLargest; }
+  static bool supports(int64_t, int64_t) { return true; }
 
-  EighSolver(Arena& arena, const int64_t* dims)
-      : n_(dims[1]),
-        reduction_(arena, n_),
-        basis_(arena, n_),
-        iteration_(arena, n_),
-        rotations_(arena, basis_.vectors),
-        order_(arena, n_),
-        signs_(arena, n_) {}
+  WholeQr(Arena& arena, int64_t m, int64_t n)
+      : reflectors_(arena, m, n), r_(arena, lesser(m, n), n), slab_(arena, m, widest_slab(r_.rows)) {}
 
-  tuner::Job job_of_one() const { return {1, 9. * n_ * n_ * n_ + 4 * waiting(n_), 0}; }
+  int64_t pieces() const { return 1; }
+  int64_t own_bytes() const { return 0; }
+  Matrix<Scalar> r() const { return r_.from(); }
 
-  void solve(const Problem& problem, int64_t matrix, tuner::Team&) {
-    const Scalar scale = reduction_.tridiagonalise(problem.a[matrix], basis_, iteration_.d(), iteration_.e());
-    if (problem.has_vectors) reduction_.accumulate(basis_);
-    Scalar* const values = problem.values(matrix);
-    if (!iteration_.diagonalise_symmetric(problem.has_vectors ? &rotations_ : nullptr)) return problem.give_up(matrix);
-    order_.sort(iteration_.d(), [](double x, double y) { return x < y; });
-    for (int i = 0; i < n_; ++i) values[i] = iteration_.d()[order_[i]] / scale;
-    if (!__builtin_isfinite(values[n_ - 1])) return problem.give_up(matrix);
-    if (!problem.has_vectors) return;
-    rotations_.apply();
-    order_.gather(basis_.vectors, problem.vectors(matrix));
-    signs_.follow_rule(problem.vectors(matrix), n_, n_);
-    if (problem.need_settling(n_, [&](int i) { return values[i]; })) problem.settle(matrix);
+  void factor(Matrix<const Scalar> a, bool, tuner::Team&) const {
+    reflectors_.clear();
+    copy<Lanes>(a, reflectors_.v.from(), slab_.rows, r_.columns);
+    reflectors_.factor(r());
   }
 
- private:
-  int n_;
-  Reduction<Scalar, Lanes> reduction_;
-  Basis<Scalar, Lanes> basis_;
-  Iteration<Scalar, Lanes> iteration_;
-  Rotations<Scalar, Lanes> rotations_;
-  Order order_;
-  Signs<Scalar, Lanes> signs_;
-};
-
-// It decomposes A or its transpose, whichever is tall. Unless that is square, QR makes it so first.
-template <class Scalar, int Lanes, int ChunkRows>
-class SvdSolver {
- public:
-  using Problem = Svd<Scalar>;
-  static bool supports(const int64_t* dims) { return fits(dims[1], dims[2]); }
-
-  SvdSolver(Arena& arena, const int64_t* dims)
-      : k_(lesser(dims[1], dims[2])),
-        height_(dims[1] + dims[2] - k_),
-        qr_(arena, height_, k_),
-        reduction_(arena, k_),
-        left_(arena, k_),
-        right_(arena, k_),
-        iteration_(arena, k_),
-        left_rotations_(arena, left_.vectors),
-        right_rotations_(arena, right_.vectors),
-        order_(arena, k_),
-        signs_(arena, height_),
-        has_failed_(arena.take<bool>(1)) {}
-
-  tuner::Job job_of_one() const {
-    return {1, (6. * height_ + 15. * k_) * k_ * (k_ + Lanes) + 8 * waiting(k_), qr_.own_bytes(), 0, qr_.pieces()};
-  }
-
-  void solve(const Problem& problem, int64_t matrix, tuner::Team& team) {
-    const bool is_wide = problem.m < problem.n, is_square = height_ == k_;
-    Matrix<const Scalar> a = is_wide ? problem.a[matrix].transposed() : problem.a[matrix];
-    if (!is_square) qr_.factor(a, team), a = {qr_.r.data, qr_.r.stride, 1};
-    team.each_piece(1, [&](int64_t) { *has_failed_ = !decompose(a, problem.values(matrix), problem.has_vectors); });
-    if (*has_failed_) return team.each_piece(1, [&](int64_t) { problem.give_up(matrix); });
-    if (!problem.has_vectors) return;
-
-    const Matrix<Scalar> u = problem.u(matrix), v = problem.v(matrix), sorted = reduction_.spare().from().transposed();
-    team.each_piece(1, [&](int64_t) {
-      order_.gather(right_.vectors, sorted);
-      copy<Lanes>(sorted, is_wide ? u : v, k_, k_);
-      order_.gather(left_.vectors, is_square ? u : sorted);
-      if (!is_wide) signs_.follow_rule(v, k_, k_), signs_.repeat(is_square ? u : sorted, k_, k_);
-    });
-    if (!is_square) qr_.store_q(is_wide ? v : u, is_wide ? problem.v_columns : problem.u_columns, sorted, team);
-    team.each_piece(1, [&](int64_t) {
-      if (is_wide) signs_.follow_rule(v, height_, problem.v_columns), signs_.repeat(u, k_, k_);
-      if (problem.u_columns > k_) signs_.follow_rule(u.from(0, k_), height_, height_ - k_);
-      if (problem.need_settling(k_, [&](int i) { return problem.values(matrix)[i]; })) problem.settle(matrix);
+  void store_q(Matrix<Scalar> q, int64_t columns, Matrix<Scalar> x, tuner::Team&) const {
+    in_slabs(r_.rows, columns, x, [&](int64_t first, int64_t width, Matrix<Scalar> top, bool is_triangular) {
+      const Rows slab(slab_.data, slab_.rows, width);
+      slab.clear();
+      for (int64_t j = 0; j < width; ++j) slab[first + j][j] = 1;
+      if (top.data) copy<Lanes>(top, slab.from(), width, width);
+      reflectors_.multiply(slab, is_triangular);
+      copy<Lanes>(slab.from(), q.from(0, first), slab.rows, width);
     });
   }
 
  private:
-  bool decompose(Matrix<const Scalar> square, Scalar* values, bool has_vectors) {
-    double* const d = iteration_.d();
-    const Scalar scale = reduction_.bidiagonalise(square, left_, right_, d, iteration_.e());
-    if (has_vectors) reduction_.accumulate(left_), reduction_.accumulate(right_);
-    if (!iteration_.diagonalise_bidiagonal(has_vectors ? &left_rotations_ : nullptr, &right_rotations_)) return false;
-    order_.sort(d, [](double x, double y) { return __builtin_fabs(x) > __builtin_fabs(y); });
-    for (int i = 0; i < k_; ++i) values[i] = __builtin_fabs(d[order_[i]]) / scale;
-    if (!has_vectors) return true;
-    left_rotations_.apply(), right_rotations_.apply();
-    for (int i = 0; i < k_; ++i)
-      if (d[i] < 0) multiply_by(Scalar(-1), left_.vectors[i], k_);
-    return true;
-  }
-
-  int64_t k_, height_;
-  ChunkedQr<Scalar, Lanes, ChunkRows> qr_;
-  Reduction<Scalar, Lanes> reduction_;
-  Basis<Scalar, Lanes> left_, right_;
-  Iteration<Scalar, Lanes> iteration_;
-  Rotations<Scalar, Lanes> left_rotations_, right_rotations_;
-  Order order_;
-  Signs<Scalar, Lanes> signs_;
-  bool* has_failed_;  // in the memory that the team shares
-};
-
-template <class Scalar, int Lanes, int ChunkRows>
-class QrSolver {
- public:
-  using Problem = Qr<Scalar>;
-  static bool supports(const int64_t* dims) { return fits(dims[1], dims[2]); }
-
-  QrSolver(Arena& arena, const int64_t* dims) : m_(dims[1]), n_(dims[2]), k_(lesser(m_, n_)), qr_(arena, m_, n_) {}
-
-  tuner::Job job_of_one() const {
-    return {1, 4. * m_ * (n_ + Lanes) * k_ + waiting(k_), qr_.own_bytes(), 0, qr_.pieces()};
-  }
-
-  void solve(const Problem& problem, int64_t matrix, tuner::Team& team) const {
-    qr_.factor(problem.a[matrix], team);
-    if (problem.has_q) qr_.store_q(problem.q(matrix), problem.inner, {}, team);
-    team.each_piece(1, [&](int64_t) {
-      if (problem.inner > k_) memset(problem.r(matrix).data, 0, problem.inner * n_ * sizeof(Scalar));
-      copy<Lanes>(qr_.r.from(), problem.r(matrix), k_, n_);
-    });
-  }
-
- private:
-  int64_t m_, n_, k_;
-  ChunkedQr<Scalar, Lanes, ChunkRows> qr_;
+  Reflectors<Scalar, Lanes> reflectors_;
+  Rows r_, slab_;
 };
 
 }  // namespace spectral::cpu

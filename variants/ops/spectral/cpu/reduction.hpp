@@ -49,7 +49,7 @@ class Reduction {
       for (int64_t j = 0; j < i; j += Lanes)
         simd::store(a[i] + j, simd::is_before<Lanes, Scalar>(i - j) ? q.vectors.load(i, j) : a.load(i, j));
     }
-    const Scalar scale = normalise();
+    const Scalar scale = a.normalise();
     q.vectors.clear(), sums_.clear(), q.taus[0] = 0;
     Scalar *w = sums_[0], *next_w = sums_[1];
     // A − v·wᵀ − w·vᵀ is pending at the start of each step.
@@ -71,7 +71,7 @@ class Reduction {
     const Rows a = work_.v;
     a.clear();
     copy<Lanes>(square, a.from(), n_, n_);
-    const Scalar scale = normalise();
+    const Scalar scale = a.normalise();
     left.vectors.clear(), right.vectors.clear(), sums_.clear(), right.taus[0] = 0;
     Scalar *w = sums_[0], *next_w = sums_[1], *const x = sums_[2];
     const Scalar* u = sums_[3];
@@ -116,19 +116,6 @@ class Reduction {
   struct RankTwo {
     const Scalar *column, *row, *other_column, *other_row;
   };
-
-  Scalar normalise() const {
-    Vector largest = {};
-    for (int64_t j = 0; j < n_; j += Lanes) {
-      const Vector here = work_.v.largest_from(j);
-      largest = here > largest ? here : largest;
-    }
-    const Vector scales = scales_for<Lanes, Scalar>(largest);
-    Scalar scale = scales[0];
-    for (int lane = 1; lane < Lanes; ++lane) scale = lesser(scale, scales[lane]);
-    for (int64_t j = 0; j < n_; j += Lanes) work_.v.scale_from(j, Vector{} + scale);
-    return scale;
-  }
 
   // to = x − b·y − c·z
   TUNER_INLINE void combine(Scalar* to, int64_t from, const Scalar* x, Scalar b, const Scalar* y, Scalar c,

@@ -4,12 +4,6 @@
 
 namespace spectral::cpu {
 
-template <class Scalar>
-void multiply_by(Scalar factor, Scalar* x, int64_t count) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) x[i] *= factor;
-}
-
 class Order {
  public:
   Order(Arena& arena, int n) : n_(n), places_(arena.take<int>(n)) {}
@@ -61,7 +55,7 @@ class Signs {
   // Changes the signs of the same columns in another matrix.
   __attribute__((noinline)) void repeat(Matrix<Scalar> x, int64_t rows, int64_t columns) const {
     const Scalar* const signs = signs_;
-    for (int64_t j = 0; j < columns && x.row_stride == 1; ++j) multiply_by(signs[j], x.at(0, j), rows);
+    for (int64_t j = 0; j < columns && x.row_stride == 1; ++j) multiply_by<Lanes>(signs[j], x.at(0, j), rows);
     for (int64_t i = 0; i < rows && x.row_stride != 1; ++i) {
       Scalar* const row = x.at(i, 0);
 #pragma omp simd

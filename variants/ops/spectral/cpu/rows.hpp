@@ -22,6 +22,23 @@ struct Arena {
   uintptr_t next = 0;
 };
 
+// The powers of two that bring magnitudes to about 2⁴⁰. Sums of their squares cannot overflow, and only elements that
+// are far too small to matter underflow when they are squared.
+template <int Lanes, class Scalar>
+TUNER_INLINE simd::Vector<Lanes, Scalar> scales_for(simd::Vector<Lanes, Scalar> largest) {
+  constexpr int kShift = sizeof(Scalar) == 4 ? 23 : 52, kBias = sizeof(Scalar) == 4 ? 127 : 1023;
+  using Integers = simd::Integers<Lanes, Scalar>;
+  const Integers wanted = 2 * kBias + 40 - (simd::load_as<Integers>(&largest) >> kShift);
+  const Integers most = Integers{} + (2 * kBias - 1), bits = (wanted < most ? wanted : most) << kShift;
+  return simd::load<Lanes>(reinterpret_cast<const Scalar*>(&bits));
+}
+
+template <int Lanes, class Scalar>
+void multiply_by(Scalar factor, Scalar* x, int64_t count) {
+#pragma omp simd simdlen(Lanes)
+  for (int64_t i = 0; i < count; ++i) x[i] *= factor;
+}
+
 // A row-major matrix. Its rows are padded with zeros to whole vectors, and their number to a multiple of kPadded.
 template <class Scalar, int Lanes>
 struct Rows {
@@ -47,16 +64,29 @@ struct Rows {
 
   // The largest magnitude in each of the columns of one vector. It ignores NaN.
   Vector largest_from(int64_t column) const {
+    const auto larger = [](Vector x, Vector most) { return x > most ? x : most; };
     Vector most[4] = {};
     for (int64_t row = 0; row < rows; row += 4) {
       TUNER_UNROLL
       for (int r = 0; r < 4; ++r) {
-        const Vector x = load(row + r, column), size = x > -x ? x : -x;
-        most[r] = size > most[r] ? size : most[r];
+        const Vector x = load(lesser(row + r, rows - 1), column);
+        most[r] = larger(larger(x, -x), most[r]);
       }
     }
-    for (int r = 1; r < 4; ++r) most[0] = most[r] > most[0] ? most[r] : most[0];
-    return most[0];
+    return larger(larger(most[0], most[1]), larger(most[2], most[3]));
+  }
+
+  // Multiplies the matrix by the power of two that `scales_for` has for its largest element, and returns that.
+  __attribute__((noinline)) Scalar normalise() const {
+    Vector scales = scales_for<Lanes, Scalar>(Vector{});
+    for (int64_t j = 0; j < columns; j += Lanes) {
+      const Vector here = scales_for<Lanes, Scalar>(largest_from(j));
+      scales = here < scales ? here : scales;
+    }
+    Scalar scale = scales[0];
+    for (int lane = 1; lane < Lanes; ++lane) scale = lesser(scale, scales[lane]);
+    multiply_by<Lanes>(scale, data, rows * stride);
+    return scale;
   }
 
   void scale_from(int64_t column, Vector factors) const {
@@ -96,17 +126,6 @@ TUNER_INLINE Scalar dot(const Scalar* x, const Scalar* y, int64_t count) {
   return sum;
 }
 
-// The powers of two that bring magnitudes to about 2⁴⁰. Sums of their squares cannot overflow, and only elements that
-// are far too small to matter underflow when they are squared.
-template <int Lanes, class Scalar>
-TUNER_INLINE simd::Vector<Lanes, Scalar> scales_for(simd::Vector<Lanes, Scalar> largest) {
-  constexpr int kShift = sizeof(Scalar) == 4 ? 23 : 52, kBias = sizeof(Scalar) == 4 ? 127 : 1023;
-  using Integers = simd::Integers<Lanes, Scalar>;
-  const Integers wanted = 2 * kBias + 40 - (simd::load_as<Integers>(&largest) >> kShift);
-  const Integers most = Integers{} + (2 * kBias - 1), bits = (wanted < most ? wanted : most) << kShift;
-  return simd::load<Lanes>(reinterpret_cast<const Scalar*>(&bits));
-}
-
 // `to` has a stride of 1 along its rows or its columns, and `from` has any strides.
 template <int Lanes, class Scalar>
 __attribute__((noinline)) void copy(Matrix<const Scalar> from, Matrix<Scalar> to, int64_t rows, int64_t columns) {
@@ -120,13 +139,16 @@ __attribute__((noinline)) void copy(Matrix<const Scalar> from, Matrix<Scalar> to
       }
     }
   } else if (columns >= Lanes && rows >= 4 && from.row_stride == 1) {
-    for (int64_t next_row = 0; next_row < rows; next_row += 4) {
-      for (int64_t next = 0; next < columns; next += Lanes) {
-        const int64_t i = lesser(next_row, rows - 4), j = lesser(next, columns - Lanes);
-        simd::Vector<Lanes, Scalar> four[4];
-        simd::load_transposed<Lanes>(four, [&](int lane) { return from.data + i + (j + lane) * from.column_stride; });
-        TUNER_UNROLL
-        for (int r = 0; r < 4; ++r) simd::store(to.at(i + r, 0) + j, four[r]);
+    // The outer loop is along the longer side, so that each line of either matrix is used up while it is in the cache.
+    for (int64_t band = 0, width = rows < columns ? Lanes : columns; band < columns; band += width) {
+      for (int64_t next_row = 0; next_row < rows; next_row += 4) {
+        for (int64_t next = band; next < band + width; next += Lanes) {
+          const int64_t i = lesser(next_row, rows - 4), j = lesser(next, columns - Lanes);
+          simd::Vector<Lanes, Scalar> four[4];
+          simd::load_transposed<Lanes>(four, [&](int lane) { return from.data + i + (j + lane) * from.column_stride; });
+          TUNER_UNROLL
+          for (int r = 0; r < 4; ++r) simd::store(to.at(i + r, 0) + j, four[r]);
+        }
       }
     }
   } else if (columns < Lanes && Lanes > simd::kNarrowest<Scalar> && columns >= simd::kNarrowest<Scalar>) {
@@ -138,9 +160,14 @@ __attribute__((noinline)) void copy(Matrix<const Scalar> from, Matrix<Scalar> to
   }
 }
 
+template <class Scalar>
+Matrix<const Scalar> read_only(Matrix<Scalar> x) {
+  return {x.data, x.row_stride, x.column_stride};
+}
+
 template <int Lanes, class Scalar>
 void copy(Matrix<Scalar> from, Matrix<Scalar> to, int64_t rows, int64_t columns) {
-  copy<Lanes, Scalar>(Matrix<const Scalar>{from.data, from.row_stride, from.column_stride}, to, rows, columns);
+  copy<Lanes, Scalar>(read_only(from), to, rows, columns);
 }
 
 }  // namespace spectral::cpu
