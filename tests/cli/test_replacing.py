@@ -7,8 +7,10 @@ import pytest
 
 from tests.support.commands import tuner
 from tests.support.op_files import add_rows, publish
+from tests.support.own_ops import write_op
 from tests.support.replaced import write_library
 from tests.support.searches import pool_without_ray
+from tuner.store.trials import TrialLog
 from tuner.variants.ops.registry import named_op
 
 # It imports torch through its library, so the table is loaded while that is half imported.
@@ -47,9 +49,8 @@ def test_tune_records_an_op_that_has_no_row_and_races_it_against_the_operator(cl
     assert [(each["op"], each["shape"]) for each in report["results"]] == [("scale", {"rows": 300, "width": 6})]
 
 
-@pytest.mark.parametrize(
-    ("way", "backend"), [("custom_op", "aot_eager"), pytest.param("define", "inductor", marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("way", "backend"), [("custom_op", "inductor"), ("define", "aot_eager")])
 def test_run_serves_it_eagerly_and_compiled_with_the_same_gradients(store, tmp_path, way, backend):
     path, program = write_program(tmp_path, way)
     originals, (expected, _) = json.loads(tuner("run", "--op", path, "--", *program).stdout)
@@ -58,6 +59,7 @@ def test_run_serves_it_eagerly_and_compiled_with_the_same_gradients(store, tmp_p
     assert (originals, still_original, found) == (2, 0, [pytest.approx(expected, rel=1e-5)] * 4)
 
 
+@pytest.mark.full
 def test_run_lets_a_program_call_an_op_that_has_no_row(tmp_path):
     add_rows(tmp_path)
     code = """import torch, tuner
@@ -68,3 +70,10 @@ print(tuner.load_dispatch().call("add_rows", torch.tensor([1]), 2.0, torch.ones(
 def test_run_refuses_an_op_file_that_it_cannot_read(cli, tmp_path):
     assert "no such file" in cli("run", "--op", tmp_path / "missing.py", "--", "true", status=2)
     assert "takes the file" in cli("run", "--op", "cholesky", "--", "true", status=2)
+
+
+def test_a_few_trials_all_go_to_kernels(cli, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.search.run.ray_pool", pool_without_ray)
+    path = write_op(tmp_path, ('"loop": {"template"', '# "loop": {"template"'))
+    cli("search", "--op", path, "--shape", "4x6", "--trials", "2")
+    assert {trial.variant for trial in TrialLog(store).find()} == {f"scaled/whole/order={x}" for x in ("left", "right")}

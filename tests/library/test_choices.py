@@ -32,6 +32,7 @@ def test_the_library_chooses_the_row_that_the_runtime_does(store):
     assert len(seen) >= 3
 
 
+@pytest.mark.full
 def test_no_row_is_offered_a_shape_outside_its_range_however_few_probes_are_made(monkeypatch):
     monkeypatch.setattr("tuner.library.choices.MOST_PROBES", 0)
     library = Exported([row := row_for("4x48")])
@@ -40,6 +41,7 @@ def test_no_row_is_offered_a_shape_outside_its_range_however_few_probes_are_made
     assert served == list(range(low, high + 1))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("accuracy", "is_served"), [("strict", False), ("relaxed", True)])
 def test_a_relaxed_row_is_held_only_if_it_is_asked_for(accuracy, is_served):
     library = Exported([row := replace(serving_row("cholesky_inverse", torch.float32), accuracy="relaxed")], accuracy)

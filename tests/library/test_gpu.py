@@ -63,10 +63,9 @@ def test_a_cuda_row_gets_its_launch_its_memory_and_its_stream(tmp_path, nvcc):
     assert library.left_out == library.narrowed == {}
     for name, content in {**library.files, "main.cpp": MAIN.encode()}.items():
         (tmp_path / name).write_bytes(content)
-    cxx, headers = find_cxx().command, Path(nvcc.command[0]).resolve().parents[1] / "include"
     driver = Path(__file__).with_name("stand_in_driver.cpp")
-    run([*cxx, "-shared", "-fPIC", f"-I{headers}", driver, "-o", "libcuda.so.1"], cwd=tmp_path)
-    run([*cxx, "main.cpp", "-L.", "-ltuned", "-l:libcuda.so.1"], cwd=tmp_path)
+    run([*nvcc.command, "-shared", "-Xcompiler=-fPIC", "--cudart=none", driver, "-o", "libcuda.so.1"], cwd=tmp_path)
+    run([*find_cxx().command, "main.cpp", "-L.", "-ltuned", "-l:libcuda.so.1"], cwd=tmp_path)
 
     def launch(rows, stream):
         dims = family_of(variant).dims(variant.params, Shape(op.axes, (rows, 3, 5)))[:7]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.library.parts import BAD_ARGUMENT, NO_ROW, OK, Exported
-from tests.support.op_files import add_rows
+from tests.support.op_files import add_rows, op_in
 from tests.support.own_ops import row_of
 from tuner.runtime.lookup import checked_conditions
 from tuner.store.rows import Serves
@@ -76,6 +76,7 @@ def test_the_header_describes_each_parameter(library):
     ]
 
 
+@pytest.mark.full
 def test_a_constraint_that_cannot_be_restated_narrows_its_row(tmp_path):
     rule = '{"STEP": (1, 4)}, "constraints": {"sparse": lambda rows: rows.bit_count() < 5},'
     row = checked_row(add_rows(tmp_path, ('{"STEP": (1, 4)},', rule)), "loop/STEP=1", "400x33x5")
@@ -84,3 +85,34 @@ def test_a_constraint_that_cannot_be_restated_narrows_its_row(tmp_path):
     assert 400 in served
     assert all(rows.bit_count() < 5 for rows in served)
     assert list(library.made.narrowed) == [row]
+
+
+SHIFTED = {
+    "op.py": """\
+INTERFACE = 2
+NAME = "shifted"
+AXES = ("N",)
+VARYING = ("N",)
+INPUTS = {"x": ("N",), "shift": {"shape": ("N",), "optional": True}}
+OUTPUTS = {"y": ("N",)}
+reference = lambda x, shift: x if shift is None else x + shift
+FAMILIES = {
+    "loop": {"source": "k.c", "entry": "f", "arguments": ("y", "x", "shift", "t", "N"), "scratch": {"t": lambda N: N}}
+}
+""",
+    "k.c": """\
+void f(float* y, float* x, float* shift, float* t, int n) {
+  for (int i = 0; i < n; ++i) t[i] = x[i] + (shift ? shift[i] : 0);
+  for (int i = 0; i < n; ++i) y[i] = t[i];
+}
+""",
+}
+
+
+def test_a_kernel_gets_scratch_memory_and_may_lack_an_optional_input(tmp_path):
+    library = Exported([checked_row(op_in(tmp_path, SHIFTED), "loop/", "1000")])
+    x, shift, y = torch.randn(3, 1776)
+    for given, expected in ((shift, x + shift), (None, x)):
+        assert library("tuned_shifted_f32", 1776, x, given, y) == OK, library.message()
+        assert torch.equal(y, expected)
+    assert not library.made.narrowed

@@ -18,10 +18,12 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.runtime.test_repeating import repeated
+from tests.support.commands import ROOT
 from tests.support.op_files import op_in, publish
 from tests.support.own_ops import row_of
 from tests.support.replaced import WAYS, write_library
 from tuner import load_dispatch
+from tuner.library.export import library_of
 from tuner.store.releases import Releases
 from tuner.variants.errors import KernelError
 from tuner.variants.load import archive
@@ -236,3 +238,36 @@ def test_a_recording_counts_an_op_that_has_no_row(tmp_path):
         for x in (X, X, X, X[0], X.T):
             softplus(x)
     assert [(use.op, use.shape, use.calls) for use in workload.uses] == [("softplus", "4x6", 3)]
+
+
+def test_a_librarys_operator_may_write_an_argument_and_lack_an_optional_one(store, tmp_path, launches):
+    def add(total: torch.Tensor, x: torch.Tensor | None = None) -> None:
+        total += 1 if x is None else x
+
+    operator = torch.library.custom_op("replacing_tests::add", add, mutates_args=["total"])
+    inputs = '{"y": {"shape": ("rows", "width"), "mutated": True}, "x": {"shape": ("rows", "width"), "optional": True}}'
+    changes = (
+        *(("aten::softplus", "replacing_tests::add"), ('OUTPUTS = {"y": ("rows", "width")}', "OUTPUTS = {}")),
+        *(('{"x": ("rows", "width")}', inputs), ("= log1pf(expf(x[n]))", "+= x ? x[n] : 1")),
+    )
+    dispatch, total = publish(store, op_in(tmp_path, SOFTPLUS, *changes), "loop/", "4x6"), torch.zeros(4, 6)
+    with dispatch.patch_torch():
+        assert {operator(total), operator(total, X), repeated(operator, total), repeated(operator, total, X)} == {None}
+        operator(total, total)
+    assert_close(total, 4 * (1 + X))
+    assert len(launches) == 5  # the last is declined before the kernel runs
+
+
+@pytest.mark.full
+def test_an_extension_serves_an_operator_and_is_left_out_of_a_library(store, tmp_path, launches):
+    def distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return (a - b).square().sum(1)
+
+    operator = torch.library.custom_op("replacing_tests::distance", distance, mutates_args=())
+    files = {path.name: path.read_text() for path in (ROOT / "examples/distance").glob("distance*")}
+    op = op_in(tmp_path, files, ("INTERFACE = 2", 'INTERFACE = 2\nREPLACES = "replacing_tests::distance"'))
+    with publish(store, op, "lanes/LANES=8", "4x6").patch_torch():
+        assert_close([operator(X, X + 1) for _ in range(2)], [torch.full((4,), 6.0)] * 2)
+    assert len(launches) == 2
+    rows = Releases(store).current().rows
+    assert list(library_of(rows, rows, "strict").left_out.values()) == ["its kernel is an extension, and needs torch"]

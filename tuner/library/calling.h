@@ -71,7 +71,7 @@ struct Tree {
 
 struct Buffer {
   const char* name;
-  bool is_output, is_mutated, is_zeroed;
+  bool is_output, is_mutated, is_zeroed, is_optional;
 };
 
 struct Alarm {
@@ -128,6 +128,7 @@ class Call {
     void* given[kMost];
     std::copy_n(buffers, function_.tensors, given);
     for (int at = 0; at < function_.tensors; ++at) {
+      if (!given[at] && function_.buffers[at].is_optional) plan_.nbytes[at] = 0;
       if (const int status = prepare(at, given, copies[at])) return status;
       if (copies[at]) buffers[at] = copies[at].get();
     }

@@ -7,7 +7,7 @@ of shapes is halved until the lookup gives one answer at all of its probes.
 import heapq
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tuner.runtime.lookup import CHECKED_THREADS, Candidate, Lookup
@@ -20,11 +20,11 @@ from tuner.variants.spec.targets import Target, get_target
 
 # The border between two rows can have millions of shapes. After this many, the boxes that are left, which are the
 # thinnest, take the answer at their middle.
-MOST_PROBES = 20_000
-_RAGGED = 128  # up to this many problems, a row's expected gain rises and falls as its lanes and threads fill
+MOST_PROBES = 40_000
 
 Box = tuple[tuple[int, int], ...]  # the least and the greatest size on each axis
 Leaf = tuple[tuple[int, int], ...]  # the rows to try in turn: each one's index, and the threads that it is told it has
+_Extent = tuple[list[int], list[tuple[int, ...]]]  # a row's own size and its range on each axis
 
 
 class Branch(NamedTuple):
@@ -102,8 +102,11 @@ class Chooser(Lookup):
         waiting = [(0.0, whole)]
         while waiting:
             box = heapq.heappop(waiting)[1]
-            cut = next(self._marks(box, machine.kind), None)
-            if cut := cut or (len(answers) < MOST_PROBES and self._cut_between_answers(box, ask)):
+            near = self._near(box, machine.kind)
+            cut = next(_marks(box, near), None)
+            if near and not cut and len(answers) < MOST_PROBES:
+                cut = self._cut_between_answers(box, ask)
+            if cut:
                 cuts[box] = cut
                 for half in _halves(box, *cut):
                     heapq.heappush(waiting, (-math.prod(map(_width, half)), half))
@@ -116,40 +119,47 @@ class Chooser(Lookup):
 
         return grown(whole)
 
-    def _marks(self, box: Box, kind: str) -> Iterator[tuple[int, int]]:
-        """Yields where the box must be cut: at the middle one of the rows' ends and own sizes along an axis."""
-        near = [
+    def _near(self, box: Box, kind: str) -> list[_Extent]:
+        return [
             (own, ends)
             for device, own, ends in self._extents
             if device == kind and all(a <= high and low <= b for (a, b), (low, high) in zip(ends, box, strict=True))
         ]
-        # The last axes go first, because they part the rows. Along the batch, all ranges are alike.
-        for axis, (low, high) in reversed(list(enumerate(box))):
-            marks = {x for own, ends in near for x in (ends[axis][0], ends[axis][1] + 1, own[axis], own[axis] + 1)}
-            if inside := sorted(mark for mark in marks if low < mark <= high):
-                yield axis, inside[len(inside) // 2]
 
-    def _cut_between_answers(self, box: Box, ask: Any) -> tuple[int, int] | None:
-        corners, middle = list(itertools.product(*map(set, box))), _middle(box)
-        changing = {
-            axis
-            for corner, axis in itertools.product(corners, range(len(box)))
-            for size in self._sizes_along(box, axis, middle[axis])
-            if ask((*corner[:axis], size, *corner[axis + 1 :])) != ask(corner)
-        }
-        if not changing:
-            return None
-        axis = max(changing, key=lambda each: _width(box[each]))
-        return axis, middle[axis] + 1
+    def _cut_between_answers(self, box: Box, ask: Callable[[tuple[int, ...]], Leaf]) -> tuple[int, int] | None:
+        """Halves the widest axis along which the answer changes."""
+        corners, middle = list(itertools.product(*map(dict.fromkeys, box))), _middle(box)
 
-    def _sizes_along(self, box: Box, axis: int, middle: int) -> Sequence[int]:
-        low, high = box[axis]
-        ragged = range(low, min(high, _RAGGED)) if self._op.axes[axis] in self._op.costs.independent else ()
-        return [low, middle, *ragged]
+        def changes(axis: int, starts: Sequence[tuple[int, ...]], sizes: Sequence[int]) -> bool:
+            return any(ask((*x[:axis], size, *x[axis + 1 :])) != ask(x) for x in starts for size in sizes)
+
+        axes = sorted(range(len(box)), key=lambda axis: -_width(box[axis]))
+        ragged = [axis for axis in axes if self._op.axes[axis] in self._op.costs.independent]
+        found = itertools.chain(
+            (axis for axis in axes if changes(axis, corners, box[axis])),
+            (axis for axis in axes if changes(axis, [middle], box[axis])),
+            (axis for axis in ragged if changes(axis, [corners[0], corners[-1]], _ragged_sizes(*box[axis]))),
+        )
+        return next(((axis, middle[axis] + 1) for axis in found), None)
+
+
+def _marks(box: Box, near: Sequence[_Extent]) -> Iterator[tuple[int, int]]:
+    """Yields where the box must be cut: at the middle one of the rows' ends and own sizes along an axis."""
+    # The last axes go first, because they part the rows. Along the batch, all ranges are alike.
+    for axis, (low, high) in reversed(list(enumerate(box))):
+        marks = {x for own, ends in near for x in (ends[axis][0], ends[axis][1] + 1, own[axis], own[axis] + 1)}
+        if inside := sorted(mark for mark in marks if low < mark <= high):
+            yield axis, inside[len(inside) // 2]
+
+
+def _ragged_sizes(low: int, high: int) -> list[int]:
+    """A row's expected gain peaks where its lanes and threads are just full, and drops with one more problem."""
+    return [size for power in range(8) for size in (1 << power, (1 << power) + 1) if low < size < high]
 
 
 def _width(ends: tuple[int, int]) -> float:
-    return math.log((ends[1] + 1) / ends[0])
+    """A box may reach any batch, but that makes its shapes no more likely to be called."""
+    return min(math.log2((ends[1] + 1) / ends[0]), 2)
 
 
 def _middle(box: Box) -> tuple[int, ...]:

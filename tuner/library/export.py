@@ -44,6 +44,8 @@ def library_of(rows: Sequence[Row], table: Sequence[Row], accuracy: Accuracy) ->
     by_op: dict[Op, list[Row]] = defaultdict(list)
     for row in rows:
         try:
+            if row.kind == "triton":
+                raise InputError("it is a config of a Triton kernel, which needs Python")
             op = in_dtype(ops.named(row.op), row.dtype)
             if op.is_built_in == archive.has_op_file(row.binary):
                 raise InputError("an op of your own has the name of this built-in op")
@@ -68,8 +70,8 @@ def _require_portable(row: Row, op: Op) -> None:
         members = archive.unpack(row.binary)[1]
         if archive.DRIVER in members or archive.SHARED_LIBRARY not in members:
             raise InputError("its kernel needs Python")
-        if b"libtorch" in members[archive.SHARED_LIBRARY] or b"libc10" in members[archive.SHARED_LIBRARY]:
-            raise InputError("its kernel needs torch")
+        if archive.needed_torch(row.binary):
+            raise InputError("its kernel is an extension, and needs torch")
 
 
 def _add(op: Op, rows: list[Row], accuracy: Accuracy, source: Source, library: Library) -> None:

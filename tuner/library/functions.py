@@ -24,6 +24,7 @@ class Parameter(NamedTuple):
     is_output: bool = False
     is_mutated: bool = False
     is_zeroed: bool = False
+    is_optional: bool = False
     is_absent: bool = False  # an output that has no elements, and so is no parameter in C
 
 
@@ -170,7 +171,7 @@ def _cases(op: Op, kind: str) -> list[Case]:
 
 def _factors(number: int, primes: Sequence[int]) -> list[int]:
     """A constant, and then the index of each size that multiplies it."""
-    axes = []
+    axes: list[int] = []
     for axis, prime in enumerate(primes):
         while number and prime > 1 and number % prime == 0:
             number, axes = number // prime, [*axes, axis]

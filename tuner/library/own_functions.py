@@ -22,7 +22,7 @@ def own_function(op: CustomOp) -> Function:
     tensors = [
         Parameter(x.name, x.dtype, " x ".join(str(size.written) for size in x.sizes), *role)
         for x in signature.tensors
-        for role in [(any(x is each for each in signature.returned), x.mutated, x.zeroed)]
+        for role in [(any(x is each for each in signature.returned), x.mutated, x.zeroed, x.optional)]
     ]
     count, scalars = len(signature.inputs), [*map(Parameter, signature.scalars, form.scalar_types)]
     parameters = form.in_declared_order(tensors[:count] + scalars) + tensors[count:]

@@ -64,7 +64,10 @@ class Source:
             self._entry(function, entries[at]) if at in entries else "{}" for at in range(max(entries, default=0) + 1)
         ]
         roots = [_braced([f"&{self._machine(at)}", count, self._root(tree)]) for (at, count), tree in trees.items()]
-        buffers = [_braced([_text(x.name), *map(int, (x.is_output, x.is_mutated, x.is_zeroed))]) for x in tensors]
+        buffers = [
+            _braced([_text(x.name), *map(int, (x.is_output, x.is_mutated, x.is_zeroed, x.is_optional))])
+            for x in tensors
+        ]
         inputs, alarms = sum(not x.is_output for x in tensors), map(function.alarms.get, ("cpu", "cuda"))
         fields = (
             *(_text(function.name), len(op.axes.required), len(tensors), int(not op.is_built_in)),
@@ -156,6 +159,7 @@ def _about(x: Parameter) -> str:
     if isinstance(x.type, str):
         return x.name
     role = "written" if x.is_output else "read and written" if x.is_mutated else "read"
+    role += ", or null" if x.is_optional else ""
     return f"{x.name}: {x.about or 1}{f', {dtype_name(x.type)}' if 'void' in _type(x) else ''}; {role}"
 
 

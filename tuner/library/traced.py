@@ -69,7 +69,11 @@ class Traced:
 def code_of(number: Any) -> str:
     if isinstance(number, Traced):
         return number.code
-    return number.hex() if isinstance(number, float) else f"Wide({operator.index(number)})"
+    if isinstance(number, float):
+        return number.hex().replace("inf", "INFINITY").replace("nan", "NAN")
+    if abs(whole := operator.index(number)) >> 63:
+        raise OverflowError("C++ has no literal for so large a number")
+    return f"Wide({whole})"
 
 
 def _value_of(number: Any) -> Any:

@@ -80,7 +80,8 @@ def _keys_to_replace(name: str) -> list[str]:
 
 def install(name: str, patched_router: Callable[[], Router | None]) -> Iterator[Hook]:
     # Only a native hook can pass on a number that torch has wrapped in a tensor, as it does for `x * 2`.
-    may_get_numbers = name.startswith("aten::") and torch.Tag.pointwise in operator_named(name).tags
+    tensors = sum(str(each.type) == "Tensor" for each in private_torch.arguments_of(name))
+    may_get_numbers = name.startswith("aten::") and tensors > 1 and torch.Tag.pointwise in operator_named(name).tags
     hooks = {key: Hook(name, key, is_users=True) for key in _keys_to_replace(name)}  # each notes the original first
     for hook in hooks.values():
         if hook.is_native or not may_get_numbers:
@@ -106,11 +107,9 @@ def _serving(
             if call := _call_of(router, key, replaced, replaced.values(arguments, options)):
                 if origin:
                     origin.echoed = replaced.echoed
-                # Above autograd, only Python tells it that an input has been written.
-                is_repeatable = not (hook.is_for_autograd and call.form and call.form.mutated)
                 try:
                     _thread.is_serving = True
-                    return serve(router, call, partial(_outside, original), "kernel", origin if is_repeatable else None)
+                    return serve(router, call, partial(_outside, original), "kernel", origin)
                 finally:
                     _thread.is_serving = False
         return serve(router, None, original, origin=origin)
