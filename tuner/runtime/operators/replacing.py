@@ -69,11 +69,11 @@ def has_kernels(name: str) -> bool:
 
 
 def _keys_to_replace(name: str) -> list[str]:
-    has, keys = partial(private_torch.has_kernel, name), []
+    registered, keys = private_torch.keys_with_kernels(name), []
     for backend in BACKENDS:
-        if any(map(has, (backend, *_EXPLICIT))):
+        if registered & {backend, *_EXPLICIT}:
             keys.append(backend)
-        elif has("CompositeImplicitAutograd"):  # torch uses this for autograd too, but only while the device has none
+        elif "CompositeImplicitAutograd" in registered:  # autograd uses this too, but only while the device has none
             keys += [f"Autograd{backend}", backend]
     return keys
 
@@ -92,6 +92,8 @@ def install(name: str, patched_router: Callable[[], Router | None]) -> Iterator[
 def _serving(
     name: str, own: Hook, hooks: Mapping[str, Hook], patched_router: Callable[[], Router | None]
 ) -> Callable[..., object]:
+    is_torchs_kernel = name.startswith("aten::") and "AutogradCPU" not in hooks  # and not a composite
+
     def kernel(keys: object, *arguments: Any, **options: Any) -> object:
         if failure := _thread.failure:  # the kernel has run, and may have written an input
             _thread.failure = None
@@ -103,7 +105,8 @@ def _serving(
             return original()
         plain = hook.origin(router, arguments, options)
         origin = plain and _Origin(*plain)
-        for key, replaced in () if _needs_original(name, keys, arguments, options) else _candidates(router, name):
+        needs_original = _needs_original(is_torchs_kernel, keys, arguments, options)
+        for key, replaced in () if needs_original else _candidates(router, name):
             if call := _call_of(router, key, replaced, replaced.values(arguments, options)):
                 if origin:
                     origin.echoed = replaced.echoed
@@ -122,11 +125,10 @@ def _outside(original: Callable[[], object]) -> object:
     return original()
 
 
-def _needs_original(name: str, keys: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def _needs_original(is_torchs_kernel: bool, keys: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether a tracer, autocast or autograd has no rule for the operator, and so acts on the calls inside it."""
     if private_torch.has_unusual_keys(keys) or private_torch.is_jit_tracing():
         return True
-    is_torchs_kernel = name.startswith("aten::") and not private_torch.has_kernel(name, "CompositeImplicitAutograd")
     if private_torch.is_autocast_enabled() and not is_torchs_kernel:
         return True
     needs_gradient = torch.is_grad_enabled() and private_torch.any_requires_grad(*arguments, **options)
