@@ -17,7 +17,7 @@ from filelock import FileLock
 from tuner.variants.build import cache_folder, cuda_halves
 from tuner.variants.build.flags import preprocessor_flags
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
-from tuner.variants.build.toolchain import cuda_header_flags, find_cxx, library_header_flags, run_tool
+from tuner.variants.build.toolchain import cuda_header_flags, find_cxx, find_nvcc, library_header_flags, run_tool
 from tuner.variants.errors import MachineError
 from tuner.variants.load.torch_install import torch_folder, why_other_torch
 
@@ -74,7 +74,8 @@ def _in_halves(
 ) -> Steps:
     wrapper = recipe.files[TRANSLATION_UNIT]
     replace(recipe, files={**recipe.files, **host_files}).write(folder)
-    flags = [*preprocessor_flags(recipe.flags), *header_flags(recipe), *cuda_header_flags(), *library_header_flags()]
+    cuda_headers = [*cuda_header_flags(find_nvcc(recipe.target)), *library_header_flags()]
+    flags = [*preprocessor_flags(recipe.flags), *header_flags(recipe), *cuda_headers]
     host = [*find_cxx().command, "-O2", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-w", *flags, "-c"]
     yield "host.o", (yield from _with_precompiled_header(recipe, [*host, TRANSLATION_UNIT], folder))
 

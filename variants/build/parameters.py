@@ -64,8 +64,7 @@ def clash_in(message: str, unit: str, files: Mapping[str, str]) -> str | None:
         line = "".join(code_of(files.get(path, "")).split("\n")[int(number) - 1 : int(number)])
         if name := next((name for name in names if _declares(DIRECTIVE.sub("", line), name)), None):
             place = f"{path.removeprefix(f'{OWN_FOLDER}/')}:{number}"
-            advice = "rename the parameter, or name it in the family's arguments"
-            return f"The parameter {name} clashes with the {name} that {place} declares: {advice}."
+            return f"The parameter {name} becomes a macro, which clashes with the {name} that {place} declares."
     return None
 
 

@@ -135,9 +135,9 @@ def library_header_flags() -> tuple[str, ...]:
     return tuple(flag for folder in folders for flag in ("-isystem", str(folder)))
 
 
-def cuda_header_flags() -> list[str]:
+def cuda_header_flags(nvcc: Compiler) -> list[str]:
     """The flags with which the host's compiler finds the toolkit's headers, as nvcc passes them."""
-    steps = run_tool((*find_nvcc().command, "--dryrun", "-E", "-x", "cu", os.devnull)).stderr
+    steps = run_tool((*nvcc.command, "--dryrun", "-E", "-x", "cu", os.devnull)).stderr
     return [flag for flags in re.findall(r"(?m)^#\$ (?:SYSTEM_)?INCLUDES=(.*)", steps) for flag in shlex.split(flags)]
 
 

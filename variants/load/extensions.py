@@ -88,7 +88,7 @@ def extension_function(
         call = _guarded(call, extension, form.names, allocate)
     if device.kind == "emulator":
         return _naming_lines(call, extension)
-    return _on_default_stream(call, device) if isinstance(device, Gpu) else call
+    return on_default_stream(call, device) if isinstance(device, Gpu) else call
 
 
 def _guarded(
@@ -135,7 +135,7 @@ def _naming_lines(call: Callable[..., Tensors], extension: Extension) -> Callabl
     return named
 
 
-def _on_default_stream(call: Callable[..., Tensors], gpu: Gpu) -> Callable[..., Tensors]:
+def on_default_stream(call: Callable[..., Tensors], gpu: Gpu) -> Callable[..., Tensors]:
     """A launch may name no stream, between calls of torch's that use the current one. So the two are made the same."""
 
     def ordered(*inputs: Any) -> Tensors:

@@ -115,6 +115,6 @@ class PlainArguments:
             size = value if isinstance(value, tuple | list) else (value,)
             if not all(isinstance(each, Integral) for each in size):
                 raise extent.error(f"gives {value!r} at {shape}, and must give whole numbers")
-            return tuple(map(int, size))
+            return tuple(map(math.floor, size))  # not int, as in plain_family.py
 
         self._scratch[name] = checked

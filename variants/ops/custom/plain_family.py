@@ -149,7 +149,8 @@ def _extent(family: FamilyEntry, key: str, most: int) -> Callable[[Params, Shape
         if not 1 <= len(sizes) <= most or not all(isinstance(size, Integral) for size in sizes):
             wanted = "one to three whole numbers" if most > 1 else "a whole number"
             raise entry.error(f"gives {value!r}, and must give {wanted}")
-        return (*map(int, sizes), *[1] * (most - len(sizes)))
+        # Not int, which the export of a library cannot follow when it traces this with symbolic sizes.
+        return (*map(math.floor, sizes), *[1] * (most - len(sizes)))
 
     if not callable(entry.value):
         constant = checked(entry.value)

@@ -101,6 +101,8 @@ def test_without_a_barrier_or_a_bounds_check_it_is_rejected(tmp_path, name, old,
 
 
 def test_what_the_emulator_lacks_is_named(tmp_path):
-    op, variant = op_and_variant(tmp_path, "spmv", ("#if read_only == 1", "#include <thrust/sort.h>\n#if read_only == 1"))
+    op, variant = op_and_variant(
+        tmp_path, "spmv", ("#if read_only == 1", "#include <thrust/sort.h>\n#if read_only == 1")
+    )
     with pytest.raises(BuildError, match=r"^The emulator .*Thrust"):
         binary_of(op, variant.id, "emulator")

@@ -5,11 +5,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from tests.support.op_files import binary_of, gate, op_in, publish
+from tests.support.op_files import add_rows, binary_of, gate, op_in, publish
+from tuner.search.planning.shapes import gather
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.errors import BuildError, InputError
+from tuner.variants.ops.registry import named_op
+from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
 STYLES = Path(__file__).with_name("styles")
@@ -148,3 +153,54 @@ def test_a_compiler_error_in_a_text_has_its_line_in_the_python_file(tmp_path):
 def test_a_mistake_in_the_op_file_is_named(tmp_path, style, old, new, said):
     with pytest.raises(InputError, match=said):
         op_of(tmp_path, style, (old, new))
+
+
+@FULL
+@pytest.mark.parametrize(("second", "passes"), [(", 0, stream", True), ("", False)])
+def test_a_launcher_that_is_given_the_stream_must_use_it(tmp_path, second, passes):
+    changes = [
+        ('"N", "block_size"),', '"N", "block_size", "stream"),'),
+        ("const int block_size)", "const int block_size, cudaStream_t stream)"),
+        ("<<<blocks, block_size>>>", "<<<blocks, block_size, 0, stream>>>"),
+        ("<<<1, BLOCK_THREADS>>>", f"<<<1, BLOCK_THREADS{second}>>>"),
+    ]
+    finding = finding_of(tmp_path, "launcher", *changes)
+    assert finding.ok if passes else "another stream" in finding.message
+
+
+@FULL
+def test_check_says_in_its_text_what_the_emulator_lacks(tmp_path, cli):
+    op_of(tmp_path, "launcher", ("    finish<<<", "    cublasSdot(nullptr, n, x, 1, x, 1, norm);\n    finish<<<"))
+    options = ("--device", "emulator", "--variant", CASES["launcher"][1])
+    assert "The emulator lacks NVIDIA's libraries" in cli(
+        "check", "--op", tmp_path / "launcher_op.py", *options, status=1
+    )
+
+
+def test_check_blames_the_default_shapes_if_they_are_at_fault(tmp_path, cli):
+    rules = '"an odd reason": lambda WARPS: WARPS > 2, "it takes whole tiles": lambda M, N, K: M % 128 == N % 16'
+    op_of(tmp_path, "wmma", ('"it takes whole tiles": lambda M, N, K: M % 16 == N % 16', rules))
+    said = cli("check", "--op", tmp_path / "wmma_op.py", "--device", "emulator", status=2)
+    assert "it takes whole tiles, which rules out the default shapes, 64x64x64 and 37x19x11" in said
+    assert "--shape" in said
+    assert "odd" not in said
+
+
+@pytest.mark.parametrize("written", ["M=16 N=32 K=48", "k=48 n=32 m=16", "K,N,M\n48,32,16", "m n k\n16 32 48"])
+def test_axes_may_be_typed_in_either_case(tmp_path, written):
+    (tmp_path / "shapes.csv").write_text(written)
+    op = op_of(tmp_path, "wmma")
+    assert gather(op, [], [tmp_path / "shapes.csv"], [], print) == [Shape.of(op.axes, {"M": 16, "N": 32, "K": 48})]
+
+
+@given(st.integers(1, 99), st.integers(1, 99))
+def test_an_axis_follows_from_a_size_and_other_axes(n, f):
+    signature = named_op(str(STYLES / "constant_op.py")).signature
+    assert signature.shape_of(torch.empty(n + f - 1), torch.empty(f)).sizes == (n, f)
+
+
+def test_an_exception_in_a_python_function_names_its_line(tmp_path):
+    op = add_rows(tmp_path, ("total += scale * table[picks]", "total += scale * table[picks, 0, 0]"))
+    message = gate(op, "whole", "5x3x7").message
+    assert message.startswith("the function failed: IndexError")
+    assert message.endswith(f", at {tmp_path / 'op.py'}, line 26")
