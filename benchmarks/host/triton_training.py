@@ -33,8 +33,8 @@ def counted_bench(call: Any, quantiles: Any) -> Any:
     return do_bench(call, quantiles=quantiles) if ON_GPU else [call() or 1.0] * 3
 
 
-@triton.autotune(CONFIGS, key=["m", "n", "k"], do_bench=counted_bench)
-@triton.jit
+@triton.autotune(CONFIGS, key=["m", "n", "k"], do_bench=counted_bench)  # type: ignore[untyped-decorator]
+@triton.jit  # type: ignore[untyped-decorator]
 def product_kernel(
     a: tl.tensor,
     b: tl.tensor,

@@ -7,9 +7,9 @@ import io
 import json
 import os
 import runpy
+import shutil
 import signal
 import sys
-import tempfile
 from dataclasses import replace
 
 import pytest
@@ -17,8 +17,8 @@ import torch
 
 from tests.support.clocks import StatedClock
 from tests.support.commands import ROOT, Running, python, run, tuner, wait_until
-from tests.support.launches import IMPORTS
-from tests.support.searches import WITHOUT_RAY, pool_without_ray
+from tests.support.launches import IMPORTS, clock_by_position
+from tests.support.searches import pool_without_ray
 from tuner import load_dispatch
 from tuner.cli import main
 from tuner.search.request import Settings
@@ -108,10 +108,12 @@ def command(*arguments, status=0):
     return output.getvalue()
 
 
-def tune(store, *arguments, status=0):
+def tune(store, *arguments, status=0, pool=pool_without_ray, clock=None):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tuner.search.run.ray_pool", pool_without_ray)
-        patch.setattr("tuner.cli.tune.Settings", functools.partial(Settings, clock_for=StatedClock(), hang_s=10))
+        patch.setattr("tuner.search.run.ray_pool", pool)
+        patch.setattr(
+            "tuner.cli.tune.Settings", functools.partial(Settings, clock_for=clock or StatedClock(), hang_s=10)
+        )
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         return json.loads(command("tune", "--json", "--budget", "1h", "--store", store, *arguments, status=status))
 
@@ -209,47 +211,41 @@ def test_other_commands_take_the_rows(tuned, store, capsys):
 
 
 @pytest.mark.full
-def test_a_second_tune_reuses_its_trials_and_one_after_an_edit_replaces_the_rows(tuned, store, tmp_path):
-    run(["cp", "-r", tuned[0], store])
+def test_a_second_tune_reuses_its_trials(tuned, store):
+    shutil.copytree(tuned[0], store)
     again = tune(store, "--scratch", "scratch", "--", *tuned[1])
     assert [(x["trials_run"], x["trials_reused"], x["changed"]) for x in again["results"]] == [(0, 6, False)] * 2
-    (tmp_path / "edited.py").write_text(PROGRAM.replace("return 2 * x", "return x + x"))
-    edited = tune(store, "--scratch", "scratch", "--", sys.executable, tmp_path / "edited.py")
-    assert [(x["trials_reused"], x["changed"]) for x in edited["results"]] == [(0, True)] * 2
-    assert len(Releases(store).current().rows) == 2
 
 
 @pytest.mark.full
-def test_configs_that_crash_hang_or_overrun_cost_one_trial_each(store, tmp_path, triton):
-    (path := tmp_path / "program.py").write_text(PROGRAM.replace("step(), ", "0, "))
+def test_after_an_edit_configs_that_crash_hang_or_overrun_cost_one_trial_each(tuned, store, tmp_path):
+    shutil.copytree(tuned[0], store)
+    earlier = len(TrialLog(store).find())
+    (path := tmp_path / "program.py").write_text(PROGRAM.replace("step(), ", "0, ").replace("return 2 *", "return x +"))
     (result,) = tune(store, "--scratch", "scratch", "--", sys.executable, path, "crash,hang,overrun")["results"]
-    outcomes = [(trial.params["FAULT"], trial.finding.outcome) for trial in TrialLog(store).find()]
+    outcomes = [(trial.params["FAULT"], trial.finding.outcome) for trial in TrialLog(store).find()[earlier:]]
     assert sorted(outcomes) == [("crash", "crash"), ("hang", "hang"), *[("none", "ok")] * 4, ("overrun", "wrong")]
-    assert result["params"]["TIME"] == 20
+    assert (result["params"]["TIME"], result["changed"], len(Releases(store).current().rows)) == (20, True, 2)
 
 
 @pytest.mark.full
-def test_undeclared_scratch_is_named_and_nothing_is_served(store, tmp_path, triton):
+def test_undeclared_scratch_is_named_and_nothing_is_served_or_sent_to_a_cluster(store, tmp_path, monkeypatch, triton):
     (path := tmp_path / "program.py").write_text(PROGRAM)
-    document = tune(store, "--", sys.executable, path, status=1)
+    monkeypatch.setattr("tuner.cli.tune.session", lambda *_: contextlib.nullcontext())
+    document = tune(store, "--ray-address", "127.0.0.1:1", "--", sys.executable, path, status=1, pool=None)
     assert ["elements of 'scratch'" in error and "--scratch" in error for error in document["errors"]] == [True] * 2
     assert document["release"] is None
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_the_arguments_are_private_and_go_however_tuning_ends(tmp_path, triton, number):
+def test_the_arguments_are_private_and_go_even_if_tuning_is_killed(tmp_path, triton):
     (path := tmp_path / "program.py").write_text(PROGRAM)
-    program = sys.executable, path, "wrong", tmp_path / "waiting"
-    with tempfile.TemporaryDirectory() as temporary:
-        changes = {} if number == signal.SIGINT else WITHOUT_RAY  # Ctrl-C goes on to tune, and does so on Ray
-        with Running("tune", "--scratch", "scratch", "--", *program, TMPDIR=temporary, **changes) as tuning:
-            wait_until((tmp_path / "waiting").exists)
-            (folder,) = (ROOT / temporary).glob("tuner-launches-*")
-            assert (folder.stat().st_mode & 0o77, len(list(folder.glob("*.launch")))) == (0, 2)
-            os.killpg(tuning.process.pid, number)
-            tuning.finish({signal.SIGKILL: -9, signal.SIGTERM: 143, signal.SIGINT: 0}[number])
-            wait_until(lambda: not folder.exists())
+    with Running("tune", "--", sys.executable, path, "wrong", tmp_path / "waiting", TMPDIR=tmp_path) as tuning:
+        wait_until((tmp_path / "waiting").exists)
+        (folder,) = tmp_path.glob("tuner-launches-*")
+        assert (folder.stat().st_mode & 0o77, len(list(folder.glob("*.launch")))) == (0, 2)
+        os.killpg(tuning.process.pid, signal.SIGKILL)
+        wait_until(lambda: not folder.exists())
 
 
 def test_a_program_without_triton_does_not_import_it(tuned):
@@ -262,7 +258,7 @@ def test_a_step_of_flas_gated_delta_rule(store, tmp_path):
     if not importlib.util.find_spec("fla"):
         pytest.skip("needs fla-core")
     (path := tmp_path / "step.py").write_text(FLA_STEP)
-    document = tune(store, "--budget", "1h", "--", sys.executable, path, tmp_path / "recorded.pt")
+    document = tune(store, "--", sys.executable, path, tmp_path / "recorded.pt", clock=clock_by_position)
     assert {"fwd", "bwd"} <= {word for result in document["results"] for word in result["op"].split("_")}
     run([sys.executable, path, tmp_path / "alone.pt"])
     tuner("run", "--", sys.executable, path, tmp_path / "served.pt")

@@ -51,3 +51,8 @@ def replay_of(op, **options):
 def messages(op):
     """What the gate says of each config, beside the first. It is empty for one that passes."""
     return [replay_of(op).gate(binary_of(variant)).message for variant in op.family.variants()]
+
+
+def clock_by_position(device):
+    """A stated clock that makes no call. The later a config is in its kernel's list, the faster it is."""
+    return lambda call, repeats: 50_000 * 0.9 ** call.call.args[0]

@@ -11,7 +11,6 @@ from tuner.inspection.checks import check_variants
 from tuner.inspection.covering import covering_sample
 from tuner.inspection.triton_compiles import compile_each
 from tuner.measure.preflight import require_legal
-from tuner.store.safe_text import one_line
 from tuner.variants.errors import InputError
 from tuner.variants.load.devices import Device, open_device
 from tuner.variants.ops.custom.launch_op import TritonFamily
@@ -74,7 +73,7 @@ def _check_compiles(options: Options, op: Op, target: Target) -> int:
         log(f"{shape} {variant} {outcome}")
         found = {"outcome": outcome, "message": compiled.refusal, "shared_bytes": compiled.shared_bytes}
         documents.append({"variant": variant.id, "shape": dict(shape), **found})
-        rows.append((shape, variant, compiled.shared_bytes, f"{outcome} {one_line(compiled.refusal)[-200:]}"))
+        rows.append((shape, variant, compiled.shared_bytes, f"{outcome} {first_line(compiled.refusal)}"))
     failed = sum(each["outcome"] == "build_error" for each in documents)
     if options.json:
         print_json(op=op.name, dtype=op.precision.name, target=target.name, failed=failed, checks=documents)

@@ -106,10 +106,14 @@ def _without_repeats(view: View) -> View:
     return view._replace(size=tuple(n if step else min(n, 1) for n, step in zip(view.size, view.stride, strict=True)))
 
 
+def _sample(values: torch.Tensor) -> torch.Tensor:
+    return values[:: len(values) // _SAMPLED | 1].clone()  # an odd step does not keep to one column
+
+
 def _scale(result: torch.Tensor, before: torch.Tensor) -> float:
     """The size of the larger values that were written. Neither outliers nor a constant fill can raise it."""
-    has_changed = bits_of(result) != bits_of(before)
-    written = bits_of(result)[has_changed] if has_changed.any() else bits_of(result)
-    magnitudes = written[:: len(written) // _SAMPLED | 1].view(result.dtype).double().abs()
+    pairs = zip(bits_of(result).split(_CHUNK), bits_of(before).split(_CHUNK), strict=True)
+    written = torch.cat([_sample(now[now != earlier]) for now, earlier in pairs])
+    magnitudes = _sample(written if len(written) else bits_of(result)).view(result.dtype).double().abs()
     magnitudes = magnitudes[magnitudes.isfinite()].unique()
     return float(magnitudes.quantile(0.9, interpolation="lower")) if len(magnitudes) else 0

@@ -10,7 +10,7 @@ from pathlib import Path
 from tuner.program.decoded import recall
 from tuner.program.settings import Settings
 from tuner.program.startup.sitecustomize import Stopwatch, say
-from tuner.runtime import autotuners, loading
+from tuner.runtime import loading
 from tuner.runtime.dispatch import make_dispatch
 from tuner.runtime.operators.patch import close_patch, open_patch
 from tuner.runtime.router import record_all
@@ -45,6 +45,7 @@ def start(variables: Mapping[str, str], clock: Stopwatch) -> None:
             undo.callback(record_all, None)
         if settings.launches:
             from tuner.program.launches import LaunchSaver
+            from tuner.runtime import autotuners
 
             autotuners.observer = LaunchSaver(Path(settings.launches), clock)
         read = clock.leaving_out(lambda wanted: wanted.read(decoded=dispatch._loaded))

@@ -6,6 +6,7 @@ new key the program leaves a *question* beside the saved launch, and waits until
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import shutil
@@ -31,6 +32,7 @@ _FREELY_SAVED, _GROWTH = 8, 1.25
 class LaunchSaver:
     def __init__(self, folder: Path, clock: Stopwatch) -> None:
         self._folder, self._save_off_the_clock = folder, clock.leaving_out(self._save)
+        self._say = functools.cache(say)  # once for each text
         self._seen: dict[tuple[Any, object], list[float]] = {}  # the costs that each key has had, each above the last
 
     def __call__(self, launch: Launch, winner: Any) -> Any:
@@ -46,9 +48,7 @@ class LaunchSaver:
         except Exception as error:
             if is_from_signal_handler(error):
                 raise
-            if float("inf") not in costs:
-                say(f"a launch of the Triton kernel {launch.autotuner.base_fn.__name__} is not saved: {error}")
-                costs.append(float("inf"))
+            self._say(f"a launch of the Triton kernel {launch.autotuner.base_fn.__name__} is not saved: {error}")
             return winner
         return launch.config_with(params) if params else winner
 

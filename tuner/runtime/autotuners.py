@@ -39,8 +39,7 @@ def follow(routers: Sequence[Router]) -> None:
     global _routers
     _routers = routers
     for router in routers[-1:]:
-        if router.triton_rows or router.ledgers:
-            _once_imported(_intercept_tuning)
+        _once_imported(_intercept_tuning)
         if router.ledgers:
             _once_imported(_intercept_launches)
         if router.triton_rows:
@@ -92,7 +91,7 @@ def _intercept(name: str, hook: Callable[..., object]) -> None:
     wrap(base)
     earlier = vars(base).get("__init_subclass__")
 
-    def wrap_subclass(kind: Any, **options: object) -> None:
+    def wrap_subclass(kind: Any, /, **options: object) -> None:
         (earlier.__get__(None, kind) if earlier else super(base, kind).__init_subclass__)(**options)
         wrap(kind)
 
@@ -104,7 +103,7 @@ def _prune(original: Callable[..., object], autotuner: Any, keywords: dict[str, 
     router = next(iter(_routers[-1:]), None)
     if router is None or _autotuners.setdefault(autotuner, router.triton_rows) is not router.triton_rows:
         _autotuners[autotuner] = None
-    config = _offered.get() or (router and _winner(router, launch))
+    config = _offered.get() or (_winner(router, launch) if router else None)
     _chosen.set(config)
     if config is None:
         return original(autotuner, keywords)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tuner.measure.preflight import require_fit, require_fit_here
+from tuner.measure.preflight import one_of_each_kind, require_fit, require_fit_here
 from tuner.search.planning.planner import Named, Planner
 from tuner.search.planning.ranges import RangePlan
 from tuner.search.request import Report, Request, Settings
@@ -21,6 +21,7 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.shape_range import ShapeRange
 from tuner.workers.errors import WorkError
+from tuner.workers.local import local_pool
 from tuner.workers.pool import Pool
 from tuner.workers.progress import Progress
 from tuner.workers.ray.asking import ClusterLimits
@@ -53,13 +54,10 @@ def tune(
         for position, plan in enumerate(plans):
             share = plan.weight / sum(each.weight for each in plans[position:])
             deadline = time.monotonic() + share * (end - time.monotonic())
-            address = None if plan.replays_launches else settings.ray_address
             limits = ClusterLimits(settings.max_devices, settings.budget_s, deadline, not plan.replays_launches)
             try:
                 with contextlib.ExitStack() as stack:
-                    opened = pool or stack.enter_context(
-                        ray_pool(device_type_of(plan.device, address), plan.threads, address, progress, limits)
-                    )
+                    opened = pool or stack.enter_context(_pool_for(plan, settings.ray_address, progress, limits))
                     opened.complete(scheduler.run(opened, plan.planner, deadline))
                     report.remarks += opened.closing_remarks()
             except (BuildError, InputError, MachineError, WorkError) as error:
@@ -75,6 +73,15 @@ def tune(
         raise
     winners.publish(progress)
     winners.forget_finished()
+
+
+def _pool_for(
+    plan: Plan, address: str | None, progress: Progress, limits: ClusterLimits
+) -> contextlib.AbstractContextManager[Pool]:
+    if address and plan.replays_launches:  # a process that has joined a cluster cannot keep its own Ray on loopback
+        devices = one_of_each_kind(type(open_device(plan.device)))
+        return local_pool(devices[: limits.max_devices], plan.threads, progress)
+    return ray_pool(device_type_of(plan.device, address), plan.threads, address, progress, limits)
 
 
 def search(request: Request, progress: Progress) -> Report:

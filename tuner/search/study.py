@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from tuner.formatting import first_line
 from tuner.measure.experiment import Experiment
 from tuner.runtime.lookup import Lookup
 from tuner.search.defaults import trials_for_configs
@@ -56,9 +57,12 @@ class Study:
             self._take_over_vote(op)
 
     def record(self, variant: Variant, finding: Finding, build_s: float | None) -> None:
-        trial = Trial(self.setting, variant.id, variant.params, *self.device_kind.provenance(variant), finding, build_s)
-        self.trials[variant] = self.log.add(trial)
+        self.trials[variant] = self._logged(variant, finding, build_s)
         self.progress.tried(self.trials[variant])
+
+    def _logged(self, variant: Variant, finding: Finding, build_s: float | None) -> Trial:
+        provenance = self.device_kind.provenance(variant)
+        return self.log.add(Trial(self.setting, variant.id, variant.params, *provenance, finding, build_s))
 
     def amend(self, variant: Variant, finding: Finding) -> None:
         """Replaces the trial's finding with a later one, such as the gate's, and keeps the trial's samples."""
@@ -114,9 +118,10 @@ class Study:
         """A config that has already failed has had its trial."""
         for variant, finding in op.failures.items():
             if variant in self.candidates and variant not in self.trials:
-                self.record(variant, finding, None)
+                self.trials[variant] = self._logged(variant, finding, None)
             elif variant in self.trials and self.trials[variant].finding.ok:
                 self.amend(variant, finding)
+            self.progress.warn(f"{self.shape}: {variant} is left out: {first_line(finding.message)}")
         self.settings = replace(self.settings, trials=trials_for_configs(len(self.candidates)) + len(op.failures))
 
     def _reuse_stored_trials(self) -> None:

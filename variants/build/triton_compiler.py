@@ -8,7 +8,6 @@ import importlib
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
-from unittest import mock
 
 from tuner.variants.build.ninja import TIME_LIMIT_S
 from tuner.variants.errors import InputError
@@ -39,24 +38,31 @@ def compile_config(description: Description, params: Mapping[str, Any], target: 
     gpu = importlib.import_module("triton.backends.compiler").GPUTarget("cuda", target.capability, _WARP)
     # Triton's own launcher then specialises the kernel, so a later launch finds the very same entry in the cache.
     driver = SimpleNamespace(get_current_device=int, get_current_stream=int, get_current_target=lambda: gpu)
+    jit: Any = importlib.import_module("triton.runtime.jit")
+    real_driver, jit.driver = jit.driver, SimpleNamespace(active=driver)
     faulthandler.dump_traceback_later(TIME_LIMIT_S, exit=True, file=2)
     try:
         named = unpacker.unpack(description.arguments) | unpacker.unpack(description.configs[index][1])
         kernel = unpacker.function(0)
         named |= {each.name: _real(named[each.name]) for each in kernel.params if _is_variable(each, named)}
-        with mock.patch.object(importlib.import_module("triton.runtime.jit"), "driver", SimpleNamespace(active=driver)):
-            compiled = kernel.run(**named, grid=None, warmup=True)
+        compiled = kernel.run(**named, grid=None, warmup=True)
     except importlib.import_module("triton.errors").TritonError as error:
-        return Compiled(f"{type(error).__name__}: {error}")
+        return Compiled(f"{type(error).__name__}: {_first_cause(error)}")
     except Exception as error:  # as when it needs a class that only the program can import
         raise InputError(
             f"{description.name} cannot be compiled on its own: {type(error).__name__}: {error}"
         ) from error
     finally:
+        jit.driver = real_driver
         faulthandler.cancel_dump_traceback_later()
     return Compiled(
         _lack(compiled.metadata, target), compiled.asm["ptx"], compiled.asm["cubin"], compiled.metadata.shared
     )
+
+
+def _first_cause(error: BaseException) -> str:
+    """The errors around it only quote the source."""
+    return _first_cause(error.__cause__) if error.__cause__ else str(getattr(error, "error_message", None) or error)
 
 
 def _is_variable(parameter: Any, named: Mapping[str, object]) -> bool:

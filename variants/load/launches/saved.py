@@ -24,6 +24,7 @@ from tuner.variants.load.launches.live import Launch
 from tuner.variants.load.launches.packing import Function, Packer
 
 MOST_SAVED = 16 << 30  # bytes in the folder. It also takes no more than half of the room that its disk has.
+MOST_LAUNCHES = 500
 LAUNCH, _STORAGE = ".launch", ".storage"  # suffixes
 _ALIGNMENT = 256
 
@@ -83,6 +84,8 @@ def save_launch(launch: Launch, configs: Sequence[tuple[Mapping[str, Any], Any]]
 
     No other process may be saving to the folder.
     """
+    if not path.exists() and len(list(path.parent.glob(f"*{LAUNCH}"))) >= MOST_LAUNCHES:
+        raise InputError(f"the program has more keys than the limit of {MOST_LAUNCHES}")
     numbers, memories, views, argument = dict[int, int](), list[torch.Tensor](), list[View](), "pre_hook"
 
     def number_tensor(x: torch.Tensor) -> int:

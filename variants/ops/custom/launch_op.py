@@ -27,7 +27,7 @@ from tuner.variants.spec.signature import Signature
 from tuner.variants.spec.targets import Target, host_target
 
 ARGUMENTS_GONE = "a Triton kernel's arguments are not kept, so only tuner tune can run it"
-_COPIES = 4  # of the arguments, at most, that checking holds
+_COPIES = 8  # of the arguments, at most, that checking holds
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
