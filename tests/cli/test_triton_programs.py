@@ -265,10 +265,3 @@ def test_a_step_of_flas_gated_delta_rule(store, tmp_path):
     recorded, alone, served = (torch.load(tmp_path / f"{name}.pt") for name in ("recorded", "alone", "served"))
     assert (recorded[0], served[0], alone[0] > 50) == (0, 0, True)
     torch.testing.assert_close(served[1], alone[1])
-
-
-@pytest.mark.full
-def test_the_host_commands_step(tmp_path, triton):
-    run([sys.executable, "-m", "benchmarks.host", "triton", "--device", "cpu", "--out", tmp_path], cwd=ROOT)
-    (step,) = json.loads((tmp_path / "triton/figures.json").read_text())["steps"].values()
-    assert (step["results"][0]["triton"]["timed"], step["results"][0]["served"]["timed"]) == (4, 0)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import torch
 
-from tuner.measure.checking import bits_of
+from tuner.measure.checking import POISON, bits_of
 from tuner.variants.load.launches.saved import SavedLaunch, View
 from tuner.variants.ops.custom.tolerance import Tolerance
 
 _ROUNDINGS = 4  # two right results may be this many units in the last place apart
+_AROUND = "the memory around"
 _LONGEST_SUM = 1 << 20
 _CHUNK = 1 << 22  # elements that are compared at once, in float64
 _SAMPLED = 1 << 16  # elements, to find a result's scale
@@ -27,7 +28,8 @@ class Effect(NamedTuple):
 class Difference(NamedTuple):
     message: str = ""  # empty if they agree
     error: float = 0  # as a share of the tolerance
-    only_writes_more: bool = False  # whether the results agree, and the first config merely leaves less as it was
+    # How many arguments differ. One does not count if the results agree, and the first config only writes more of it.
+    arguments: int = 0
 
 
 class Agreement:
@@ -43,7 +45,7 @@ class Agreement:
             self._of_products = max((torch.finfo(each).eps for each in halves + [torch.float16] * has_tf32), default=0)
 
     def compare(self, ours: Effect, theirs: Effect) -> Difference:
-        worst, only_writes_more = 0.0, ""
+        worst, faults, extras = 0.0, dict[str, str](), dict[str, str]()  # by the name of the argument
         for number in sorted({*ours.written, *theirs.written}):
             before = self._before[number]
             found, expected = ours.written.get(number, before), theirs.written.get(number, before)
@@ -51,24 +53,29 @@ class Agreement:
                 if torch.equal(bits_of(these), bits_of(those)):
                     continue
                 if number not in theirs.from_poison and torch.equal(bits_of(those), bits_of(view.of(before))):
-                    return Difference(f"it writes to {name}, which the others leave alone")
+                    faults[name] = f"writes to {name}, which the others leave alone"
+                    continue
                 differing, error = self._differences(these, those, view.of(before))
                 if differing:
                     by = f", by up to {error:.3g} times the tolerance" if math.isfinite(error) else ""
-                    return Difference(f"it disagrees in {differing:,} of the {those.numel():,} elements of {name}{by}")
-                worst = max(worst, error)
+                    faults[name] = f"disagrees in {differing:,} of the {those.numel():,} elements of {name}{by}"
+                else:
+                    worst = max(worst, error)
         # The memory may have held the right values by chance, and in another run it will not.
         for number in sorted({*ours.from_poison, *theirs.from_poison}):
-            untouched = torch.full_like(self._before[number], 0xFF)
-            found, expected = (each.from_poison.get(number, untouched) for each in (ours, theirs))
+            found, expected = (self._from_poison(each, number) for each in (ours, theirs))
             for name, _, these, those in self._parts(number, found, expected):
                 if missing := int((these.isnan() & ~those.isnan()).count_nonzero()):
-                    return Difference(f"it leaves {missing:,} elements of {name} unwritten that the others write")
-                if extra := int((those.isnan() & ~these.isnan()).count_nonzero()):
-                    only_writes_more = f"it writes {extra:,} elements of {name} that the others leave alone"
-                    if name.startswith("the memory"):
-                        return Difference(only_writes_more)
-        return Difference(only_writes_more, worst, bool(only_writes_more))
+                    faults.setdefault(name, f"leaves {missing:,} elements of {name} unwritten that the others write")
+                elif extra := int((those.isnan() & ~these.isnan()).count_nonzero()):
+                    text = f"writes {extra:,} elements of {name} that the others leave alone"
+                    (faults if name.startswith(_AROUND) else extras).setdefault(name, text)
+        texts = list((extras | faults).values())
+        return Difference(f"it {', and '.join(texts)}" if texts else "", worst, len(faults))
+
+    def _from_poison(self, effect: Effect, number: int) -> torch.Tensor:
+        result = effect.from_poison.get(number)
+        return torch.full_like(self._before[number], POISON) if result is None else result
 
     def _parts(
         self, number: int, found: torch.Tensor, expected: torch.Tensor
@@ -82,7 +89,7 @@ class Agreement:
         for view in views:
             bits_of(view.of(rest)).copy_(bits_of(view.of(expected)))
         whole = views[0]._replace(offset=0, size=(len(rest) // views[0].dtype.itemsize,), stride=(1,))
-        yield f"the memory around '{whole.argument}'", whole, whole.of(rest), whole.of(expected)
+        yield f"{_AROUND} '{whole.argument}'", whole, whole.of(rest), whole.of(expected)
 
     def _differences(self, found: torch.Tensor, expected: torch.Tensor, before: torch.Tensor) -> tuple[int, float]:
         """How many elements are out of tolerance, and the greatest error."""

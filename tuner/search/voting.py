@@ -71,12 +71,13 @@ async def vote(op: LaunchOp, kind: DeviceKind, lease: Lease) -> LaunchOp:
     # The rest of the configs could still overturn a small lead.
     close = [group for group in groups if len(groups[0]) - len(group) < (LEAD if waiting else 1)]
     winners, dispute = groups[0], ""
-    for group in close if close[1:] else ():
-        found = await differences(group, [other for other in close if other is not group])
-        if all(each.only_writes_more for each in found):  # the results are the same, and these rely on nothing
-            winners, dispute = group, ""
-            break
-        dispute = dispute or f"its configs are divided, as {group[0]} shows: {found[0].message}. {_ADVICE}"
+    if close[1:]:
+        # The one that differs least is the safest for a waiting program. If it only writes more, it has won.
+        ranked = [(await differences(each, [other for other in close if other is not each]), each) for each in close]
+        found, winners = min(ranked, key=lambda pair: sum(each.arguments for each in pair[0]))
+        if disputed := [each for each in found if each.arguments]:
+            least = min(disputed, key=lambda each: each.arguments)
+            dispute = f"its configs are divided, as {winners[0]} shows: {least.message}. {_ADVICE}"
     for group in () if dispute else (each for each in groups if each is not winners):
         (difference,) = await differences(group, [winners])
         failures |= dict.fromkeys(group, Finding(Outcome.WRONG, difference.message or "it agrees only at times"))
