@@ -21,6 +21,7 @@ from tuner.variants.spec.signature import as_tuple
 
 FACES = [*(("patched", each) for each in FUNCTIONS), *(("typed", each) for each in OPS)]
 F64 = torch.float64
+EACH_DTYPE = pytest.mark.parametrize("dtype", [torch.float32, pytest.param(F64, marks=pytest.mark.full)], ids=str)
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def outs_for(results, form):
     return {"out": outs if len(outs) > 1 else outs[0]} if form else {}
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@EACH_DTYPE
 @pytest.mark.parametrize(("face", "name"), FACES)
 def test_every_form_gives_what_torch_gives_and_is_then_repeated_natively(dispatch, launches, face, name, dtype):
     rng, theirs, rounds = random.Random(1), getattr(torch.linalg, name), 40
@@ -147,24 +148,22 @@ def test_an_unusual_call_gives_torchs_result_warning_or_error(dispatch, face, na
 
 @pytest.mark.parametrize("face", ["patched", "typed"])
 def test_pivots_out_of_range_get_torchs_error_even_after_good_ones(dispatch, face):
-    lu, good = torch.linalg.lu_factor(regular(3, 4))
-    for pivots in (good, good - 1, good, good + 1, good.long(), good[:2]):
-        theirs = outcome(torch.linalg.lu_solve, lu, pivots, SIDES.round())
+    lu, good = torch.eye(4).repeat(3, 1, 1), torch.full((3, 4), 4, dtype=torch.int32)
+    for pivots in (good, good - 4, good, good + 1, good.long(), good[:2]):
+        theirs = outcome(torch.linalg.lu_solve, lu, pivots, SIDES)
         with face_of(dispatch, face) as ours:
-            assert outcome(ours.lu_solve, lu, pivots, SIDES)[:: 1 + (pivots is good)] == theirs[:: 1 + (pivots is good)]
+            assert outcome(ours.lu_solve, lu, pivots, SIDES) == theirs
 
 
 def error_of(function, *arguments):
     try:
         function(*arguments)
-    except torch.linalg.LinAlgError as error:
-        return str(error)
     except RuntimeError as error:
-        return str(error)[:100]
+        return type(error), str(error)
     return None
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@EACH_DTYPE
 @pytest.mark.parametrize("face", ["patched", "typed"])
 @pytest.mark.parametrize("name", ["lu_factor", "solve", "inv"])
 def test_a_singular_matrix_raises_just_where_torch_does(dispatch, face, name, dtype):
@@ -274,6 +273,7 @@ def program(face, a, b):
     return face.solve(a, b[..., 0]) + (face.inv(a) @ b + face.lu_solve(lu, pivots, b)).sum(-1) * torch.linalg.det(a[0])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("face", ["patched", "typed"])
 def test_a_compiled_program_runs_our_kernels_and_raises_torchs_error(dispatch, launches, face):
     a, b = regular(3, 4).requires_grad_(), torch.randn(3, 4, 2)
@@ -285,8 +285,10 @@ def test_a_compiled_program_runs_our_kernels_and_raises_torchs_error(dispatch, l
         torch.testing.assert_close(*(torch.autograd.grad(x.sum(), a) for x in (found, theirs)), rtol=1e-4, atol=1e-4)
         with torch.inference_mode():
             torch.testing.assert_close(compiled(a.detach(), b), theirs.detach(), rtol=1e-4, atol=1e-4)
-        with pytest.raises(RuntimeError, match=r"lu_factor: .*U\[2,2\] is zero"):
-            compiled(torch.ones_like(a).requires_grad_(), b)
+        singular = torch.ones_like(a).requires_grad_()
+        error = error_of(compiled, singular, b)
+    # torch 2.11 drops the check from a graph, and so raises nothing.
+    assert error == error_of(torch.compile(partial(program, torch.linalg), backend="aot_eager"), singular, b)
 
 
 @pytest.mark.parametrize("dims", [(0, 0), (0, None), (None, 0)], ids=str)
@@ -302,6 +304,7 @@ def test_vmap_of_a_gradient_gives_what_torch_gives(dispatch, launches, face, dim
     assert len(launches) >= 4
 
 
+@pytest.mark.full
 def test_on_a_gpu_info_is_read_only_for_an_error_and_then_once():
     """In a process of its own, because a patch may stay installed. The emulated GPU's tensors have the CPU's keys."""
     code = """
@@ -318,9 +321,10 @@ from tuner.variants.ops.registry import get_variant
 from tuner.variants.spec.shape import Sizes
 patch._GPUS, warp = ("CPU",), get_variant("solve/warp/warps=4")
 changes = dict(op="solve", shape=Sizes(dict(batch=1, n=4, k=1)), serves=Serves(EVERYWHERE))
-dispatch = Dispatch(Router(TableOps(()), Lookup([row_for("1x4", warp, EmulatedGpu(), **changes)], "strict"), lambda _: EmulatedGpu()))
+lookup = Lookup([row_for("1x4", warp, EmulatedGpu(), **changes)], "strict")
+dispatch = Dispatch(Router(TableOps(()), lookup, lambda _: EmulatedGpu()))
 a, b, singular = regular(3, 4), torch.ones(4), whole_and_singular(30, 4)
-errors = lambda gradient: [error_of(torch.linalg.solve, x.requires_grad_(gradient), b) for x in singular.clone().detach()]
+errors = lambda gradient: [error_of(torch.linalg.solve, x.clone().requires_grad_(gradient), b) for x in singular]
 theirs = errors(False)
 with dispatch.patch_torch():
     for gradient in (False, True):

@@ -18,6 +18,7 @@ FURTHER = {
     "cholesky": ("19x7", "9x13", "3x32", "3x64", "2x190", "2x330", "1x650"),
     "triangular": ("9x13x4", "2x64x300", "2x100x70", "2x128x2", "1x250x33", "1x256x4", "1x600x3", "1x300x40"),
     "inverse": ("9x13", "3x64", "2x100", "2x128"),
+    "lu": ("150x4x1", "19x7x2", "9x13x5", "3x32x33", "2x65x1", "1x128x6"),
     "tridiagonal": ("300x33x4", "3x256x9", "2x2500x1"),
     "matmul": ("300x3x2x3", "1x9x20x2100"),
 }
@@ -25,7 +26,8 @@ FURTHER = {
 
 def check_further(op, variant):
     family, binary = family_of(variant), binary_of(variant, "emulator")
-    shapes = [Shape.parse(op.axes, text) for text in FURTHER[family.template.parents[1].name]]
+    folder = family.template.parents[1].name  # some of its ops may lack the last axis
+    shapes = [Shape.parse(op.axes, "x".join(text.split("x")[: len(op.axes)])) for text in FURTHER[folder]]
     shapes = [shape for shape in shapes if not why_illegal(variant, shape, Emulator().target)]
     assert shapes
     for shape in shapes:

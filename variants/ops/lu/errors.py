@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from tuner.variants.ops.lu.baselines import factored
 from tuner.variants.ops.triangular.gate import backward_error
 from tuner.variants.spec.signature import Flag
 
@@ -45,7 +46,7 @@ def inv(a: torch.Tensor, x: torch.Tensor, info: torch.Tensor, **_: Flag) -> floa
 
 def pivot_shares(a: torch.Tensor) -> torch.Tensor:
     """For each matrix, the least share that a pivot has of the largest in its column of U. It is 0 for NaN."""
-    upper = torch.linalg.lu_factor_ex(a.double()).LU.triu_().abs_()
+    upper = factored(a.double())[0].triu_().abs_()
     return (upper.diagonal(dim1=-2, dim2=-1) / upper.amax(-2)).nan_to_num_(0).amin(-1)
 
 
@@ -85,11 +86,12 @@ def _of_factors(a: torch.Tensor, *outputs: torch.Tensor) -> float:
 
 def _of_determinant(a: torch.Tensor, *values: torch.Tensor) -> float:
     """The relative error, over what a random backward error of ε·|L|·|U| and the rounding of logarithms would cause."""
-    limits, (lu, pivots) = torch.finfo(a.dtype), torch.linalg.lu_factor(a.double())
+    limits, (lu, pivots, _) = torch.finfo(a.dtype), factored(a.double())
     (lower, upper), diagonal = _triangles(lu), lu.diagonal(dim1=-2, dim2=-1)
     inverse = torch.linalg.lu_solve(lu, pivots, torch.eye(a.shape[-1], dtype=lu.dtype, device=a.device))
     condition = torch.linalg.matrix_norm(_swapped(inverse.mT, pivots) * (lower.abs() @ upper.abs()))
-    logarithms, sign = diagonal.abs().log(), torch.linalg.slogdet(a.double()).sign
+    is_swapped = pivots != torch.arange(1, a.shape[-1] + 1, device=a.device)
+    logarithms, sign = diagonal.abs().log(), diagonal.sign().where(~is_swapped, -diagonal.sign()).prod(-1)
     reach = logarithms.abs().sum(-1)
     allowed = (condition + reach) * limits.eps
     found_sign, found = values if len(values) == 2 else (values[0].sign(), values[0].double().abs().log())

@@ -9,6 +9,7 @@ import torch
 
 from tuner.variants.ops.dense.gate import LARGEST_BATCHED, MARGIN, CaseMaker
 from tuner.variants.ops.dense.matrices import in_other_order, with_flipped_signs
+from tuner.variants.ops.lu.baselines import factored
 from tuner.variants.ops.lu.errors import pivot_shares
 from tuner.variants.spec.gate import Case, Judge, Verdict
 from tuner.variants.spec.signature import Flag, Flags, Tensors
@@ -79,7 +80,7 @@ def _inputs(make: CaseMaker, a: torch.Tensor, k: int, left: bool = True) -> Tens
     if not k:
         return (a,)
     b = replace(make, seed=make.seed + 1).normal(len(a), a.shape[-1], k)
-    return *(torch.linalg.lu_factor(a) if make.declared.name == "lu_solve" else (a,)), b if left else b.mT
+    return *(factored(a)[:2] if make.declared.name == "lu_solve" else (a,)), b if left else b.mT
 
 
 def _regular(make: CaseMaker, n: int) -> torch.Tensor:

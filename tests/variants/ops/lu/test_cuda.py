@@ -3,15 +3,20 @@
 import pytest
 import torch
 
+from benchmarks.counting_build import unchecked
 from tests.support.dense import DTYPES
 from tests.support.lu import OPS, regular
 from tests.support.nvcc import TARGETS, compiled_together, opcodes, spilling
+from tests.support.piped_calls import MAIN, assert_cases_pass
+from tests.support.programs import SANITIZERS, program
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import recipe_for
 from tuner.variants.build.toolchain import find_cuda_tool
 from tuner.variants.load.devices import open_device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.ops.registry import get_op
+from tuner.variants.spec.shape import Shape
+from tuner.variants.spec.targets import get_target
 
 STARTS = {"warp/warps=4": 20, "block/warps=8": 70}  # with an n for each
 DEVICES = ["emulator", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.device])]
@@ -51,6 +56,14 @@ def test_pivots_out_of_range_are_reported_and_not_followed(variant, device):
     x, info = run("lu_solve", variant, device, lu, pivots, b)
     torch.testing.assert_close(x[0], expected)
     assert info.tolist() == [0, -1, -1, -1]
+
+
+@pytest.mark.full
+def test_the_gate_passes_with_no_stray_access(variant, tmp_path):
+    op = get_op("solve", "float64")
+    recipe = unchecked(recipe_for(op.variant(variant), get_target("emulator")))
+    command = ["env", "ASAN_OPTIONS=detect_stack_use_after_return=0", program(recipe, MAIN, tmp_path, *SANITIZERS)]
+    assert_cases_pass(command, op, list(op.gate.hard_cases(Shape(op.axes, (1, 19, 5)), "strict", torch.device("cpu"))))
 
 
 @pytest.mark.full

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from tests.support.commands import python
 from tests.support.dense import DTYPES
 from tests.support.lu import OPS
 from tuner.variants.ops.registry import get_op
@@ -21,11 +22,23 @@ def faults(name, dtype, sizes, change=lambda outputs, *inputs, **flags: outputs)
     return {name: verdict.fault for name, verdict in verdicts.items() if verdict.fault}
 
 
-@pytest.mark.parametrize("sizes", [(3, 1, 1), (2, 20, 5), (1, 130, 2)], ids=str)
+@pytest.mark.parametrize("sizes", [(3, 1, 1), (2, 20, 5), pytest.param((1, 130, 2), marks=pytest.mark.full)], ids=str)
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("name", OPS)
 def test_torch_passes(name, dtype, sizes):
     assert faults(name, dtype, sizes) == {}
+
+
+@pytest.mark.full
+def test_a_batch_of_large_matrices_does_not_hang_torch_at_two_threads():
+    code = """
+from tests.variants.ops.lu.test_gate import *
+torch.set_num_threads(2)
+for op in map(get_op, OPS):
+    case = op.gate.timing_case(Shape(op.axes, (2, 150, 1)[: len(op.axes)]), "strict", CPU)
+    print(case.judge(op.binding.baseline(*case.inputs)).fault, torch.get_num_threads())
+"""
+    assert python(code).splitlines() == ["None 2"] * 4
 
 
 @pytest.mark.parametrize("name", OPS)

@@ -33,7 +33,7 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
             footprint=footprint,
         )
 
-    return family("warp", (1, 4), range(1, 33), _of_warp), family("block", (4, 8), range(17, 129), _of_block)
+    return family("warp", (1, 4), range(5, 33), _of_warp), family("block", (4, 8), range(17, 129), _of_block)
 
 
 def _of_warp(itemsize: int, p: Params, shape: Shape) -> Footprint:

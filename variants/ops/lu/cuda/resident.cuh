@@ -47,22 +47,22 @@ __device__ __forceinline__ Value reduce(Value value, Combine combine) {
 
 // Adjacent lanes read along the smaller stride, and each has several loads under way.
 template <class Resident, class T>
-__device__ __forceinline__ void copy_in(const Resident& r, tuner::Matrix<const T> a) {
+__device__ __forceinline__ void copy_in(const Resident& r, tuner::Matrix<const T> a, bool transposes) {
   constexpr int kLines = 8 / Resident::kSlices;
   const bool by_rows = size_of(a.column_stride) < size_of(a.row_stride);
-  if (by_rows) a = a.transposed();
+  const int64_t along = by_rows ? a.column_stride : a.row_stride, across = by_rows ? a.row_stride : a.column_stride;
 #pragma unroll 1
   for (int first = r.team * kLines; first < r.n; first += Resident::kTeams * kLines) {
     T held[8];
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
       const int i = r.lane + e / kLines * Resident::kEdge, j = first + e % kLines;
-      held[e] = i < r.n && j < r.n ? *a.at(i, j) : T{0};
+      held[e] = i < r.n && j < r.n ? a.data[i * along + j * across] : T{0};
     }
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
       const int i = r.lane + e / kLines * Resident::kEdge, j = first + e % kLines;
-      if (i < r.n && j < r.n) r.at(by_rows ? j : i, by_rows ? i : j) = held[e];
+      if (i < r.n && j < r.n) (by_rows == transposes ? r.at(i, j) : r.at(j, i)) = held[e];
     }
   }
 }

@@ -74,8 +74,7 @@ struct Sides {
 template <Op Kind, class Resident, class T, class Factor>
 __device__ __forceinline__ void run_steps(const Resident& r, const Problem<T>& problem, Factor factor) {
   constexpr int kColumns = 4, kLastTeam = Resident::kTeams - 1;  // which has the fewest columns to solve
-  const tuner::Matrix<const T> a = problem.a[r.matrix];
-  copy_in(r, Kind == Op::lu_solve && problem.transposed ? a.transposed() : a);
+  copy_in(r, problem.a[r.matrix], Kind == Op::lu_solve && problem.transposed);
   if (Kind == Op::lu_solve && r.team == kLastTeam) take_pivots(r, problem);
   r.meet();
   if constexpr (Kind != Op::lu_solve) {
