@@ -13,7 +13,7 @@ import functools
 import operator
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -93,7 +93,8 @@ may_share_memory: Callable[[Tensor, Tensor], bool] = _find("torch._C._is_alias_o
 # Tells autograd that the tensors have been written to.
 mark_written: Callable[[tuple[Tensor, ...]], None] = _find("torch._C._increment_version", _gives(object, (_SAMPLE,)))
 # Does what `view` does to a new tensor, but autograd does not take the result for a view, which has more rules.
-reshaped: Callable[[Tensor, Sequence[int]], Tensor] = _find("torch.ops.aten._unsafe_view.default") or Tensor.view
+_unsafe_view = _find("torch.ops.aten._unsafe_view", lambda packet: packet.default(_SAMPLE, (2,)))
+reshaped: Callable[[Tensor, Sequence[int]], Tensor] = _unsafe_view.default if _unsafe_view else Tensor.view
 _find("torch.Tensor._version", lambda _: type(_SAMPLE._version) is int)
 # torch's own compiled code allocates with these. On the CPU, that takes less than half the time.
 _empty_on_cpu = _find("torch._C._dynamo.guards._empty_strided_cpu", _gives(Tensor, (1,), (1,), torch.uint8))
@@ -187,11 +188,23 @@ def check_info(info: Tensor, function: str) -> None:
         _check_errors.default(info, function, is_matrix=info.dim() == 0)
 
 
-# torch's operators that also return LU and the pivots, for a derivative. A determinant's are those of the matrix's
-# transpose if the matrix is contiguous. The solve's `info` comes last.
-solve_with_factors, det_with_factors, slogdet_with_factors = (
-    _find(f"torch.ops.aten._linalg_{name}.default") for name in ("solve_ex", "det", "slogdet")
-)
+# The operators behind torch's public linear algebra.
+
+
+class Operator(NamedTuple):
+    function: Callable[..., tuple[Tensor, ...]]
+    names: tuple[str, str]  # in aten, of its plain overload and of the one that fills `out`
+
+
+def _operator(dotted: str, with_out: str) -> Operator:
+    name = dotted.rpartition(".")[2]
+    return Operator(_find(dotted, lambda packet: getattr(packet, with_out)), (name, f"{name}.{with_out}"))
+
+
+# These also return LU and the pivots, for a derivative. A contiguous matrix's determinant has those of its transpose.
+SOLVE_WITH_FACTORS = _operator("torch.ops.aten._linalg_solve_ex", "result")
+DET_WITH_FACTORS = _operator("torch.ops.aten._linalg_det", "result")
+SLOGDET_WITH_FACTORS = _operator("torch.ops.aten._linalg_slogdet", "sign")
 
 
 # Replacing torch's kernels.

@@ -46,7 +46,9 @@ def row(name):
 @functools.cache
 def table():
     router.LEAST_DIFFERENTIATED_BYTES = 0  # so that the patch uses our formulas even for these tiny inputs
-    del BY_NAME["matmul"]  # a toy takes its place behind `baddbmm`
+    taken = {operator for name in TOYS for operator in get_op(name).binding.aten_operators}
+    for name in [name for name in BY_NAME if name not in TOYS and taken & set(get_op(name).binding.aten_operators)]:
+        del BY_NAME[name]  # a toy takes its place behind torch's operator
     with tempfile.TemporaryDirectory() as store:
         Releases(Path(store)).publish(list(map(row, TOYS)))
         return load_dispatch(store)

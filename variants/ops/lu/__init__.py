@@ -12,6 +12,7 @@ from tuner.variants.ops.lu.signature import LuSystems
 from tuner.variants.spec.binding import Unchecked
 from tuner.variants.spec.call import Translator
 from tuner.variants.spec.declaration import INFO, SQUARE, Declaration, Operand
+from tuner.variants.spec.private_torch import DET_WITH_FACTORS, SLOGDET_WITH_FACTORS, SOLVE_WITH_FACTORS
 
 _SQUARES8 = ("100x4", "20000x3", "20000x4", "4000x9", "1000x16", "300x32", "150x64", "16x128")
 _BY_ROWS, _PIVOTS, _NUMBER = Operand(("n", "n")), Operand(("n",), torch.int32), Operand(())
@@ -66,8 +67,8 @@ DECLARATIONS = (
         gradients=derivatives.lu_factor,
         aten_operators={
             **_with_out("linalg_lu_factor_ex", calls.lu_factor_ex),
-            **_with_out("_linalg_det", calls.det_with_factors, "result"),
-            **_with_out("_linalg_slogdet", calls.slogdet_with_factors, "sign"),
+            **dict.fromkeys(DET_WITH_FACTORS.names, calls.det_with_factors),
+            **dict.fromkeys(SLOGDET_WITH_FACTORS.names, calls.slogdet_with_factors),
         },
         composite_operators={
             "linalg_lu_factor": calls.lu_factor,
@@ -100,7 +101,7 @@ DECLARATIONS = (
         redo=baselines.redo,
         saved=lambda inputs, outputs: (inputs[0], *outputs[:-1]),
         gradients=derivatives.solve,
-        aten_operators=_with_out("_linalg_solve_ex", calls.solve_with_factors, "result"),
+        aten_operators=dict.fromkeys(SOLVE_WITH_FACTORS.names, calls.solve_with_factors),
         composite_operators={**_with_out("linalg_solve", calls.solve), **_with_out("linalg_solve_ex", calls.solve_ex)},
         checking_operators={"linalg_solve": Unchecked("torch.linalg.solve", torch.linalg.solve_ex)},
         flops=lambda batch, n, k: 2 * batch * n**2 * (n / 3 + k),

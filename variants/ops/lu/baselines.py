@@ -7,9 +7,8 @@ import torch
 
 from tuner.variants.load.teams import with_whole_team
 from tuner.variants.ops.dense.redo import redo_marked
-from tuner.variants.spec.private_torch import det_with_factors, slogdet_with_factors, solve_with_factors
+from tuner.variants.spec.private_torch import DET_WITH_FACTORS, SLOGDET_WITH_FACTORS, SOLVE_WITH_FACTORS
 from tuner.variants.spec.signature import Tensors
-
 
 _LARGEST_NESTED = 128
 
@@ -39,7 +38,7 @@ def lu_factor(a: torch.Tensor, determinant: str, factors: bool, checked: bool) -
     if determinant == "none":
         return tuple(torch.linalg.lu_factor_ex(a))
     if factors:
-        results = (det_with_factors if determinant == "det" else slogdet_with_factors)(a.mT.contiguous())
+        results = (DET_WITH_FACTORS if determinant == "det" else SLOGDET_WITH_FACTORS).function(a.mT.contiguous())
     else:
         results = (torch.linalg.det(a.mT.contiguous()),) if determinant == "det" else torch.slogdet(a.mT.contiguous())
     return *results, _no_failures(a)
@@ -55,7 +54,7 @@ def lu_solve(lu: torch.Tensor, pivots: torch.Tensor, b: torch.Tensor, left: bool
 def solve(a: torch.Tensor, b: torch.Tensor, left: bool, factors: bool, checked: bool) -> Tensors:
     if b.dim() == a.dim() - 1:  # torch might take it for a batch of vectors
         b = b.unsqueeze(0)
-    return tuple((solve_with_factors if factors else torch.linalg.solve_ex)(a, b, left=left))
+    return tuple((SOLVE_WITH_FACTORS.function if factors else torch.linalg.solve_ex)(a, b, left=left))
 
 
 @unnested
