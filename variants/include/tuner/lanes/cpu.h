@@ -151,7 +151,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
   template <class Element>
   TUNER_LANES Lines<Element> lines_of(const Matrices<Element>& all, const InMemory& held) const {
     const Matrix<Vector> block{held.at, 1, held.pitch};
-    if (held.columns > 1 && (held.rows == 1 || all.first.row_stride != 1))
+    if (all.first.column_stride == 1 && (held.rows == 1 || all.first.row_stride != 1))
       return {all[first_], all.stride, held.rows, held.columns, block};
     return {all[first_].transposed(), all.stride, held.columns, held.rows, block.transposed()};
   }
