@@ -6,10 +6,11 @@ kernel is the fastest of the shape's starting points, or torch's own if that is 
 
 import argparse
 import itertools
+import math
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ from tuner.variants.spec.precision import PRECISIONS
 from tuner.variants.spec.shape import Shape
 
 SECONDS, CHOOSING_SECONDS, FEWEST_ROUNDS = 0.25, 0.1, 3  # for each shape
+PEERS = ("torch", "NumPy, SciPy", "LAPACK", "Eigen")  # LAPACK is SciPy's bare routines, which check nothing
 LARGEST_EIGEN = 4  # n
 MOST_LOOPED = 1000  # matrices; over more, Python's own loop takes longer than LAPACK
 SQUARES8 = get_op("inv").suites["squares8"]
@@ -49,7 +51,7 @@ class Function:
     batched: tuple[Callable[..., object], ...] = ()  # peers that take the whole batch as arrays
     looped: Callable[..., object] | None = None  # a peer that takes one problem
     has_eigen: bool = False
-    options: Mapping[str, object] | None = None  # of torch's function
+    options: Mapping[str, object] = field(default_factory=dict)  # of torch's function
 
 
 def lapack(name: str, *arrays: Any, **options: object) -> Any:
@@ -64,6 +66,13 @@ def log_determinant(a: Any) -> object:
 def lapack_inverse(a: Any) -> object:
     """The transpose's inverse needs no reordering."""
     return lapack("getri", *lapack("getrf", a.T)[:2], lwork=64 * len(a), overwrite_lu=1)[0].T
+
+
+def lapack_qr(a: Any) -> object:
+    packed, scales, *_ = lapack("geqrf", a, lwork=64 * a.shape[1])
+    return numpy.triu(packed[: len(scales)]), lapack("orgqr", packed[:, : len(scales)], scales, lwork=64 * len(scales))[
+        0
+    ]
 
 
 LU_SHAPES = {"squares8": SQUARES8, "single matrices": SINGLES}
@@ -97,20 +106,18 @@ FUNCTIONS = {
         has_eigen=True,
         options={"full_matrices": False},
     ),
-    "qr": Function("qr", SPECTRAL_SHAPES, (numpy.linalg.qr,), partial(scipy.linalg.qr, mode="economic", **UNCHECKED)),
+    "qr": Function("qr", SPECTRAL_SHAPES, (numpy.linalg.qr,), lapack_qr),
 }
 
 
 class Times(NamedTuple):
     kernel: str
-    ours: float  # in microseconds, as the others are
-    torch: float
-    numpy: float | None  # the fastest of NumPy's and SciPy's
-    eigen: float | None
+    ours: float  # in microseconds
+    peers: Mapping[str, float]  # the fastest of each of the PEERS that has the shape
 
     @property
     def gain(self) -> float:
-        return min(self.torch, self.numpy or self.torch) / self.ours
+        return min(time for peer, time in self.peers.items() if peer != "Eigen") / self.ours
 
 
 def shape_of(op: Op, text: str) -> Shape:
@@ -119,48 +126,50 @@ def shape_of(op: Op, text: str) -> Shape:
     return Shape.parse(op.axes, "x".join([batch, n, *(last or default)]))
 
 
-def array_peers(function: Function, inputs: tuple[torch.Tensor, ...]) -> Iterator[TimedCall]:
-    arrays, looped = [x.numpy() for x in inputs], function.looped
-    is_single = arrays[0].ndim == 2
-    yield from (partial(peer, *arrays) for peer in function.batched)
-    if looped and is_single:
-        yield partial(looped, *arrays)
-    elif looped and len(arrays[0]) <= MOST_LOOPED:
-        yield lambda: list(map(looped, *arrays))
+def peers_of(name: str, op: Op, inputs: tuple[torch.Tensor, ...]) -> Iterator[tuple[str, TimedCall]]:
+    function, arrays = FUNCTIONS[name], [x.numpy() for x in inputs]
+    *leading, rows, columns = arrays[0].shape
+    yield "torch", torch_call(name, inputs)
+    yield from (("NumPy, SciPy", partial(peer, *arrays)) for peer in function.batched)
+    if (looped := function.looped) and math.prod(leading) <= MOST_LOOPED:
+        yield "LAPACK", (lambda: list(map(looped, *arrays))) if leading else partial(looped, *arrays)
+    is_tiny = 1 < rows == columns <= LARGEST_EIGEN and all(x.shape[-1] == 1 for x in arrays[1:])
+    if function.has_eigen and leading and is_tiny and eigen_loops.is_installed():
+        yield "Eigen", eigen_loops.loop(name, op.precision, *inputs)
+
+
+def torch_call(name: str, inputs: tuple[torch.Tensor, ...]) -> TimedCall:
+    return partial(getattr(torch.linalg, name), *inputs, **FUNCTIONS[name].options)
 
 
 def measure(name: str, op: Op, shape: Shape, rows: dict[tuple[str, Shape], Row]) -> Times:
     """`rows` keeps the choices, for functions that share an op."""
-    function, device = FUNCTIONS[name], Device()
+    device = Device()
     case = op.gate.timing_case(shape, "strict", device.torch_device)
     if (op.name, shape) not in rows:
         rows[op.name, shape] = quick_row(op, shape, case, device, seconds=CHOOSING_SECONDS)
-    inputs = tuple(x[0] if shape["batch"] == 1 and case.inputs[0].dim() == 3 else x for x in case.inputs)
-    ours, torchs = (partial(getattr(torch.linalg, name), *inputs, **function.options or {}) for _ in range(2))
-    arrays, eigen = list(array_peers(function, inputs)), []
-    rows_, columns = inputs[0].shape[-2:]
-    is_for_eigen = shape["batch"] > 1 and 1 < rows_ == columns <= LARGEST_EIGEN and shape.key.get("k", 1) == 1
-    if function.has_eigen and is_for_eigen and eigen_loops.is_installed():
-        eigen.append(eigen_loops.loop(name, op.precision, *inputs))
+    row, is_batch_of_one = rows[op.name, shape], case.inputs[0].shape[:-2] == (1,)
+    inputs = tuple(x[0] if is_batch_of_one else x for x in case.inputs)
+    peers, calls = zip(*peers_of(name, op, inputs), strict=True)
     with tempfile.TemporaryDirectory() as store:
-        Releases(Path(store)).publish([rows[op.name, shape]])
+        Releases(Path(store)).publish([row])
         patch = load_dispatch(store).patch_torch
-        own_us, torch_us, *peers_us = patched_times(ours, [torchs, *arrays, *eigen], patch, SECONDS, FEWEST_ROUNDS)
-    kernel = rows[op.name, shape].variant.partition("/")[2]
-    return Times(kernel, own_us, torch_us, min(peers_us[: len(arrays)], default=None), peers_us[-1] if eigen else None)
+        ours, *theirs = patched_times(torch_call(name, inputs), calls, patch, SECONDS, FEWEST_ROUNDS)
+    fastest = {peer: min(time for each, time in zip(peers, theirs, strict=True) if each == peer) for peer in peers}
+    return Times(row.variant.partition("/")[2], ours, fastest)
 
 
 def report(title: str, found: Mapping[Shape, Times]) -> None:
+    def gains(times: Times) -> Iterator[str]:
+        return (f"{times.peers[peer] / times.ours:.2f}×" if peer in times.peers else "" for peer in PEERS)
+
     print(f"\n{title}")
-    lines = [
-        (shape, each.kernel, time_text(each.ours), *(f"{peer / each.ours:.2f}×" if peer else "" for peer in each[2:]))
-        for shape, each in found.items()
-    ]
-    print_table((">shape", "kernel", ">time", ">over torch", ">over NumPy, SciPy", ">over Eigen"), lines)
+    lines = [(shape, each.kernel, time_text(each.ours), *gains(each)) for shape, each in found.items()]
+    print_table((">shape", "kernel", ">time", *(f">over {peer}" for peer in PEERS)), lines)
     mean, worst = statistics.geometric_mean, min(found, key=lambda shape: found[shape].gain)
-    over_eigen = [each.eigen / each.ours for each in found.values() if each.eigen]
+    over_eigen = [each.peers["Eigen"] / each.ours for each in found.values() if "Eigen" in each.peers]
     eigen = f", and {mean(over_eigen):.2f}× Eigen" if over_eigen else ""
-    print(f"geometric mean: {mean(each.gain for each in found.values()):.2f}× the faster of torch and NumPy{eigen}")
+    print(f"geometric mean: {mean(each.gain for each in found.values()):.2f}× the fastest peer in Python{eigen}")
     print(f"worst: {found[worst].gain:.2f}×, at {worst}", flush=True)
 
 

@@ -54,6 +54,15 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
     copy_lanes(to, lanes);
   }
 
+  // Starts to fetch the same place in the next group, so that the wait passes during the arithmetic. Where groups are
+  // so small that it would be needed too soon, it reaches further.
+  template <class Element>
+  TUNER_LANES static void fetch_ahead(const Element* place, int64_t stride) {
+    constexpr int64_t kNearest = 2048;
+    const int64_t bytes = stride * Lanes * sizeof(Element);
+    prefetch<kIntoL2>(reinterpret_cast<uintptr_t>(place) + (bytes < kNearest ? kNearest : bytes));
+  }
+
   template <class Element>
   TUNER_LANES void prepare(const Matrices<Element>& output) const {
     if (first_ == 0) ask_for_huge_pages(output.first.data, (batch_ - 1) * output.stride * sizeof(Element));
@@ -73,7 +82,10 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
     if constexpr (Rows * Columns <= kMostInRegisters) {
       Vector list[Rows * Columns];
       const Element* const start = from[first_].data;
-      Size<Rows * Columns>().each([&](int v) { list[v] = load_vector(start + v * Lanes); });
+      Size<Rows * Columns>().each([&](int v) {
+        list[v] = load_vector(start + v * Lanes);
+        fetch_ahead(start + v * Lanes, Rows * Columns);
+      });
       to_lanes(list);
       if (by_rows) each_element(to, [&](int i, int j) { to(i, j) = list[i * Columns + j]; });
       else each_element(to, [&](int i, int j) { to(i, j) = list[j * Rows + i]; });
@@ -92,7 +104,10 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
       from_lanes(list);
       prepare(to);
       Element* const start = to[first_].data;
-      Size<Rows * Columns>().each([&](int v) { store_vector(start + v * Lanes, list[v]); });
+      Size<Rows * Columns>().each([&](int v) {
+        store_vector(start + v * Lanes, list[v]);
+        fetch_ahead(start + v * Lanes, Rows * Columns);
+      });
     }
     return true;
   }
@@ -175,6 +190,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
       Vector square[Lanes];
       Size<Lanes>().each([&](int lane) {
         const Element* const run = from.first.data + at + start(lane);
+        fetch_ahead(run, from.stride);
         square[lane] = is_whole(count) ? load_vector(run) : load_some(run, count);
       });
       transpose(square);
@@ -196,6 +212,7 @@ class Group : public GroupBase<Group<Scalar, Lanes>, simd::Vector<Lanes, Scalar>
       transpose(square);
       Size<Lanes>().each(0, matrices, [&](int lane) {
         Element* const run = to.first.data + at + lane * to.stride;
+        fetch_ahead(run, to.stride);
         is_whole(count) ? store_vector(run, square[lane]) : store_some(run, count, square[lane]);
       });
     });
