@@ -1,8 +1,10 @@
 // A *panel* is a few vectors' worth of columns of a matrix, stored row after row, so that it stays in the cache while a
 // whole triangle passes over it. Its lanes are its columns, and the triangle's elements are broadcast to them.
 #pragma once
+#include "tuner/cpu/across.h"
 #include "tuner/cpu/lanes.h"
 #include "tuner/cpu/microkernel.h"
+#include "tuner/cpu/ragged.h"
 
 namespace tuner {
 
@@ -95,14 +97,17 @@ struct Panel {
   // and `stride` leads down a column. Lanes past the last column repeat it, or are zero.
   template <class Start>
   TUNER_WHOLE void fill(int64_t columns, Start start, int64_t stride, int64_t first, int64_t last) const {
-    if (spans_adjacent(columns, start)) return copy_rows(data, kWidth, start(0), stride, first, last);
+    if (are_adjacent(columns, start)) {
+      if (columns == kWidth) return copy_rows(data, kWidth, start(0), stride, first, last);
+      return fill_ragged(columns, start(0), stride, first, last);
+    }
     for (int64_t left = 0; left < columns; left += Lanes) {
       const Scalar* from[Lanes];
       Scalar* const to = data + left;
       const int count = lesser(Lanes, columns - left);
       const bool adjacent = locate(from, start, left, count);
-      if (adjacent && count == Lanes) {
-        for (int64_t i = first; i < last; ++i) simd::store(to + i * kWidth, simd::load<Lanes>(from[0] + i * stride));
+      if (adjacent) {
+        Panel{to}.fill_ragged(count, from[0], stride, first, last);
       } else if (stride == 1 && last - first >= 4) {
         for (int64_t next = first; next < last; next += 4) {
           const int64_t i = lesser(next, last - 4);
@@ -112,21 +117,16 @@ struct Panel {
           for (int r = 0; r < 4; ++r) simd::store(to + (i + r) * kWidth, four[r]);
         }
       } else {
-        // A short row is still read with one load, as long as that does not reach past the end of the last row.
-        int64_t i = first;
-        for (; adjacent && i < last && (last - 1 - i) * stride + count >= Lanes; ++i)
-          simd::store(to + i * kWidth,
-                      simd::is_before<Lanes, Scalar>(count) ? simd::load<Lanes>(from[0] + i * stride) : 0);
-        for (; i < last; ++i)
+        for (int64_t i = first; i < last; ++i)
           for (int lane = 0; lane < Lanes; ++lane) to[i * kWidth + lane] = from[lane][i * stride];
       }
     }
   }
 
-  // The opposite of `fill`.
+  // The opposite of `fill`. It may read the columns in whole vectors.
   template <class Start>
   TUNER_WHOLE void drain(int64_t columns, Start start, int64_t stride, int64_t first, int64_t last) const {
-    if (spans_adjacent(columns, start)) return copy_rows(start(0), stride, data, kWidth, first, last);
+    if (columns == kWidth && are_adjacent(columns, start)) return copy_rows(start(0), stride, data, kWidth, first, last);
     for (int64_t left = 0; left < columns; left += Lanes) {
       Scalar* to[Lanes];
       const Scalar* const from = data + left;
@@ -136,6 +136,13 @@ struct Panel {
         for (int64_t i = first; i < last; ++i) simd::store(to[0] + i * stride, simd::load<Lanes>(from + i * kWidth));
       } else if (adjacent && count > 4) {
         for (int64_t i = first; i < last; ++i) memcpy(to[0] + i * stride, from + i * kWidth, count * sizeof(Scalar));
+      } else if (stride == 1 && last - first >= Lanes && 2 * count > Lanes) {
+        for (int64_t next = first; next < last; next += Lanes) {
+          const int64_t i = lesser(next, last - Lanes);
+          simd::each_column<Lanes>(from + i * kWidth, kWidth, [&](int lane, Vector column) {
+            if (lane < count) simd::store(to[lane] + i, column);
+          });
+        }
       } else {
         int lane = 0;
         if constexpr (Lanes >= 4)
@@ -158,13 +165,25 @@ struct Panel {
     return k;
   }
 
-  // Whether the columns fill the panel and lie side by side.
+  // Whether the columns lie side by side.
   template <class Start>
-  TUNER_INLINE static bool spans_adjacent(int64_t columns, Start start) {
-    if (columns < kWidth) return false;
-    for (int c = 1; c < kWidth; ++c)
+  TUNER_INLINE static bool are_adjacent(int64_t columns, Start start) {
+    for (int c = 1; c < columns; ++c)
       if (start(c) != start(0) + c) return false;
     return true;
+  }
+
+  // From adjacent columns that need not fill the last of their vectors.
+  TUNER_INLINE void fill_ragged(int64_t columns, const Scalar* from, int64_t stride, int64_t first, int64_t last) const {
+    const int64_t whole = (columns - 1) / Lanes * Lanes;
+    const simd::FirstLanes<Lanes, Scalar> rest(columns - whole);
+    Scalar* to = data + first * kWidth;
+    for (int64_t i = first; i < last; ++i, to += kWidth) {
+      TUNER_UNROLL
+      for (int c = 0; c < kWidth - Lanes; c += Lanes)
+        if (c < whole) simd::store(to + c, simd::load<Lanes>(from + i * stride + c));
+      simd::store(to + whole, rest.load(from + i * stride + whole));
+    }
   }
 
   // One pass over the rows. A pass for each vector would fetch the same lines and pages again, since far-apart rows

@@ -21,6 +21,7 @@ class Blocked : public tuner::CpuFamily {
   using Passes = triangular::Trsm<Systems<Scalar>, Lanes, Vectors, kRows, solver == Solver::packed, tuner::kNoPrefetch>;
   using Turns = triangular::Streaming<Systems<Scalar>, Lanes, 1, tuner::kNoPrefetch>;
   static constexpr bool kSolvesPanels = solver == Solver::in_place || solver == Solver::packed;
+  static constexpr int64_t kLeastShared = 200;  // n: below it, a second thread would mostly wait for pivots
   static constexpr int64_t kMostPrefetched = 1 << 18;  // bytes of a matrix
 
  public:
@@ -50,11 +51,11 @@ class Blocked : public tuner::CpuFamily {
   static tuner::Job job(const int64_t* dims) {
     const int64_t n = dims[1], k = op == Op::lu_factor ? 0 : op == Op::inv ? n : dims[2];
     const int64_t of_solve = k ? factors_bytes(n) + passes_bytes(n) + n * sizeof(int32_t) : 0;
-    const int64_t own_bytes = std::max(Factors::own_bytes(n), kSolvesPanels ? Passes::Panel::bytes(n) : 0);
+    const int64_t own_bytes = std::max(Factors::own_bytes(n), kSolvesPanels ? Passes::own_bytes(n) : 0);
     // A pivot takes as long as some 4,000 flops of a product.
     const double flops = dims[0] * (2.0 * n * n * (n / 3.0 + k) + 4000 * n);
     tuner::Job job{dims[0], flops, own_bytes, Factors::bytes(n) + of_solve};
-    job.pieces = std::max(n > 2 * kWidth ? ceil_div(n, kWidth) : 1, ceil_div(k, Passes::kWidth));
+    job.pieces = std::max(n >= kLeastShared ? ceil_div(n, kWidth) : 1, ceil_div(k, Passes::kWidth));
     job.may_use_stack = true;
     return job;
   }

@@ -19,8 +19,9 @@ class Trsm {
   static constexpr int kWidth = Panel::kWidth;
 
   static int64_t bytes(int64_t n) { return kPasses * Triangle::bytes(n); }
+  static int64_t own_bytes(int64_t n) { return Panel::bytes(n + 1); }  // a drain that starts late reads on
 
-  // Every thread of the team makes one. They share `memory`, and each needs a panel's bytes of its own.
+  // Every thread of the team makes one. They share `memory`.
   Trsm(const Systems& all, int64_t system, char* memory, tuner::Team& team)
       : panels(tuner::ceil_div(all.k, kWidth)),
         panel{reinterpret_cast<Scalar*>(team.own_memory())},
@@ -108,7 +109,7 @@ class Packed : public tuner::CpuFamily {
   static tuner::Job job(const int64_t* dims) {
     const int64_t n = dims[1], k = dims[2];
     const double flops = double(Systems::kPasses) * dims[0] * n * (n + 32) * (k + Lanes);
-    return {dims[0], flops, Passes::Panel::bytes(n), Passes::bytes(n), tuner::ceil_div(k, Passes::kWidth)};
+    return {dims[0], flops, Passes::own_bytes(n), Passes::bytes(n), tuner::ceil_div(k, Passes::kWidth)};
   }
 };
 
