@@ -45,7 +45,7 @@ def compare(store: Path, op: Op, texts: list[str], options: argparse.Namespace) 
         chosen = ("--op", op.name, "--dtype", op.precision.name, "--threads", str(device.threads()))
         search(store, texts, *chosen, "--device", "cpu", "--budget", options.budget)
     for shape in (Shape.parse(op.axes, text) for text in texts):
-        case = op.gate.timing_case(shape, "relaxed", device.torch_device)
+        case = op.gate.in_storage_order(op.gate.timing_case(shape, "relaxed", device.torch_device), options.by_rows)
         if not options.budget:
             Releases(store).publish([quick_row(op, shape, case, device)])
         dispatch, peer = load_dispatch(store), scipy_peers.PEERS.get(op.name)
@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--shape", nargs="+", help="default: the op's suite")
     parser.add_argument("--budget", help="search each shape for so long, such as 40s")
+    parser.add_argument("--by-rows", action="store_true", help="store a solve's triangle in row-major order")
     parser.add_argument("--limit", action="store_true", help="also time a matrix product and a copy in the same rounds")
     options = parser.parse_args()
     print(f"{Device().name}, torch {torch.__version__}, {scipy_peers.description()}")

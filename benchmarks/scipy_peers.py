@@ -19,10 +19,13 @@ def cholesky(a: torch.Tensor) -> object:
 def solve_triangular(a: torch.Tensor, b: torch.Tensor) -> object:
     """B is row-major, so its transpose is solved from the right, and nothing is reordered."""
     trsm, trsv = get_blas_funcs(("trsm", "trsv"), (a.numpy(),))
+    lower = int(a.mT.is_contiguous())  # a row-major triangle is the transpose of an upper one
+    matrices = (a if lower else a.mT).numpy()
     if b.shape[-1] == 1:
-        return [trsv(matrix, side, lower=1) for matrix, side in zip(a.numpy(), b[..., 0].numpy(), strict=True)]
-    pairs = zip(a.numpy(), b.mT.numpy(), strict=True)
-    return [trsm(1, matrix, sides, side=1, lower=1, trans_a=1) for matrix, sides in pairs]
+        pairs = zip(matrices, b[..., 0].numpy(), strict=True)
+        return [trsv(matrix, side, lower=lower, trans=1 - lower) for matrix, side in pairs]
+    pairs = zip(matrices, b.mT.numpy(), strict=True)
+    return [trsm(1, matrix, sides, side=1, lower=lower, trans_a=lower) for matrix, sides in pairs]
 
 
 def cholesky_solve(b: torch.Tensor, factor: torch.Tensor) -> object:

@@ -126,7 +126,8 @@ struct Panel {
   // The opposite of `fill`. It may read the columns in whole vectors.
   template <class Start>
   TUNER_WHOLE void drain(int64_t columns, Start start, int64_t stride, int64_t first, int64_t last) const {
-    if (columns == kWidth && are_adjacent(columns, start)) return copy_rows(start(0), stride, data, kWidth, first, last);
+    if (columns == kWidth && are_adjacent(columns, start))
+      return copy_rows(start(0), stride, data, kWidth, first, last);
     for (int64_t left = 0; left < columns; left += Lanes) {
       Scalar* to[Lanes];
       const Scalar* const from = data + left;
@@ -174,7 +175,8 @@ struct Panel {
   }
 
   // From adjacent columns that need not fill the last of their vectors.
-  TUNER_INLINE void fill_ragged(int64_t columns, const Scalar* from, int64_t stride, int64_t first, int64_t last) const {
+  TUNER_INLINE void fill_ragged(int64_t columns, const Scalar* from, int64_t stride, int64_t first,
+                                int64_t last) const {
     const int64_t whole = (columns - 1) / Lanes * Lanes;
     const simd::FirstLanes<Lanes, Scalar> rest(columns - whole);
     Scalar* to = data + first * kWidth;

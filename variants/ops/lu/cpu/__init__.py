@@ -16,6 +16,7 @@ _HERE = Path(__file__).parent
 LARGEST_BLOCKED = (1 << 15) - 1  # n: a row's number has 15 bits in leaf.hpp
 WIDEST_PANEL = 96  # columns
 _TILES = {32: (3, 4), 16: (2, 3)}  # the vectors across the tiles that fill so many registers
+_TILE_COUNTS = (1, 2, 4)  # across a panel
 _SOLVERS: dict[str, tuple[Value, ...]] = {"solve": ("streaming", "in_place", "packed"), "inv": ("in_place", "packed")}
 
 
@@ -46,7 +47,7 @@ def _blocked(op: str, precision: Precision) -> Family:
     return replace(
         template_family(op, precision, _HERE / "blocked.hpp"),
         instantiation=f"lu::Blocked<{', '.join(arguments)}>",
-        parameters={"lanes": precision.lane_counts, "vectors": (2, 3, 4), "tiles": (1, 2, 4), **solver},
+        parameters={"lanes": precision.lane_counts, "vectors": (2, 3, 4), "tiles": _TILE_COUNTS, **solver},
         constraints=(
             Constraint(f"n is at most {LARGEST_BLOCKED}", lambda p, shape, target: shape["n"] <= LARGEST_BLOCKED),
             cpu_spaces.vector_fits(precision),
@@ -66,30 +67,31 @@ def _blocked(op: str, precision: Precision) -> Family:
         starting_params=lambda shape, target: (
             {**panel, **solving}
             for solving in _starting_solvers(op, precision, shape)
-            for panel in _starting_panels(precision, shape["n"], target)
+            for panel in _starting_panels(precision, shape, target)
         ),
     )
 
 
-def _starting_panels(precision: Precision, n: int, target: Target) -> Iterator[Params]:
-    """Yields each tile with a panel of up to 64 columns, and with another width or, at a small n, other vectors."""
-    lanes = precision.lanes(target)
+def _starting_panels(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
+    """Yields each tile in a panel of up to 64 columns and in one of another width, and narrow vectors for a small n."""
+    lanes, n = precision.lanes(target), shape["n"]
+    if n <= 12 and shape["batch"] >= 16:  # a matrix to a lane is several times as fast
+        return
     if n > lanes // 2:
         for vectors in _TILES[target.registers]:
-            tiles = min(1 << (64 // (lanes * vectors)).bit_length() - 1, 4)
-            yield {"lanes": lanes, "vectors": vectors, "tiles": tiles}
-            yield {"lanes": lanes, "vectors": vectors, "tiles": min(2 * tiles, 4) if n > 512 else max(tiles // 2, 1)}
+            usual = max(tiles for tiles in _TILE_COUNTS if lanes * vectors * tiles <= 64)
+            for tiles in (usual, min(2 * usual, max(_TILE_COUNTS)) if n > 512 else max(usual // 2, 1)):
+                yield {"lanes": lanes, "vectors": vectors, "tiles": tiles}
     if n < 2 * lanes:
-        for narrow in cpu_spaces.filled_lanes(precision, target, 2 * n - 1)[-2:]:
-            yield {"lanes": narrow, "vectors": 3, "tiles": 1}
+        yield {"lanes": cpu_spaces.filled_lanes(precision, target, min(n, lanes // 2))[-1], "vectors": 3, "tiles": 1}
 
 
 def _starting_solvers(op: str, precision: Precision, shape: Shape) -> Iterator[Params]:
+    k = shape.get("k", shape["n"])
     if op == "lu_factor":
         yield {}
-        return
-    k, size = shape["k" if op == "solve" else "n"], precision.itemsize * shape["n"] ** 2
-    if op == "solve" and k <= 4:
+    if op == "solve" and k <= 3:
         yield {"solver": "streaming"}
-    if op == "inv" or k > 1:
-        yield {"solver": "packed" if size >= cpu_spaces.PACKED_FROM_BYTES and k > 4 else "in_place"}
+    if op == "inv" or (op == "solve" and k > 1):
+        is_large = precision.itemsize * shape["n"] ** 2 >= cpu_spaces.PACKED_FROM_BYTES
+        yield {"solver": "packed" if is_large and k > 16 else "in_place"}

@@ -21,7 +21,7 @@ class Blocked : public tuner::CpuFamily {
   using Passes = triangular::Trsm<Systems<Scalar>, Lanes, Vectors, kRows, solver == Solver::packed, tuner::kNoPrefetch>;
   using Turns = triangular::Streaming<Systems<Scalar>, Lanes, 1, tuner::kNoPrefetch>;
   static constexpr bool kSolvesPanels = solver == Solver::in_place || solver == Solver::packed;
-  static constexpr int64_t kLeastShared = 200;  // n: below it, a second thread would mostly wait for pivots
+  static constexpr int64_t kLeastShared = 200;         // n: below it, a second thread would mostly wait for pivots
   static constexpr int64_t kMostPrefetched = 1 << 18;  // bytes of a matrix
 
  public:
@@ -87,7 +87,8 @@ class Blocked : public tuner::CpuFamily {
 
   static void solve(const Systems<Scalar>& one, int64_t matrix, char* memory, tuner::Team& team) {
     if constexpr (solver == Solver::streaming) {
-      team.each_piece(one.k, [&](int64_t j) { Turns::take_turn(one, matrix * one.k + j, nullptr, 0); });
+      Scalar* const copy = reinterpret_cast<Scalar*>(team.own_memory());  // a leaf's memory holds a column
+      team.each_piece(one.k, [&](int64_t j) { Turns::take_turn(one, matrix * one.k + j, copy, 0); });
     } else if constexpr (op == Op::solve) {
       Passes passes(one, matrix, memory, team);
       team.each_piece(passes.panels, [&](int64_t piece) { passes.solve(piece); });
