@@ -34,12 +34,13 @@ from tuner.variants.spec.op import Op
 from tuner.variants.spec.precision import PRECISIONS
 from tuner.variants.spec.shape import Shape
 
-SECONDS, CHOOSING_SECONDS, FEWEST_ROUNDS = 0.25, 0.1, 3  # for each shape
+SECONDS, CHOOSING_SECONDS, FEWEST_ROUNDS = 0.2, 0.08, 3  # for each shape
 PEERS = ("torch", "NumPy, SciPy", "LAPACK", "Eigen")  # LAPACK is SciPy's bare routines, which check nothing
 LARGEST_EIGEN = 4  # n
+LARGEST_WRAPPED = 1000  # n; above it, the functions of NumPy and SciPy add only seconds to their LAPACK
 MOST_LOOPED = 1000  # matrices; over more, Python's own loop takes longer than LAPACK
 SQUARES8 = get_op("inv").suites["squares8"]
-SINGLES = ("1x4", "1x25", "1x64", "1x300", "1x768", "1x2048")
+SINGLES = ("1x4", "1x25", "1x64", "1x500", "1x2048")
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,8 @@ def peers_of(name: str, op: Op, inputs: tuple[torch.Tensor, ...]) -> Iterator[tu
     function, arrays = FUNCTIONS[name], [x.numpy() for x in inputs]
     *leading, rows, columns = arrays[0].shape
     yield "torch", torch_call(name, inputs)
-    yield from (("NumPy, SciPy", partial(peer, *arrays)) for peer in function.batched)
+    if columns <= LARGEST_WRAPPED:
+        yield from (("NumPy, SciPy", partial(peer, *arrays)) for peer in function.batched)
     if (looped := function.looped) and math.prod(leading) <= MOST_LOOPED:
         yield "LAPACK", (lambda: list(map(looped, *arrays))) if leading else partial(looped, *arrays)
     is_tiny = 1 < rows == columns <= LARGEST_EIGEN and all(x.shape[-1] == 1 for x in arrays[1:])

@@ -3,6 +3,7 @@
 import math
 import random
 import shutil
+from functools import partial
 
 import pytest
 import torch
@@ -85,7 +86,7 @@ def test_the_gate_passes_with_no_stray_access_on_every_target(name, dtype, fixed
 
 @pytest.mark.parametrize("fixed_n", [0, 3])
 def test_neither_neighbours_nor_strides_nor_threads_change_a_bit(fixed_n, request):
-    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     n = fixed_n or 21
     a = normal(40000 // n, n, n)
     a[1], a[2, 0, 0] = 0, math.nan
