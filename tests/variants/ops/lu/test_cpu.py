@@ -64,8 +64,7 @@ def test_the_gate_passes_with_no_stray_access_on_every_target(name, family, dtyp
 
 
 @pytest.mark.parametrize("name", ["lu_factor", "inv"])
-def test_threads_that_share_a_matrix_change_no_bit(name, request):
-    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+def test_threads_that_share_a_matrix_change_no_bit(name):
     op = get_op(name)
     case = op.gate.timing_case(Shape(op.axes, (1, 333)), "strict", CPU)
     results = []
