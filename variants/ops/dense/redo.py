@@ -24,14 +24,13 @@ def redo_marked(baseline: Callable[..., Tensors], inputs: Tensors, outputs: Tens
     starts, in_runs = np.unique(marked // run, return_inverse=True)
     if 2 * run * len(starts) > count:  # the copies would cost about as much as they save
         return False
-    taken = (starts[:, None] * run + np.arange(run)).ravel()
-    taken, places, marked = (
-        torch.from_numpy(each).to(marks.device) for each in (taken[taken < count], in_runs * run + marked % run, marked)
-    )
+    members = (starts[:, None] * run + np.arange(run)).ravel()
+    indices = members[members < count], in_runs * run + marked % run, marked
+    taken, among_taken, in_batch = (torch.from_numpy(each).to(marks.device) for each in indices)
     redone = baseline(*(_flat(x, leading).index_select(0, taken) for x in inputs))
     for x, theirs in zip(outputs, redone, strict=True):
         if x.numel():
-            _flat(x, leading).index_copy_(0, marked, theirs.index_select(0, places))
+            _flat(x, leading).index_copy_(0, in_batch, theirs.index_select(0, among_taken))
     return True
 
 

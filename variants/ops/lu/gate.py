@@ -64,14 +64,14 @@ def hard_cases(make: CaseMaker, _: int, n: int, k: int = 0) -> Iterator[Case]:
             inputs = _inputs(make, a, k, bool(flags.get("left", True)))
             inputs = tuple(in_other_order(x) if is_turned and x.dim() == 3 else x for x in inputs)
             yield make.case(f"{kind}, with {flags or 'no flags'} and strides {inputs[0].stride()}", *inputs, **flags)
-    a = example(make, 2, n, k)
-    yield make.case("every other element", *(x.repeat_interleave(2, -1)[..., ::2] for x in a))
-    yield make.case("an expanded batch", *(x[:1].expand(3, *x.shape[1:]) for x in a))
+    pair = example(make, 2, n, k)
+    yield make.case("every other element", *(x.repeat_interleave(2, -1)[..., ::2] for x in pair))
+    yield make.case("an expanded batch", *(x[:1].expand(3, *x.shape[1:]) for x in pair))
     if k:
-        yield make.case("one matrix for a batch", *(x[0] for x in a[:-1]), a[-1])
-        yield make.case("one right-hand side for a batch", *a[:-1], a[-1][:1])
+        yield make.case("one matrix for a batch", *(x[0] for x in pair[:-1]), pair[-1])
+        yield make.case("one right-hand side for a batch", *a[:-1], pair[-1][:1])
         wide = make.normal(2, 3, n, min(k, 5))
-        yield make.case("a matrix for each leading index", *(x[:, None] for x in a[:-1]), wide)
+        yield make.case("a matrix for each leading index", *(x[:, None] for x in pair[:-1]), wide)
     if name != "lu_solve":
         yield from _singular_cases(make, n, k)
 
