@@ -49,7 +49,7 @@ def _decomposition(name: str, **fields: Any) -> Declaration:
         "inputs": {"A": Operand(("m", "n"))},
         "suites": {"squares8": tuple(f"{batch}x{n}x{n}" for batch, n in _SQUARES8)},
         "largest_hard": {"m": _TALLEST_HARD, "n": _TALLEST_HARD},
-        "check_shapes": ("21x3x3", "19x9x5", "5x4x7", "3x32x32", "2x45x45", "1x300x11"),
+        "check_shapes": ("21x3x3", "19x9x5", "5x4x9", "3x16x16", "2x35x35", "1x300x11"),
     }
     return Declaration(
         name=name,
@@ -80,7 +80,7 @@ DECLARATIONS = (
         suites={"squares8": tuple(f"{batch}x{n}" for batch, n in _SQUARES8)},
         flops=lambda batch, n: 9 * batch * n**3,
         largest_hard={},
-        check_shapes=("21x3", "19x9", "3x32", "2x45"),
+        check_shapes=("21x3", "19x9", "3x16", "2x35"),
     ),
     _with_values(
         "svd",

@@ -64,7 +64,8 @@ constexpr void part_ties(Scalar* values, int step, int n, Divisor divisor) {
     // Half of the spread goes downwards, but no value becomes negative.
     for (int i = first; i < end; ++i) {
       const Scalar x = values[i * step], lowered = x >= 0 && x < spread ? x : x - spread / 2;
-      values[i * step] = i ? beyond(values[(i - 1) * step], lowered) : lowered;
+      const Scalar parted = i ? beyond(values[(i - 1) * step], lowered) : lowered;
+      values[i * step] = i == first && parted > x ? x : parted;  // or the cluster might pass the next value
     }
   }
 }

@@ -1,6 +1,7 @@
 """Over a thousand seeded hard matrices for each op, dtype and CPU family."""
 
 import pytest
+import torch
 
 from tests.support.spectral import DTYPES, OPS, finite_hard_matrices, hard_cases, kernel_of, shape_for
 from tuner.variants.ops.registry import get_op
@@ -21,6 +22,7 @@ SIDES = {
     ("name", "family"), [(op, each) for op in OPS for each in SIDES if (op, each) != ("eigh", "tall")]
 )
 def test_none_exceeds_the_gates_limit(name, family, dtype):
+    torch.set_num_threads(1)  # the judges make many tiny calls
     op, count = get_op(name, dtype), 0
     starts = op.starting_variants(shape_for(op, 64, *SIDES[family][-1]), host_target())
     kernel = kernel_of(name, dtype, next(each for each in starts if each.family == family))
