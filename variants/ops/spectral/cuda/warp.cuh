@@ -81,7 +81,7 @@ struct Together {
 
     TUNER_LANES void turn(int j, const Rotation<Real>& by) { noted(j, 0) = by.c, noted(j, 1) = by.s; }
 
-    TUNER_LANES void finish(Span span) {
+    TUNER_LANES void end_sweep(Span span) {
       if (!is_wanted) return;
       share(vectors.rows, 0, vectors.rows, [&](int i) {
         Real carried = vectors(i, span.first);
@@ -94,6 +94,8 @@ struct Together {
         vectors(i, span.last) = carried;
       });
     }
+
+    TUNER_LANES void finish() {}
 
     const Any vectors;
     const SharedBlock<Real, 0, kNoted> noted;

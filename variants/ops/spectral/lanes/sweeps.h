@@ -64,7 +64,7 @@ TUNER_LANES Real shift_correction(Real half_gap, Real b) {
   return b * b / (half_gap + lanes::select(half_gap < Real{}, -root, root));
 }
 
-// The rotations come from the pivots p of the shifted matrix, so each waits for only one square root and one division.
+// The rotations come from the pivots p of the shifted matrix, whose recurrence is shorter than that of a bulge.
 template <class Column, class Basis>
 TUNER_LANES Span sweep_tridiagonal(Column& d, Column& e, int end, Basis& basis) {
   using Real = RealOf<Column>;
@@ -80,7 +80,8 @@ TUNER_LANES Span sweep_tridiagonal(Column& d, Column& e, int end, Basis& basis) 
     const Real b = e(i), next = shifted(d(i + 1));
     const Rotation<Real> by = rotation(p, b, is_active);
     const Real moved = by.s * by.s * (next + c * p);
-    p = lanes::select(is_active, by.c * next - by.s * (c * b), p);
+    // This is by.c · next − by.s · c · b, in a form whose division need not wait for the square root.
+    p = lanes::select(is_active, (p * next - b * b * c) * (Scalar(1) / (p * p + b * b)) * by.r, p);
     if (i > 0) e(i - 1) = lanes::select(is_active, s * by.r, e(i - 1));
     e(i) = lanes::select(is_active, lanes::select(is_longer, by.s * p, Real{}), b);
     d(i) = lanes::select(is_active, d(i) + moved, d(i));
@@ -143,8 +144,9 @@ TUNER_LANES RealOf<Column> iterate(Column& d, Column& e, Sweep sweep, Bases&... 
   Span span{0, d.rows - 1};
   for (int left = kMostSweeps * d.rows; Team::any_team(span.last > 0) && left > 0; --left) {
     span = Team::agree([&] { return sweep(span.last); });
-    (bases.finish(span), ...);
+    (bases.end_sweep(span), ...);
   }
+  (bases.finish(), ...);
   const Real nan = lanes::filled<Real>(kNan<lanes::ScalarOf<Real>>);
   if (span.last > 0) d.rows.each([&](int i) { verdict = lanes::select(e(i) == Real{}, verdict, nan); });
   return verdict;

@@ -9,6 +9,9 @@ namespace spectral::small {
 namespace lanes = tuner::lanes;
 using lanes::Size;
 
+template <class Any>
+using RealOf = std::decay_t<decltype(std::declval<Any&>()(0, 0))>;
+
 // Positions first ≤ i < last of an off-diagonal.
 struct Span {
   int first, last;
@@ -18,9 +21,9 @@ struct Span {
 template <class Real>
 struct Rotation {
   TUNER_LANES void turn(Real& x, Real& y) const {
-    const Real old = x;
-    x = c * old + s * y;
-    y = c * y - s * old;
+    const Real first = lanes::in_register(x), second = lanes::in_register(y);
+    x = c * first + s * second;
+    y = c * second - s * first;
   }
 
   Real c, s, r;
@@ -57,27 +60,41 @@ struct Alone {
     return value;
   }
 
-  // Takes a sweep's rotations to the columns of a block. One member calls `turn`, and then all call `finish`.
-  // Alone, a thread rotates at once, which fills the wait for the next square root.
+  // Takes rotations to the columns j and j + 1 of a block. One member calls `turn`, and all call the other two.
   template <class Any>
-  struct Basis {
-    template <class Group>
-    TUNER_LANES Basis(Group&, Any& vectors, bool is_wanted) : vectors(vectors), is_wanted(is_wanted) {}
+  class Basis {
+    using Turn = Rotation<RealOf<Any>>;
 
-    template <class Real>
-    TUNER_LANES void turn(int j, const Rotation<Real>& by) {
-      if (is_wanted) vectors.rows.each([&](int i) { by.turn(vectors(i, j), vectors(i, j + 1)); });
+   public:
+    template <class Group>
+    TUNER_LANES Basis(Group&, Any& vectors, bool is_wanted) : vectors_(vectors), is_wanted_(is_wanted) {}
+
+    // On a block in memory, each rotation is held until the next has begun, and then fills the wait for its root.
+    TUNER_LANES void turn(int j, const Turn& by) {
+      if (!is_wanted_) return;
+      if constexpr (Any::kIsFixed) return apply(j, by);
+      finish();
+      held_ = by, held_column_ = j;
     }
 
-    TUNER_LANES void finish(Span) {}
+    TUNER_LANES void end_sweep(Span) {}
 
-    Any& vectors;
-    const bool is_wanted;
+    TUNER_LANES void finish() {
+      if constexpr (!Any::kIsFixed)
+        if (held_column_ >= 0) apply(held_column_, held_);
+    }
+
+   private:
+    TUNER_LANES void apply(int j, const Turn& by) {
+      vectors_.rows.each([&](int i) { by.turn(vectors_(i, j), vectors_(i, j + 1)); });
+    }
+
+    Any& vectors_;
+    const bool is_wanted_;
+    Turn held_{};
+    int held_column_ = -1;
   };
 };
-
-template <class Any>
-using RealOf = std::decay_t<decltype(std::declval<Any&>()(0, 0))>;
 
 template <class Any>
 struct Transposed {
