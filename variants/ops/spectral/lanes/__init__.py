@@ -1,6 +1,7 @@
 """The families with a matrix to a SIMD lane or to a GPU thread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.variants.ops.dense.lanes import Algorithm, cpu_family, cuda_family
@@ -9,7 +10,7 @@ from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
-_FIXED = (2, 3, 4)
+_FIXED = (2, 3, 4, 5, 6)
 _LARGEST, _LONGEST = 128, 256  # as in `admits` of team.h
 _MOST_FOR_A_THREAD = 12 * 12  # elements; with more, the shared memory of an SM holds only a few warps
 
@@ -41,6 +42,27 @@ def _starts(shape: Shape, target: Target) -> list[Params]:
     return [{}] if target.platform == "cpu" or k * length <= _MOST_FOR_A_THREAD else []
 
 
+def _in_groups(family: Family, algorithm: Algorithm) -> Family:
+    """Adds the parameter `groups`, for the iterations, which mostly wait for square roots and divisions."""
+
+    def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
+        for start in family.starting_params(shape, target):
+            yield from ({**start, "groups": groups} for groups in (2, 1) if groups == 1 or shape["batch"] > start["lanes"])
+
+    in_registers = Constraint(
+        "two groups at once are for fixed sizes", lambda p, shape, target: p["groups"] == 1 or p["fixed_n"] > 0
+    )
+    return replace(
+        family,
+        parameters={**family.parameters, "groups": (1, 2)},
+        instantiation="tuner::lanes::OnGroups<" + algorithm.instantiation + ", {lanes}, {groups}>",
+        headers=("tuner/lanes/pairs.h",),
+        constraints=(*family.constraints, in_registers),
+        starting_params=starting_params,
+        problems_at_once=lambda p: p["lanes"] * p["groups"],
+    )
+
+
 def families(op: str, precision: Precision) -> tuple[Family, ...]:
     is_square = Constraint(
         "only a square matrix can have a fixed size",
@@ -54,4 +76,5 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
         constraints=(fits(_LARGEST), is_square),
         starts=_starts,
     )
-    return cpu_family(op, precision, algorithm), cuda_family(op, precision, algorithm)
+    on_cpu = cpu_family(op, precision, algorithm)
+    return on_cpu if op == "qr" else _in_groups(on_cpu, algorithm), cuda_family(op, precision, algorithm)

@@ -37,9 +37,13 @@ TUNER_LANES void sort(Column& values, Key key, bool has_vectors, Blocks&... bloc
   });
 }
 
+// The rule of `sign_of`, for any kind of Real.
 template <class Any>
 TUNER_LANES RealOf<Any> sign_of_column(Any& a, int j) {
-  return sign_of<lanes::ScalarOf<RealOf<Any>>>(a.rows, [&](int i) { return a(i, j); });
+  using Real = RealOf<Any>;
+  Real sum{};
+  a.rows.each([&](int i) { sum += a(i, j) * weight<lanes::ScalarOf<Real>>(i); });
+  return lanes::select(sum < Real{}, lanes::filled<Real>(-1), lanes::filled<Real>(1));
 }
 
 // The sum turns −0 into 0, whose sign would depend on the neighbouring lanes.

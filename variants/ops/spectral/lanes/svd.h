@@ -62,7 +62,7 @@ struct Svd {
         multiply_by_q<Team>(a, tau_of_q, left);
       }
     }
-    auto &u = is_wide ? right : left, &v = is_wide ? left : right;
+    auto u = is_wide ? right : left, v = is_wide ? left : right;
     Team::share(k, 0, k, [&](int j) {
       const Real sign = sign_of_column(v, j);
       sign_column(v, j, sign);
