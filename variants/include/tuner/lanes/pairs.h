@@ -1,5 +1,5 @@
-// Runs an algorithm of block.h on two groups at once, with a pair of vectors as its Real. An algorithm that mostly waits
-// for square roots and divisions then has twice the work to wait with. Its blocks must have fixed sizes.
+// Runs an algorithm of block.h on two groups at once, with a pair of vectors as its Real. An algorithm that mostly
+// waits for square roots and divisions then has twice the work to wait with. Its blocks must have fixed sizes.
 #pragma once
 #include "tuner/lanes/cpu.h"
 

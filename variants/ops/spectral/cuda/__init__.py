@@ -37,7 +37,7 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
         template=Path(__file__).with_name("warp.cuh"),
         precision=precision,
         instantiation=f"spectral::small::OnTeams<spectral::small::{op.capitalize()}, {{scalar}}, {{team}}>",
-        constraints=(lanes.fits(64), few_rows, fits_shared_memory("the matrices of a warp's teams", footprint)),
+        constraints=(lanes.FITS, few_rows, fits_shared_memory("the matrices of a warp's teams", footprint)),
         starting_params=_starting_params,
         footprint=footprint,
     )

@@ -11,7 +11,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
 _FIXED = (2, 3, 4, 5, 6)
-_LARGEST, _LONGEST = 128, 256  # as in `admits` of team.h
+_SHORTER, _LONGER = 64, 256  # as in `admits` of team.h
 _MOST_FOR_A_THREAD = 12 * 12  # elements; with more, the shared memory of an SM holds only a few warps
 
 
@@ -20,11 +20,10 @@ def sides(shape: Shape) -> tuple[int, int]:
     return min(shape.sizes[1:]), max(shape.sizes[1:])
 
 
-def fits(largest: int) -> Constraint:
-    return Constraint(
-        f"the shorter side must be at most {largest}, and the longer at most {_LONGEST}",
-        lambda p, shape, target: sides(shape)[0] <= largest and sides(shape)[1] <= _LONGEST,
-    )
+FITS = Constraint(
+    f"the shorter side must be at most {_SHORTER}, and the longer at most {_LONGER}",
+    lambda p, shape, target: sides(shape)[0] <= _SHORTER and sides(shape)[1] <= _LONGER,
+)
 
 
 def elements(op: str, shape: Shape, pitch: Callable[[int], int] = lambda rows: rows, noted: int = 0) -> int:
@@ -47,7 +46,9 @@ def _in_groups(family: Family, algorithm: Algorithm) -> Family:
 
     def starting_params(shape: Shape, target: Target) -> Iterator[Params]:
         for start in family.starting_params(shape, target):
-            yield from ({**start, "groups": groups} for groups in (2, 1) if groups == 1 or shape["batch"] > start["lanes"])
+            yield from (
+                {**start, "groups": groups} for groups in (2, 1) if groups == 1 or shape["batch"] > start["lanes"]
+            )
 
     in_registers = Constraint(
         "two groups at once are for fixed sizes", lambda p, shape, target: p["groups"] == 1 or p["fixed_n"] > 0
@@ -73,7 +74,7 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
         instantiation=f"spectral::small::{op.capitalize()}<{{scalar}}, {{fixed_n}}>",
         elements=lambda p, shape: p["fixed_n"] ** 2 or elements(op, shape),
         fixed={"n": _FIXED},
-        constraints=(fits(_LARGEST), is_square),
+        constraints=(FITS, is_square),
         starts=_starts,
     )
     on_cpu = cpu_family(op, precision, algorithm)

@@ -5,6 +5,16 @@
 
 namespace spectral::small {
 
+// Calls visit(first, last) for short runs of the rows from `first` on. A sum over each run starts from zero, because
+// the error of one long sum grows with its length if the terms are alike.
+template <class Count, class Visit>
+TUNER_LANES void each_run(Count rows, int first, Visit visit) {
+  constexpr int kRun = 32;
+  if constexpr (Count::kFixed) visit(first, rows);
+  else
+    for (; first < rows; first += kRun) visit(first, tuner::lesser(first + kRun, int{rows}));
+}
+
 // Replaces column k by the v that reflects it onto its row `head`. image(k) gets what is left there, and tau(k) gets τ.
 template <class Team, class Any, class Column>
 TUNER_LANES void make_reflection(Any& a, int head, int k, Column& image, Column& tau) {
@@ -14,8 +24,11 @@ TUNER_LANES void make_reflection(Any& a, int head, int k, Column& image, Column&
   if (head + 1 == a.rows) return Team::once([&] { image(k) = alpha, tau(k) = zero, a(head, k) = one; });
 
   Real squares{}, magnitudes{};  // the first may underflow, so the second tells whether all are zero
-  Team::share(a.rows, head + 1, a.rows,
-              [&](int i) { squares += a(i, k) * a(i, k), magnitudes += lanes::abs(a(i, k)); });
+  each_run(a.rows, head + 1, [&](int first, int last) {
+    Real part{};
+    Team::share(a.rows, first, last, [&](int i) { part += a(i, k) * a(i, k), magnitudes += lanes::abs(a(i, k)); });
+    squares += part;
+  });
   const auto add = [](Real x, Real y) { return x + y; };
   squares = alpha * alpha + Team::reduce(squares, add);
   const auto is_reduced = (Team::reduce(magnitudes, add) == zero) | (squares < kLeastSquare<Scalar>);
@@ -36,7 +49,12 @@ TUNER_LANES void reflect(Vectors& v, int head, int k, Real tau, Any& c, int firs
   const auto reflect_columns = [&](int j, auto width) {
     Real dot[width.kFixed];
     width.each([&](int w) { dot[w] = c(head, j + w); });
-    c.rows.each(head + 1, c.rows, [&](int i) { width.each([&](int w) { dot[w] += v(i, k) * c(i, j + w); }); });
+    each_run(c.rows, head + 1, [&](int top, int bottom) {
+      Real part[width.kFixed];
+      width.each([&](int w) { part[w] = v(top, k) * c(top, j + w); });
+      c.rows.each(top + 1, bottom, [&](int i) { width.each([&](int w) { part[w] += v(i, k) * c(i, j + w); }); });
+      width.each([&](int w) { dot[w] += part[w]; });
+    });
     width.each([&](int w) { dot[w] *= tau; });
     c.rows.each(head, c.rows, [&](int i) {
       const Real element = v(i, k);

@@ -57,6 +57,7 @@ struct Svd {
     if (!problem.has_vectors) return;
 
     if constexpr (N == 0) {
+      restore_lengths(square), restore_lengths(right);
       if (!is_square) {
         Team::share(k, 0, k, [&](int j) { length.each(k, length, [&](int i) { left(i, j) = Real{}; }); });
         multiply_by_q<Team>(a, tau_of_q, left);
@@ -98,6 +99,18 @@ struct Svd {
   TUNER_LANES static decltype(auto) input_block(Group& group, Any& left) {
     if constexpr (N == 0) return left.rows == left.columns ? Any(left) : group.block(left.rows, left.columns);
     else return left;
+  }
+
+  // A square root near 1 rounds downwards more often than upwards. If the values cluster there, as those of an
+  // orthogonal matrix do, each rotation therefore lengthens its columns a little. One step of Newton's undoes that.
+  template <class Any>
+  TUNER_LANES static void restore_lengths(Any& a) {
+    Team::share(a.columns, 0, a.columns, [&](int j) {
+      RealOf<Any> squares{};
+      a.rows.each([&](int i) { squares += a(i, j) * a(i, j); });
+      const RealOf<Any> excess = (squares - Scalar(1)) * Scalar(0.5);
+      a.rows.each([&](int i) { a(i, j) -= a(i, j) * excess; });
+    });
   }
 
   // If vectors are wanted, `a` and `right` become the two orthogonal factors.

@@ -132,9 +132,9 @@ TUNER_LANES Matrices<Scalar> batch_like(Matrix<Scalar> first, int64_t stride) {
 // Whether the algorithms take m × n matrices. Size N is fixed and square, or 0.
 template <int N>
 bool admits(int64_t m, int64_t n) {
-  constexpr int kLongest = 256;  // a column is summed in order, so the error grows with its length
-  const auto [shorter, longer] = m < n ? std::pair(m, n) : std::pair(n, m);
-  return Size<N>::admits(m) && Size<N>::admits(n) && shorter <= kLargest && longer <= kLongest;
+  // Larger matrices leave the cache or shared memory, and their rotations add up too much rounding.
+  constexpr int kShorter = 64, kLonger = 256;
+  return Size<N>::admits(m) && Size<N>::admits(n) && tuner::lesser(m, n) <= kShorter && m <= kLonger && n <= kLonger;
 }
 
 }  // namespace spectral::small
