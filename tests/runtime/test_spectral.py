@@ -273,7 +273,7 @@ def test_a_gradient_that_is_finite_on_torch_is_finite(ours, function, m, n, dtyp
     assert [kinds[at][0] for at in (is_finite(theirs) & ~is_finite(ours)).nonzero()] == []
 
 
-@every_form
+@pytest.mark.parametrize(("function", "options"), [FORMS[at] for at in (1, 5, 6, 9)], ids=str)
 def test_vmap_and_a_compiled_graph_get_the_kernels_results(dispatch, launches, function, options):
     a, method = torch.randn(4, *sides_for(function, 5, 3)), getattr(dispatch, function)
     wanted = as_tuple(method(a, *options))

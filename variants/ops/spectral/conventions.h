@@ -26,9 +26,10 @@ constexpr Scalar greater(Scalar x, Scalar y) {
 }
 
 // A fixed number from ½ to 1½. It is a hash of i, so that no vector with a pattern is orthogonal to the weights.
+// Published kernels hold these numbers, so a change would flip vectors when a shape is tuned again.
 template <class Scalar>
 constexpr Scalar weight(int64_t i) {
-  const uint32_t spread = uint32_t(i + 1) * 2654435761u, mixed = (spread ^ spread >> 15) * 2246822519u;
+  const uint32_t spread = uint32_t(i + 1) * 2654435761u, mixed = (spread ^ spread >> 15) * 2361079209u;
   return Scalar(0.5) + Scalar(int32_t(mixed >> 9)) * Scalar(0x1p-23);
 }
 

@@ -66,5 +66,5 @@ def _leaning(vectors: torch.Tensor) -> torch.Tensor:
 @functools.lru_cache(maxsize=16)
 def _weights(count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     spread = torch.arange(1, count + 1, device=device) * 2654435761 % 2**32
-    mixed = (spread ^ spread >> 15) * (2246822519 - 2**32) % 2**32  # the same product, within an int64
+    mixed = (spread ^ spread >> 15) * (2361079209 - 2**32) % 2**32  # the same product, within an int64
     return 0.5 + (mixed[:, None] >> 9).to(dtype) / 2**23

@@ -14,7 +14,12 @@ def test_no_vector_of_small_integers_is_near_a_change_of_sign(n, most):
     vectors = torch.cartesian_prod(*[torch.arange(-most, most + 1.0)] * n)
     vectors = torch.nn.functional.normalize(vectors[vectors.any(1)]).mT
     ((_, leaning),) = leanings(vectors, (vectors, vectors))
-    assert leaning.abs().min() > 300 * torch.finfo(torch.float32).eps
+    assert leaning.abs().min() > 5e-4
+
+
+def test_the_weights_are_those_of_published_kernels():
+    ((_, weights),) = leanings(torch.eye(4), (torch.ones(4), torch.eye(4)))
+    assert weights[0].tolist() == pytest.approx([1.1726, 0.8142, 0.6015, 0.6781], abs=1e-4)
 
 
 def signed_torch(name, a, mode):

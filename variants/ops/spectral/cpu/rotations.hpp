@@ -29,8 +29,9 @@ class Rotations {
   }
 
   TUNER_WHOLE void apply() {
-    in_strips<Lanes, 4>(0, vectors_.columns,
-                        [&](auto vectors, int64_t column) { apply_to_strip<decltype(vectors)::value>(column); });
+    in_strips<Lanes, 4>(0, vectors_.columns, [&](auto vectors, int64_t column) {
+      this->template apply_to_strip<decltype(vectors)::value>(column);
+    });
     count_ = used_ = 0;
   }
 

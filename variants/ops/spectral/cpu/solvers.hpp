@@ -1,11 +1,9 @@
-// The three ops for one matrix at a time. The families differ in their `Factors`, which takes the QR of an m × n
-// matrix:
+// The three ops for one matrix at a time. The families differ only in their `Factors`, which takes a matrix's QR:
 //
 //   factor(a, for_q, team)        leaves R in r()
-//   store_q(q, columns, x, team)  stores the first columns of Q. If there is a square x, the first n are multiplied by
-//   it.
+//   store_q(q, columns, x, team)  stores so many columns of Q. Those of the reduced Q are multiplied by x, if given.
 //
-// All the threads that share the matrix call these. It has pieces() that they can share, and each needs own_bytes().
+// All who share the matrix call these. It has pieces() for them to share, and each of them needs own_bytes().
 #pragma once
 #include "iteration.hpp"
 #include "reduction.hpp"
@@ -13,6 +11,23 @@
 #include "tuner/cpu/threads.h"
 
 namespace spectral::cpu {
+
+template <class Scalar>
+void ask_for_huge_pages(const Eigh<Scalar>& all) {
+  tuner::ask_for_huge_pages(all.all_vectors, all.has_vectors * all.batch * all.n * all.n * sizeof(Scalar));
+}
+
+template <class Scalar>
+void ask_for_huge_pages(const Svd<Scalar>& all) {
+  tuner::ask_for_huge_pages(all.all_u, all.has_vectors * all.batch * all.m * all.u_columns * sizeof(Scalar));
+  tuner::ask_for_huge_pages(all.all_v, all.has_vectors * all.batch * all.n * all.v_columns * sizeof(Scalar));
+}
+
+template <class Scalar>
+void ask_for_huge_pages(const Qr<Scalar>& all) {
+  tuner::ask_for_huge_pages(all.all_q, all.has_q * all.batch * all.m * all.inner * sizeof(Scalar));
+  tuner::ask_for_huge_pages(all.all_r, all.batch * all.inner * all.n * sizeof(Scalar));
+}
 
 // A solver's constructor lays out the memory of one matrix, and its `solve` is called by all who share that matrix.
 template <class Solver>
@@ -22,6 +37,7 @@ struct OneAtATime : tuner::CpuFamily {
 
   static int run(const tuner::Call& call) {
     const typename Solver::Problem problem(call);
+    ask_for_huge_pages(problem);
     job_for(call.dims).run(call, [&](tuner::Team& team) {
       team.each_problem([&](int64_t matrix) {
         Arena arena{reinterpret_cast<uintptr_t>(team.problem_memory())};
