@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from tuner.variants.ops.dense.cuda_squares import EDGES, edge_for, fits_shared_memory
+from tuner.variants.ops.dense.cuda_squares import fits_shared_memory
 from tuner.variants.ops.spectral import lanes
 from tuner.variants.spec.family import Constraint, Family, Footprint, Params
 from tuner.variants.spec.precision import Precision
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import Target
 
-_WARP = 32
+_WARP, _SMALL_TEAM = 32, 8
 
 
 def _footprint(op: str, precision: Precision, p: Params, shape: Shape) -> Footprint:
@@ -20,8 +20,10 @@ def _footprint(op: str, precision: Precision, p: Params, shape: Shape) -> Footpr
 
 
 def _starting_params(shape: Shape, target: Target) -> Iterator[Params]:
-    """A thread to a row ends soonest. Smaller teams leave fewer threads idle in a sweep, which suits a large batch."""
-    return ({"team": team} for team in reversed(EDGES) if team <= edge_for(lanes.sides(shape)[1]))
+    """A thread to a row ends soonest. Small teams leave fewer threads idle in a sweep, which suits a large batch."""
+    yield {"team": _SMALL_TEAM}
+    if lanes.sides(shape)[1] > _SMALL_TEAM:
+        yield {"team": _WARP}
 
 
 def families(op: str, precision: Precision) -> tuple[Family, ...]:
@@ -32,7 +34,7 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
     warp = Family(
         op,
         "warp",
-        {"team": EDGES},
+        {"team": (_SMALL_TEAM, _WARP)},
         platform="cuda",
         template=Path(__file__).with_name("warp.cuh"),
         precision=precision,

@@ -1,4 +1,4 @@
-// `warp`: the algorithms of ../lanes/, with a team of 8, 16 or 32 adjacent threads to a matrix in shared memory. The
+// `warp`: the algorithms of ../lanes/, with a team of 8 or 32 adjacent threads to a matrix in shared memory. The
 // members share out the columns of a reflection and the rows of a rotation. A block is one warp, whose teams keep in
 // step, so that they issue their instructions together.
 #pragma once
