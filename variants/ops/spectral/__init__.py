@@ -1,7 +1,6 @@
 """The decompositions into orthogonal factors: `eigh`, `svd` and `qr`. problem.h says what their kernels must do."""
 
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -43,35 +42,35 @@ def _svd(a: torch.Tensor, mode: str) -> Tensors:
     return tuple(torch.linalg.svd(a, mode == "complete"))
 
 
-def _decomposition(name: str, **fields: Any) -> Declaration:
-    """The fields that all three share. Unless `fields` say otherwise, the matrix may have any sides."""
-    rectangular = {
-        "inputs": {"A": Operand(("m", "n"))},
-        "suites": {"squares8": tuple(f"{batch}x{n}x{n}" for batch, n in _SQUARES8)},
-        "largest_hard": {"m": _TALLEST_HARD, "n": _TALLEST_HARD},
-        "check_shapes": ("21x3x3", "19x9x5", "5x4x9", "3x16x16", "2x35x35", "1x300x11"),
-    }
-    return Declaration(
+def _decomposition(name: str) -> partial[Declaration]:
+    """The fields that the ops share. `eigh` replaces those that assume any two sides."""
+    return partial(
+        Declaration,
         name=name,
+        inputs={"A": Operand(("m", "n"))},
         flags={"mode": calls.MODES[name]},
         signature=Decomposition,
         saved=derivatives.saved,
         keeps_torchs_gradients=True,
         aten_operators=calls.ATEN_OPERATORS[name],
         families=lambda op, precision: [each for kind in (lanes, cuda, cpu) for each in kind.families(op, precision)],
+        suites={"squares8": tuple(f"{batch}x{n}x{n}" for batch, n in _SQUARES8)},
         ranges={"m": _sizes_around, "n": _sizes_around},
+        check_shapes=("21x3x3", "19x9x5", "5x4x9", "3x16x16", "2x35x35", "1x300x11"),
         example=gate.example,
         hard_cases=gate.hard_cases,
         error=partial(gate.error, name),
         judge=gate.judge,
-        **rectangular | fields,
+        largest_hard={"m": _TALLEST_HARD, "n": _TALLEST_HARD},
     )
 
 
-_with_values = partial(_decomposition, gives_up_in="values", redo=conventions.redo)
+def _with_values(name: str) -> partial[Declaration]:
+    return partial(_decomposition(name), gives_up_in="values", redo=conventions.redo)
+
+
 DECLARATIONS = (
-    _with_values(
-        "eigh",
+    _with_values("eigh")(
         inputs={"A": Operand(("n", "n"))},
         outputs={"values": Operand(("n",)), "V": SQUARE},
         baseline=_eigh,
@@ -82,8 +81,7 @@ DECLARATIONS = (
         largest_hard={},
         check_shapes=("21x3", "19x9", "3x16", "2x35"),
     ),
-    _with_values(
-        "svd",
+    _with_values("svd")(
         outputs={
             "U": Operand(("m", _left), column_major=True),
             "values": Operand((_shorter,)),
@@ -94,8 +92,7 @@ DECLARATIONS = (
         tangents=derivatives.svd_tangents,
         flops=lambda batch, m, n: batch * min(m, n) ** 2 * (6 * max(m, n) + 15 * min(m, n)),
     ),
-    _decomposition(
-        "qr",
+    _decomposition("qr")(
         outputs={"Q": Operand(("m", _left), column_major=True), "R": Operand((_left, "n"), column_major=True)},
         baseline=lambda a, mode: tuple(torch.linalg.qr(a, mode)),
         gradients=derivatives.qr_gradients,

@@ -43,7 +43,7 @@ def redo(baseline: Baseline, inputs: Tensors, outputs: Tensors) -> bool:
     failed = ~outputs[len(outputs) - 2][..., 0].isfinite()  # the values
     try:
         redone = _signed(baseline, inputs[0][failed])
-    except torch.linalg.LinAlgError:  # its message must name the matrix by its place in the whole batch
+    except RuntimeError:  # its message must name the matrix by its place in the whole batch
         return False
     for x, theirs in zip(outputs, redone, strict=True):
         if x.numel():

@@ -15,7 +15,7 @@ def hard_matrices(m: int, n: int, is_symmetric: bool, precision: Precision, seed
         return torch.randn(rows, columns, generator=random, dtype=torch.float64, device="cpu")
 
     def with_values(values: torch.Tensor) -> torch.Tensor:
-        return left * values @ right.mT
+        return torch.mm(left * values, right.mT)
 
     def graded(rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
         return dense * limits.eps ** ((rows + columns) / max(int((rows + columns).max()), 1))
