@@ -43,7 +43,7 @@ def redo(baseline: Baseline, inputs: Tensors, outputs: Tensors) -> bool:
     failed = ~outputs[len(outputs) - 2][..., 0].isfinite()  # the values
     try:
         redone = _signed(baseline, inputs[0][failed])
-    except torch.linalg.LinAlgError:  # its message must name the matrix by its place in the whole batch
+    except RuntimeError:  # its message must name the matrix by its place in the whole batch
         return False
     for x, theirs in zip(outputs, redone, strict=True):
         if x.numel():
@@ -66,5 +66,5 @@ def _leaning(vectors: torch.Tensor) -> torch.Tensor:
 @functools.lru_cache(maxsize=16)
 def _weights(count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     spread = torch.arange(1, count + 1, device=device) * 2654435761 % 2**32
-    mixed = (spread ^ spread >> 15) * (2246822519 - 2**32) % 2**32  # the same product, within an int64
+    mixed = (spread ^ spread >> 15) * (2361079209 - 2**32) % 2**32  # the same product, within an int64
     return 0.5 + (mixed[:, None] >> 9).to(dtype) / 2**23
