@@ -61,6 +61,28 @@ def open_patch(router: Router) -> None:
         _routers.append(router)
         _tell_hooks()
     install_what_is_needed()
+    install_replacements()
+
+
+def install_replacements() -> None:
+    """Puts users' ops behind their operators. No other thread may be calling one of those."""
+    with _lock:
+        for router in _routers:
+            for name, keys in router.ops.replacing.items():
+                if name not in _installed and any(router.may_serve(key.name) for key in keys):
+                    is_whole = replacing.has_kernels(name)
+                    _installed[name] = _replace(name) if is_whole else [replacing.Tripwire(name, partial(_trip, name))]
+
+
+def _replace(name: str) -> list[Hook]:
+    return list(replacing.install(name, _patched_router))
+
+
+def _trip(name: str) -> None:
+    with _lock:
+        for tripwire in [each for each in _installed.get(name, ()) if isinstance(each, replacing.Tripwire)]:
+            tripwire.remove()
+            _installed[name] = _replace(name)
 
 
 def close_patch(router: Router) -> None:
@@ -81,28 +103,12 @@ def remove_hooks() -> None:
                 hook.remove()
 
 
-def install_what_is_needed(*, may_be_in_background: bool = False) -> None:
+def install_what_is_needed() -> None:
     """Replaces only the operators that can gain. Call it again whenever a router gets a table or starts to record."""
     with _lock:
         for name, (op, *_) in BY_NAME.items():
             if op.binding.aten_operators and name not in _installed and any(each.has_use_for(op) for each in _routers):
                 _installed[name] = list(_install(op))
-        for router in () if may_be_in_background else _routers:  # the program may be calling the operator
-            for name, keys in router.ops.replacing.items():
-                if name not in _installed and any(router.may_serve(key.name) for key in keys):
-                    is_whole = replacing.has_kernels(name)
-                    _installed[name] = _replace(name) if is_whole else [replacing.Tripwire(name, partial(_trip, name))]
-
-
-def _replace(name: str) -> list[Hook]:
-    return list(replacing.install(name, _patched_router))
-
-
-def _trip(name: str) -> None:
-    with _lock:
-        for tripwire in [each for each in _installed.get(name, ()) if isinstance(each, replacing.Tripwire)]:
-            tripwire.remove()
-            _installed[name] = _replace(name)
 
 
 def _tell_hooks() -> None:
