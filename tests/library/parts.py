@@ -3,15 +3,20 @@
 import ctypes
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from tests.support.own_ops import row_of
 from tuner.library.export import HEADER, LIBRARY, library_of
+from tuner.runtime.lookup import checked_conditions
+from tuner.store.rows import Serves
 from tuner.variants.build.flags import target_flags
 from tuner.variants.build.ninja import build
 from tuner.variants.build.recipe import TRANSLATION_UNIT, Recipe
 from tuner.variants.ops.registry import OPS
+from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import host_target
 
 OK, NO_ROW, GAVE_UP, BAD_ARGUMENT, FAILED = range(5)
@@ -31,6 +36,11 @@ def planted_binary(body, workspace=0):
     """A kernel that every built-in op accepts."""
     source = PLANTED % (workspace, " ".join(op.marker.decode() for op in OPS), body)
     return build(Recipe(host_target(), {TRANSLATION_UNIT: source}, target_flags(host_target())))
+
+
+def checked_row(op, variant, shape):
+    row = row_of(op, variant, Shape.parse(op.axes, shape), time_us=1.0)
+    return replace(row, serves=Serves({**row.serves, **checked_conditions(op, row.threads)}))
 
 
 class Options(ctypes.Structure):

@@ -1,7 +1,7 @@
 import shutil
 from dataclasses import replace
 
-from tests.library.test_own_ops import checked_row
+from tests.library.parts import checked_row
 from tests.support.commands import ROOT, run
 from tests.support.own_ops import own_op_named
 from tests.support.parts import CHOLESKY, INTERLEAVED, row_for

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.library.parts import OK, Exported, planted_binary
-from tests.library.test_own_ops import checked_row
+from tests.library.parts import OK, Exported, checked_row, planted_binary
 from tests.support.commands import run
 from tests.support.op_files import add_rows
 from tests.support.parts import WARP, row_for, spd

@@ -1,15 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 import torch
 
-from tests.library.parts import BAD_ARGUMENT, NO_ROW, OK, Exported
+from tests.library.parts import BAD_ARGUMENT, NO_ROW, OK, Exported, checked_row
 from tests.support.op_files import add_rows, op_in
-from tests.support.own_ops import row_of
-from tuner.runtime.lookup import checked_conditions
-from tuner.store.rows import Serves
-from tuner.variants.spec.shape import Shape
 
 NAME = "tuned_add_rows_f32"
 # The kernel keeps a workspace, needs its alignment, and adds to its output.
@@ -19,11 +14,6 @@ DEMANDING = (
     ("    sums[row] = sum;", "    sums[row] += (long(table) | long(total)) % 16 || long(sums) % 64 ? -1 : sum;"),
     ('{"STEP": (1, 4)},', '{"STEP": (1, 4)}, "constraints": {"whole": lambda rows, STEP: rows % STEP == 0},'),
 )
-
-
-def checked_row(op, variant, shape):
-    row = row_of(op, variant, Shape.parse(op.axes, shape), time_us=1.0)
-    return replace(row, serves=Serves({**row.serves, **checked_conditions(op, row.threads)}))
 
 
 @pytest.fixture(scope="module")
