@@ -182,7 +182,7 @@ def has_stopped_paying(study: Study, starts: Collection[Variant], floor_us: floa
     """
     if any(variant not in study.trials for variant in starts):
         return False
-    is_enough = study.settings.only_starts or NEAR_LIMIT * study.best_us() <= floor_us
+    is_enough = (study.settings.only_starts and _is_well_known(study)) or NEAR_LIMIT * study.best_us() <= floor_us
     if is_enough and any(study.trials[variant].finding.ok for variant in starts):
         return True
     if len(study.trials) < FEWEST_TRIALS:
