@@ -190,7 +190,7 @@ def test_a_row_is_tied_to_its_source_its_triton_and_its_device(tuned, kernels, s
         monkeypatch.setattr("triton.__version__", "9.0.0")
     with load_dispatch().patch_torch():
         assert (program["step"](), len(program["timed"])) == ({6: 30, 2: 30}, 8)
-    assert any("run tuner tune again" in str(each.message) for each in recwarn) == (change != "device")
+    assert any("tune the program again" in str(each.message) for each in recwarn) == (change != "device")
 
 
 def test_other_commands_take_the_rows(tuned, store, capsys):
@@ -203,7 +203,7 @@ def test_other_commands_take_the_rows(tuned, store, capsys):
     assert len(json.loads(command("variants", "--json", "--op", row.op))["variants"]) == 6
     for name in ("search", "bench", "check"):
         command(name, "--op", row.op, status=2)
-        assert "only tuner tune can run it" in capsys.readouterr().err
+        assert "only while its program is tuned" in capsys.readouterr().err
     night = run_night(Config(), store, Progress())
     assert (night.errors, Releases(store).current().rows) == ([], rows)
     command("report", "--store", tuned[0], page := store / "report.html")

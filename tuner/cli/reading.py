@@ -51,7 +51,7 @@ def _launch_op(options: Options, name: str, only_described: bool) -> "Op":
     from tuner.variants.ops.custom.launch_op import ARGUMENTS_GONE, description_in, launch_op
 
     if not only_described:
-        raise InputError(f"{name}: {ARGUMENTS_GONE}. To compile it, use tuner check with --target")
+        raise InputError(f"{name}: {ARGUMENTS_GONE}. A check with --target only compiles it")
     rows = [row for row in Releases(store_folder(options.store)).current().rows if row.kind == launches.KIND]
     choose("Triton kernel in the table", name, {row.op: row for row in rows})
     for row in sorted((row for row in rows if row.op == name), key=lambda row: row.tuned_at, reverse=True):
@@ -59,7 +59,7 @@ def _launch_op(options: Options, name: str, only_described: bool) -> "Op":
         with contextlib.suppress(InputError):  # the shape may have the axes of another of its keys
             if options.dtype in (None, row.dtype) and shapes_of(options, op) in ([], [op.shape]):
                 return op
-    raise InputError(f"{name} has no row with this shape and dtype: see tuner show --op {name}")
+    raise InputError(f"{name} has no row with this shape and dtype")
 
 
 def families_of(options: Options, op: "Op") -> list[Family]:

@@ -134,7 +134,7 @@ def _winner(router: Router, launch: Launch, key: tuple[object, ...] | None = Non
             raise
         return None
     if key is None:
-        router.warn(f"Triton's own tuner chooses for {op}, because {why}: run tuner tune again")
+        router.warn(f"Triton's own tuner chooses for {op}, because {why}: tune the program again")
     return None
 
 

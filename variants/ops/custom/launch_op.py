@@ -26,7 +26,7 @@ from tuner.variants.spec.shape import Axes, Shape
 from tuner.variants.spec.signature import Signature
 from tuner.variants.spec.targets import Target, host_target
 
-ARGUMENTS_GONE = "a Triton kernel's arguments are not kept, so only tuner tune can run it"
+ARGUMENTS_GONE = "a Triton kernel's arguments are not kept, so it runs only while its program is tuned"
 _COPIES = 8  # of the arguments, at most, that checking holds
 
 
