@@ -24,7 +24,7 @@ def variants(options: Options) -> None:
     op = op_of(options, only_described=True)
     shape, *more = shapes_of(options, op) or small_shapes(op)[-1:]
     if more:
-        raise InputError("tuner variants takes one shape")
+        raise InputError("this command takes one shape")
     target = _target(options)
     families = [family for family in families_of(options, op) if options.family or family.runs_on(target)]
     why_not = {variant: why_illegal(variant, shape, target) for family in families for variant in family.variants()}
