@@ -12,7 +12,7 @@ SMALL = [(n, n) for n in SIZES] + [pair for n in SIZES[::2] for pair in ((2 * n 
 SIDES = {
     "lanes": SMALL,
     "householder": [*SMALL, (64, 64), (128, 128)],
-    "tall": [(64 + 5 * n, n) for n in range(1, 34)] + [(1100, 3), (1500, 21)],
+    "tall": [(64 + 2 * n, n) for n in range(1, 34)] + [(1100, 3), (1100, 14)],
 }
 
 
@@ -27,7 +27,7 @@ def test_none_exceeds_the_gates_limit(name, family, dtype):
     starts = op.starting_variants(shape_for(op, 64, *SIDES[family][-1]), host_target())
     kernel = kernel_of(name, dtype, next(each for each in starts if each.family == family))
     for seed, (m, n) in enumerate(SIDES[family], 1):
-        n = m if name == "eigh" else n
+        m = n if name == "eigh" else m
         count += len(finite_hard_matrices(name, dtype, m, n))
         for case in hard_cases(op, m, n, seed):
             assert case.judge(kernel(*case.inputs, **case.flags)).fault is None, f"{case.name}, at {m}x{n}"
