@@ -69,7 +69,7 @@ def hard_cases(make: CaseMaker, _: int, n: int, k: int = 0) -> Iterator[Case]:
     yield make.case("an expanded batch", *(x[:1].expand(3, *x.shape[1:]) for x in pair))
     if k:
         yield make.case("one matrix for a batch", *(x[0] for x in pair[:-1]), pair[-1])
-        yield make.case("one right-hand side for a batch", *a[:-1], pair[-1][:1])
+        yield make.case("one right-hand side for a batch", *pair[:-1], pair[-1][:1])
         wide = make.normal(2, 3, n, min(k, 5))
         yield make.case("a matrix for each leading index", *(x[:, None] for x in pair[:-1]), wide)
     if name != "lu_solve":
