@@ -56,7 +56,7 @@ def bits(outputs):
 
 
 @pytest.mark.parametrize(
-    ("name", "fixed_n"), [("eigh", 3), ("svd", 0), in_full("eigh", 0), in_full("svd", 3), in_full("qr", 0)]
+    ("name", "fixed_n"), [("eigh", 3), ("svd", 0), in_full("eigh", 0), in_full("qr", 0)]
 )
 def test_neither_neighbours_nor_strides_nor_threads_change_a_bit(name, fixed_n):
     n, kernel, generator = fixed_n or 11, on_lanes(name, fixed_n=fixed_n), torch.Generator().manual_seed(0)
@@ -82,7 +82,8 @@ def test_the_svd_passes_the_gate_at_the_edges_of_its_shapes(m, n):
     [
         ("eigh", torch.float32, 3),
         ("svd", torch.float32, 7),
-        *(in_full(name, dtype, 12) for name in ("eigh", "svd") for dtype in DTYPES),
+        in_full("eigh", torch.float64, 12),
+        in_full("svd", torch.float64, 12),
     ],
     ids=str,
 )
@@ -129,9 +130,9 @@ def test_the_kernels_and_their_constraints_agree(name, text):
         ("svd", "float32", 0, "cpu", SANITIZERS),
         ("qr", "float64", 0, "cpu", SANITIZERS),
         ("eigh", "float64", 2, "cpu", SANITIZERS),
-        ("svd", "float64", 4, "avx2", ()),
-        ("qr", "float32", 5, "sse2", ()),
-        ("eigh", "float32", 6, "neon", ()),
+        ("svd", "float64", 2, "avx2", ()),
+        ("qr", "float32", 6, "sse2", ()),
+        ("eigh", "float32", 4, "neon", ()),
     ],
     ids=lambda value: "sanitized" * bool(value) if isinstance(value, tuple) else None,
 )

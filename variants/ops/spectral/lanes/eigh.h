@@ -12,7 +12,8 @@ struct Eigh {
 
   static bool supports(const int64_t* dims) { return admits<N>(dims[1], dims[1]); }
   static int64_t elements(const int64_t* dims) { return Team::room(dims[1], dims[1] + (N ? 0 : 3 + Team::kNoted)); }
-  static double flops(const int64_t* dims) { return (200 + 9.0 * dims[1]) * dims[1] * dims[1] / 4; }
+  // The first term stands for the waits in the sweeps.
+  static double flops(const int64_t* dims) { return (100 + 5.0 * dims[1]) * dims[1] * dims[1]; }
 
   explicit Eigh(const tuner::Call& call) : problem(call) {}
 

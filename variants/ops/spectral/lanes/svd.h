@@ -19,8 +19,9 @@ struct Svd {
     return (length > k ? 2 : 1) * Team::room(length, k) + (N ? 0 : Team::room(k, k + 5 + 2 * Team::kNoted));
   }
 
+  // The first term stands for the waits in the sweeps.
   static double flops(const int64_t* dims) {
-    return (400 + 20.0 * tuner::lesser(dims[1], dims[2])) * dims[1] * dims[2] / 4;
+    return (200 + 10.0 * tuner::lesser(dims[1], dims[2])) * dims[1] * dims[2];
   }
 
   explicit Svd(const tuner::Call& call) : problem(call) {}
