@@ -27,7 +27,9 @@ from tuner.variants.spec.precision import DEFAULT_PRECISION
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
-SAMPLE = {"cholesky": 10}
+# These ops share their templates, so without a GPU the quick run has each op in one dtype, with a variant to a family.
+ONLY_IN = {"lu_factor": "float64", "lu_solve": "float32", "solve": "float32", "inv": "float64"}
+SAMPLE = {"cholesky": 10} | dict.fromkeys(ONLY_IN, 1)
 DEVICES = {"cpu": [pytest.mark.device], "emulator": [], "cuda": [pytest.mark.gpu, pytest.mark.device]}
 
 
@@ -44,6 +46,10 @@ def sample(op, device):
     families = len({variant.family for variant in variants})
     is_wide = device == "cuda" or op.precision is DEFAULT_PRECISION
     return covering_sample(variants, max(SAMPLE.get(op.name, 4) * is_wide, families), seed=0)
+
+
+def quick_sample(op, device):
+    return sample(op, device) if device == "cuda" or ONLY_IN.get(op.name) in (None, op.precision.name) else []
 
 
 def combinations(op, variant):
@@ -104,7 +110,7 @@ def conform(op, device, variant):
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize(("op", "device", "variant"), cases(sample))
+@pytest.mark.parametrize(("op", "device", "variant"), cases(quick_sample))
 def test_a_sample_passes_the_gate_that_it_is_meant_for(op, device, variant):
     conform(op, device, variant)
 

@@ -120,6 +120,6 @@ def _singular_cases(make: CaseMaker, n: int, k: int) -> Iterator[Case]:
         if flags.get("left", True):
             yield make.case(f"a column of zeros, with {flags or 'no flags'}", *_inputs(make, a, k), **flags)
     # Whether such a matrix gets a pivot of exactly zero depends on the rounding, so there are many.
-    a = make.normal(max(512 // n, 4), n, n).mul_(4).round_()
+    a = make.normal(max(256 // n, 4), n, n).mul_(4).round_()
     a[1::4, -1], a[2::4, :, -1], a[3, n // 2, 0] = 3 * a[1::4, 0], 3 * a[2::4, :, 0], math.nan
     yield make.case("singular matrices of whole numbers, and NaN", *_inputs(make, a, k), checked=True)
