@@ -43,7 +43,8 @@ def seeded():
         ("lu_factor", "blocked", "float32", (1, 100), "cpu", SANITIZERS),
         ("solve", "blocked", "float64", (1, 600, 600), "cpu", SANITIZERS),
         ("lu_solve", "streaming", "float64", (9, 100, 1), "cpu", SANITIZERS),
-        ("inv", "blocked", "float32", (1, 100), "avx2", ()),
+        ("lu_solve", "packed", "float32", (1, 600, 600), "avx2", ()),
+        ("inv", "blocked", "float32", (1, 600), "avx2", ()),
         ("inv", "blocked", "float64", (1, 100), "sse2", ()),
         ("solve", "blocked", "float64", (1, 100, 1), "neon", ()),
     ],
@@ -115,5 +116,14 @@ def test_given_factors_with_odd_pivots_or_a_subnormal_diagonal(family, k, adjoin
 def test_every_cpu_has_a_starting_point_at_every_shape(name, dtype):
     op = get_op(name, dtype)
     for target in CPU_TARGETS.values():
-        for sizes in ((1, 1, 1), (1, 4, 2), (5000, 2, 1), (16, 12, 300), (3, 100, 7), (1, 5000, 1), (2, 3000, 3000)):
+        for sizes in (
+            (1, 1, 1),
+            (1, 4, 2),
+            (1, 10, 9),
+            (5000, 2, 1),
+            (16, 12, 300),
+            (3, 100, 7),
+            (1, 5000, 1),
+            (2, 3000, 3000),
+        ):
             assert op.starting_variants(Shape(op.axes, sizes[: len(op.axes)]), target), f"{target.name} at {sizes}"

@@ -15,6 +15,8 @@ from tuner.variants.spec.targets import Target
 _HERE = Path(__file__).parent
 LARGEST_BLOCKED = (1 << 15) - 1  # n: a row's number has 15 bits in leaf.hpp
 WIDEST_PANEL = 96  # columns
+LARGEST_UNPACKED = 100  # n
+_SYSTEMS = "lu::Systems<{scalar}>"
 _TILES = {32: (3, 4), 16: (2, 3)}  # the vectors across the tiles that fill so many registers
 _TILE_COUNTS = (1, 2, 4)  # across a panel
 _SOLVERS: dict[str, tuple[Value, ...]] = {"solve": ("streaming", "in_place", "packed"), "inv": ("in_place", "packed")}
@@ -23,14 +25,17 @@ _SOLVERS: dict[str, tuple[Value, ...]] = {"solve": ("streaming", "in_place", "pa
 def families(op: str, precision: Precision) -> tuple[Family, ...]:
     if op != "lu_solve":
         return (_blocked(op, precision),)
-    shared = (make(op, precision, "lu::Systems<{scalar}>") for make in (triangular.streaming, triangular.packed))
+    streaming, packed = (make(op, precision, _SYSTEMS) for make in (triangular.streaming, triangular.packed))
+    several = Constraint(
+        "a panel is for several right-hand sides", lambda p, shape, target: shape["k"] > 1, only_in_search=True
+    )
     return tuple(
         replace(
             family,
             template=_HERE / "given_factors.hpp",
             instantiation="lu::GivenFactors<{scalar}, " + family.instantiation + ">",
         )
-        for family in shared
+        for family in (streaming, replace(packed, constraints=(*packed.constraints, several)))
     )
 
 
@@ -63,6 +68,16 @@ def _blocked(op: str, precision: Precision) -> Family:
                 f"a square of a panel wider than {WIDEST_PANEL} columns does not stay in the L1 cache",
                 lambda p, shape, target: p["lanes"] * p["vectors"] * p["tiles"] <= WIDEST_PANEL,
             ),
+            Constraint(
+                "a panel half as wide would hold the whole matrix",
+                lambda p, shape, target: p["tiles"] in _useful_tiles(p["lanes"] * p["vectors"], shape["n"]),
+                only_in_search=True,
+            ),
+            Constraint(
+                f"packing the triangles gains nothing up to n = {LARGEST_UNPACKED}",
+                lambda p, shape, target: p.get("solver") != "packed" or shape["n"] > LARGEST_UNPACKED,
+                only_in_search=True,
+            ),
         ),
         starting_params=lambda shape, target: (
             {**panel, **solving}
@@ -72,6 +87,10 @@ def _blocked(op: str, precision: Precision) -> Family:
     )
 
 
+def _useful_tiles(tile_width: int, n: int) -> list[int]:
+    return [tiles for tiles in _TILE_COUNTS if tiles // 2 * tile_width < n]
+
+
 def _starting_panels(precision: Precision, shape: Shape, target: Target) -> Iterator[Params]:
     """Yields each tile in a panel of up to 64 columns and in one of another width, and narrow vectors for a small n."""
     lanes, n = precision.lanes(target), shape["n"]
@@ -79,7 +98,7 @@ def _starting_panels(precision: Precision, shape: Shape, target: Target) -> Iter
         return
     if n > lanes // 2:
         for vectors in _TILES[target.registers]:
-            usual = max(tiles for tiles in _TILE_COUNTS if lanes * vectors * tiles <= 64)
+            usual = max(tiles for tiles in _useful_tiles(lanes * vectors, n) if lanes * vectors * tiles <= 64)
             for tiles in (usual, min(2 * usual, max(_TILE_COUNTS)) if n > 512 else max(usual // 2, 1)):
                 yield {"lanes": lanes, "vectors": vectors, "tiles": tiles}
     if n < 2 * lanes:

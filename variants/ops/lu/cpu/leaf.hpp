@@ -87,11 +87,8 @@ class Leaf {
     const Scalar* const upper = reinterpret_cast<const Scalar*>(first + row / Lanes) + row % Lanes;
     places[C] = key >> kPlaceShift;
     // The row that has place C moves to the pivot's. Such a row always came from the first square.
-    first->keys =
-        first->keys >> kPlaceShift == C
-            ? (first->keys == pivot.key ? kTaken
-                                        : (pivot.key & ~Integer(kMostRows - 1)) | simd::lane_numbers<Lanes, Scalar>())
-            : first->keys;
+    const Integers moved = (pivot.key & ~Integer(kMostRows - 1)) | simd::lane_numbers<Lanes, Scalar>();
+    first->keys = first->keys >> kPlaceShift == C ? moved : first->keys;
     const Vector inverse = Vector(Integers(pivot.inverse) | (Integers(upper[C * Lanes] - Vector{}) & ~kTaken));
     constexpr int kNext = C + 1 < Lanes ? C + 1 : C;
     const Vector above_next = upper[kNext * Lanes] - Vector{};

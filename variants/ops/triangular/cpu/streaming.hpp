@@ -54,7 +54,7 @@ class Streaming : public tuner::CpuFamily {
   }
 
  private:
-  static constexpr int64_t kLeastAhead = 1 << 11;  // bytes. Prefetches go a whole number of matrices ahead.
+  static constexpr int64_t kLeastAhead = 1 << 11;  // bytes: prefetches go whole matrices ahead, and at least so far
 
   // Memory sets the pace, so a flop counts for as much as sixteen of a product's.
   static tuner::Job job(const int64_t* dims) {
