@@ -29,12 +29,12 @@ def commands(script):
 @pytest.mark.full
 def test_the_tutorial(store, triton):
     printed = [run([*TUNER, *arguments], cwd=ROOT).stdout for arguments in commands(blocks("docs/own-ops.md", "sh"))]
-    assert {row.op for row in Releases(store).current().rows} == {"embedding_bag"}
+    assert {row.op for row in Releases(store).current().rows} == {"distance", "embedding_bag"}
     assert all(word in "".join(printed) for word in ("#define CHUNK 32", "of limit", "synchronisations"))
-    (program,) = re.findall(
+    programs = re.findall(
         r"^import torch\nfrom tuner.*?^print.*?$", blocks("docs/own-ops.md", "python"), re.DOTALL | re.MULTILINE
     )
-    assert "embedding_bag/" in python(program)
+    assert re.findall(r"variant='(\w+)/", "".join(map(python, programs))) == ["distance", "embedding_bag"]
 
 
 def test_the_tutorial_quotes_the_examples_as_they_are():

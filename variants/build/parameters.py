@@ -14,16 +14,18 @@ _LIBRARY_HEADER = re.compile(
     r"^([ \t]*#[ \t]*include[ \t]*)<((?:cub|thrust|cuda|torch|ATen|c10)/[\w/.]+|(?:cu|coop|mma)[\w/]*\.h|[a-z_]+)>",
     re.MULTILINE,
 )
-_LIBRARY_SETTING = re.compile(r"_|NDEBUG|(?:CUB|THRUST|CCCL|CUDA|TORCH|AT|C10)_")  # a macro that is meant for them
+_LIBRARY_SETTING = re.compile(
+    r"_|NDEBUG|(?:CUB|THRUST|CCCL|CUDA|CUTLASS|TORCH|AT|C10)_"
+)  # a macro that is meant for them
 
 
 def definitions(plain: PlainFunction, params: Params, files: Files) -> tuple[Params, Params]:
     """The parameters that become macros, and those that become constants, which a variable of the source may hide."""
-    everything = "\n".join(map(code_of, files.values()))
-    code, macros, constants = DIRECTIVE.sub("", everything), {}, {}
+    macros, constants = {}, {}
     for name, value in params.items():
+        everything = "\n".join(code_of(text) for text in files.values() if name in text)
         is_tested = re.search(rf"#[ \t]*(?:el)?if.*\b{name}\b", everything)
-        if name in plain.passed | plain.sizing and not is_tested and _declares(code, name):
+        if name in plain.passed | plain.sizing and not is_tested and _declares(everything, name):
             if name not in plain.passed and isinstance(value, int):
                 constants[name] = value
         elif name not in plain.passed or re.search(rf"\b{name}\b", " ".join([everything, *plain.flags])):
@@ -62,7 +64,7 @@ def clash_in(message: str, unit: str, files: Mapping[str, str]) -> str | None:
         names += re.findall(r"(?m)^enum \{ (\w+) ", unit)
     for path, number in re.findall(rf"\b({OWN_FOLDER}/[^:(\n]+)[:(]([0-9]+)", message):
         line = "".join(code_of(files.get(path, "")).split("\n")[int(number) - 1 : int(number)])
-        if name := next((name for name in names if _declares(DIRECTIVE.sub("", line), name)), None):
+        if name := next((name for name in names if _declares(line, name)), None):
             place = f"{path.removeprefix(f'{OWN_FOLDER}/')}:{number}"
             return f"The parameter {name} becomes a macro, which clashes with the {name} that {place} declares."
     return None
@@ -71,4 +73,4 @@ def clash_in(message: str, unit: str, files: Mapping[str, str]) -> str | None:
 def _declares(code: str, name: str) -> bool:
     """Whether the name stands where no number could: after a type or a dot, or before an assignment."""
     after_type = rf"\b(?!(?:{_NO_TYPE})\b)[A-Za-z_]\w*(?:\s+const)?\s+{name}\s*[=,;:>)\[{{(]"
-    return bool(re.search(rf"{after_type}|(?:\.|->){name}\b|\b{name}\s*=(?!=)", code))
+    return bool(re.search(rf"{after_type}|(?:\.|->){name}\b|\b{name}\s*=(?!=)", DIRECTIVE.sub("", code)))

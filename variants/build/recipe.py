@@ -25,8 +25,11 @@ TRANSLATION_UNIT = "variant.cpp"  # the generated file that the compiler is run 
 _VARIANTS = Path(__file__).absolute().parents[1]
 # Integers wrap on a GPU, nvcc only warns of narrowing, and a fault is traced to its line.
 ORDINARY_FLAGS = ("-fwrapv", "-Wno-narrowing", "-g1")
-# As on the CPU and the emulator, host code that is never called may refer to a library that is not linked.
-_DROP_UNUSED = ("-Xcompiler=-ffunction-sections,-fdata-sections", "-Xlinker=--gc-sections")
+# Code that the entry never reaches is dropped, so it may refer to a library or a file that is not linked.
+_DROP_UNUSED = {
+    "cpu": ("-ffunction-sections", "-fdata-sections"),
+    "cuda": ("-Xcompiler=-ffunction-sections,-fdata-sections", "-Xlinker=--gc-sections"),
+}
 # The C++ type of a dtype, and its header, where the precision's own `scalar` will not do alone.
 _HALF_TYPES = {
     ("cuda", "float16"): ("__half", "<cuda_fp16.h>"),
@@ -112,7 +115,7 @@ def _own_unit(
     entry = entry if "T" in params else entry.replace("{T}", scalar)
     if plain:
         unit, files = wrapper(plain, entry, params, source, files, is_cuda=target.platform == "cuda")
-        flags += _DROP_UNUSED if target.is_gpu else ()
+        flags += () if target.is_emulator else _DROP_UNUSED[target.platform]  # the emulator's flags always do
     else:
         unit = _exporting([source], entry.format(**params))
     if header and "{T}" in family.instantiation:

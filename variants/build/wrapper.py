@@ -52,12 +52,13 @@ def wrapper(
 
 def _c_interface(plain: PlainFunction, is_cuda: bool) -> Iterator[str]:
     arguments, values = plain.arguments, list(map(_value, plain.arguments))
-    for symbol, x, _ in plain.constants:
+    tensors = [each for each in plain.constants if each.bytes_position is not None]
+    for symbol, x, _ in tensors:
         demand = f"{symbol} gets {x.name}, which is {x.type}, so it must have an element size of {x.itemsize}"
         yield f"static_assert(TUNER_POINTS_TO(decltype(&{symbol}), {x.itemsize}), {_text(demand)});"
     yield "static int tuner_sizes_fit(const int64_t* tuner_dims) {"
     yield from _unless_they_fit(arguments, values, ("size", *_FIXED), "0")
-    yield from (f"  if (tuner_dims[{x.bytes_position}] > sizeof {x.symbol}) return 0;" for x in plain.constants)
+    yield from (f"  if (tuner_dims[{x.bytes_position}] > sizeof {x.symbol}) return 0;" for x in tensors)
     yield "  return 1;\n}\n"
 
     scratch = sorted({each for each in arguments if each.origin == "scratch"}, key=lambda each: each.position)
@@ -90,7 +91,8 @@ def _on_gpu(plain: PlainFunction, scratch: Sequence[Argument], passed: str) -> I
         size = f"tuner_dims[{x.position + 1}]"
         yield checked(f"prepare_scratch({_text(x.name)}, {_value(x)}, {size}, {int(x.zeroed)}, tuner_stream)")
     for symbol, x, at in plain.constants:
-        yield checked(f"fill_constant({symbol}, {_value(x)}, tuner_dims[{at}], tuner_stream)")
+        size = "" if at is None else f"tuner_dims[{at}], "
+        yield checked(f"fill_constant({symbol}, {_value(x)}, {size}tuner_stream)")
     if plain.is_kernel:
         yield f"  return tuner::plain::launch(tuner_function, tuner_dims, tuner_stream,\n{passed});"
     else:

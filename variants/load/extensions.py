@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,23 +22,23 @@ from tuner.variants.spec.signature import Layout, Signature, Tensors
 # torch's functions that make a tensor for a kernel to write.
 _FACTORIES = {f"{new}{name}" for new in ("", "new_") for name in ("empty", "empty_strided", "zeros", "ones", "full")}
 _FACTORIES |= {"empty_like", "zeros_like", "ones_like", "full_like", "clone"}
+_numbers = itertools.count()
 
 
 class Extension:
-    def __init__(self, binary: bytes, gpu: int | None) -> None:
-        digest = hashlib.sha256(binary).hexdigest()
-        self.binary, self.handle, space = binary, open_library(binary, digest), f"tuner_{digest[:32]}_{gpu}"
+    def __init__(self, binary: bytes) -> None:
+        self.binary, self.handle = binary, open_library(binary, hashlib.sha256(binary).hexdigest())
         if not hasattr(self.handle, "tuner_register"):
             raise KernelError("the binary does not load: it is no extension")
-        if not hasattr(getattr(torch.ops, space), "run"):
-            self.handle.tuner_register(space.encode())
+        space = f"tuner_extension_{next(_numbers)}"  # new each time, because defining an operator twice is fatal
+        self.handle.tuner_register(space.encode())
         self.run: Callable[..., list[torch.Tensor] | None] = getattr(torch.ops, space).run.default
 
 
 @functools.cache
 def load_extension(binary: bytes, gpu: int | None) -> Extension:
     """Each GPU gets a copy of its own, as with any library."""
-    return Extension(binary, gpu)
+    return Extension(binary)
 
 
 def extension_function(

@@ -80,7 +80,9 @@ class PlainArguments:
         inputs = {each.name: each for each in self._family.declared.inputs}
         if not _SYMBOL.fullmatch(symbol):
             raise entry.error("needs the name of a __constant__ variable as its key")
-        entry.check_known("input tensor", [name := str(entry.value)], inputs)
+        entry.check_known("input", [name := str(entry.value)], self._family.declared.form.names)
+        if name not in inputs:
+            return Constant(symbol, self._named[name], None)
         if inputs[name].optional or inputs[name].mutated:
             raise entry.error(f"names {name}, and an optional or mutated input cannot be a constant")
         return Constant(symbol, self._named[name], self._place(lambda params, shape: inputs[name].nbytes(shape)))

@@ -31,7 +31,7 @@ from tuner.workers.local import local_pool
 from tuner.workers.progress import Progress
 
 DISTANCE = {name: (ROOT / "examples/distance" / name).read_text() for name in ("distance_op.py", "distance.cpp")}
-# It takes its output and its scratch memory, mutates an input, and defines an operator.
+# It takes its output and its scratch memory, mutates an input, and has a registration that would end the process.
 IN_PLACE = {
     "op.py": """\
 import torch
@@ -59,7 +59,9 @@ at::Tensor& accumulate(at::Tensor& before, at::Tensor& total, const at::Tensor& 
   return total.add_(spare.sum(0), 2);
 }
 
-TORCH_LIBRARY(aten, m) { m.def("accumulate", &accumulate); }
+at::Tensor in_another_file(at::Tensor);
+#define MY_LIBRARY(space) TORCH_LIBRARY(space, m)
+MY_LIBRARY(aten) { m.def("other", &in_another_file); }
 """,
 }
 

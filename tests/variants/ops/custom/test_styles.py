@@ -137,7 +137,7 @@ def test_a_compiler_error_in_a_text_has_its_line_in_the_python_file(tmp_path):
     ("style", "old", "new", "said"),
     [
         ("constant", '        "constants": {"d_filter": "filter"},\n', "", "line 10: .* leaves out the input filter"),
-        ("constant", '"d_filter": "filter"', '"d_filter": "filtre"', "line 11: .* unknown input tensor 'filtre'"),
+        ("constant", '"d_filter": "filter"', '"d_filter": "filtre"', "line 11: .* unknown input 'filtre'"),
         ("constant", '"d_filter": "filter"', '"x; y": "filter"', "needs the name of a __constant__ variable"),
         ("constant", '"filter": ("f",)', '"filter": ("f * f",)', "AXES has 'n', which no input has"),
         ("launcher", '"entry": "global_norm"', '"entry": "finish"', "is a CUDA kernel, so it needs 'block'"),
@@ -166,6 +166,26 @@ def test_a_launcher_that_is_given_the_stream_must_use_it(tmp_path, second, passe
     ]
     finding = finding_of(tmp_path, "launcher", *changes)
     assert finding.ok if passes else "another stream" in finding.message
+
+
+@FULL
+def test_a_scalar_may_be_a_constant(tmp_path, nvcc):
+    op = op_of(
+        tmp_path,
+        "constant",
+        ('"filter": ("f",)}', '"filter": ("f",), "gain": float}'),
+        ('"d_filter": "filter"', '"d_filter": "filter", "d_gain": "gain"'),
+        (
+            "INTERFACE = 2",
+            "from torch import randn\nINTERFACE = 2\nexample = lambda n, f: (randn(n + f - 1), randn(f), 2.0)",
+        ),
+        ("(signal, filter):\n    return", "(signal, filter, gain):\n    return gain *"),
+        ("d_filter[64]", "d_filter[64], d_gain"),
+        ("threadIdx.x] = sum", "threadIdx.x] = d_gain * sum"),
+    )
+    _, variant, shape, device = CASES["constant"]
+    assert (finding := gate(op, variant, shape, device)).ok, finding.message
+    assert build(recipe_for(op.variant(variant), get_target("sm_90"))).startswith(b"PK")
 
 
 @FULL

@@ -30,6 +30,23 @@ int fill_constant(const Symbol& symbol, const void* input, size_t bytes, void* s
   return cudaMemcpyToSymbolAsync(symbol, input, bytes, 0, cudaMemcpyDeviceToDevice, static_cast<cudaStream_t>(stream));
 }
 
+// The status for work that no CUDA graph can hold.
+inline int unless_captured(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture;
+  if (const int status = cudaStreamIsCapturing(stream, &capture)) return status;
+  return capture == cudaStreamCaptureStatusNone ? 0 : kTunerUnsupported;
+}
+
+// The copy reads the number before it returns. A graph would keep its address instead.
+template <class Symbol, class Number>
+int fill_constant(const Symbol& symbol, Number scalar, void* given) {
+  static_assert(kIsNumber<Symbol>, "a constant that gets a scalar input must be a number");
+  const auto stream = static_cast<cudaStream_t>(given);
+  if (const int status = fits<Symbol>(scalar) ? unless_captured(stream) : kTunerUnsupported) return status;
+  const Symbol value = as<Symbol>(scalar);
+  return cudaMemcpyToSymbolAsync(symbol, &value, sizeof value, 0, cudaMemcpyHostToDevice, stream);
+}
+
 template <class Kernel>
 int permit_shared_memory(Kernel kernel, int bytes) {
 #ifdef TUNER_EMULATOR
@@ -95,9 +112,7 @@ template <class Call>
 int call_on_default_stream(void* given, Call call) {
   const auto stream = static_cast<cudaStream_t>(given);
   if (!stream) return call_on_host(call);
-  cudaStreamCaptureStatus capture;
-  if (const int status = cudaStreamIsCapturing(stream, &capture)) return status;
-  if (capture != cudaStreamCaptureStatusNone) return kTunerUnsupported;
+  if (const int status = unless_captured(stream)) return status;
   if (const int status = order(stream, nullptr)) return status;
   struct Join {  // even if the function throws, because its tensors are then freed
     cudaStream_t stream;

@@ -11,6 +11,15 @@
 #include "tuner/plain/host_half.h"
 #endif
 
+// A registration is normally dropped from the text: see variants/build/torch_sources.py. These are for one that a macro
+// of the user's hides.
+#undef TORCH_LIBRARY
+#undef TORCH_LIBRARY_FRAGMENT
+#undef TORCH_LIBRARY_IMPL
+#define TORCH_LIBRARY(space, m) [[maybe_unused]] static void C10_ANONYMOUS_VARIABLE(tuner_unused)(torch::Library & m)
+#define TORCH_LIBRARY_FRAGMENT(space, m) TORCH_LIBRARY(space, m)
+#define TORCH_LIBRARY_IMPL(space, key, m) TORCH_LIBRARY(space, m)
+
 static const char* tuner_schema();
 // It returns a list of tensors, or None if a number does not fit its parameter.
 static c10::IValue tuner_call(c10::IValue* tuner_stack);
