@@ -61,7 +61,7 @@ class Recipe:
     def explained(self, message: str) -> str:
         """Puts a sentence before a compiler's message, if the cause is one that the compiler cannot know."""
         sentence = clash_in(message, self.files[TRANSLATION_UNIT], self.files)
-        if sentence := sentence or (not self.torch and needs_extension_key(message)):
+        if sentence := sentence or (None if self.torch else needs_extension_key(message)):
             return f"{sentence}\n{message}"
         return emulation.explained(message) if self.target.is_emulator else message
 

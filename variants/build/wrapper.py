@@ -103,7 +103,8 @@ def _on_gpu(plain: PlainFunction, scratch: Sequence[Argument], passed: str) -> I
 
 def _extension(arguments: Sequence[Argument]) -> Iterator[str]:
     """A torch operator, which takes every argument that is not fixed: see variants/load/extensions.py."""
-    values, types = [], []
+    values: list[str] = []
+    types: list[str] = []
     for each in arguments:
         value = f"tuner_stack[{len(types)}]"
         if each.origin in _FIXED:
