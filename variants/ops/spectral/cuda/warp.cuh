@@ -168,8 +168,9 @@ struct TeamBatch {
   int scalars_of_team;
 };
 
+// Without the second bound, ptxas would spill to make room for more blocks than shared memory allows.
 template <class Algorithm, class Team>
-__global__ void __launch_bounds__(cuda::kWarp) warp_kernel(const TeamBatch<Algorithm> batch) {
+__global__ void __launch_bounds__(cuda::kWarp, 1) warp_kernel(const TeamBatch<Algorithm> batch) {
   using Scalar = typename Algorithm::Scalar;
   const int team = threadIdx.x / Team::kMembers;
   OneMatrix<Scalar, Team> group(&cuda::shared_memory<Scalar>() + team * batch.scalars_of_team,
