@@ -55,9 +55,7 @@ def bits(outputs):
     return torch.cat([x.flatten(1).view(torch.int32) for x in outputs], 1)
 
 
-@pytest.mark.parametrize(
-    ("name", "fixed_n"), [("eigh", 3), ("svd", 0), in_full("eigh", 0), in_full("qr", 0)]
-)
+@pytest.mark.parametrize(("name", "fixed_n"), [("eigh", 3), ("svd", 0), in_full("eigh", 0), in_full("qr", 0)])
 def test_neither_neighbours_nor_strides_nor_threads_change_a_bit(name, fixed_n):
     n, kernel, generator = fixed_n or 11, on_lanes(name, fixed_n=fixed_n), torch.Generator().manual_seed(0)
     kinds = torch.stack(list(finite_hard_matrices(name, torch.float32, n, n).values()))
