@@ -41,17 +41,10 @@ def families(op: str, precision: Precision) -> tuple[Family, ...]:
 
 def _blocked(op: str, precision: Precision) -> Family:
     solver = {"solver": _SOLVERS[op]} if op in _SOLVERS else {}
-    arguments = [
-        "{scalar}",
-        f"lu::Op::{op}",
-        "{lanes}",
-        "{vectors}",
-        "{tiles}",
-        *["lu::Solver::{solver}"] * len(solver),
-    ]
+    last = ", lu::Solver::{solver}>" if solver else ">"
     return replace(
         template_family(op, precision, _HERE / "blocked.hpp"),
-        instantiation=f"lu::Blocked<{', '.join(arguments)}>",
+        instantiation="lu::Blocked<{scalar}, lu::Op::" + op + ", {lanes}, {vectors}, {tiles}" + last,
         parameters={"lanes": precision.lane_counts, "vectors": (2, 3, 4), "tiles": _TILE_COUNTS, **solver},
         constraints=(
             Constraint(f"n is at most {LARGEST_BLOCKED}", lambda p, shape, target: shape["n"] <= LARGEST_BLOCKED),
