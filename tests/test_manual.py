@@ -79,7 +79,7 @@ def test_each_named_file_exists(page):
 @pytest.mark.parametrize("name", BY_NAME)
 def test_each_op_is_described_with_its_axes_families_and_parameters(name):
     assert f"| `{name}` | {', '.join(BY_NAME[name][0].axes)} |" in (ROOT / "docs/ops.md").read_text()
-    text = "".join((ROOT / f"docs/contributing/{page}.md").read_text() for page in ("kernels", "products"))
+    text = "".join(page.read_text() for page in (ROOT / "docs/contributing").glob("*.md"))
     families = [family for op in BY_NAME[name] for family in op.families if family.template or family.driver]
     words = {word for family in families for word in (family.name, *family.parameters)}
     assert [word for word in words if not re.search(f"`{word}[`=]", text)] == []

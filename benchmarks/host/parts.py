@@ -18,6 +18,9 @@ OTHER_SHAPES = (
     ("matmul", "1x2048x2048x2048"),
     ("solve_triangular", "4096x32x32"),
     ("matmul", "6144x4x4x4"),
+    ("solve", "20000x4x1"),
+    ("inv", "1000x16"),
+    ("lu_factor", "150x64"),
     ("matmul", "1x3x25x70610"),
     ("cholesky_backward", "1024x64"),
     ("cholesky_solve", "64x256x1"),
@@ -32,6 +35,7 @@ OTHER_SHAPES = (
     ("solve_triangular:float64", "4096x32x1"),
     ("matmul", "1x768x768x768"),
     ("matmul:float64", "150x64x40x64"),
+    ("lu_solve:float64", "150x104x1"),
 )
 # The rest of the tests have none for a GPU, and some import what only the daemon needs.
 GPU_TESTS = (

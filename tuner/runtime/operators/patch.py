@@ -25,10 +25,11 @@ from tuner.runtime.router import Router
 from tuner.runtime.serving import checked, is_differentiable, serve
 from tuner.variants.load import native
 from tuner.variants.ops.registry import BY_NAME
+from tuner.variants.spec.binding import Unchecked
 from tuner.variants.spec.call import Translator
 from tuner.variants.spec.op import Op
 from tuner.variants.spec.private_torch import any_requires_grad, has_saved_tensor_hooks, needs_torchs_autograd
-from tuner.variants.spec.signature import Tensors, alone_if_one
+from tuner.variants.spec.signature import alone_if_one
 
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.RLock()  # a signal's handler may open a patch too
@@ -118,22 +119,28 @@ def _tell_hooks() -> None:
 
 def _install(op: Op) -> Iterator[Hook]:
     """Replaces the op's aten kernels, for every dtype."""
+    all_are_free = True  # a composite that is served whole would skip a kernel that the program has registered
     for name, translate in op.binding.aten_operators.items():
         for backend in dict.fromkeys(("CPU", *_GPUS)):
             if (hook := Hook(name, backend, op.binding.is_product)).is_free:
                 hook.install(serving := _serving(translate, hook))
                 yield hook
                 # The other overloads fill `out`, and have no derivative.
-                is_wanted = op.binding.gradients and not op.binding.is_product and "." not in name
+                is_wanted = op.binding.replaces_torchs_gradients and "." not in name
                 if is_wanted and (above := Hook(name, f"Autograd{backend}")).is_free:
                     above.install(_differentiating(translate, above, hook, serving), for_gradients=True)
                     yield above
+            all_are_free &= hook.is_free
     # These only call other operators, so the same kernel works for the Autograd key and the device's key.
-    for name, unchecked in op.binding.checking_operators.items():
-        for hook in [Hook(name, prefix + gpu) for gpu in _GPUS for prefix in ("", "Autograd")]:
-            if hook.is_free:
-                hook.install(_checking(unchecked, hook))
-                yield hook
+    wholes, checking = op.binding.composite_operators if all_are_free else {}, op.binding.checking_operators
+    for name in {**wholes, **checking}:
+        for backend in dict.fromkeys(("CPU", *_GPUS)) if name in wholes else _GPUS:
+            # Only at an Autograd key does a repeated call mark its `out` as written.
+            prefixes = ("Autograd",) if name in wholes and "." in name else ("", "Autograd")
+            for hook in [Hook(name, prefix + backend) for prefix in prefixes]:
+                if hook.is_free:
+                    hook.install(_composite(wholes.get(name), checking.get(name) if backend in _GPUS else None, hook))
+                    yield hook
 
 
 def _patched_router() -> Router | None:
@@ -141,14 +148,23 @@ def _patched_router() -> Router | None:
     return latest[0] if latest and not native.thread.flags.value & native.BYPASS else None
 
 
-def _checking(unchecked: Callable[..., Tensors], hook: Hook) -> Callable[..., object]:
-    """torch's own kernel would read `info` on the GPU a second time, after `serve` has."""
-    function = hook.name.partition(".")[0].replace("_", ".", 1)
+def _composite(translate: Translator | None, unchecked: Unchecked | None, hook: Hook) -> Callable[..., object]:
+    """Serves the call whole if it can. `unchecked` spares a GPU the second read of `info` that torch would make."""
 
     def kernel(keys: object, *arguments: Any, **options: Any) -> object:
-        router = _patched_router()
-        origin = hook.origin(router, arguments, options) if router and "." not in hook.name else None
-        return alone_if_one(checked(partial(unchecked, *arguments, **options), function, origin)[:-1])
+        router = None if needs_torchs_autograd(keys) else _patched_router()
+        origin = hook.origin(router, arguments, options) if router else None
+        needs_gradient = torch.is_grad_enabled() and any_requires_grad(*arguments)
+        if router and translate and not needs_gradient and (call := translate(*arguments, **options)):
+            return serve(router, call, partial(hook.call_torch, keys, arguments, options), "kernel", origin)
+        if unchecked:
+            origin = None if "." in hook.name else origin
+            return alone_if_one(
+                checked(partial(unchecked.function, *arguments, **options), unchecked.name, origin)[:-1]
+            )
+        if origin:
+            origin.send_to_torch()
+        return hook.call_torch(keys, arguments, options, bypass=False)
 
     return kernel
 

@@ -99,7 +99,10 @@ def vmap(
 ) -> tuple[list[torch.Tensor], list[int]]:
     """If the op broadcasts, vmap's dimension becomes one more leading dimension. Otherwise this loops over it."""
     pairs = list(zip(inputs, dims[2], strict=True))
-    if core_ranks := op_of(node_of(operator, op, router, rest)).signature.core_ranks:
+    found = op_of(node_of(operator, op, router, rest))
+    if core_ranks := found.signature.core_ranks:
+        if found.signature.maps_all_inputs:
+            pairs = [(x.expand(info.batch_size, *x.shape), 0) if dim is None else (x, dim) for x, dim in pairs]
         leading = [x.dim() - (dim is not None) - rank for (x, dim), rank in zip(pairs, core_ranks, strict=True)]
         moved = [
             x if dim is None else x.movedim(dim, 0)[:, *[None] * (max(leading) - own)]

@@ -18,6 +18,7 @@ namespace {
 struct Hook {
   std::string kinds;  // of the arguments: T for a tensor, b for a bool, n for a number and s for a string, or else None
   bool for_gradients;    // whether calls that need no gradient go straight to torch
+  bool skips_autograd;   // whether it is at an Autograd key, and its routes may hold kernels
   bool is_product;       // whether decisions depend on the precision that the program allows
   torch::Kernel python;  // decides
   torch::Kernel torch;   // was there before
@@ -100,6 +101,12 @@ bool add_argument(Key& key, char kind, const torch::Value& x, Values& values) {
   return x.tag == torch::kInt && key.add_number('i', x.integer, x.integer, values);
 }
 
+// Whether a mode, a transform or forward-mode autograd has yet to see the call. No key shows that.
+bool is_watched(uint64_t keys, const torch::Value* arguments, int count) {
+  const auto is_dual = [](const torch::Value& x) { return x.tag == torch::kTensor && torch::has_tangent(&x.tensor); };
+  return keys & unusual_keys || std::any_of(arguments, arguments + count, is_dual);
+}
+
 void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
   const WithoutGil without_gil;  // it is held if Python calls a kernel that torch.library.get_kernel gave it
   const Hook& hook = hooks[site];
@@ -112,6 +119,7 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
     matters = arguments[at].tag == torch::kTensor && Key::needs_gradient(&arguments[at].tensor);
   }
   if (!cache || !matters || thread_flags & kBypass) return pass_to(hook.torch);
+  if (hook.skips_autograd && is_watched(keys, arguments, count)) return pass_to(hook.python);
 
   Key key(cache, site);
   Values values;
@@ -124,6 +132,9 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
   if (const auto route = Cache::get().find(key); route && applies(*route, values)) {
     const Running running(*route);
     if (int status; !route->run || launch(*route, values, status)) {
+      for (size_t at = 0; hook.skips_autograd && at < route->written.size(); ++at) {
+        torch::mark_written(values.at[route->written[at]].tensor);
+      }
       route->run ? replace_arguments(*route, values, hook.kinds, *stack) : pass_to(hook.torch);
       if (running.count()) notify_recording(*route);
       return;
@@ -314,6 +325,7 @@ PyObject* hook(PyObject*, PyObject* given) {
   Hook& hook = hooks[site];
   hook = {kinds,
           for_gradients != 0,
+          !for_gradients && !strncmp(key, "Autograd", 8),
           is_product != 0,
           {python->functor, python->boxed, {}},
           {torch->functor, torch->boxed, {}},

@@ -67,6 +67,7 @@ struct Observer {  // at::RecordFunctionCallback
 // Each line has our name for a function, its symbol and its type. The C functions return 0 on success.
 // clang-format off
 #define TUNER_TORCH_FUNCTIONS(X)                                                                                     \
+  X(is_defined, "aoti_torch_is_defined", int(Handle, bool*))                                                         \
   X(get_dim, "aoti_torch_get_dim", int(Handle, int64_t*))                                                            \
   X(get_sizes, "aoti_torch_get_sizes", int(Handle, int64_t**))                                                       \
   X(get_strides, "aoti_torch_get_strides", int(Handle, int64_t**))                                                   \
@@ -87,6 +88,8 @@ struct Observer {  // at::RecordFunctionCallback
   X(open_library, "aoti_torch_library_init_impl", int(const char*, const char*, const char*, uint32_t, void**))      \
   X(close_library, "aoti_torch_delete_library_object", int(void*))                                                   \
   X(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv", bool(TensorImpl*))                                       \
+  X(get_tangent, "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE", Handle(TensorImpl*, uint64_t, Handle))        \
+  X(mark_written, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", void(Handle))                              \
   X(in_function_mode, "_ZN2at4impl27torch_function_mode_enabledEv", bool())                                          \
   X(add_observer, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE", uint64_t(Observer))                      \
   X(name_of, "_ZNK2at14RecordFunction4nameEv", const char*(const void*))                                             \
@@ -127,6 +130,12 @@ inline const char* load(void* handle) {
 
 inline uint64_t keys_of(Handle tensor) {
   return *reinterpret_cast<const uint64_t*>(reinterpret_cast<const char*>(*tensor) + keys_offset);
+}
+
+inline bool has_tangent(Handle tensor) {
+  bool has = true;
+  is_defined(get_tangent(*tensor, /*level=*/0, tensor), &has);
+  return has;
 }
 
 // The keys that this thread includes and excludes. Autocast, tracers, torch.func and dispatch modes all change them.
