@@ -9,7 +9,6 @@ import itertools
 import statistics
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -18,12 +17,10 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks import scipy_peers
-from benchmarks.quick_rows import median_times, quick_row
+from benchmarks.quick_rows import Patch, patched_times, quick_row
 from tuner import load_dispatch
 from tuner.cli.output import print_table
 from tuner.formatting import time_text
-from tuner.measure.limits import QuietClock
-from tuner.measure.timing import TimedCall
 from tuner.store.releases import Releases
 from tuner.variants.load.devices import Device
 from tuner.variants.ops.dense.matrices import in_other_order
@@ -62,17 +59,11 @@ def compare(store: Path, op: Op, texts: list[str], layouts: list[str]) -> None:
     print(f"worst: {min(gains[worst]):.2f}× the faster peer, at {worst}", flush=True)
 
 
-def times(a: torch.Tensor, b: torch.Tensor, patch: Callable[[], AbstractContextManager[object]]) -> list[float]:
+def times(a: torch.Tensor, b: torch.Tensor, patch: Patch) -> list[float]:
     """Ours, torch's and NumPy's, in microseconds."""
     product = torch.mm if a.dim() == 2 else torch.bmm
-    ours, quiet = partial(product, a, b), QuietClock()
-    calls = ours, partial(product, a, b), partial(numpy.matmul, a.numpy(), b.numpy())
-
-    def clock(call: TimedCall, repeats: int) -> float:
-        with patch() if call is ours else nullcontext():
-            return quiet(call, repeats)
-
-    return median_times(calls, SECONDS, FEWEST_ROUNDS, clock)
+    peers = partial(product, a, b), partial(numpy.matmul, a.numpy(), b.numpy())
+    return patched_times(partial(product, a, b), peers, patch, SECONDS, FEWEST_ROUNDS)
 
 
 def main() -> None:
