@@ -70,7 +70,8 @@ def test_search_store_and_service_name_no_op():
     folders = ("tuner/search", "tuner/workers", "tuner/measure", "store", "service")
     sources = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".html")]
     assert len(sources) > 40
-    names = rf"(?<!np\.)(?<!backend\.)({'|'.join(BY_NAME)})"  # NumPy and torch's settings have a `matmul` too
+    # NumPy and torch's settings have a `matmul` too, and `eigh` is also a part of "weight".
+    names = rf"(?<!np\.)(?<!backend\.)(?<![a-z])({'|'.join(BY_NAME)})(?![a-z])"
     assert [path.name for path in sources if re.search(names, path.read_text(), re.IGNORECASE)] == []
 
 

@@ -29,6 +29,7 @@ from tuner.variants.ops import inverse
 from tuner.variants.ops.cholesky import calls as cholesky_calls
 from tuner.variants.ops.lu import calls as lu_calls
 from tuner.variants.ops.matmul import calls as product_calls
+from tuner.variants.ops.spectral import calls as spectral_calls
 from tuner.variants.ops.triangular import calls as solve_calls
 from tuner.variants.ops.tridiagonal import arguments
 from tuner.variants.ops.tridiagonal.arguments import Coefficient
@@ -106,6 +107,28 @@ class Dispatch:
     def inv(self, A: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
         """As `torch.linalg.inv`."""
         return _caller()(_INV, self._router, A, out=out)
+
+    def eigh(self, A: torch.Tensor, UPLO: str = "L", *, out: Tensors | None = None) -> Tensors:
+        """As `torch.linalg.eigh`."""
+        return _caller()(_EIGH, self._router, A, UPLO, out=out)
+
+    def eigvalsh(self, A: torch.Tensor, UPLO: str = "L", *, out: torch.Tensor | None = None) -> torch.Tensor:
+        """As `torch.linalg.eigvalsh`."""
+        return _caller()(_EIGVALSH, self._router, A, UPLO, out=out)
+
+    def svd(
+        self, A: torch.Tensor, full_matrices: bool = True, *, driver: str | None = None, out: Tensors | None = None
+    ) -> Tensors:
+        """As `torch.linalg.svd`."""
+        return _caller()(_SVD, self._router, A, full_matrices, driver=driver, out=out)
+
+    def svdvals(self, A: torch.Tensor, *, driver: str | None = None, out: torch.Tensor | None = None) -> torch.Tensor:
+        """As `torch.linalg.svdvals`."""
+        return _caller()(_SVDVALS, self._router, A, driver=driver, out=out)
+
+    def qr(self, A: torch.Tensor, mode: str = "reduced", *, out: Tensors | None = None) -> Tensors:
+        """As `torch.linalg.qr`."""
+        return _caller()(_QR, self._router, A, mode, out=out)
 
     def matmul(self, input: torch.Tensor, other: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
         """As `torch.matmul`."""
@@ -214,6 +237,11 @@ _LU_FACTOR: Callable[..., Tensors] = _standing_in(lu_calls.lu_factor, torch.lina
 _LU_SOLVE: Callable[..., torch.Tensor] = _standing_in(lu_calls.lu_solve, torch.linalg.lu_solve)
 _SOLVE: Callable[..., torch.Tensor] = _standing_in(lu_calls.solve, torch.linalg.solve)
 _INV: Callable[..., torch.Tensor] = _standing_in(lu_calls.inv, torch.linalg.inv)
+_EIGH: Callable[..., Tensors] = _standing_in(spectral_calls.eigh, torch.linalg.eigh)
+_EIGVALSH: Callable[..., torch.Tensor] = _standing_in(spectral_calls.eigvalsh, torch.linalg.eigvalsh)
+_SVD: Callable[..., Tensors] = _standing_in(spectral_calls.svd, torch.linalg.svd)
+_SVDVALS: Callable[..., torch.Tensor] = _standing_in(spectral_calls.svdvals, torch.linalg.svdvals)
+_QR: Callable[..., Tensors] = _standing_in(spectral_calls.qr, torch.linalg.qr)
 _MATMUL = _standing_in(product_calls.matmul, torch.matmul)
 
 

@@ -82,6 +82,13 @@ class Lookup:
         """Whether any row of an op of this name has a kernel, in any dtype and for any device."""
         return name in self._with_kernels
 
+    def has_rows(self, name: str) -> bool:
+        return any(op == name for op, _, _ in self._rows)
+
+    def covers(self, op: Op, shape: Shape, device: Device) -> bool:
+        """Whether the shape is in the range of any row, even one that torch won or that cannot be used."""
+        return any(self.candidates(op, shape, device.kind, device.name, device.target, device.threads(), None))
+
     def retire(self, kernel: Kernel, error: Exception) -> None:
         """Takes the row behind a kernel out of use."""
         if candidate := self._candidate_of.get(kernel):

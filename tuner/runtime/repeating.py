@@ -75,13 +75,13 @@ class Origin(NamedTuple):
             size, stride, dtype = layout
             returned = Layout.column_major(size, dtype) if call.by_columns and number == 0 else layout
             is_transposed, target = call.transposes and number == 0, None
-            if number < len(call.out):
-                out = call.out[number]
+            if 0 <= number - call.skipped < len(call.out):
+                out = call.out[number - call.skipped]
                 target = max(at for at, x in enumerate(arguments) if x is out)
                 if target in written:
                     return None
                 written.append(target)
-                if resized[number]:
+                if resized[number - call.skipped]:
                     # torch's own functions pass an empty `info`. Any other might come to overlap an input.
                     if not (out.is_cpu and out.is_contiguous()) or any(x.dtype == out.dtype for x in call.inputs):
                         return None
@@ -116,7 +116,7 @@ class Origin(NamedTuple):
             [(size, stride, _code_of(dtype)) for size, stride, dtype in allocated],
             *([*buffers, *call.scalar_places], reals, [outputs[at] for at in launch.zeroed], written, apart),
             [span(x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else 0 for x in arguments if apart],
-            *(resizes, copies, results[: call.returned]),
+            *(resizes, copies, results[call.skipped : call.returned]),
             alarm and _alarm(alarm, outputs[alarm.output]),
         )
 

@@ -56,7 +56,7 @@ class Route(NamedTuple):
     alarm: Alarm | None = None
     gave_up: Callable[[Tensors], bool] = bool  # reads the alarm in the outputs, if there is one
     has_faster_backward: bool = False  # whether our backward pass gains more than its Python costs
-    pays_for_autograd: bool = False  # whether the kernel alone does
+    pays_for_autograd: bool = False  # whether the kernel alone does, or torch's own result would differ
     launch: Launch | None = None  # what the plan does, if native code can do the same
 
 
@@ -118,7 +118,7 @@ class Router:
         """Whether calls of the op are being recorded, or may find a kernel for it or for its backward pass."""
         if UNSUPPORTED or (native.WHY_ABSENT and op.binding.is_product):  # programs make too many for Python to pass on
             return False
-        if self._is_recorded or self.reloads_in_background:
+        if self._is_recorded or self.reloads_in_background or (op.binding.stand_in and self._lookup.has_rows(op.name)):
             return True
         return any(map(self._lookup.has_kernels, (op.name, op.binding.backward_op)))
 
@@ -212,7 +212,10 @@ class Router:
             if kernel is None:
                 if not may_fall_back:
                     raise InputError(choice.reason)
-                return Route(ops[0], self._tally(ops[0], inputs, choice.match), has_faster_backward=faster_backward)
+                tally = self._tally(ops[0], inputs, choice.match)
+                if stand_in := self._stand_in(ops, shape, torch_device, dtype):
+                    return Route(ops[0], tally, plan=stand_in, pays_for_autograd=True)
+                return Route(ops[0], tally, has_faster_backward=faster_backward)
             plan = kernel.plan(*inputs, shape=shape)
         except InputError:  # for example, the inputs have mixed dtypes, or sizes that torch has its own error for
             if not may_fall_back:
@@ -223,8 +226,22 @@ class Router:
         layouts = launch.outputs if launch else op.signature.outputs(*inputs)
         alarm = op.signature.alarm(layouts, on_host) if may_fall_back else None
         gave_up = _reader_of(alarm, on_host) if alarm else bool
-        tally, pays = self._tally(op, inputs, choice.match), self._lookup.saved_us(kernel, shape) > AUTOGRAD_US
-        return Route(op, tally, kernel, plan, alarm, gave_up, faster_backward, pays, launch)
+        pays = op.binding.stand_in is not None or self._lookup.saved_us(kernel, shape) > AUTOGRAD_US
+        return Route(
+            op, self._tally(op, inputs, choice.match), kernel, plan, alarm, gave_up, faster_backward, pays, launch
+        )
+
+    def _stand_in(
+        self, ops: tuple[Op, ...], shape: Shape, torch_device: torch.device, dtype: torch.dtype
+    ) -> Plan | None:
+        op, device = (
+            next((each for each in ops if each.precision.dtype == dtype), None),
+            self._devices.get(torch_device),
+        )
+        if not (op and op.binding.stand_in and device and self._lookup.covers(op, shape, device)):
+            return None
+        plan = op.binding.stand_in(op.binding.baseline, shape, **op.signature.flags)
+        return plan and partial(native.with_flags, native.BYPASS, plan)
 
     def _has_faster_backward(self, op: Op, shape: Shape, torch_device: torch.device, dtype: torch.dtype) -> bool:
         """A recording must see the backward pass too, or it would never be tuned."""

@@ -114,7 +114,9 @@ def _launch(router: Router, route: Route, call: Call, on_torch: OnTorch | None, 
     alarm = route.alarm if route.alarm and (route.alarm.always or call.checked_as or is_checking) else None
     if alarm and route.gave_up(outputs):
         return _redo(route, call, on_torch, outputs)
-    resized = [out.shape != x.shape and not out.numel() for out, x in zip(call.out, outputs, strict=False)]
+    resized = [
+        out.shape != x.shape and not out.numel() for out, x in zip(call.out, outputs[call.skipped :], strict=False)
+    ]
     result = call.result(outputs)
     if origin and route.launch:
         origin.send_to_kernel(route, call, alarm, resized)

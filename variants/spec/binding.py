@@ -45,6 +45,10 @@ class Binding:
     # Takes the bound baseline, the inputs and the outputs of a call in which a kernel gave up. It may overwrite those
     # problems' results with torch's, `info` included, and return True. Otherwise torch redoes the whole call.
     redo: Callable[[Callable[..., Tensors], Tensors, Tensors], bool] | None = None
+    # For an op whose kernels all make a choice, such as a sign, that torch makes otherwise. It takes the bound
+    # baseline, the shape and the flags. What it returns, if anything, runs where a row covers a call but leaves it to
+    # torch, so that a program's results do not depend on who won.
+    stand_in: Callable[..., Callable[..., Tensors] | None] | None = None
 
     # Picks the tensors that the derivatives need, from the inputs and the outputs.
     saved: Callable[[Tensors, Tensors], Tensors] = _the_inputs

@@ -31,6 +31,7 @@ class Call:
     # `FunctionCall` sets these.
     out: Tensors = ()  # the program's tensors for the results
     returned: int | None = None  # how many of the outputs the function returns, if not all
+    skipped = 0  # how many of the first of those it leaves out
     transposes = False  # whether it returns the first one's transpose, in the strides that the op gives that output
     size: tuple[int, ...] | None = None  # of its first result, if that is a contiguous output with other dimensions
     by_columns = False  # whether the result of that size is instead a column-major copy
@@ -63,7 +64,7 @@ class FunctionCall(Call):
         self.out = () if out is None else (out,) if isinstance(out, torch.Tensor) else tuple(out)
 
     def result(self, outputs: Tensors) -> Any:
-        results = tuple(outputs[: self.returned])
+        results = tuple(outputs[self.skipped : self.returned])
         if self.size not in (None, results[0].shape):
             results = (reshaped(results[0], self.size or ()), *results[1:])
         if self.by_columns:

@@ -205,6 +205,9 @@ def _operator(dotted: str, with_out: str) -> Operator:
 SOLVE_WITH_FACTORS = _operator("torch.ops.aten._linalg_solve_ex", "result")
 DET_WITH_FACTORS = _operator("torch.ops.aten._linalg_det", "result")
 SLOGDET_WITH_FACTORS = _operator("torch.ops.aten._linalg_slogdet", "sign")
+# These return the values, with or without the vectors.
+EIGH = _operator("torch.ops.aten._linalg_eigh", "eigenvalues")
+SVD = _operator("torch.ops.aten._linalg_svd", "U")
 
 
 # Replacing torch's kernels.

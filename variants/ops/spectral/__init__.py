@@ -66,7 +66,7 @@ def _decomposition(name: str) -> partial[Declaration]:
 
 
 def _with_values(name: str) -> partial[Declaration]:
-    return partial(_decomposition(name), gives_up_in="values", redo=conventions.redo)
+    return partial(_decomposition(name), gives_up_in="values", redo=conventions.redo, stand_in=conventions.stand_in)
 
 
 DECLARATIONS = (

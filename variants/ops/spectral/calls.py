@@ -7,7 +7,7 @@ import torch
 
 from tuner.variants.ops.dense.calls import are_dense_matrices, can_fill, keys_of
 from tuner.variants.spec.call import Call, FunctionCall, OpKey
-from tuner.variants.spec.private_torch import in_forward_mode
+from tuner.variants.spec.private_torch import EIGH, SVD, in_forward_mode
 from tuner.variants.spec.signature import Tensors
 
 # The values of each op's one flag, in the order that problem.h reads. The last leaves the vectors out.
@@ -117,7 +117,7 @@ def _has_upper_tangent(triangle: object) -> bool:
 
 
 ATEN_OPERATORS: dict[str, dict[str, Callable[..., Call | None]]] = {
-    "eigh": dict.fromkeys(("_linalg_eigh", "_linalg_eigh.eigenvalues"), aten_eigh),
-    "svd": dict.fromkeys(("_linalg_svd", "_linalg_svd.U"), aten_svd),
+    "eigh": dict.fromkeys(EIGH.names, aten_eigh),
+    "svd": dict.fromkeys(SVD.names, aten_svd),
     "qr": dict.fromkeys(("linalg_qr", "linalg_qr.out"), aten_qr),
 }
