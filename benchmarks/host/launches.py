@@ -34,7 +34,11 @@ HANG_S = 40  # for one launch, which racecheck slows greatly
 # By an op's axes. They reach several tiles and so the tensor cores, bulk copies and hand-overs between blocks, with
 # aligned rows and with ragged ones. Each of the kernels for small matrices has its largest size, and a ragged one.
 SHAPES = {
-    ("batch", "n"): ("3x701", "2x640", "3x256", "3x150", "3x128", "9x64", "9x45", "33x32", "33x13", "150x7"),
+    ("batch", "n"): (
+        *("3x701", "2x640", "3x256", "3x150", "3x128", "9x64", "9x45", "33x32", "33x13"),
+        *("150x7", "150x4", "150x3"),
+    ),
+    ("batch", "m", "n"): ("9x64x64", "5x200x21", "9x29x45", "33x32x32", "70x8x9", "150x4x4", "150x3x3"),
     ("batch", "n", "k"): ("2x501x3", "2x256x70", "3x128x33", "9x45x1", "33x32x32", "33x13x5", "150x7x1"),
     ("batch", "n", "rhs"): ("1100x256", "1030x77x3", "3x1100x5"),
     ("batch", "m", "n", "k"): ("2x300x401x333", "1x130x70x1100", "1x3x25x5001", "3x5x70x7", "700x3x4x2"),

@@ -21,6 +21,11 @@ OTHER_SHAPES = (
     ("solve", "20000x4x1"),
     ("inv", "1000x16"),
     ("lu_factor", "150x64"),
+    ("eigh", "20000x3"),
+    ("svd", "20000x3x3"),
+    ("qr", "4000x9x9"),
+    ("eigh", "300x32"),
+    ("svd", "150x64x64"),
     ("matmul", "1x3x25x70610"),
     ("cholesky_backward", "1024x64"),
     ("cholesky_solve", "64x256x1"),
@@ -36,6 +41,8 @@ OTHER_SHAPES = (
     ("matmul", "1x768x768x768"),
     ("matmul:float64", "150x64x40x64"),
     ("lu_solve:float64", "150x104x1"),
+    ("qr", "300x32x32"),
+    ("svd:float64", "1000x16x16"),
 )
 # The rest of the tests have none for a GPU, and some import what only the daemon needs.
 GPU_TESTS = (

@@ -29,6 +29,7 @@ from tuner.variants.spec.targets import get_target
 
 # These ops share their templates, so without a GPU the quick run has each op in one dtype, with a variant to a family.
 ONLY_IN = {"lu_factor": "float64", "lu_solve": "float32", "solve": "float32", "inv": "float64"}
+ONLY_IN |= {"eigh": "float32", "svd": "float32", "qr": "float64"}
 SAMPLE = {"cholesky": 10} | dict.fromkeys(ONLY_IN, 1)
 DEVICES = {"cpu": [pytest.mark.device], "emulator": [], "cuda": [pytest.mark.gpu, pytest.mark.device]}
 
