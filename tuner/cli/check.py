@@ -9,6 +9,7 @@ from tuner.cli.reading import families_of, op_of, shapes_of, small_shapes
 from tuner.formatting import count, first_line
 from tuner.inspection.checks import check_variants
 from tuner.inspection.covering import covering_sample
+from tuner.inspection.legality import why_none_is_legal
 from tuner.inspection.triton_compiles import compile_each
 from tuner.measure.preflight import require_legal
 from tuner.variants.errors import InputError
@@ -84,10 +85,10 @@ def _check_compiles(options: Options, op: Op, target: Target) -> int:
 
 
 def _sample(options: Options, op: Op, shapes: Sequence[Shape], device: Device) -> list[Variant]:
-    first, name = families_of(options, op)[0], options.family
+    families, name = families_of(options, op), options.family
     legal = dict.fromkeys(variant for shape in shapes for variant in op.legal(shape, device.target))
     candidates = [each for each in legal if (each.family == name if name else has_binary(each))]
     if not candidates:
-        why = why_illegal(next(first.variants()), shapes[0], device.target)
+        why = why_none_is_legal(families, shapes, device.target, are_defaults=not options.shape)
         raise InputError(f"{name or op.name} has no legal variant on {device.name}: {why}")
     return covering_sample(candidates, options.sample, options.seed)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tuner.variants.errors import InputError
 from tuner.variants.ops.registry import OPS
+from tuner.variants.spec.absent import stand_in
 from tuner.variants.spec.call import Call, OpKey
 from tuner.variants.spec.signature import CallForm, Flags, Tensors
 
@@ -32,7 +33,7 @@ def built_in_call(op: str, given: tuple[Any, ...], flags: Flags) -> Call:
 
 
 def own_call(key: OpKey, form: CallForm, given: Sequence[Any], named: Mapping[str, Any]) -> Call:
-    names, tensors, scalars, scalar_types, _, _ = form
+    names, tensors, scalars, scalar_types, _, _, optional = form
     passed = (*names[: len(given)], *named)  # in the program's order, after the op's name
     if named or len(given) != len(names):
         given = _in_order(key.name, form, given, named)
@@ -40,7 +41,10 @@ def own_call(key: OpKey, form: CallForm, given: Sequence[Any], named: Mapping[st
     for position in tensors:
         x = given[position]
         if type(x) is not Tensor and not isinstance(x, Tensor):  # the first test is far quicker
-            raise InputError(f"{key.name} takes a tensor as {names[position]}, not {type(x).__name__}")
+            others = [each for each in given if isinstance(each, Tensor)]
+            if x is not None or position not in optional or not others:
+                raise InputError(f"{key.name} takes a tensor as {names[position]}, not {type(x).__name__}")
+            x = stand_in(others[0])
         inputs += (x,)
     call = Call(key, inputs)
     call.form = form
@@ -51,6 +55,7 @@ def own_call(key: OpKey, form: CallForm, given: Sequence[Any], named: Mapping[st
 
 def _in_order(op: str, form: CallForm, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     rest = form.names[len(given) :]
+    named = {**{form.names[at]: None for at in form.optional if at >= len(given)}, **named}
     if len(given) <= len(form.names) and len(named) == len(rest) and all(name in named for name in rest):
         return [*given, *[named[name] for name in rest]]
     problem = f"not {len(given) + len(named)} inputs"

@@ -11,12 +11,13 @@ import numpy as np
 from tuner.runtime.expected_gain import expected_gain
 from tuner.store.rows import ORDER_GAINS, STORAGE_ORDERS, Row
 from tuner.variants.errors import KernelError, MachineError
-from tuner.variants.load.archive import has_op_file, has_shared_library
+from tuner.variants.load.archive import has_op_file, has_shared_library, needed_torch
 from tuner.variants.load.devices import Device
 from tuner.variants.load.kernel import Kernel
 from tuner.variants.load.nvidia_driver import CudaVersion, cuda_of, why_too_new
 from tuner.variants.load.reach import may_use_threads
 from tuner.variants.load.teams import checked_threads, thread_limit
+from tuner.variants.load.torch_install import why_other_torch
 from tuner.variants.spec.family import Accuracy
 from tuner.variants.spec.gate import Standing
 from tuner.variants.spec.op import Op
@@ -187,6 +188,8 @@ class Lookup:
                 pass  # the baseline runs on any target, and needs no expected gain
             elif not target.runs(row.target):
                 why_unusable = f"is built for {row.target}, and this device is {target.name}"
+            elif not op.is_built_in and (other_torch := why_other_torch(needed_torch(row.binary))):
+                why_unusable = other_torch
             elif not op.is_built_in and (unchecked := _why_unchecked(op, row, device_name, threads)):
                 why_unusable = unchecked
             elif not exact and (gain := expected_gain(op, row, tuned, shape, threads)) < LEAST_EXPECTED_GAIN:

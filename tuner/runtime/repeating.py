@@ -57,7 +57,7 @@ class Origin(NamedTuple):
     ) -> tuple[object, ...] | None:
         """The fields that `read_route` in reading.h takes. It is None if the call needs more than they can say."""
         arguments, first = self.arguments, len(self.arguments)
-        starts = [x.data_ptr() if isinstance(x, torch.Tensor) else None for x in arguments]
+        starts = [x.data_ptr() if isinstance(x, torch.Tensor) else 0 if x is None else None for x in arguments]
         try:
             inputs = [starts.index(x.data_ptr()) for x in call.inputs]
         except ValueError:  # the translation has made a tensor

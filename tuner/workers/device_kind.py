@@ -40,4 +40,5 @@ class DeviceKind:
         imports = family.imports
         if not has_binary(variant):
             return self.torch_version, imports
-        return self.toolchain, recipe_for(variant, get_target(self.fingerprint.target)).digest + imports
+        recipe = recipe_for(variant, get_target(self.fingerprint.target))
+        return self.toolchain + (f", for torch {recipe.torch}" if recipe.torch else ""), recipe.digest + imports

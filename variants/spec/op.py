@@ -54,6 +54,10 @@ class Op:
         """The installed packages that a user's op file imports, besides torch and the standard library."""
         return frozenset()
 
+    def place_of(self, error: BaseException) -> str | None:
+        """The file and line of a user's Python at which the error was raised."""
+        return None
+
     @functools.cached_property
     def baseline_variant(self) -> Variant:
         firsts = (next(family.variants()) for family in self.families)

@@ -338,6 +338,21 @@ def tensors_without_data() -> Iterator[None]:
         yield
 
 
+def changing_results(change: Callable[[str, object], object]) -> Context:
+    """Inside, `change` takes each operator's name and result, and gives what the caller gets, even a caller in C++."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Changing(TorchDispatchMode):
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # or else it would import the compiler
+
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> object:
+            return change(func.overloadpacket.__name__, func(*args, **(kwargs or {})))
+
+    return Changing()  # type: ignore[no-untyped-call]
+
+
 # With a name missing.
 
 _missing = ", ".join(name for name, is_found in FOUND.items() if not is_found)

@@ -85,8 +85,9 @@ class Shape(Mapping[str, int]):
 
     @classmethod
     def _from_typed(cls, axes: Axes, sizes: Mapping[str, int], text: str) -> "Shape":
+        spelled = {axis.lower(): axis for axis in axes}
         try:
-            return cls.of(axes, sizes)
+            return cls.of(axes, {spelled.get(name.lower(), name): size for name, size in sizes.items()})
         except InputError as error:
             raise InputError(f"shape {shown(text)}: {error}") from None
 
@@ -129,10 +130,10 @@ def written_shapes(text: str) -> Iterator[str | dict[str, int]]:
         return
     sizes: dict[str, int] = {}
     for found in re.finditer(rf"{_NAMED_SIZE}|[^\s,]+", text):
-        axis = (found[1] or "").lower()
+        axis = found[1] or ""
         if not axis and "=" in found[0]:
             raise InputError(f"shape {shown(text)}: {shown(found[0])} is not an axis and its size, as in n=2048")
-        if sizes and (not axis or axis in sizes):
+        if sizes and (not axis or axis.lower() in map(str.lower, sizes)):
             yield sizes
             sizes = {}
         if axis:

@@ -68,6 +68,7 @@ class CallForm(NamedTuple):
     scalar_types: tuple[str, ...]  # float, int or bool
     mutated: tuple[int, ...]  # as `Signature.mutated`
     outputs: int  # how many there are
+    optional: tuple[int, ...] = ()  # the positions of the tensors that may be None
 
     def in_declared_order(self, grouped: Sequence[Any]) -> list[Any]:
         positions = self.tensors + self.scalars

@@ -68,7 +68,8 @@ def _rows_of(
 ) -> Iterator[tuple["Op", Wanted, Listed]]:
     """Counts in `passed_over` the rows of each other op or dtype."""
     known: dict[str, list[Wanted]] = {}  # by their text, so that a repeated row is parsed once
-    for listed in iterate_shapes(path, op.axes.required, op.axes[len(op.axes.required) :], remark):
+    columns, required = [axis.lower() for axis in op.axes], len(op.axes.required)
+    for listed in iterate_shapes(path, columns[:required], columns[required:], remark):
         name, shapes = (listed.op or default.name, listed.dtype or default.precision.name), []
         try:
             if name == (op.name, op.precision.name):
