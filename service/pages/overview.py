@@ -36,7 +36,9 @@ class Overview:
     def __init__(self, store: Path, *, live: bool, op: str | None = None, night_work: str = "") -> None:
         table, self.table_problem = current_table(store)
         self.op, self.table, self.note, self.holds = op, table, Note.of(table), holds_of(store, table)
-        self.night, self.releases, self.speedup = last_night(store), latest_releases(store), mean_speedup(table.rows)
+        self.night, self.releases = last_night(store), latest_releases(store)
+        self.beside_torch = [row for row in table.rows if row.kind != "triton"]
+        self.speedup = mean_speedup(self.beside_torch)
         self.problems: list[str] = []  # of the other files that cannot be read
         self.summaries: list[Summary] | None = None  # if the trial log can be read
         self.failures: list[Trial] = []

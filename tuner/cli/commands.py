@@ -10,6 +10,8 @@ tune.examples = ["-- python train.py", "--budget 20m -- python train.py --epochs
 about = f"the most time for all of the tuning, after the command has ended; default: {DEFAULT_TOTAL_S / 60:.0f}m"
 tune.option("--budget", "5m", about, type=duration, default=DEFAULT_TOTAL_S)
 tune.repeated("--op", "FILE.py", "also tune this op of your own; repeat it for more")
+about = "a Triton kernel's argument whose contents do not matter afterwards; repeat it for more"
+tune.repeated("--scratch", "[KERNEL.]ARGUMENT", about)
 tune.cluster()
 tune.program()
 
@@ -129,6 +131,9 @@ check.option("--family", "NAME", "sample only this family")
 check.whole("--sample", 1, 10**6, "how many variants; default: 8", default=8)
 check.choice("--accuracy", ACCURACIES, "default: the one that each variant is meant for")
 check.seed("for choosing the sample")
+check.option("--target", None, "only compile Triton's configs for this GPU, such as sm_90, and see whether they fit")
+for command in (variants, source, check):  # a program's Triton kernel is read from its row
+    command.store()
 
 bench = Command("bench", "time the published winner beside torch and other variants", module="comparing")
 bench.examples = ["--shape 8x2048", "--op solve_triangular --dtype float64 --shape 4096x32x8"]

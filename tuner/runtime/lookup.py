@@ -78,6 +78,9 @@ class Lookup:
         for row in rows:
             self._rows[row.op, row.dtype, row.device].append(row)
         self._with_kernels = {row.op for each in self._rows.values() for row in each if row.binary}
+        self.triton_rows: dict[tuple[object, ...], list[Row]] = {}  # by op, dtype and shape: see autotuners.py
+        for row in (row for each in self._rows.values() for row in each if row.kind == "triton"):
+            self.triton_rows.setdefault((row.op, row.dtype, row.shape), []).append(row)
 
     def has_kernels(self, name: str) -> bool:
         """Whether any row of an op of this name has a kernel, in any dtype and for any device."""

@@ -17,6 +17,7 @@ from tuner.runtime.lookup import Choice, Found, Lookup, fallback
 from tuner.runtime.table_ops import TableOps
 from tuner.runtime.tally import Ledger
 from tuner.runtime.workload import Workload
+from tuner.store.rows import Row
 from tuner.variants.errors import Declined, InputError, MachineError
 from tuner.variants.load import native
 from tuner.variants.load.devices import Device, open_device
@@ -125,6 +126,14 @@ class Router:
     @property
     def _is_recorded(self) -> bool:
         return self._workload is not None or _process_ledger is not None
+
+    @property
+    def ledgers(self) -> list[Ledger]:
+        return [each for each in (_process_ledger, self._workload and self._workload.ledger) if each]
+
+    @property
+    def triton_rows(self) -> dict[tuple[object, ...], list[Row]]:
+        return self._lookup.triton_rows
 
     def record(self) -> Workload:
         if self._workload is not None:
@@ -253,7 +262,7 @@ class Router:
         return op.binding.replaces_torchs_gradients and is_large
 
     def _tally(self, op: Op, inputs: Tensors, match: str) -> Counter | None:
-        ledgers = [each for each in (_process_ledger, self._workload and self._workload.ledger) if each]
+        ledgers = self.ledgers
         # A subclass may be a tracer's tensor, for which nothing runs.
         if not ledgers or any(type(x) not in PLAIN_TYPES or x.is_nested or x.is_meta for x in inputs):
             return None

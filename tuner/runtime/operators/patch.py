@@ -110,6 +110,10 @@ def install_what_is_needed() -> None:
         for name, (op, *_) in BY_NAME.items():
             if op.binding.aten_operators and name not in _installed and any(each.has_use_for(op) for each in _routers):
                 _installed[name] = list(_install(op))
+    if any(each.triton_rows or each.ledgers for each in _routers[-1:]):
+        from tuner.runtime import autotuners  # imported late, so that other programs do not wait for it
+
+        autotuners.follow(_routers)
 
 
 def _tell_hooks() -> None:

@@ -52,7 +52,7 @@ class RayWorker(Worker):
         self._describing, self._started = self._actor.describe.remote(), time.monotonic()
 
     def has_started(self) -> bool:
-        """Raises BuildError or MachineError if the worker cannot be used."""
+        """Raises MachineError if the worker cannot be used."""
         if not is_ready(self._describing):
             if time.monotonic() > self._started + START_LIMIT_S:
                 raise MachineError(f"a device worker did not start within {START_LIMIT_S} s")
@@ -61,8 +61,6 @@ class RayWorker(Worker):
             self.description = fetch(self._describing)
         except (RayError, WorkError) as error:
             raise MachineError(f"a device worker did not start: {error}") from error
-        if self.description.no_compiler:
-            raise self.description.no_compiler
         self._is_local = is_descendant(self.description.post_mortem.pid)
         return True
 
