@@ -17,10 +17,12 @@ from tuner.program.decoded import read_and_keep
 from tuner.program.processes import CannotStart, find_program, start
 from tuner.program.settings import Settings
 from tuner.runtime.source import is_url, source_of
+from tuner.runtime.source.op_files import read_op_files
 from tuner.store.errors import StoreError
 from tuner.store.files import TABLE_NAME, store_folder
 from tuner.store.workloads import write_workload
 from tuner.variants.errors import InputError
+from tuner.variants.ops.catalog import is_file_name
 
 _SHARED_MEMORY = Path("/dev/shm")
 # A Python that ignores $PYTHONPATH, or a launcher that replaces it or takes it away.
@@ -39,11 +41,21 @@ def command_of(options: Options) -> list[str]:
     return words
 
 
+def op_files_of(options: Options) -> str:
+    """As `Settings.op_files`. Those of an outer run stay in use."""
+    if names := [text for text in options.op if not is_file_name(text.strip())]:
+        why = "built-in ops are tuned and served without it"
+        raise InputError(f"--op takes the file of an op of your own, not {names[0]!r}: {why}")
+    paths = [each.path for each in read_op_files(text.strip() for text in options.op)]
+    return "\n".join(paths) or Settings.read(os.environ).op_files
+
+
 def run(options: Options) -> int:
     command = command_of(options)
     try:
         find_program(command[0])  # before an earlier recording is replaced
-        settings = _with_recording(with_table(options), options)
+        op_files = op_files_of(options)
+        settings = replace(_with_recording(with_table(options), options), op_files=op_files)
         environment = settings.command_environment()
         return start(command, lambda program, arguments: _become(program, arguments, environment, options))
     except CannotStart as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 from tuner.cli.options import Options
 from tuner.cli.output import log, print_json, print_table, remark, say
 from tuner.cli.progress import Lines, shown_progress
-from tuner.cli.run import command_of
+from tuner.cli.run import command_of, op_files_of
 from tuner.cli.search import exit_status, print_undecided, release_text, require_able_to_tune
 from tuner.cli.show import print_rows
 from tuner.formatting import count, device_text, status_text, time_text
@@ -18,9 +18,7 @@ from tuner.store.files import store_folder
 from tuner.store.releases import Releases
 from tuner.store.trials import TrialLog
 from tuner.variants.build.toolchain import find_cxx, find_ninja
-from tuner.variants.errors import InputError
 from tuner.variants.load.launches import PREFIX
-from tuner.variants.ops.catalog import is_file_name
 from tuner.variants.ops.registry import named_ops
 from tuner.variants.spec.op import Op
 from tuner.workers.errors import WorkError
@@ -34,15 +32,15 @@ def tune(options: Options) -> int:
     words, store = command_of(options), store_folder(options.store)
     find_program(words[0])
     _require_ready(store, options.ray_address)
-    if names := [text for text in options.op if not is_file_name(text.strip())]:
-        why = "built-in ops are tuned without it"
-        raise InputError(f"--op takes the file of an op of your own, not {names[0]!r}: {why}")
+    op_files = op_files_of(options)
     own_ops = [op for text in options.op for op in named_ops(text)]  # in each of their dtypes
     settings = Settings(store, total_s=options.budget, ray_address=options.ray_address, max_devices=options.max_devices)
     with kept_launches(settings, options.scratch, Lines()) as launches:
         remark("recording the command; press Ctrl-C to tune what it has done so far")
         with launches.answering():
-            recording = record_command(words, store, output_to_stderr=options.json, launches=str(launches.folder))
+            recording = record_command(
+                words, store, op_files=op_files, output_to_stderr=options.json, launches=str(launches.folder)
+            )
         return _tune(recording, own_ops, launches, settings, options)
 
 

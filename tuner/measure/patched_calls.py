@@ -1,4 +1,4 @@
-"""Calls a built-in op as an unedited program does: through torch's own function, under the patch. Races time this."""
+"""Calls an op as an unedited program does: through its function or operator, under the patch. Races time this."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+from tuner.measure.replaced_calls import replaced_call
 from tuner.measure.timing import Scoped, TimedCall
 from tuner.runtime.lookup import OneKernel
 from tuner.runtime.operators import patch
@@ -26,7 +27,10 @@ def patched_calls(op: Op, shape: Shape, inputs: Tensors, case: Case) -> Callable
     """
     in_same_dtype = (each for each in OPS if each.precision == op.precision)
     forward = next((each for each in in_same_dtype if each.binding.backward_op == op.name), None)
-    if op.binding.aten_operators:
+    ops = TableOps(())
+    if replaced := replaced_call(op, inputs, case):
+        call, ops = replaced
+    elif op.binding.aten_operators:
         call = partial(op.binding.baseline, *inputs, *case.scalars)
     elif op.is_built_in and forward and op.signature.storage_order(*inputs) == 0:  # the order of the forward's result
         given = forward.gate.timing_case(shape, "relaxed", inputs[0].device).inputs
@@ -34,7 +38,7 @@ def patched_calls(op: Op, shape: Shape, inputs: Tensors, case: Case) -> Callable
     else:
         return None
     patch.remove_hooks()  # any that an earlier patch left would slow the baseline's first samples
-    return lambda kernel: call if kernel.is_baseline else Scoped(call, _patching(kernel))
+    return lambda kernel: call if kernel.is_baseline else Scoped(call, _patching(kernel, ops))
 
 
 def both_passes(forward: Op, inputs: Tensors, cotangent: torch.Tensor) -> Tensors:
@@ -42,8 +46,8 @@ def both_passes(forward: Op, inputs: Tensors, cotangent: torch.Tensor) -> Tensor
         return torch.autograd.grad(forward.binding.baseline(*inputs)[0], inputs, cotangent)
 
 
-def _patching(kernel: Kernel) -> Callable[[], contextlib.AbstractContextManager[None]]:
-    router = Router(TableOps(()), OneKernel(kernel, may_fall_back=True), lambda _: kernel.device)
+def _patching(kernel: Kernel, ops: TableOps) -> Callable[[], contextlib.AbstractContextManager[None]]:
+    router = Router(ops, OneKernel(kernel, may_fall_back=True), lambda _: kernel.device)
 
     @contextlib.contextmanager
     def scope() -> Iterator[None]:

@@ -15,7 +15,9 @@ from tuner.runtime.dispatch import make_dispatch
 from tuner.runtime.operators.patch import close_patch, open_patch
 from tuner.runtime.router import record_all
 from tuner.runtime.source import source_of
+from tuner.runtime.source.op_files import read_op_files
 from tuner.store.errors import TableError
+from tuner.variants.errors import InputError
 from tuner.variants.spec.private_torch import UNSUPPORTED
 
 # Exported programs find a table by its number, so the program's own first table must still get 0. Even means strict.
@@ -29,6 +31,10 @@ def start(variables: Mapping[str, str], clock: Stopwatch) -> None:
         say(f"every call goes to torch: {UNSUPPORTED}")
     with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as undo:
         source = replace(source_of(settings.table), optional=bool(settings.optional))
+        try:
+            source = replace(source, ops=read_op_files(settings.op_files.splitlines()))
+        except InputError as error:  # it was readable when the command started
+            say(f"--op is ignored: {error}")
         try:
             loaded = source.read(decoded=recall(settings.decoded))
         except TableError as error:  # it was usable when the command started

@@ -51,7 +51,9 @@ class Recording:
         return min(time_us / 1e6 / self.seconds, 1) if self.seconds else 0
 
 
-def record_command(command: Sequence[str], store: Path, *, output_to_stderr: bool, launches: str = "") -> Recording:
+def record_command(
+    command: Sequence[str], store: Path, *, op_files: str = "", output_to_stderr: bool, launches: str = ""
+) -> Recording:
     """Runs the command with the store's table in use, and leaves none of its processes running.
 
     Ctrl-C interrupts the command, and the calls until then are returned. SIGTERM ends the
@@ -61,7 +63,9 @@ def record_command(command: Sequence[str], store: Path, *, output_to_stderr: boo
     if not command:
         raise InputError("there is no command to run")
     with held_signals() as signals, tempfile.TemporaryDirectory(prefix="tuner-") as folder:
-        settings = Settings(str(store.absolute() / TABLE_NAME), optional="yes", journals=folder, launches=launches)
+        settings = Settings(
+            str(store.absolute() / TABLE_NAME), optional="yes", op_files=op_files, journals=folder, launches=launches
+        )
         make_room_for_fault(Path(folder))
         ended = run_to_end(command, settings.command_environment(), signals, stdout=2 if output_to_stderr else None)
         others, observing_s = other_operators.read(Path(folder))

@@ -26,6 +26,7 @@ class Settings:
     journals: str = ""  # the folder in which each process counts its calls, or empty if nothing is recorded
     record: str = ""  # the file or daemon that the processes save to, or empty if their parent reads the journals
     launches: str = ""  # the folder in which Triton's launches are saved, or empty if they are not
+    op_files: str = ""  # the absolute paths of those that --op names, one to a line
     environment: str = sys.prefix  # the Python environment of the `tuner` command
 
     @classmethod

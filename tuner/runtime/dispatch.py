@@ -14,7 +14,7 @@ from tuner.runtime.arguments import WITH_SCALARS, built_in_call, own_call
 from tuner.runtime.guest import in_background
 from tuner.runtime.lookup import Choice, Lookup, OneKernel
 from tuner.runtime.operators import torch_op
-from tuner.runtime.operators.patch import install_what_is_needed, patched
+from tuner.runtime.operators.patch import install_replacements, install_what_is_needed, patched
 from tuner.runtime.repeating import origin_of_call
 from tuner.runtime.router import Router, add_bounded
 from tuner.runtime.serving import serve
@@ -172,6 +172,7 @@ class Dispatch:
         """Counts and times every call from now until the workload is stopped or its `with` block ends."""
         workload = self._router.record()
         install_what_is_needed()
+        install_replacements()
         return workload
 
     @property
@@ -190,9 +191,13 @@ class Dispatch:
             return False
         if loaded is None or loaded is self._loaded:
             return False
-        self._router.switch(TableOps(loaded.table.rows), Lookup(loaded.table.rows, self._source.accuracy))
+        self._router.switch(
+            TableOps(loaded.table.rows, self._source.ops), Lookup(loaded.table.rows, self._source.accuracy)
+        )
         self._loaded = loaded
         install_what_is_needed()
+        if not self._router.reloads_in_background:
+            install_replacements()
         return True
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -272,7 +277,7 @@ def _form_of(router: Router, key: OpKey) -> CallForm:
 def make_dispatch(source: Source, loaded: Loaded | None, number: int | None = None) -> Dispatch:
     """Makes the dispatch for a table that has been read. Users' pickles name this function, so it must not move."""
     rows = loaded.table.rows if loaded else ()
-    router = Router(TableOps(rows), Lookup(rows, source.accuracy), number=number)
+    router = Router(TableOps(rows, source.ops), Lookup(rows, source.accuracy), number=number)
     dispatch = Dispatch(router, source, loaded)
     torch_op.register(router)
     if source.refresh_s:

@@ -52,6 +52,10 @@ class Origin(NamedTuple):
             hear, flags = tally.ledger.hear, flags | native.TIMING
         native.routes.remember(self.key, (hear, *objects, tally), flags, counting, kernel)
 
+    def _returned(self, results: Sequence[int]) -> Sequence[int]:
+        """The values that the call returns, given those of the op's outputs."""
+        return results
+
     def _kernel(
         self, launch: Launch, call: Call, alarm: Alarm | None, resized: Sequence[bool]
     ) -> tuple[object, ...] | None:
@@ -116,7 +120,7 @@ class Origin(NamedTuple):
             [(size, stride, _code_of(dtype)) for size, stride, dtype in allocated],
             *([*buffers, *call.scalar_places], reals, [outputs[at] for at in launch.zeroed], written, apart),
             [span(x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else 0 for x in arguments if apart],
-            *(resizes, copies, results[call.skipped : call.returned]),
+            *(resizes, copies, self._returned(results[call.skipped : call.returned])),
             alarm and _alarm(alarm, outputs[alarm.output]),
         )
 

@@ -123,6 +123,10 @@ class Router:
             return True
         return any(map(self._lookup.has_kernels, (op.name, op.binding.backward_op)))
 
+    def may_serve(self, name: str) -> bool:
+        """The same for a user's op."""
+        return not UNSUPPORTED and (self._is_recorded or self.reloads_in_background or self._lookup.has_kernels(name))
+
     @property
     def _is_recorded(self) -> bool:
         return self._workload is not None or _process_ledger is not None

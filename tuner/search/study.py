@@ -48,6 +48,9 @@ class Study:
             if settings.accuracy in ("relaxed", family_of(variant).accuracy(variant.params))
             and not (variant.id in self.held and has_binary(variant))
         ]
+        # The finals time the baseline anyway, so it gets a trial only if it takes none from a kernel.
+        if settings.trials and len(kernels := list(filter(has_binary, self.candidates))) >= settings.trials:
+            self.candidates = kernels
         self.log = TrialLog(settings.store)
         self.trials: dict[Variant, Trial] = {}  # first the reused ones, then the new ones
         self.untimed: dict[Variant, str] = {}  # those that the machine was too busy to time, each with the cause

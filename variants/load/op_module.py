@@ -21,6 +21,7 @@ from typing import Any, Self
 
 from tuner.variants.errors import InputError
 from tuner.variants.load import archive
+from tuner.variants.load.operator_library import OperatorLibrary
 
 PREFIX = "tuner_op_"  # of the name of every module that is made here
 _run_numbers = itertools.count()
@@ -59,6 +60,7 @@ class Run(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self, source: OpSource, path: str) -> None:
         """`path` is for messages."""
         self._source, self._texts = source, dict(source.modules)
+        self._library = OperatorLibrary(source.text, self._texts, path)
         name = f"{PREFIX}{next(_run_numbers)}"
         self._package = f"{name}_modules"
         self.modules: list[types.ModuleType] = []  # the op file, and then each local module that has been imported
@@ -67,6 +69,7 @@ class Run(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             sys.meta_path.insert(0, self)
         try:
             self._execute(op_file, source.text, source.file_name())
+            self._library.require_unchanged()
         except (Exception, SystemExit) as error:
             raise located_error(path, error) from error
         self.names: Mapping[str, Any] = vars(op_file)
@@ -99,7 +102,7 @@ class Run(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> object:
         top_name = name.partition(".")[0]
-        if level or top_name not in self._source.local_names:
+        if level or top_name not in self._source.local_names - self._library.names:
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self._package}.{name}", globals, locals, fromlist)
         return module if fromlist else sys.modules[f"{self._package}.{top_name}"]

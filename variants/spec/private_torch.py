@@ -154,6 +154,30 @@ def needs_torchs_autograd(keys: object) -> int:
     return _bits_of(keys) & _UNUSUAL_KEYS or in_forward_mode()
 
 
+_first_key = _find(
+    "torch._C.DispatchKeySet.highestPriorityTypeId", lambda first: first(_KeySet(_Key.CPU)).name == "CPU"
+)
+
+
+def key_of_kernel(keys: object) -> str:
+    """The name of the key whose kernel has been called with these."""
+    return str(_first_key(keys).name)
+
+
+def has_unusual_keys(keys: object) -> int:
+    return _bits_of(keys) & _UNUSUAL_KEYS  # type: ignore[no-any-return]
+
+
+_is_excluded = _find(
+    "torch._C._dispatch_tls_is_dispatch_key_excluded", lambda test: test(_Key.AutogradFunctionality) in (0, 1)
+)
+
+
+def is_below_autograd() -> bool:
+    """Whether an operator's Autograd kernel has taken charge of the derivatives, and turned autograd off."""
+    return bool(_is_excluded(_Key.AutogradFunctionality))
+
+
 # Differentiating an operator of our own.
 
 # Inside `below_autograd()`, an operator's Autograd kernel is skipped. If it is None, torch must get the call.
@@ -223,10 +247,35 @@ def arguments_of(operator: str) -> list[Any]:
     return list(_operator_of(*operator.partition(".")[::2]).schema().arguments)
 
 
+def schema_of(operator: str) -> Any:
+    """None if the operator is not defined."""
+    try:
+        return _operator_of(*operator.partition(".")[::2]).schema()
+    except RuntimeError:
+        return None
+
+
+_listing_of = _find("torch._C._dispatch_dump", lambda listing_of: "\nCPU: " in listing_of("aten::add.Tensor"))
+
+
+def keys_with_kernels(operator: str) -> set[str]:
+    """The dispatch keys and aliases under which kernels have been registered, among other words."""
+    return {line.partition(": ")[0].removesuffix("[alias]") for line in _listing_of(operator).splitlines()}
+
+
 def add_kernel(library: torch.library.Library, operator: str, function: Callable[..., object], key: str) -> None:
     """torch lets Python register only one kernel for a key, and ours must not keep the program's own out."""
     library.impl(operator, function, key, with_keyset=True, allow_override=True)  # torch has some in Python
     vars(torch.library).get("_impls", set()).discard(f"{library.ns}/{operator}/{key}")
+
+
+def add_kernel_in_front(library: torch.library.Library, operator: str, function: Callable[..., object]) -> None:
+    """For the library's own key. An operator must get the same function for every key.
+
+    Under a dispatch mode, torch finds a Python kernel by its operator and the key that it names, even if it has been
+    removed. So this names none, or it would take the place of a library's Python kernel for good.
+    """
+    vars(library)["m"].impl(operator, _Key.Undefined, function, True)
 
 
 def _skipping(set_strategy: Any, function: Callable[..., T]) -> Callable[..., T]:

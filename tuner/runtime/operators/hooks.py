@@ -1,7 +1,9 @@
 """Replaces one of torch's kernels with a Python function, and puts the native cache in front of that."""
 
+import math
 import re
 import warnings
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -15,37 +17,46 @@ from tuner.variants.spec import private_torch
 # The types of argument that a native hook reads. Each may also be optional.
 _KINDS = {"Tensor": "T", "bool": "b", "str": "s", "number": "n", "int": "n", "float": "n"}
 _TORCHS = re.compile(r"/(Register|VariableType)\w*\.cpp:|/torch/_native/")  # where torch registers its own kernels
-_sites: dict[tuple[str, str], int] = {}  # a number for each operator and dispatch key
+_sites: dict[tuple[str, str, bool], int] = {}  # a number for each operator and dispatch key, and for users' hooks
 
 
 class Hook:
     """Our kernel for one operator and dispatch key. A name with no namespace is aten's."""
 
-    def __init__(self, name: str, key: str, is_product: bool = False) -> None:
+    def __init__(self, name: str, key: str, is_product: bool = False, *, is_users: bool = False) -> None:
+        """With `is_users`, it is for a user's op, and may stand in front of a built-in op's hook."""
         self._qualified = name if "::" in name else f"aten::{name}"
         self._namespace, self.name = self._qualified.split("::")
-        self._key, self._site = key, _sites.setdefault((self._qualified, key), len(_sites))
+        self._key, self._site = key, _sites.setdefault((self._qualified, key, is_users), len(_sites))
         self._original = self._torch = self._current()
-        self._is_product = is_product
+        self._is_product, self._is_users = is_product, is_users
         # Whoever has registered a kernel of their own wants it to be called, so it must not be replaced.
         self.is_free = bool(_TORCHS.search(repr(self._original)))
         arguments = private_torch.arguments_of(self._qualified)
         self._defaults = {each.name: each.default_value for each in arguments}
+        numbers = (x if isinstance(x, int | float) else math.nan for x in self._defaults.values())
+        self._default_numbers = bytes(array("d", numbers if is_users else ()))
         kinds = [_KINDS.get(str(each.type).removeprefix("Optional[").removesuffix("]"), "") for each in arguments]
-        is_native = all(kinds) and not native.WHY_ABSENT and self._site < native.routes.MOST_HOOKS
+        is_native = self.is_native = all(kinds) and not native.WHY_ABSENT and self._site < native.routes.MOST_HOOKS
         self._kinds = "".join(kinds) if is_native else ""
 
     def install(self, function: Callable[..., object], *, for_gradients: bool = False) -> None:
         """The function takes the dispatch keys first. With `for_gradients`, it may miss the calls that need none."""
-        self._library = torch.library.Library(self._namespace, "IMPL")
+        self._library = torch.library.Library(self._namespace, "IMPL", self._key)
+        function = private_torch.hidden_from_compiler(function)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            private_torch.add_kernel(self._library, self.name, private_torch.hidden_from_compiler(function), self._key)
+            if self._is_users:
+                private_torch.add_kernel_in_front(self._library, self.name, function)
+            else:
+                private_torch.add_kernel(self._library, self.name, function, self._key)
         if self._kinds:
             self._python = self._current()  # the native hook borrows this and the original
-            kernels = map(private_torch.address_of_kernel, (self._python, self._original))
+            python, original = map(private_torch.address_of_kernel, (self._python, self._original))
             place = self._site, self._namespace, self.name, self._key
-            native.routes.hook(*place, self._kinds, for_gradients, self._is_product, *kernels)
+            native.routes.hook(
+                *place, self._kinds, for_gradients, self._is_product, python, original, self._default_numbers
+            )
             self._torch = self._current()
         self._signature = repr(self._current())
 

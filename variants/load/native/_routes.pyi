@@ -42,9 +42,13 @@ def hook(
     is_product: bool,
     python: int,
     torch: int,
+    defaults: bytes,
     /,
 ) -> None:
-    """Registers a native kernel for an operator. The last two are the addresses of the kernels that it calls."""
+    """Registers a native kernel for an operator. `python` and `torch` are the addresses of the kernels that it calls.
+
+    `defaults` is empty unless a user's op is behind the operator, and then has a double for each argument.
+    """
 
 def unhook(site: int, /) -> None: ...
 def time_operators(ours: str, /) -> None:

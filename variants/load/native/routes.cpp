@@ -23,6 +23,8 @@ struct Hook {
   torch::Kernel python;  // decides
   torch::Kernel torch;   // was there before
   void* library;
+  std::vector<double> defaults;  // only for a user's op: of each argument, or NaN unless that is a number
+  bool is_atens;
 };
 
 constexpr int kMostHooks = 256;
@@ -62,15 +64,42 @@ bool notify(const Route& route, int object, Objects... arguments) {
 }
 
 // Only a signal's handler can make this raise. A hook cannot pass that on, so the main thread is told to raise it.
-void notify_recording(const Route& route) {
-  if (!Py_IsInitialized()) return;
+bool notify_without_gil(const Route& route, int object, const long* argument = nullptr) {
+  if (!Py_IsInitialized()) return false;
   const PyGILState_STATE state = PyGILState_Ensure();
-  if (!notify(route, kHear)) {
+  PyObject* number = argument ? PyLong_FromLong(*argument) : nullptr;
+  const bool agrees = notify(route, object, number);
+  Py_XDECREF(number);
+  if (!agrees && PyErr_Occurred()) {
     static PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     Py_AddPendingCall([](void*) { return PyErr_Restore(type, error, traceback), -1; }, nullptr);
   }
   PyGILState_Release(state);
+  return agrees;
+}
+
+void notify_recording(const Route& route) { notify_without_gil(route, kHear); }
+
+// A user's kernel takes turns with its other calls. If it fails, Python is told, and does not run it again.
+bool launch_at_hook(const Route& route, Values& values) {
+  int status = 0;
+  if (PyTuple_GET_ITEM(route.objects, kEnter) == Py_None) return launch(route, values, status);
+  if (const long blocking = 0; !notify_without_gil(route, kEnter, &blocking)) return false;
+  const bool is_done = launch(route, values, status);
+  notify_without_gil(route, kLeave);
+  if (const long failure = status) notify_without_gil(route, kFailed, &failure);
+  return is_done;
+}
+
+// What else decides whether a user's op may stand in for the operator: see tuner/runtime/operators/replacing.py.
+void add_surroundings(Key& key, const Hook& hook, const Values& values) {
+  if (hook.defaults.empty()) return;
+  key.add(torch::thread_keys()[0]), key.add(torch::thread_keys()[1]);
+  for (int at = 0; at < values.count && at < int(hook.defaults.size()); ++at) {
+    const torch::Handle x = values.at[at].tensor;
+    key.add(x ? torch::has_tangent(x) : values.at[at].real == hook.defaults[at]);
+  }
 }
 
 // Each result takes over a reference, from the argument that it is or from the values.
@@ -123,15 +152,22 @@ void serve(int site, const void* op, uint64_t keys, torch::Stack* stack) {
 
   Key key(cache, site);
   Values values;
+  const bool is_users = !hook.defaults.empty();
   for (int at = 0; at < count; ++at) {
-    if (add_argument(key, hook.kinds[at], arguments[at], values)) continue;
-    // No product of ours takes what no key can hold, such as a conjugated view or a complex number.
-    return pass_to(hook.is_product ? hook.torch : hook.python);
+    if (!add_argument(key, hook.kinds[at], arguments[at], values)) {
+      // No product or user's op takes what no key can hold, such as a conjugated view or a complex number.
+      return pass_to(hook.is_product || is_users ? hook.torch : hook.python);
+    }
+    // torch wraps the number of `x * 2` in such a tensor. Python would get the bare number, and could not pass it on.
+    if (int64_t rank; is_users && hook.is_atens && values.at[at].tensor) {
+      if (torch::get_dim(values.at[at].tensor, &rank) || rank == 0) return pass_to(hook.torch);
+    }
   }
   if (hook.is_product) key.add_product_precision();
+  add_surroundings(key, hook, values);
   if (const auto route = Cache::get().find(key); route && applies(*route, values)) {
     const Running running(*route);
-    if (int status; !route->run || launch(*route, values, status)) {
+    if (!route->run || launch_at_hook(*route, values)) {
       for (size_t at = 0; hook.skips_autograd && at < route->written.size(); ++at) {
         torch::mark_written(values.at[route->written[at]].tensor);
       }
@@ -281,6 +317,7 @@ PyObject* key_at_hook(PyObject*, PyObject* given) {
   const auto add = [&](PyObject* each) { return add_object(key, each, values); };
   const bool has_key = std::all_of(first, first + PyTuple_GET_SIZE(arguments), add);
   if (hooks[site].is_product) key.add_product_precision();
+  add_surroundings(key, hooks[site], values);
   return packed(key, has_key);
 }
 
@@ -318,8 +355,10 @@ PyObject* hook(PyObject*, PyObject* given) {
   int site, for_gradients, is_product;
   const char *space, *name, *key, *kinds;
   const torch::Kernel *python, *torch;
-  if (!PyArg_ParseTuple(given, "issssppKK", &site, &space, &name, &key, &kinds, &for_gradients, &is_product, &python,
-                        &torch))
+  const double* defaults;
+  Py_ssize_t defaults_bytes;
+  if (!PyArg_ParseTuple(given, "issssppKKy#", &site, &space, &name, &key, &kinds, &for_gradients, &is_product, &python,
+                        &torch, &defaults, &defaults_bytes))
     return nullptr;
   if (site < 0 || site >= kMostHooks) return PyErr_Format(PyExc_ValueError, "there is no hook %d", site);
   Hook& hook = hooks[site];
@@ -329,7 +368,9 @@ PyObject* hook(PyObject*, PyObject* given) {
           is_product != 0,
           {python->functor, python->boxed, {}},
           {torch->functor, torch->boxed, {}},
-          nullptr};
+          nullptr,
+          {defaults, defaults + defaults_bytes / sizeof(double)},
+          !strcmp(space, "aten")};
   torch::Kernel kernel = {nullptr, entries(std::make_integer_sequence<int, kMostHooks>()) [site], {}};
   torch::Function function;
   void* no_schema = nullptr;

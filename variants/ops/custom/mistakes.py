@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from tuner.variants.errors import InputError
 from tuner.variants.ops.catalog import RESERVED_NAMES
 from tuner.variants.ops.custom.op_file import INTERFACE, OpFile
+from tuner.variants.ops.custom.replaces import refuse_misfit
 from tuner.variants.ops.custom.signature import CustomSignature
 from tuner.variants.spec.signature import MOST_OUTPUTS_WITH_MUTATION
 
 _REQUIRED = ("INTERFACE", "NAME", "AXES", "INPUTS", "OUTPUTS", "reference", "FAMILIES")
-_OPTIONAL = ("DTYPES", "VARYING", "TOLERANCE", "example", "flops")
+_OPTIONAL = ("DTYPES", "VARYING", "TOLERANCE", "example", "flops", "REPLACES")
 _UPGRADE = (
     "is 1, which can no longer be tuned: write INTERFACE = 2, and tune all of the op's shapes again. "
     "Its published rows serve until the first new one is published"
@@ -25,6 +26,7 @@ def refuse_mistakes(file: OpFile) -> None:
     if file.name in RESERVED_NAMES:
         raise file["NAME"].error(f"is {file.name!r}, which is a built-in op")
     _check_tensors(file, declared := CustomSignature(file, file.precisions[0]))
+    refuse_misfit(file)
     if not file.families:
         raise file["FAMILIES"].error("is empty")
     file["reference"].check_function(len(declared.form.names))

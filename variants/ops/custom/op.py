@@ -151,12 +151,16 @@ def ops_in_binary(binary: bytes | None) -> tuple[CustomOp, ...]:
     """The ops of the file that a row's archive holds."""
     members = archive.unpack(binary or b"")[1]
     try:
-        source, path = OpSource.in_archive(members), "the op file in the table"
-        return tuple(_op(source, path, precision) for precision in run_file(source, path).precisions)
+        return ops_in_source(OpSource.in_archive(members), "the op file in the table")
     except (KeyError, UnicodeError):
         raise KernelError("the archive has no op file") from None
     except InputError as error:
         raise KernelError(str(error)) from error
+
+
+def ops_in_source(source: OpSource, path: str) -> tuple[CustomOp, ...]:
+    """As a program has them, with only their baselines."""
+    return tuple(_op(source, path, precision) for precision in run_file(source, path).precisions)
 
 
 def _op(source: OpSource, path: str, precision: Precision, folder: Path | None = None) -> CustomOp:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tuner.variants.load.op_module import OpSource, run_source
 from tuner.variants.ops.custom.entries import Entry
+from tuner.variants.ops.custom.replaces import default_reference
 from tuner.variants.ops.custom.source import digest_of, imported_packages
 from tuner.variants.spec.precision import ALL_PRECISIONS, Precision, dtype_name
 from tuner.variants.spec.signature import as_tuple
@@ -93,6 +94,8 @@ def run_file(source: OpSource, path: str) -> OpFile:
     file = OpFile(source, path, run_source(source, path))
     if type(version := file.get("INTERFACE", INTERFACE).value) is not int or version not in (1, INTERFACE):
         raise file["INTERFACE"].error(f"is {version!r}, and this package reads {INTERFACE}")
+    if "REPLACES" in file.value and "reference" not in file.value:
+        return OpFile(source, path, {**file.value, "reference": default_reference(file)})
     return OpFile(source, path, _from_interface_1(file.value)) if file.is_interface_1 else file
 
 
