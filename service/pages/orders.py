@@ -9,6 +9,8 @@ ORDER_NAMES = {  # the pages do not import torch, so a test holds these to the d
     "cholesky_backward": _BY_COLUMNS_FIRST,
     "cholesky_solve": _BY_COLUMNS_FIRST,
     "solve_triangular": _BY_COLUMNS_FIRST,
+    "lu_solve": _BY_COLUMNS_FIRST,
+    **dict.fromkeys(("lu_factor", "solve", "inv"), _BY_COLUMNS_FIRST[::-1]),
     "matmul": ("A·B", "A·Bᵀ", "Aᵀ·B", "Aᵀ·Bᵀ"),
 }
 
