@@ -46,6 +46,7 @@ OTHER_SHAPES = (
 )
 # The rest of the tests have none for a GPU, and some import what only the daemon needs.
 GPU_TESTS = (
+    "tests/library/test_gpu.py",
     "tests/measure",
     "tests/runtime",
     "tests/cli/test_bench_and_profile.py",

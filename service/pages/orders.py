@@ -1,18 +1,8 @@
-"""Names the storage orders that an op is raced in, and gives a row's speed-up in each."""
+"""A row's speed-up in each storage order that its op is raced in."""
 
 from tuner.store.rows import ORDER_GAINS, STORAGE_ORDERS, Row
 from tuner.variants.load.archive import has_op_file
-
-_BY_COLUMNS_FIRST = ("column-major", "row-major")
-ORDER_NAMES = {  # the pages do not import torch, so a test holds these to the declarations
-    "cholesky_inverse": _BY_COLUMNS_FIRST,
-    "cholesky_backward": _BY_COLUMNS_FIRST,
-    "cholesky_solve": _BY_COLUMNS_FIRST,
-    "solve_triangular": _BY_COLUMNS_FIRST,
-    "lu_solve": _BY_COLUMNS_FIRST,
-    **dict.fromkeys(("lu_factor", "solve", "inv"), _BY_COLUMNS_FIRST[::-1]),
-    "matmul": ("A·B", "A·Bᵀ", "Aᵀ·B", "Aᵀ·Bᵀ"),
-}
+from tuner.variants.ops.catalog import ORDER_NAMES
 
 
 def speedups(row: Row) -> dict[str, float | None]:

@@ -6,10 +6,10 @@ from pathlib import Path
 from tuner.formatting import time_text
 from tuner.measure.noise import spread
 from tuner.service.pages.charts import Dot, log_axis, strips
-from tuner.service.pages.orders import ORDER_NAMES
 from tuner.service.pages.tables import holds_of
 from tuner.store.races import RaceLog, RaceRecord
 from tuner.store.table import Key, Table
+from tuner.variants.ops.catalog import ORDER_NAMES
 
 MOST_RACES = 6  # that a shape's page lists
 

@@ -204,7 +204,8 @@ def test_every_starting_point_is_launched_bare_and_under_both_sanitizers_at_size
         for variant in starts:
             largest = max(shape["n"] for shape in launches.launch_shapes(op, variant, SM_90))
             edge = variant.params.get("edge", variant.params.get("columns", 32))
-            assert largest > max(edge, 3 * variant.params.get("tile", 0)), variant
+            only_n = variant.params.get("fixed_n")
+            assert largest == only_n if only_n else largest > max(edge, 3 * variant.params.get("tile", 0)), variant
             assert largest > variant.params.get("width", 0) or variant.family == "library", variant
 
 

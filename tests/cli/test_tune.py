@@ -111,7 +111,7 @@ def test_mistakes_are_named_and_the_command_is_not_run_in_vain(cli, tmp_path):
     touch = ("--", "touch", tmp_path / "ran")
     assert "name a command" in cli("tune", status=2)
     assert "no such command" in cli("tune", "--", "no-such-program", status=2)
-    assert "built-in ops are tuned without it" in cli("tune", "--op", "cholesky", *touch, status=2)
+    assert "built-in ops are tuned and served without it" in cli("tune", "--op", "cholesky", *touch, status=2)
     assert "exit status 3" in tuner("tune", "--", "sh", "-c", "exit 3", status=1).stderr
     assert "no C++ compiler" in tuner("tune", *touch, status=1, CXX="no-such-compiler").stderr
     assert not (tmp_path / "ran").exists()

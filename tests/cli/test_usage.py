@@ -15,7 +15,7 @@ from tuner.cli.options import duration
         ("search --shape=-8x8", "is not batch x n"),
         ("search --shape 8x8 --shape 99999x99999", "99999x99999 is too big"),
         ("search --shape 2147483647x2147483647", "too big"),
-        ("search --shape 8x8 --op qr", "unknown op"),
+        ("search --shape 8x8 --op fft", "unknown op"),
         ("search --suite cholesky", "did you mean cholesky9"),
         ("search --shape 8x8 --dtype float16", "only, not float16"),
         ("bench --shape 8x8 --dtype torch.int8", "only, not int8"),

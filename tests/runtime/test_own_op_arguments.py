@@ -227,8 +227,8 @@ def test_compile_with_a_mutation_that_needs_gradients(updating):
 
 
 def test_an_op_with_no_outputs_returns_none(store, tmp_path):
-    changes = [('{"sums": ("rows",)}', "{}"), ('"sums", "table", "picks", "total", "scale", "rows"', '"total", "rows"')]
-    op = add_rows(tmp_path, *changes, ('"sums", "table", "picks", "total", "scale", "width"', '"total", "width"'))
+    rest = [f'"table", "picks", "total", "scale", "{size}"' for size in ("rows", "width")]
+    op = add_rows(tmp_path, ('{"sums": ("rows",)}', "{}"), *((f'"sums", {each}', each) for each in rest))
     dispatch, table = publish(store, op, "whole", "5x3x7"), torch.randn(7, 3)
     for call in (dispatch.call, torch.compile(dispatch.call, backend="aot_eager", fullgraph=True)):
         for rows in (5, 1):

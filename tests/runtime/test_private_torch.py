@@ -188,6 +188,7 @@ def test_no_other_module_uses_a_private_name():
 
 def test_that_module_has_no_name_that_the_tests_above_do_not_hide():
     used_late = {"_subclasses", "_functorch", "_cdata", "_handle"}  # by callers that allow for any error
+    used_late.add("_python_dispatch")  # by the gate, where an error fails the trial
     gpus = {"_C", "_sleep", "_cuda_getCurrentRawStream", "_cuda_exchangeDevice", "_cuda_maybeExchangeDevice"}
     read_directly = {"_current_level", "_version", "_compiled_autograd_key"}  # each is also in NAMES
     only_with_cuda = {name for name in private_uses(MODULE.read_text()) if re.match(r"torch.*(_cuda_|_sleep)", name)}

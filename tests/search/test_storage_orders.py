@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
-from tests.support.clocks import is_baseline
+from tests.support.clocks import is_baseline, is_probe
 from tests.support.dense import variant_of
 from tests.support.products import plain_op, product_shape
 from tuner.measure.storage_orders import offers
@@ -31,7 +31,13 @@ class ClockByOrder:
 
     def sample(self, call, repeats):
         call()
-        return 100 if is_baseline(call) else self.by_rows if call.args[-1].is_contiguous() else self.by_columns
+        return (
+            100
+            if is_baseline(call) or is_probe(call)
+            else self.by_rows
+            if call.args[-1].is_contiguous()
+            else self.by_columns
+        )
 
 
 @pytest.fixture
@@ -65,7 +71,11 @@ class ClockByLayout:
 
     def sample(self, call, repeats):
         call()
-        return 100 if is_baseline(call) else self.times[plain_op().signature.storage_order(*call.args[-2:])]
+        return (
+            100
+            if is_baseline(call) or is_probe(call)
+            else self.times[plain_op().signature.storage_order(*call.args[-2:])]
+        )
 
 
 def test_a_product_serves_the_layouts_in_which_it_wins(pool, request_for, store):

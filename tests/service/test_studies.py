@@ -22,12 +22,12 @@ from tests.support.made_up_store import (
 from tuner.service.pages import overview
 from tuner.service.pages.charts import count_axis, log_axis
 from tuner.service.pages.importance import fit
-from tuner.service.pages.orders import ORDER_NAMES
 from tuner.service.pages.studies import StudyView
 from tuner.store.releases import Releases
 from tuner.store.table import Table
 from tuner.store.trials import Finding, Outcome
 from tuner.values import Sizes
+from tuner.variants.ops.catalog import ORDER_NAMES
 from tuner.variants.ops.registry import OPS
 
 

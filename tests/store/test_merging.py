@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import own_ops
 from tests.support.made_up_store import row_of, setting_of
+from tuner.formatting import variant_text
 from tuner.store.releases import Releases
 from tuner.store.table import arrow_of, encode
 from tuner.variants.spec.shape import Shape
@@ -44,7 +45,11 @@ def test_a_later_row_that_is_torch_or_slower_is_left_out_with_its_reason(cli, st
         (reason, row.variant, GOOD.variant)
     ]
     said = cli("merge", path)
-    assert (row.variant in said, "No row differs" in said, Releases(store).current().rows) == (True, False, (GOOD,))
+    assert (variant_text(row.variant) in said, "No row differs" in said, Releases(store).current().rows) == (
+        True,
+        False,
+        (GOOD,),
+    )
     cli("merge", path, "--latest")
     assert Releases(store).current().rows == (row,)
 

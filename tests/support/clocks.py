@@ -20,6 +20,11 @@ def is_baseline(call):
     return is_torchs and not patch._routers
 
 
+def is_probe(call):
+    """Whether it is one of the calls that measure the machine's limit."""
+    return call.func.__name__ in ("multiply_add", "copy_")
+
+
 @dataclass
 class StatedClock:
     """It makes each call once. A kernel takes the time that it puts in $STATED_TIME_US, or else 10 µs."""

@@ -86,7 +86,9 @@ def print_undecided(undecided: Sequence[Unfinished]) -> None:
     for each in undecided:
         say(f"Undecided: {each}.")
     if undecided:
-        print("Run the command again when the machine is quieter. Tuning a program, or a night, also tries again.")
+        print(
+            "Run the command again when the machine is quieter. Tuning a program also tries again, as a night does for its ops."
+        )
 
 
 def release_text(report: Report, store: Path) -> str:

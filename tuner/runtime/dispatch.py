@@ -132,6 +132,8 @@ class Dispatch:
 
     def matmul(self, input: torch.Tensor, other: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
         """As `torch.matmul`."""
+        if out is None:  # torch takes longer over a call that has a keyword
+            return _caller()(_MATMUL, self._router, input, other)
         return _caller()(_MATMUL, self._router, input, other, out=out)
 
     def tridiagonal(
@@ -226,8 +228,8 @@ def _standing_in(translate: Translator, function: Callable[..., T]) -> Callable[
 
     def method(router: Router, /, *given: Any, **options: Any) -> Any:
         origin = origin_of_call(method, router, given, options, function)
-        if options["out"] is None:  # torch.compile may not take it
-            del options["out"]
+        if options.get("out") is None:  # torch.compile may not take it
+            options.pop("out", None)
         return serve(router, translate(*given, **options), partial(function, *given, **options), origin=origin)
 
     return method

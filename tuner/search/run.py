@@ -99,16 +99,16 @@ def search(request: Request, progress: Progress) -> Report:
     limits = ClusterLimits(request.max_devices, request.budget_s)
     with ThreadPoolExecutor(1) as meanwhile:
         if request.ray_address is None and request.device_type in (None, Device) and request.op.is_built_in:
-            meanwhile.submit(_head_start, request.op, shapes[0])
+            meanwhile.submit(_head_start, request.op, shapes[0], min(request.trials or _EARLY_BUILDS, _EARLY_BUILDS))
         with ray_pool(request.device_type, request.threads, request.ray_address, progress, limits) as pool:
             meanwhile.shutdown()
             return search_on(pool, request, progress)
 
 
-def _head_start(op: Op, shape: Shape) -> None:
+def _head_start(op: Op, shape: Shape, builds: int) -> None:
     """Fills the cache with the first builds while Ray starts, on one core. Any fault recurs in the search itself."""
     target = Device().target
-    for variant in op.starting_variants(shape, target)[:_EARLY_BUILDS]:
+    for variant in op.starting_variants(shape, target)[:builds]:
         build(recipe_for(variant, target))
     importlib.import_module("tuner.search.exploration")
 

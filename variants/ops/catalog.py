@@ -19,6 +19,16 @@ AXES = {  # each op's folder declares the rest
     "svd": _RECTANGLES,
     "tridiagonal": Axes(("batch", "n", "rhs"), optional=1),
 }
+_BY_COLUMNS_FIRST = ("column-major", "row-major")
+ORDER_NAMES = {  # of the ops that are raced in several storage orders
+    "cholesky_inverse": _BY_COLUMNS_FIRST,
+    "cholesky_backward": _BY_COLUMNS_FIRST,
+    "cholesky_solve": _BY_COLUMNS_FIRST,
+    "solve_triangular": _BY_COLUMNS_FIRST,
+    "lu_solve": _BY_COLUMNS_FIRST,
+    **dict.fromkeys(("lu_factor", "solve", "inv"), _BY_COLUMNS_FIRST[::-1]),
+    "matmul": ("A·B", "A·Bᵀ", "Aᵀ·B", "Aᵀ·Bᵀ"),
+}
 DEFAULT_OP = "cholesky"
 # No op file may take these names. The list must not grow, because existing op files may have any other name.
 RESERVED_NAMES = ("cholesky", "tridiagonal")
