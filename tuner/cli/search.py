@@ -86,9 +86,7 @@ def print_undecided(undecided: Sequence[Unfinished]) -> None:
     for each in undecided:
         say(f"Undecided: {each}.")
     if undecided:
-        print(
-            "Run the command again when the machine is quieter. Tuning a program also tries again, as a night does for its ops."
-        )
+        print("Run the command again when the machine is quieter. A night also tries its own ops again.")
 
 
 def release_text(report: Report, store: Path) -> str:
