@@ -133,28 +133,39 @@ inline void* thread_workspace(size_t bytes) {
   return memory.get();
 }
 
-// Before 2.38, glibc aligns a block by cutting a few bytes from each end. If a thread's cache of small chunks has room,
-// it keeps them, and the block is then too short to be used again for the same request. A loop would get new pages for
-// its next seven results, which can cost more than the kernel. So that cache is filled first.
-inline void fill_small_chunk_cache() {
-  constexpr int kChunksOfEachSize = 7;
-  for (size_t bytes = 24; bytes <= 120; bytes += 16) {
-    void* volatile chunks[kChunksOfEachSize];
-    for (auto& chunk : chunks) chunk = malloc(bytes);
-    for (auto& chunk : chunks) free(chunk);
+// Before 2.38, glibc aligns a block by cutting a few bytes from each end. While a thread's cache of small chunks holds
+// those, the block is too short to be used again for the same request. A loop would get new pages for its next seven
+// results, which can cost more than the kernel. So the cache is filled with other chunks, and these are freed past it.
+inline void free_offcuts(const void* block, size_t bytes) {
+  constexpr size_t kCachedOfEachSize = 7, kLargestOffcut = 128;
+  const auto is_elsewhere = [&](const void* chunk) {
+    return reinterpret_cast<uintptr_t>(chunk) - reinterpret_cast<uintptr_t>(block) + kLargestOffcut >
+           bytes + 2 * kLargestOffcut;
+  };
+  for (size_t size = 24; size < kLargestOffcut; size += 16) {
+    void* chunks[kCachedOfEachSize + 2];
+    for (void*& chunk : chunks) chunk = malloc(size);
+    std::partition(std::begin(chunks), std::end(chunks), is_elsewhere);
+    std::for_each(std::begin(chunks), std::end(chunks), free);
   }
 }
 
 // Adds a new tensor to the values.
 inline bool allocate(const Layout& layout, int device_type, int gpu, Values& values) {
-  const auto& [sizes, strides, dtype] = layout;
   constexpr int64_t kManyElements = 1 << 15;
-  if (gpu < 0 && std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()) >= kManyElements)
-    fill_small_chunk_cache();
+  const auto& [sizes, strides, dtype] = layout;
   Value& value = values.at[values.count];
   torch::Tensor& tensor = values.owned[values.count++];
-  return !torch::empty(sizes.size(), sizes.data(), strides.data(), dtype, device_type, gpu, &tensor.handle) &&
-         !torch::get_data(value.tensor = tensor.handle, &value.data);
+  if (torch::empty(sizes.size(), sizes.data(), strides.data(), dtype, device_type, gpu, &tensor.handle) ||
+      torch::get_data(value.tensor = tensor.handle, &value.data)) {
+    return false;
+  }
+  if (int64_t bytes; gpu < 0 &&
+                     std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()) >= kManyElements &&
+                     !torch::get_bytes(tensor.handle, &bytes)) {
+    free_offcuts(value.data, bytes);
+  }
+  return true;
 }
 
 inline bool copy(const Value& target, const Value& source, const Layout& layout) {

@@ -71,6 +71,7 @@ struct Observer {  // at::RecordFunctionCallback
   X(get_dim, "aoti_torch_get_dim", int(Handle, int64_t*))                                                            \
   X(get_sizes, "aoti_torch_get_sizes", int(Handle, int64_t**))                                                       \
   X(get_strides, "aoti_torch_get_strides", int(Handle, int64_t**))                                                   \
+  X(get_bytes, "aoti_torch_get_storage_size", int(Handle, int64_t*))                                                 \
   X(get_dtype, "aoti_torch_get_dtype", int(Handle, int32_t*))                                                        \
   X(get_device_type, "aoti_torch_get_device_type", int(Handle, int32_t*))                                            \
   X(get_device_index, "aoti_torch_get_device_index", int(Handle, int32_t*))                                          \
