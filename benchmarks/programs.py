@@ -5,36 +5,25 @@ of a suite, and tunes them together. The last column is how far torch's own resu
 """
 
 import argparse
-import importlib
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from benchmarks import real_programs
 from benchmarks.common import ROOT, TUNER
+from benchmarks.program_steps import SUITES, Step, programs_of
 from benchmarks.quick_rows import median_times
 from tuner import load_dispatch
 from tuner.cli.output import print_table
 from tuner.formatting import time_text
 from tuner.variants.load.devices import Device
 
-Step = Callable[[], torch.Tensor]
-SECONDS, FEWEST_ROUNDS, RECORDED_STEPS = 5, 9, 3  # for each program
-
-
-def programs_of(suite: str, only: list[str] | None) -> dict[str, Callable[[], Step]]:
-    if suite == "real":
-        names = [name for name in real_programs.NAMES if name in (only or [name])]
-        return {name: importlib.import_module(f"{real_programs.__name__}.{name}").make for name in names}
-    makers = importlib.import_module("benchmarks.torch_programs").ALL
-    return {make.__name__: make for make in makers if make.__name__ in (only or [make.__name__])}
+SECONDS, FEWEST_ROUNDS = 5, 9  # for each program
 
 
 def difference(found: torch.Tensor, expected: torch.Tensor) -> float:
@@ -61,26 +50,20 @@ def compare(name: str, step: Step, store: Path) -> tuple[float, tuple[object, ..
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", nargs="+", choices=("real", "batched"), default=["real", "batched"])
+    parser.add_argument("--suite", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="default: every program")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--budget", default="5m", help="for tuning each suite; with 0, the store is used as it is")
     parser.add_argument("--store", type=Path, help="keep the table here")
-    parser.add_argument("--steps", action="store_true", help="only run the steps that are recorded")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     for suite in options.suite:
         if not (programs := programs_of(suite, options.only)):
             continue
         torch.manual_seed(0)
-        if options.steps:
-            for step in (make() for make in programs.values()):
-                for _ in range(RECORDED_STEPS):
-                    step()
-            continue
         with tempfile.TemporaryDirectory() as scratch:
             store = Path(options.store or scratch).absolute()
-            steps = [sys.executable, "-m", "benchmarks.programs", *sys.argv[1:], "--suite", suite, "--steps"]
+            steps = [sys.executable, "-m", "benchmarks.program_steps", suite, *programs, f"--threads={options.threads}"]
             if options.budget != "0":
                 tune = [*TUNER, "tune", "--store", os.fspath(store), "--budget", options.budget, "--", *steps]
                 subprocess.run(tune, cwd=ROOT, check=False)  # an undecided shape is no reason to stop
