@@ -17,7 +17,7 @@ import torch
 
 from benchmarks.common import ROOT, TUNER
 from benchmarks.program_steps import SUITES, Step, programs_of
-from benchmarks.quick_rows import median_times
+from benchmarks.quick_rows import patched_times
 from tuner import load_dispatch
 from tuner.cli.output import print_table
 from tuner.formatting import time_text
@@ -44,7 +44,7 @@ def compare(name: str, step: Step, store: Path) -> tuple[float, tuple[object, ..
     with_other_threads = step()
     torch.set_num_threads(threads)
     differences = (f"{each:.0e}" for each in map(partial(difference, expected=step()), (patched(), with_other_threads)))
-    ours, theirs = median_times([patched, step], SECONDS, FEWEST_ROUNDS)
+    ours, theirs = patched_times(step, [partial(step)], dispatch.patch_torch, SECONDS, FEWEST_ROUNDS)
     return theirs / ours, (name, time_text(theirs), time_text(ours), f"{theirs / ours:.2f}×", *differences)
 
 

@@ -107,6 +107,17 @@ def test_a_product_near_the_machines_peak_is_left_alone(cli, monkeypatch):
     assert sorted(planned) == ["1x3x3x3", "1x500x500x500"]
 
 
+def test_a_size_that_no_kernel_takes_gets_no_row(cli, monkeypatch):
+    use = Recorded("qr", "float32", "cpu", "1x768x768", 1, "fallback", 1, 900_000, True)
+    monkeypatch.setattr("tuner.search.run.ray_pool", pool_without_ray)
+    monkeypatch.setattr("tuner.cli.tune.record_command", lambda *_, **__: Recording([use], 1, 0, False, 1))
+    document = cli("tune", "--json", "--", "true")
+    assert (document["release"], [each["why"] for each in document["skipped"]]) == (
+        None,
+        ["no kernel of ours takes that size"],
+    )
+
+
 def test_mistakes_are_named_and_the_command_is_not_run_in_vain(cli, tmp_path):
     touch = ("--", "touch", tmp_path / "ran")
     assert "name a command" in cli("tune", status=2)

@@ -162,8 +162,7 @@ def test_torchs_own_gradients_reach_the_kernel_with_no_python(dispatch, launches
     wanted, name = step()
     with dispatch.patch_torch():
         first, (second, our_name) = step()[0], repeated(step)
-        assert {hook._key for hook in patch._installed["matmul"]} <= {"CPU", "CUDA"}
-        assert len(patch._installed["matmul"]) == 8 * (1 + torch.backends.cuda.is_built())
+        assert [hook._key for hook in patch._installed["matmul on CPU"]] == ["CPU"] * 8
     torch.testing.assert_close(first, wanted)
     assert (all(map(torch.equal, first, second)), our_name, len(launches)) == (True, name, 6)
 

@@ -78,6 +78,7 @@ class Lookup:
         for row in rows:
             self._rows[row.op, row.dtype, row.device].append(row)
         self._with_kernels = {row.op for each in self._rows.values() for row in each if row.binary}
+        self.has_gpu_rows = any(device != "cpu" for _, _, device in self._rows)
         self.triton_rows: dict[tuple[object, ...], list[Row]] = {}  # by op, dtype and shape: see autotuners.py
         for row in (row for each in self._rows.values() for row in each if row.kind == "triton"):
             self.triton_rows.setdefault((row.op, row.dtype, row.shape), []).append(row)
@@ -262,6 +263,7 @@ class OneKernel(Lookup):
     def __init__(self, kernel: Kernel, *, may_fall_back: bool = False) -> None:
         super().__init__((), "strict")
         self._kernel, self.may_fall_back = kernel, may_fall_back
+        self.has_gpu_rows = kernel.device.kind != "cpu"
 
     def has_kernels(self, name: str) -> bool:
         return name == self._kernel.op.name

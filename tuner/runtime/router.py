@@ -128,6 +128,10 @@ class Router:
         return not UNSUPPORTED and (self._is_recorded or self.reloads_in_background or self._lookup.has_kernels(name))
 
     @property
+    def may_use_gpus(self) -> bool:
+        return self._is_recorded or self.reloads_in_background or self._lookup.has_gpu_rows
+
+    @property
     def _is_recorded(self) -> bool:
         return self._workload is not None or _process_ledger is not None
 

@@ -16,6 +16,8 @@ from tuner.search.tuning import tune_shape
 from tuner.search.winners import Winners
 from tuner.store.table import Row
 from tuner.variants.errors import InputError
+from tuner.variants.spec.family import has_binary
+from tuner.variants.spec.targets import get_target
 from tuner.workers.device_kind import DeviceKind
 from tuner.workers.errors import UndecidedError, WorkError
 from tuner.workers.pool import Pool
@@ -25,6 +27,7 @@ from tuner.workers.tasks import LONGEST_WAIT_S, task_group
 EXPLORATION_SHARE = 0.6  # under a deadline, a shape explores for this part of its time, and the rest is for its finals
 # A recorded shape has at least this long for its starting points, which give most of what it can gain.
 LEAST_EXPLORATION_S = 5.0
+LEAST_SAMPLING_S = 15.0  # with a smaller share, the time for further trials is better spent on further shapes
 MOST_LATE_FAILURES = 3  # work that has no result yet goes on past its deadline, until this many shapes have failed
 _LEAST_S = 1e-3  # a budget of 0 would mean no limit
 
@@ -94,6 +97,10 @@ class Scheduler:
             require_fit(task.op, [task.shape], device_kind.fingerprint.name, device_kind.memory)
         except InputError as error:
             return str(error)
+        if task.why == RECORDED and task.op.is_built_in and seconds_left > 0:
+            legal = task.op.legal(task.shape, get_target(device_kind.fingerprint.target))
+            if not any(map(has_binary, legal)):
+                return "no kernel of ours takes that size"
         report = self._report
         has_tried_enough = report.results or report.undecided or len(report.failed) >= MOST_LATE_FAILURES
         return "the budget was spent" if seconds_left <= 0 and has_tried_enough else None
@@ -102,6 +109,6 @@ class Scheduler:
 def _with_share(settings: Settings, task: Task, seconds_left: float, devices: int) -> Settings:
     """If a shape finishes early, the remaining shapes share its spare time. If it runs over, they get less."""
     seconds = EXPLORATION_SHARE * task.share * devices * seconds_left
-    only_starts = task.why in (RECORDED, UNDECIDED) and seconds < LEAST_EXPLORATION_S
-    seconds = min(LEAST_EXPLORATION_S if only_starts else seconds, EXPLORATION_SHARE * seconds_left)
+    only_starts = task.why in (RECORDED, UNDECIDED) and seconds < LEAST_SAMPLING_S
+    seconds = min(max(seconds, LEAST_EXPLORATION_S) if only_starts else seconds, EXPLORATION_SHARE * seconds_left)
     return replace(settings, budget_s=max(seconds, _LEAST_S), only_starts=only_starts)

@@ -31,13 +31,13 @@ from tuner.workers.lease import Lease
 from tuner.workers.local import local_pool
 from tuner.workers.progress import Progress
 
-NEGLIGIBLE_SHARE = 0.001  # a group of shapes is not tuned for a saving below this share of the program's time
+NEGLIGIBLE_SHARE = 0.0003  # a group of shapes is not tuned for a saving below this share of the program's time
 NEAR_PEAK = 0.85  # a product that already runs at this share of the machine's peak rate is left alone
 _LEAST_INTENSITY = 8  # flops for each byte. Memory bounds a product with fewer, so it needs no measure of the peak.
 # What `tuner run` costs before the command starts, and in it, by benchmarks.overhead. A recording pays the second too.
 _LAUNCHING_US, _LOADING_US = 70_000, 100_000
 _NOTHING_PAYS = (
-    f"no shape is expected to save {NEGLIGIBLE_SHARE:.1%} of the command's time, beyond what the table saves already; "
+    f"no shape is expected to save {NEGLIGIBLE_SHARE:.2%} of the command's time, beyond what the table saves already; "
     "to tune one all the same, search that shape"
 )
 _NOTHING_TUNABLE = "none of the recorded calls can be tuned; the warnings give the cause and the remedy for each op"

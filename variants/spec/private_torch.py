@@ -258,6 +258,11 @@ def schema_of(operator: str) -> Any:
 _listing_of = _find("torch._C._dispatch_dump", lambda listing_of: "\nCPU: " in listing_of("aten::add.Tensor"))
 
 
+def dispatch_key(name: str) -> Any:
+    """torch's own look-up of a name takes several times as long as finding the kernel."""
+    return getattr(_Key, name)
+
+
 def keys_with_kernels(operator: str) -> set[str]:
     """The dispatch keys and aliases under which kernels have been registered, among other words."""
     return {line.partition(": ")[0].removesuffix("[alias]") for line in _listing_of(operator).splitlines()}

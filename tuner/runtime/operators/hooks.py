@@ -84,4 +84,4 @@ class Hook:
         return Origin(key, values, is_hook=True) if key else None
 
     def _current(self) -> Any:
-        return torch.library.get_kernel(self._qualified, self._key)
+        return torch.library.get_kernel(self._qualified, private_torch.dispatch_key(self._key))

@@ -10,6 +10,7 @@ The kernels here get only the calls for which the native cache has no route.
 """
 
 import contextlib
+import itertools
 import os
 import sys
 import threading
@@ -34,7 +35,7 @@ from tuner.variants.spec.signature import alone_if_one
 _GPUS = ("CUDA",) if torch.backends.cuda.is_built() else ()
 _lock = threading.RLock()  # a signal's handler may open a patch too
 _routers: list[Router] = []  # the latest patch that is still open serves every call
-# By the name of the built-in op whose aten operators they replace, or of the operator that users' ops replace.
+# By the built-in op and the backend whose aten kernels they replace, or by the operator that users' ops replace.
 _installed: dict[str, Sequence[Hook | replacing.Tripwire]] = {}
 
 
@@ -107,9 +108,11 @@ def remove_hooks() -> None:
 def install_what_is_needed() -> None:
     """Replaces only the operators that can gain. Call it again whenever a router gets a table or starts to record."""
     with _lock:
-        for name, (op, *_) in BY_NAME.items():
-            if op.binding.aten_operators and name not in _installed and any(each.has_use_for(op) for each in _routers):
-                _installed[name] = list(_install(op))
+        gpus = _GPUS if any(each.may_use_gpus for each in _routers) else ()
+        for (name, (op, *_)), backend in itertools.product(BY_NAME.items(), dict.fromkeys(("CPU", *gpus))):
+            place = f"{name} on {backend}"
+            if op.binding.aten_operators and place not in _installed and any(each.has_use_for(op) for each in _routers):
+                _installed[place] = list(_install(op, backend))
     if any(each.triton_rows or each.ledgers for each in _routers[-1:]):
         from tuner.runtime import autotuners  # imported late, so that other programs do not wait for it
 
@@ -121,30 +124,29 @@ def _tell_hooks() -> None:
         native.routes.set_patched(_routers[-1] if _routers else None)
 
 
-def _install(op: Op) -> Iterator[Hook]:
+def _install(op: Op, backend: str) -> Iterator[Hook]:
     """Replaces the op's aten kernels, for every dtype."""
     all_are_free = True  # a composite that is served whole would skip a kernel that the program has registered
     for name, translate in op.binding.aten_operators.items():
-        for backend in dict.fromkeys(("CPU", *_GPUS)):
-            if (hook := Hook(name, backend, op.binding.is_product)).is_free:
-                hook.install(serving := _serving(translate, hook))
-                yield hook
-                # The other overloads fill `out`, and have no derivative.
-                is_wanted = op.binding.replaces_torchs_gradients and "." not in name
-                if is_wanted and (above := Hook(name, f"Autograd{backend}")).is_free:
-                    above.install(_differentiating(translate, above, hook, serving), for_gradients=True)
-                    yield above
-            all_are_free &= hook.is_free
+        if (hook := Hook(name, backend, op.binding.is_product)).is_free:
+            hook.install(serving := _serving(translate, hook))
+            yield hook
+            # The other overloads fill `out`, and have no derivative.
+            is_wanted = op.binding.replaces_torchs_gradients and "." not in name
+            if is_wanted and (above := Hook(name, f"Autograd{backend}")).is_free:
+                above.install(_differentiating(translate, above, hook, serving), for_gradients=True)
+                yield above
+        all_are_free &= hook.is_free
     # These only call other operators, so the same kernel works for the Autograd key and the device's key.
-    wholes, checking = op.binding.composite_operators if all_are_free else {}, op.binding.checking_operators
+    wholes = op.binding.composite_operators if all_are_free else {}
+    checking = op.binding.checking_operators if backend in _GPUS else {}
     for name in {**wholes, **checking}:
-        for backend in dict.fromkeys(("CPU", *_GPUS)) if name in wholes else _GPUS:
-            # Only at an Autograd key does a repeated call mark its `out` as written.
-            prefixes = ("Autograd",) if name in wholes and "." in name else ("", "Autograd")
-            for hook in [Hook(name, prefix + backend) for prefix in prefixes]:
-                if hook.is_free:
-                    hook.install(_composite(wholes.get(name), checking.get(name) if backend in _GPUS else None, hook))
-                    yield hook
+        # Only at an Autograd key does a repeated call mark its `out` as written.
+        prefixes = ("Autograd",) if name in wholes and "." in name else ("", "Autograd")
+        for hook in [Hook(name, prefix + backend) for prefix in prefixes]:
+            if hook.is_free:
+                hook.install(_composite(wholes.get(name), checking.get(name), hook))
+                yield hook
 
 
 def _patched_router() -> Router | None:
