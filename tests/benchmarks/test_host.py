@@ -23,7 +23,7 @@ from tuner import load_dispatch
 from tuner.store.releases import Releases
 from tuner.store.trials import Finding, Outcome, Setting, Trial, TrialLog
 from tuner.variants.ops.registry import BY_NAME, OPS
-from tuner.variants.spec.family import has_binary
+from tuner.variants.spec.family import has_binary, why_illegal
 from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.targets import get_target
 
@@ -202,10 +202,10 @@ def test_every_starting_point_is_launched_bare_and_under_both_sanitizers_at_size
         families = {each.name for each in op.families if each.template and each.runs_on(SM_90)}
         assert {each.family for each in starts} >= families or op.precision.name == "float64"  # which leaves one out
         for variant in starts:
-            largest = max(shape["n"] for shape in launches.launch_shapes(op, variant, SM_90))
-            edge = variant.params.get("edge", variant.params.get("columns", 32))
-            only_n = variant.params.get("fixed_n")
-            assert largest == only_n if only_n else largest > max(edge, 3 * variant.params.get("tile", 0)), variant
+            widest = max(launches.launch_shapes(op, variant, SM_90), key=lambda shape: shape["n"])
+            largest, edge = widest["n"], variant.params.get("edge", variant.params.get("columns", 32))
+            takes_no_more = why_illegal(variant, widest.with_sizes(n=largest + 1), SM_90)
+            assert takes_no_more or largest > max(edge, 3 * variant.params.get("tile", 0)), variant
             assert largest > variant.params.get("width", 0) or variant.family == "library", variant
 
 

@@ -11,6 +11,7 @@ from tuner.variants.spec.shape import Shape
 from tuner.variants.spec.signature import Tensors
 
 _KEPT_SHARE = 1 / 16  # of the device's memory may hold cases for later kernels
+_MOST_KEPT_ON_HOST = 128 << 20  # bytes of hard cases, since most studies gate only one kernel
 _FIRST_UNSEEN_SEED = 100  # no other check uses the seeds from here up
 
 
@@ -56,6 +57,7 @@ class Cases:
     def _make_hard(self) -> Iterator[Case]:
         kept: list[Case] = []
         room = self._device.memory() * _KEPT_SHARE
+        room = min(room, _MOST_KEPT_ON_HOST) if self._device.torch_device.type == "cpu" else room
         shape = self._gate.hard_shape(self._experiment.shape)
         for case in self._gate.hard_cases(shape, self._experiment.accuracy, self._device.torch_device):
             room -= sum(tensor.nbytes for tensor in case.inputs)
