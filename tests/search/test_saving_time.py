@@ -66,7 +66,7 @@ def test_a_built_in_op_stops_near_the_machines_limit_or_soon_if_no_trial_beats_i
         return exploration.has_stopped_paying(study, starts, floor_us)
 
     assert not stops_after(starts[:-1], 100, floor_us=100)
-    assert (stops_after(starts[-1:], 100, floor_us=79), stops_after((), 0, floor_us=81)) == (False, True)
+    assert (stops_after(starts[-1:], 100, floor_us=74), stops_after((), 0, floor_us=76)) == (False, True)
     assert [stops_after([next(others)], 99) for _ in range(4)] == [False, False, False, True]
     assert [stops_after([next(others)], 90) for _ in range(6)] == [False] * 6
 

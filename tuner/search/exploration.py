@@ -27,7 +27,7 @@ LEAST_GAIN = 1.03  # a trial makes progress only if it beats the last one that d
 LEAST_PATIENCE = 4  # this many trials in a row may always fail to make progress
 FEWEST_TRIALS = 10  # the sampler spreads its first eight, so its model chooses at least two
 CHEAP_US = 20_000  # trials of a kernel this quick cost little, so the search waits twice as long for progress
-NEAR_LIMIT = 0.8  # a kernel that reaches this share of the machine's limit leaves too little to search for
+NEAR_LIMIT = 0.75  # a kernel that reaches this share of the machine's limit leaves too little to search for
 _FEWEST_FAILURES = 8  # the search gives up once this many builds have failed and none has worked
 
 
