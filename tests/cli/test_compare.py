@@ -17,7 +17,9 @@ print("the program's own output")
 """
 
 
-def test_the_sides_take_turns_and_only_the_figures_are_printed(cli, tmp_path):
+def test_the_sides_take_turns_and_only_the_figures_are_printed(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "argparse.py").write_text("raise SystemExit('the user has a file of this name')")
     document = cli("compare", "--runs", "3", "--json", "--", sys.executable, "-c", NOTE, tmp_path / "runs")
     assert (tmp_path / "runs").read_text().split() == ["with", "without", "without", "with", "with", "without"]
     assert document["low"] <= document["speedup"] <= document["high"]

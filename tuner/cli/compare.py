@@ -20,6 +20,9 @@ from tuner.program.settings import users_environment
 from tuner.workers.errors import WorkError
 
 CONFIDENCE = 0.95
+_ROOT = str(Path(__file__).parents[2])
+# As `python -m tuner`, but with -P, so that a file such as random.py in the working folder shadows nothing.
+_TUNER = f"import sys; sys.path.insert(0, {_ROOT!r}); from tuner.__main__ import main; sys.exit(main())"
 _SHOWN_BYTES = 2000  # from the end of the output of a run that failed
 
 
@@ -34,7 +37,7 @@ def compare(options: Options) -> int:
     find_program(command[0])
     settings = with_table(options)
     source = ("--store", str(Path(settings.table).parent)) if settings.optional else ("--table", settings.table)
-    commands = {"with": [sys.executable, "-m", "tuner", "run", *source, "--", *command], "without": command}
+    commands = {"with": [sys.executable, "-P", "-c", _TUNER, "run", *source, "--", *command], "without": command}
     seconds: dict[str, list[float]] = {side: [] for side in commands}
     for pair in range(options.runs):
         # Each side goes first in turn, so that drift cancels. Cold files slow the very first run, which is the table's.

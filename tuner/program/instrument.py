@@ -45,7 +45,7 @@ def start(variables: Mapping[str, str], clock: Stopwatch) -> None:
         if settings.journals:
             from tuner.program.recorder import Recorder
 
-            recorder = Recorder(settings, clock)
+            recorder = Recorder(settings, clock, dispatch._router.ops.replacing)
             _at_exit.callback(recorder.finish)
             record_all(recorder)
             undo.callback(record_all, None)

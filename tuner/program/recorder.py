@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from time import perf_counter_ns, sleep, thread_time  # by name, so that a later patch, as a mock, does not reach them
 from typing import NoReturn
@@ -28,7 +29,8 @@ _HEARD_EVERY_NS = 1_000_000  # a killed process's seconds are short by at most t
 class Recorder(Ledger):
     """A ledger in a journal. None of its faults reaches the program: the first ends the recording, and is reported."""
 
-    def __init__(self, settings: Settings, clock: Stopwatch) -> None:
+    def __init__(self, settings: Settings, clock: Stopwatch, replaced: Iterable[str] = ()) -> None:
+        """`replaced` are the operators that users' ops stand behind."""
         super().__init__(clear_all_caches)
         self._settings, self._clock, self._first_pid = settings, clock, os.getpid()
         self.imports, self._heard, clock.activity = clock, 0, self._activity
@@ -40,7 +42,8 @@ class Recorder(Ledger):
             if not settings.record:  # `tuner tune` also counts the processes that call none of our ops
                 self._journal = Journal(Path(settings.journals))
                 self._journal.seconds.value = clock.seconds()
-                other_operators.start(name for op in OPS for name in op.binding.aten_operators)
+                served = ({**op.binding.aten_operators, **op.binding.composite_operators} for op in OPS)
+                other_operators.start(itertools.chain(*served, replaced))
             elif self._is_uploaded:
                 import tuner.http_client  # noqa: F401 - a fork during an import in the saving thread could hang the child
         os.register_at_fork(after_in_child=self._reset)
