@@ -204,6 +204,9 @@ def test_every_starting_point_is_launched_bare_and_under_both_sanitizers_at_size
         for variant in starts:
             widest = max(launches.launch_shapes(op, variant, SM_90), key=lambda shape: shape["n"])
             largest, edge = widest["n"], variant.params.get("edge", variant.params.get("columns", 32))
+            if variant.family == "thread":  # it has no tiles, and its warps each take 32 matrices
+                assert widest["batch"] > 32, variant
+                continue
             takes_no_more = why_illegal(variant, widest.with_sizes(n=largest + 1), SM_90)
             assert takes_no_more or largest > max(edge, 3 * variant.params.get("tile", 0)), variant
             assert largest > variant.params.get("width", 0) or variant.family == "library", variant
