@@ -67,7 +67,7 @@ def _products(device: Device, precision: Precision) -> list[Product]:
     on_gpu = device.torch_device.type == "cuda"
     precision = precision_of_products(precision, on_gpu=on_gpu)
     if not (on_gpu or native.WHY_ABSENT):
-        loop = partial(native.routes.multiply_add, device.threads(), _PEAK_ROUNDS)
+        loop = partial(native.routes.multiply_add, device.threads() or 1, _PEAK_ROUNDS)
         return [Product(loop, loop() * FLOAT32.itemsize / precision.itemsize)]
     n = 8192 if on_gpu else 1536
     flops = 2 * n**3
