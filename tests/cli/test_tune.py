@@ -76,6 +76,7 @@ x = torch.ones(3, 3, requires_grad=True)
 for _ in range(5):
     torch.nn.functional.linear(x, x).cumsum(0).tanh().sum().backward()
 torch.linalg.inv(torch.eye(3))
+torch.linalg.cholesky(torch.eye(3).requires_grad_()).sum().backward()
 thread = threading.Thread(target=x.erf)
 thread.start(), thread.join()
 if not os.fork():
@@ -86,7 +87,9 @@ os.wait()
     recorded = cli("tune", "--json", "--", sys.executable, "-c", program)["recorded"]
     calls = {each["operator"]: each["calls"] for each in recorded["others"]}
     assert [calls[f"aten::{name}"] for name in ("linear", "tanh", "tanh_backward", "erf")] == [5, 5, 5, 2]
-    assert all(name.startswith("aten::") and name not in ("aten::mm", "aten::linalg_inv") for name in calls)
+    assert all(
+        name.startswith("aten::") and name not in ("aten::mm", "aten::linalg_inv", "aten::tril") for name in calls
+    )
     assert recorded["start_up_s"] > 0
 
 

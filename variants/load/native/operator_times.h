@@ -19,7 +19,9 @@ struct Entry {
 
 constexpr int kEntries = 4093;       // a prime, and more than torch has operators
 inline Entry entries[kEntries + 1];  // the last takes any that find no room
-inline std::string ours;             // their names, each between spaces
+inline Entry unlisted;
+constexpr int kTiming = 2;  // as in __init__.py
+inline std::string ours;    // their names, each between spaces
 inline std::atomic<int64_t> observed;
 
 inline Entry& entry_of(std::string_view name) {
@@ -56,8 +58,9 @@ inline torch::NoContext enter(const void* call) {
   ++t.depth, ++t.nested;
   if (t.depth_of_ours) return {};
   Entry& entry = entry_of(torch::name_of(call));
-  if (t.depth == 1) t.outermost = &entry, t.since = now();
-  if (entry.is_ours) {
+  const bool is_recorded = thread_flags & kTiming;  // as the operators in a backward pass of ours are
+  if (t.depth == 1) t.outermost = is_recorded ? &unlisted : &entry, t.since = now();
+  if (entry.is_ours || is_recorded) {
     t.depth_of_ours = t.depth;
     t.outermost->nanoseconds += now() - t.since;
   }
